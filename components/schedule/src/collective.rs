@@ -1,0 +1,91 @@
+//! The kinds of collective operation.
+
+use std::fmt;
+
+/// A kind of collective. The discriminant is its bit number in UCC's ABI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Collective {
+    /// Every rank gets one equal block from every rank.
+    Allgather,
+    /// [`Allgather`](Self::Allgather) with blocks of any size and place.
+    Allgatherv,
+    /// Every rank gets the reduction of all inputs.
+    Allreduce,
+    /// Every rank sends its own equal block to every rank.
+    Alltoall,
+    /// [`Alltoall`](Self::Alltoall) with blocks of any size and place.
+    Alltoallv,
+    /// No rank leaves before all have arrived.
+    Barrier,
+    /// Every rank gets the root's buffer.
+    Bcast,
+    /// The root leaves only when all have arrived.
+    Fanin,
+    /// No rank leaves before the root has arrived.
+    Fanout,
+    /// The root gets one equal block from every rank.
+    Gather,
+    /// [`Gather`](Self::Gather) with blocks of any size and place.
+    Gatherv,
+    /// The root gets the reduction of all inputs.
+    Reduce,
+    /// Every rank gets one equal block of the reduction.
+    ReduceScatter,
+    /// [`ReduceScatter`](Self::ReduceScatter) with blocks of any size.
+    ReduceScatterv,
+    /// Every rank gets one equal block from the root.
+    Scatter,
+    /// [`Scatter`](Self::Scatter) with blocks of any size and place.
+    Scatterv,
+}
+
+use Collective::*;
+
+impl Collective {
+    /// Every kind, indexed by discriminant.
+    #[rustfmt::skip]
+    pub const ALL: [Self; 16] = [
+        Allgather, Allgatherv, Allreduce, Alltoall, Alltoallv, Barrier, Bcast, Fanin,
+        Fanout, Gather, Gatherv, Reduce, ReduceScatter, ReduceScatterv, Scatter, Scatterv,
+    ];
+
+    /// The name used in settings and on the command line.
+    #[rustfmt::skip]
+    pub const fn name(self) -> &'static str {
+        [
+            "allgather", "allgatherv", "allreduce", "alltoall", "alltoallv", "barrier", "bcast", "fanin",
+            "fanout", "gather", "gatherv", "reduce", "reduce_scatter", "reduce_scatterv", "scatter", "scatterv",
+        ][self as usize]
+    }
+
+    /// Looks a kind up by name, in any case.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+
+    /// Whether the call takes a reduction operation.
+    pub const fn reduces(self) -> bool {
+        matches!(self, Allreduce | Reduce | ReduceScatter | ReduceScatterv)
+    }
+
+    /// Whether the call takes a root.
+    pub const fn is_rooted(self) -> bool {
+        matches!(self, Bcast | Fanin | Fanout | Gather | Gatherv | Reduce | Scatter | Scatterv)
+    }
+
+    /// Whether the call only synchronises.
+    pub const fn is_dataless(self) -> bool {
+        matches!(self, Barrier | Fanin | Fanout)
+    }
+
+    /// Whether blocks have their own sizes: the v-forms.
+    pub const fn is_uneven(self) -> bool {
+        matches!(self, Allgatherv | Alltoallv | Gatherv | ReduceScatterv | Scatterv)
+    }
+}
+
+impl fmt::Display for Collective {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
