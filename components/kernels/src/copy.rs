@@ -1,0 +1,140 @@
+//! Copying to one or two destinations.
+
+use std::mem::MaybeUninit;
+
+use crate::isa::{Isa, Loop, compiled_for};
+use crate::sink::{BLOCK, LINE, Sink, Sinks};
+
+/// Payload may hold padding, so it is never assumed to be initialised.
+type Bytes<const N: usize> = MaybeUninit<[u8; N]>;
+
+/// Copies `bytes` bytes to one or two sinks in one pass.
+///
+/// # Safety
+///
+/// `from` must be readable and the sinks writable for `bytes` bytes. They must not overlap, except that `first.at` may
+/// equal `from`.
+#[inline]
+pub unsafe fn copy(from: *const u8, first: Sink, second: Option<Sink>, bytes: usize) {
+    // SAFETY: the contract is the caller's.
+    unsafe {
+        if bytes <= LINE {
+            Transfer { from, sinks: Sinks { first, second } }.tiny(0, bytes);
+        } else {
+            copy_long(from, first, second, bytes);
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, first: Sink, second: Option<Sink>, bytes: usize) {
+    // SAFETY: the processor has this instruction set, and the rest is the contract of `copy`.
+    unsafe { copy_with(Isa::best(), from, first, second, bytes) }
+}
+
+/// [`copy`] with an instruction set that the processor must have.
+#[inline(always)]
+pub(crate) unsafe fn copy_with(isa: Isa, from: *const u8, first: Sink, second: Option<Sink>, bytes: usize) {
+    let sinks = match second {
+        _ if from != first.at => Sinks { first, second },
+        Some(second) => Sinks { first: second, second: None },
+        None => return,
+    };
+    // SAFETY: the contract is the caller's, and no sink overlaps the source any more.
+    unsafe { compiled_for::<Transfer>(isa)(&Transfer { from, sinks }, 0, bytes) }
+}
+
+/// A copy. Its methods take ranges that must lie within all of its buffers.
+#[derive(Clone, Copy)]
+struct Transfer {
+    from: *const u8,
+    sinks: Sinks,
+}
+
+impl Loop for Transfer {
+    type Job<'a> = Self;
+
+    #[inline(always)]
+    unsafe fn run<const AVX: bool>(job: &Self, start: usize, end: usize) {
+        // SAFETY: the three parts divide `start..end`.
+        unsafe {
+            if end - start <= 2 * BLOCK {
+                return job.short(start, end);
+            }
+            let body = start + job.sinks.head();
+            let tail = end - (end - body) % BLOCK;
+            job.tiny(start, body);
+            job.blocks(body, tail);
+            job.short(tail, end);
+        }
+        job.sinks.fence();
+    }
+}
+
+impl Transfer {
+    /// Copies at most a line.
+    #[inline(always)]
+    unsafe fn tiny(self, start: usize, end: usize) {
+        // SAFETY: each range is one to two times as long as its piece.
+        unsafe {
+            match end - start {
+                32.. => self.both_ends::<32>(start, end),
+                16.. => self.both_ends::<16>(start, end),
+                8.. => self.both_ends::<8>(start, end),
+                4.. => self.both_ends::<4>(start, end),
+                2.. => self.both_ends::<2>(start, end),
+                1 => self.sinks.write(start, self.read::<1>(start)),
+                0 => {}
+            }
+        }
+    }
+
+    /// Copies at most two blocks.
+    #[inline(always)]
+    unsafe fn short(self, start: usize, end: usize) {
+        // SAFETY: each range is one to two times as long as its piece, or shorter than a line.
+        unsafe {
+            match end - start {
+                BLOCK.. => self.both_ends::<BLOCK>(start, end),
+                LINE.. => self.both_ends::<LINE>(start, end),
+                _ => self.tiny(start, end),
+            }
+        }
+    }
+
+    /// Copies `N..=2 * N` bytes as two pieces that may overlap.
+    #[inline(always)]
+    unsafe fn both_ends<const N: usize>(self, start: usize, end: usize) {
+        // SAFETY: both pieces lie in the range.
+        unsafe {
+            let (front, back) = (self.read::<N>(start), self.read::<N>(end - N));
+            self.sinks.write(start, front);
+            self.sinks.write(end - N, back);
+        }
+    }
+
+    /// Copies a whole number of blocks.
+    #[inline(always)]
+    unsafe fn blocks(self, start: usize, end: usize) {
+        let (mut offset, step) = if self.aliases() { (end - BLOCK, BLOCK.wrapping_neg()) } else { (start, BLOCK) };
+        for _ in 0..(end - start) / BLOCK {
+            // SAFETY: the block lies in the range, and `run` fences it.
+            unsafe { self.sinks.write_block(offset, self.read::<BLOCK>(offset)) };
+            offset = offset.wrapping_add(step);
+        }
+    }
+
+    /// A load waits for a recent store that has the same address modulo 4096. Going forwards, every load would do so
+    /// when a sink is slightly ahead of the source. Going backwards, none does.
+    #[inline(always)]
+    fn aliases(self) -> bool {
+        let ahead = |sink: Sink| (1..=4 * BLOCK).contains(&(sink.at.addr().wrapping_sub(self.from.addr()) % 4096));
+        ahead(self.sinks.first) || self.sinks.second.is_some_and(ahead)
+    }
+
+    #[inline(always)]
+    unsafe fn read<const N: usize>(self, offset: usize) -> Bytes<N> {
+        // SAFETY: the caller keeps the piece within the source, and bytes need no alignment.
+        unsafe { self.from.add(offset).cast::<Bytes<N>>().read() }
+    }
+}

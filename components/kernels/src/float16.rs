@@ -1,0 +1,114 @@
+//! The two 16-bit floating-point formats. Both accumulate in `f32` and round once, to nearest even.
+
+#[cfg(target_arch = "x86_64")]
+use crate::element::map;
+use crate::element::{Element, Real};
+
+/// IEEE 754 binary16.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Half(u16);
+
+/// The mantissa bits that binary32 has beyond binary16's.
+const EXTRA_BITS: u32 = 13;
+/// The difference between the two exponent biases, in the place of binary32's exponent.
+const REBIAS: u32 = (127 - 15) << 23;
+
+impl Element for Half {
+    type Wide = f32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        let (sign, magnitude) = (u32::from(self.0 & 0x8000) << 16, u32::from(self.0 & 0x7fff));
+        let wide = match magnitude {
+            // Subnormals count steps of 2^-24, and so does the mantissa of 0.5.
+            ..0x0400 => (f32::from_bits(0.5f32.to_bits() | magnitude) - 0.5).to_bits(),
+            0x0400..0x7c00 => (magnitude << EXTRA_BITS) + REBIAS,
+            _ => (magnitude << EXTRA_BITS) | f32::INFINITY.to_bits(),
+        };
+        f32::from_bits(sign | wide)
+    }
+
+    #[inline(always)]
+    fn narrow(wide: f32) -> Self {
+        const SMALLEST_NORMAL: f32 = 1.0 / 16384.0;
+        let (sign, magnitude) = ((wide.to_bits() >> 16) & 0x8000, wide.abs());
+        let bits = if wide.is_nan() {
+            0x7e00
+        } else if magnitude < SMALLEST_NORMAL {
+            sign | ((magnitude + 0.5).to_bits() - 0.5f32.to_bits())
+        } else {
+            sign | round_off(magnitude.to_bits() - REBIAS, EXTRA_BITS).min(0x7c00)
+        };
+        Self(bits as u16)
+    }
+
+    #[inline(always)]
+    fn divide(wide: f32, divisor: u32) -> f32 {
+        f32::divide(wide, divisor)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    unsafe fn widen_all<const AVX: bool, const N: usize>(elements: [Self; N]) -> [f32; N] {
+        use std::arch::x86_64::{_mm_loadu_si128, _mm256_cvtph_ps, _mm256_storeu_ps};
+        if !AVX || !N.is_multiple_of(8) {
+            return map(elements, Self::widen);
+        }
+        let mut wide = [0.0; N];
+        for (from, to) in elements.as_chunks::<8>().0.iter().zip(wide.as_chunks_mut::<8>().0) {
+            // SAFETY: `AVX` promises F16C, and each chunk is one vector.
+            unsafe { _mm256_storeu_ps(to.as_mut_ptr(), _mm256_cvtph_ps(_mm_loadu_si128(from.as_ptr().cast()))) }
+        }
+        wide
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    unsafe fn narrow_all<const AVX: bool, const N: usize>(wide: [f32; N]) -> [Self; N] {
+        use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm_storeu_si128, _mm256_cvtps_ph, _mm256_loadu_ps};
+        if !AVX || !N.is_multiple_of(8) {
+            return map(wide, Self::narrow);
+        }
+        let (wide, mut elements) = (map(wide, f32::canonical), [Self(0); N]);
+        for (from, to) in wide.as_chunks::<8>().0.iter().zip(elements.as_chunks_mut::<8>().0) {
+            // SAFETY: `AVX` promises F16C, and each chunk is one vector.
+            unsafe {
+                let rounded = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from.as_ptr()));
+                _mm_storeu_si128(to.as_mut_ptr().cast(), rounded);
+            }
+        }
+        elements
+    }
+}
+
+/// The upper half of a binary32.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Bfloat(u16);
+
+impl Element for Bfloat {
+    type Wide = f32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.0) << 16)
+    }
+
+    #[inline(always)]
+    fn narrow(wide: f32) -> Self {
+        Self(round_off(wide.canonical().to_bits(), 16) as u16)
+    }
+
+    #[inline(always)]
+    fn divide(wide: f32, divisor: u32) -> f32 {
+        f32::divide(wide, divisor)
+    }
+}
+
+/// Drops the low `count` bits, rounding to nearest even. A carry out of the mantissa rightly raises the exponent.
+#[inline(always)]
+fn round_off(bits: u32, count: u32) -> u32 {
+    let odd = (bits >> count) & 1;
+    (bits + (1 << (count - 1)) - 1 + odd) >> count
+}

@@ -1,0 +1,80 @@
+//! The fold itself, generic over the element, the operation and the number of lanes.
+
+use std::marker::PhantomData;
+
+use crate::combine::Combine;
+use crate::element::{Element, map};
+use crate::isa::Loop;
+use crate::sink::Sinks;
+
+/// The arguments of a fold.
+#[derive(Clone, Copy)]
+pub(crate) struct Fold<'a> {
+    pub leftmost: *const u8,
+    pub others: &'a [*const u8],
+    pub sinks: Sinks,
+    pub divisor: Option<u32>,
+}
+
+impl Fold<'_> {
+    /// The `N` results at `offset`, where every input must have as many elements. All inputs are read before anything
+    /// is written, which is why a sink may be one of them.
+    #[inline(always)]
+    unsafe fn lanes<E: Element, C: Combine<E::Wide>, const AVX: bool, const N: usize>(self, offset: usize) -> [E; N] {
+        // SAFETY: the caller vouches for the elements and for `AVX`.
+        unsafe {
+            let mut total = load::<E, AVX, N>(self.leftmost.add(offset));
+            for input in self.others {
+                let next = load::<E, AVX, N>(input.add(offset));
+                for lane in 0..N {
+                    total[lane] = C::combine(total[lane], next[lane]);
+                }
+            }
+            if let Some(divisor) = self.divisor {
+                total = map(total, |wide| E::divide(wide, divisor));
+            }
+            E::narrow_all::<AVX, N>(total)
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn load<E: Element, const AVX: bool, const N: usize>(from: *const u8) -> [E::Wide; N] {
+    // SAFETY: the caller vouches for the elements and for `AVX`, and any bits are a valid element.
+    unsafe { E::widen_all::<AVX, N>(from.cast::<[E; N]>().read_unaligned()) }
+}
+
+/// The vector loop, for a whole number of blocks of `N` elements each.
+pub(crate) struct Blocks<E, C, const N: usize>(PhantomData<(E, C)>);
+
+impl<E: Element, C: Combine<E::Wide>, const N: usize> Loop for Blocks<E, C, N> {
+    type Job<'a> = Fold<'a>;
+
+    #[inline(always)]
+    unsafe fn run<const AVX: bool>(fold: &Fold<'_>, mut offset: usize, end: usize) {
+        while offset < end {
+            // SAFETY: the block lies in the range, and the fence follows.
+            unsafe { fold.sinks.write_block(offset, fold.lanes::<E, C, AVX, N>(offset)) };
+            offset += size_of::<[E; N]>();
+        }
+        fold.sinks.fence();
+    }
+}
+
+/// The loop for short folds and the edges of long ones: `N` elements at a time, then singly.
+pub(crate) unsafe fn edge<E: Element, C: Combine<E::Wide>, const N: usize>(
+    fold: &Fold<'_>,
+    mut offset: usize,
+    end: usize,
+) {
+    while N > 1 && offset + size_of::<[E; N]>() <= end {
+        // SAFETY: these elements lie in the range, for which the caller vouches.
+        unsafe { fold.sinks.write(offset, fold.lanes::<E, C, false, N>(offset)) };
+        offset += size_of::<[E; N]>();
+    }
+    while offset + size_of::<E>() <= end {
+        // SAFETY: so does this one.
+        unsafe { fold.sinks.write(offset, fold.lanes::<E, C, false, 1>(offset)) };
+        offset += size_of::<E>();
+    }
+}

@@ -1,0 +1,24 @@
+//! The loops that touch payload: [`copy`] and [`Reducer::fold`].
+//!
+//! Both make one pass over memory, write to one or two [`Sink`]s and assume no alignment. Each is written once and
+//! compiled for several instruction sets, of which the widest that the processor has is chosen at run time.
+
+mod combine;
+mod copy;
+mod element;
+#[cfg(target_arch = "x86_64")]
+mod extended;
+mod float16;
+mod fold;
+mod isa;
+mod names;
+mod reducer;
+mod sink;
+#[cfg(test)]
+mod tests;
+
+pub use copy::copy;
+pub use isa::instruction_set;
+pub use names::{Datatype, Op};
+pub use reducer::Reducer;
+pub use sink::{Sink, Store};

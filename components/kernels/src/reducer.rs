@@ -1,0 +1,170 @@
+//! Which loops serve which datatype and operation.
+
+use crate::combine::{Band, Bor, Bxor, Land, Lor, Lxor, Max, Min, Prod, Sum};
+use crate::element::Complex;
+#[cfg(target_arch = "x86_64")]
+use crate::extended::Extended;
+use crate::float16::{Bfloat, Half};
+use crate::fold::{Blocks, Fold, edge};
+use crate::isa::{Isa, baseline, compiled_for};
+use crate::names::{Datatype, Op};
+use crate::sink::{BLOCK, Sink, Sinks};
+
+/// Folds a range of bytes.
+type Kernel = unsafe fn(&Fold<'_>, usize, usize);
+
+/// The length from which aligning the stores repays folding a few elements singly.
+const ALIGN_FROM: usize = 16 * BLOCK;
+
+/// A reduction of one datatype with one operation.
+#[derive(Clone, Copy, Debug)]
+pub struct Reducer {
+    edge: Kernel,
+    blocks: Kernel,
+    element_size: usize,
+}
+
+/// The reducer for an element and an operation. Without an instruction set only the baseline is compiled, which keeps
+/// the rare types from tripling the code.
+macro_rules! reducer {
+    ($element:ty, $op:ty) => {
+        reducer!(@with $element, $op, baseline::<Blocks<$element, $op, { BLOCK / size_of::<$element>() }>>)
+    };
+    ($element:ty, $op:ty, $isa:expr) => {
+        reducer!(@with $element, $op, compiled_for::<Blocks<$element, $op, { BLOCK / size_of::<$element>() }>>($isa))
+    };
+    (@with $element:ty, $op:ty, $blocks:expr) => {
+        Some(Reducer {
+            edge: edge::<$element, $op, { 16usize.div_ceil(size_of::<$element>()) }>,
+            blocks: $blocks,
+            element_size: size_of::<$element>(),
+        })
+    };
+}
+
+macro_rules! integer {
+    ($op:expr, $element:ty, $unsigned:ty $(, $isa:expr)?) => {
+        match $op {
+            Op::Sum => reducer!($unsigned, Sum $(, $isa)?),
+            Op::Prod => reducer!($unsigned, Prod $(, $isa)?),
+            Op::Max => reducer!($element, Max $(, $isa)?),
+            Op::Min => reducer!($element, Min $(, $isa)?),
+            Op::Land => reducer!($unsigned, Land),
+            Op::Lor => reducer!($unsigned, Lor),
+            Op::Lxor => reducer!($unsigned, Lxor),
+            Op::Band => reducer!(u8, Band $(, $isa)?),
+            Op::Bor => reducer!(u8, Bor $(, $isa)?),
+            Op::Bxor => reducer!(u8, Bxor $(, $isa)?),
+            Op::Maxloc | Op::Minloc | Op::Avg => None,
+        }
+    };
+}
+
+macro_rules! real {
+    ($op:expr, $element:ty $(, $isa:expr)?) => {
+        match $op {
+            Op::Sum | Op::Avg => reducer!($element, Sum $(, $isa)?),
+            Op::Prod => reducer!($element, Prod $(, $isa)?),
+            Op::Max => reducer!($element, Max $(, $isa)?),
+            Op::Min => reducer!($element, Min $(, $isa)?),
+            _ => None,
+        }
+    };
+}
+
+macro_rules! complex {
+    ($op:expr, $part:ty $(, $isa:expr)?) => {
+        match $op {
+            Op::Sum | Op::Avg => reducer!($part, Sum $(, $isa)?),
+            Op::Prod => reducer!(Complex<$part>, Prod),
+            _ => None,
+        }
+    };
+}
+
+impl Reducer {
+    /// The reducer for a pair, or `None` if the pair is undefined.
+    ///
+    /// Integers take `Sum` to `Bxor`, real floats `Sum`, `Prod`, `Max`, `Min` and `Avg`, and complex ones `Sum`, `Prod`
+    /// and `Avg`. `Float128` and `Float128Complex` are defined on x86-64 only.
+    pub fn new(datatype: Datatype, op: Op) -> Option<Self> {
+        Self::with(Isa::best(), datatype, op)
+    }
+
+    /// Folding with the result needs a processor that has `isa`.
+    pub(crate) fn with(isa: Isa, datatype: Datatype, op: Op) -> Option<Self> {
+        match datatype {
+            Datatype::Int8 => integer!(op, i8, u8),
+            Datatype::Int16 => integer!(op, i16, u16),
+            Datatype::Int32 => integer!(op, i32, u32, isa),
+            Datatype::Int64 => integer!(op, i64, u64, isa),
+            Datatype::Int128 => integer!(op, i128, u128),
+            Datatype::Uint8 => integer!(op, u8, u8),
+            Datatype::Uint16 => integer!(op, u16, u16),
+            Datatype::Uint32 => integer!(op, u32, u32, isa),
+            Datatype::Uint64 => integer!(op, u64, u64, isa),
+            Datatype::Uint128 => integer!(op, u128, u128),
+            Datatype::Float16 => real!(op, Half, isa),
+            Datatype::Float32 => real!(op, f32, isa),
+            Datatype::Float64 => real!(op, f64, isa),
+            Datatype::Bfloat16 => real!(op, Bfloat, isa),
+            Datatype::Float32Complex => complex!(op, f32, isa),
+            Datatype::Float64Complex => complex!(op, f64, isa),
+            #[cfg(target_arch = "x86_64")]
+            Datatype::Float128 => real!(op, Extended),
+            #[cfg(target_arch = "x86_64")]
+            Datatype::Float128Complex => complex!(op, Extended),
+            #[cfg(not(target_arch = "x86_64"))]
+            Datatype::Float128 | Datatype::Float128Complex => None,
+        }
+    }
+
+    /// Writes `((inputs[0] op inputs[1]) op inputs[2]) ...` for each element to one or two sinks, in one pass.
+    ///
+    /// `Avg` folds as `Sum`. Floating-point results are divided by `divisor` if there is one; integers ignore it. The
+    /// 16-bit floats accumulate in `f32` and are rounded once, after the division. A single integer input is copied as it
+    /// is, even by a logical operation.
+    ///
+    /// A result's bits depend only on that element's inputs. To that end every NaN comes out as the positive quiet NaN
+    /// without payload, and the padding of a `Float128` as zeros.
+    ///
+    /// # Panics
+    ///
+    /// If there is no input.
+    ///
+    /// # Safety
+    ///
+    /// The inputs must be readable and the sinks writable for `bytes` bytes, a whole number of elements. A sink must
+    /// overlap no other buffer, except that `first.at` may equal any input.
+    #[inline]
+    pub unsafe fn fold(
+        &self,
+        inputs: &[*const u8],
+        first: Sink,
+        second: Option<Sink>,
+        bytes: usize,
+        divisor: Option<u32>,
+    ) {
+        let (&leftmost, others) = inputs.split_first().expect("a fold needs at least one input");
+        let fold = Fold { leftmost, others, sinks: Sinks { first, second }, divisor };
+        // SAFETY: the contract is the caller's.
+        unsafe { if bytes < BLOCK { (self.edge)(&fold, 0, bytes) } else { self.fold_long(&fold, bytes) } }
+    }
+
+    unsafe fn fold_long(&self, fold: &Fold<'_>, bytes: usize) {
+        let head = fold.sinks.head();
+        let splits_element = head & (self.element_size - 1) != 0;
+        let body = if bytes < ALIGN_FROM || splits_element { 0 } else { head };
+        let tail = bytes - (bytes - body) % BLOCK;
+        // SAFETY: the three parts divide the buffers between elements, and the middle one is whole blocks.
+        unsafe {
+            if body > 0 {
+                (self.edge)(fold, 0, body);
+            }
+            (self.blocks)(fold, body, tail);
+            if tail < bytes {
+                (self.edge)(fold, tail, bytes);
+            }
+        }
+    }
+}

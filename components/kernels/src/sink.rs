@@ -1,0 +1,109 @@
+//! Destinations, and the two ways of storing to them.
+
+/// The bytes in a cache line.
+pub(crate) const LINE: usize = 64;
+/// The bytes that a vector loop handles in one step.
+pub(crate) const BLOCK: usize = 2 * LINE;
+
+/// How bytes are written. The choice affects speed, never the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Store {
+    /// Ordinary stores, which leave the bytes in this core's cache.
+    Cached,
+    /// Stores that bypass the cache. They are fenced, so a later release store publishes them.
+    ///
+    /// This is a hint. Short runs, bytes that cannot be brought to a 16-byte boundary, and processors other than x86-64
+    /// get ordinary stores.
+    Streaming,
+}
+
+/// A destination.
+#[derive(Clone, Copy, Debug)]
+pub struct Sink {
+    /// Its first byte.
+    pub at: *mut u8,
+    /// How to write it.
+    pub store: Store,
+}
+
+/// The one or two destinations of a pass.
+#[derive(Clone, Copy)]
+pub(crate) struct Sinks {
+    pub first: Sink,
+    pub second: Option<Sink>,
+}
+
+impl Sinks {
+    /// The sink whose alignment matters most.
+    #[inline(always)]
+    pub fn leader(self) -> Sink {
+        self.second.filter(|second| second.store == Store::Streaming).unwrap_or(self.first)
+    }
+
+    /// The bytes before the leader's first whole cache line.
+    #[inline(always)]
+    pub fn head(self) -> usize {
+        self.leader().at.addr().wrapping_neg() % LINE
+    }
+
+    /// Writes `value` with ordinary stores. The sinks must have room for it at `offset`.
+    #[inline(always)]
+    pub unsafe fn write<T: Copy>(self, offset: usize, value: T) {
+        // SAFETY: the caller vouches for the room.
+        unsafe {
+            self.first.at.add(offset).cast::<T>().write_unaligned(value);
+            if let Some(second) = self.second {
+                second.at.add(offset).cast::<T>().write_unaligned(value);
+            }
+        }
+    }
+
+    /// Writes `block` as each sink prefers. The sinks must have room for it at `offset`, `T` must be [`BLOCK`] bytes
+    /// without padding, and [`Self::fence`] must come before any other access to those bytes.
+    #[inline(always)]
+    pub unsafe fn write_block<T: Copy>(self, offset: usize, block: T) {
+        // SAFETY: the contract is the caller's.
+        unsafe {
+            self.first.write_block(offset, block);
+            if let Some(second) = self.second {
+                second.write_block(offset, block);
+            }
+        }
+    }
+
+    /// Orders streaming stores before all later stores, which a release store alone does not do.
+    #[inline(always)]
+    pub fn fence(self) {
+        #[cfg(target_arch = "x86_64")]
+        if self.leader().store == Store::Streaming {
+            // SAFETY: every x86-64 processor has SSE.
+            unsafe { std::arch::x86_64::_mm_sfence() }
+        }
+    }
+}
+
+impl Sink {
+    #[inline(always)]
+    unsafe fn write_block<T: Copy>(self, offset: usize, block: T) {
+        const { assert!(size_of::<T>() == BLOCK) };
+        let to = self.at.wrapping_add(offset);
+        #[cfg(target_arch = "x86_64")]
+        if self.store == Store::Streaming && to.addr().is_multiple_of(16) {
+            // SAFETY: the address is aligned, and the rest is the contract of `Sinks::write_block`.
+            return unsafe { stream(to, std::mem::transmute_copy(&block)) };
+        }
+        // SAFETY: the caller vouches for the room.
+        unsafe { to.cast::<T>().write_unaligned(block) }
+    }
+}
+
+/// The processor merges narrow streaming stores into whole lines, and they ask for no more alignment than `malloc`
+/// gives. So one width serves every instruction set, and two sinks that are aligned differently.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn stream(to: *mut u8, block: [std::arch::x86_64::__m128i; BLOCK / 16]) {
+    for (index, part) in block.into_iter().enumerate() {
+        // SAFETY: the caller gives an aligned block, and fences it.
+        unsafe { std::arch::x86_64::_mm_stream_si128(to.add(16 * index).cast(), part) }
+    }
+}
