@@ -1,0 +1,114 @@
+//! The parsed settings.
+
+use std::{path::PathBuf, time::Duration};
+
+use crate::{Config, Level, OnError, Pipelining, Placement, Rule, Transports};
+
+/// Declares a struct and its `blank()`, which the table fills in, so that defaults need not be repeated here.
+macro_rules! with_blank {
+    ($(#[$meta:meta])* pub struct $name:ident { $($(#[$doc:meta])* pub $field:ident: $kind:ty,)* }) => {
+        $(#[$meta])*
+        pub struct $name { $($(#[$doc])* pub $field: $kind,)* }
+
+        impl $name {
+            pub(crate) fn blank() -> Self {
+                Self { $($field: Default::default(),)* }
+            }
+        }
+    };
+}
+
+with_blank! {
+    /// Everything that a user can set.
+    #[derive(Clone, Debug, PartialEq)]
+    pub struct Settings {
+        /// What decides a call's plan.
+        pub tuning: Tuning,
+        /// The transports that may be used.
+        pub transports: Transports,
+        /// How much to log.
+        pub log_level: Level,
+        /// How much to log about each collective.
+        pub coll_trace: Level,
+        /// Where the log goes, as the user wrote it.
+        pub log_file: Option<String>,
+        /// Whether to count served and declined calls at the end.
+        pub summary: bool,
+        /// Pretend nodes.
+        pub nodes: Option<Placement>,
+        /// Pretend levels within a node, outermost first: `[2, 4]` is 2 sockets of 4 cache domains, `[1]` is flat.
+        pub topology: Option<Vec<u32>>,
+        /// Interface names and CIDR prefixes that TCP may use; empty for any.
+        pub net: Vec<String>,
+        /// How long a collective may take.
+        pub timeout: Option<Duration>,
+        /// How long a collective may wait before it is reported.
+        pub stall_report: Option<Duration>,
+        /// How long a network link may be dead.
+        pub link_timeout: Duration,
+        /// How long start-up without MPI may take.
+        pub start_timeout: Duration,
+        /// The `host:port` where ranks meet without MPI.
+        pub rendezvous: Option<String>,
+        /// What the C ABI does when a collective fails.
+        pub on_error: OnError,
+        /// The most bytes held for calls that are not yet posted.
+        pub unexpected_limit: usize,
+        /// Where timelines are written.
+        pub trace_dir: Option<PathBuf>,
+    }
+}
+
+with_blank! {
+    /// Everything that decides which plan a call gets. The ranks of a team must agree on it.
+    #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+    pub struct Tuning {
+        /// Whether flat algorithms are enabled.
+        pub basic: bool,
+        /// Whether hierarchical algorithms are enabled.
+        pub hier: bool,
+        /// `UCC_CL_BASIC_TUNE`.
+        pub basic_rules: Vec<Rule>,
+        /// `UCC_CL_HIER_TUNE`.
+        pub hier_rules: Vec<Rule>,
+        /// `UCC_TL_SHM_TUNE`.
+        pub shm_rules: Vec<Rule>,
+        /// `UCC_TL_TCP_TUNE`.
+        pub tcp_rules: Vec<Rule>,
+        /// `UCC_TL_UCP_TUNE`.
+        pub ucp_rules: Vec<Rule>,
+        /// `UCC_TL_CUDA_TUNE`.
+        pub cuda_rules: Vec<Rule>,
+        /// `UCC_TL_NCCL_TUNE`.
+        pub nccl_rules: Vec<Rule>,
+        /// Pipelining of the reduce, allreduce, broadcast hierarchy.
+        pub rab: Pipelining,
+        /// Pipelining of the split-rail allreduce.
+        pub split_rail: Pipelining,
+        /// Pipelining of the hierarchical broadcast.
+        pub bcast_2step: Pipelining,
+        /// Pipelining of the hierarchical reduce.
+        pub reduce_2step: Pipelining,
+        /// Pipelining of the scatter-reduce, allgather allreduce.
+        pub allreduce_sra: Pipelining,
+        /// Pipelining of the scatter-reduce, gather reduce.
+        pub reduce_srg: Pipelining,
+        /// The k-nomial radix, at least 2, indexed by `Collective as usize`; `None` leaves the choice to the library.
+        pub radix: [Option<u32>; 16],
+        /// Whether reductions must give the same bits from run to run.
+        pub reproducible: bool,
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Config::default().settings()
+    }
+}
+
+impl Default for Tuning {
+    // Not taken from the table, because filling the table in starts from this value.
+    fn default() -> Self {
+        Self { basic: true, hier: true, ..Self::blank() }
+    }
+}

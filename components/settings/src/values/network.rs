@@ -1,0 +1,48 @@
+//! Interfaces and addresses.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::items;
+use crate::Invalid;
+
+pub(crate) fn interfaces(text: &str) -> Result<Vec<String>, Invalid> {
+    let check = |item: &str| {
+        (is_interface_name(item) || is_prefix(item))
+            .then(|| item.to_owned())
+            .ok_or_else(|| Invalid::new(item, "an interface name such as eth0 or a CIDR prefix such as 10.1.0.0/16"))
+    };
+    items(text, ',').map(check).collect()
+}
+
+fn is_interface_name(text: &str) -> bool {
+    const LONGEST_IN_LINUX: usize = 15;
+    // An address without a length is a mistake, not a name.
+    text.len() <= LONGEST_IN_LINUX
+        && text.parse::<IpAddr>().is_err()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c))
+}
+
+fn is_prefix(text: &str) -> bool {
+    text.split_once('/').is_some_and(|(address, length)| {
+        matches!(
+            (address.parse(), length.parse::<u8>()),
+            (Ok(IpAddr::V4(_)), Ok(..=32)) | (Ok(IpAddr::V6(_)), Ok(..=128))
+        )
+    })
+}
+
+/// `host:port`. The host is not looked up here.
+pub(crate) fn endpoint(text: &str) -> Result<Option<String>, Invalid> {
+    match text.rsplit_once(':') {
+        None if text.is_empty() => Ok(None),
+        Some((host, port)) if is_host(host) && matches!(port.parse::<u16>(), Ok(1..)) => Ok(Some(text.to_owned())),
+        _ => Err(Invalid::new(text, "host:port with a port from 1 to 65535, such as node0:29500 or [::1]:29500")),
+    }
+}
+
+fn is_host(text: &str) -> bool {
+    match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)),
+    }
+}
