@@ -1,0 +1,34 @@
+use super::{Buffer, Random, STORES, instruction_sets};
+use crate::copy::copy_with;
+use crate::{Sink, copy};
+
+fn check(run: impl Fn(*const u8, Sink, Option<Sink>, usize)) {
+    let mut random = Random(1);
+    for len in (0..=700).chain([4095, 4096, 4097, 70_001]) {
+        let bytes = random.bytes(len);
+        for (first_store, second_store) in STORES {
+            for in_place in [false, true] {
+                let mut source = Buffer::holding(&bytes, random.offset());
+                let (mut first, mut second) =
+                    (Buffer::blank(len, random.offset()), Buffer::blank(len, random.offset()));
+                let from = source.at();
+                let to = if in_place { &mut source } else { &mut first };
+                run(from, to.sink(first_store), second_store.map(|store| second.sink(store)), len);
+                let case = format!("{len} bytes, {first_store:?}, {second_store:?}, in place: {in_place}");
+                assert!(to.contents() == bytes, "first sink: {case}");
+                assert!(second_store.is_none() || second.contents() == bytes, "second sink: {case}");
+                assert!(source.contents() == bytes, "source: {case}");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_length_arrives_whole() {
+    // SAFETY: `check` passes buffers of `len` bytes.
+    check(|from, first, second, len| unsafe { copy(from, first, second, len) });
+    for isa in instruction_sets() {
+        // SAFETY: likewise, and the processor has `isa`.
+        check(|from, first, second, len| unsafe { copy_with(isa, from, first, second, len) });
+    }
+}
