@@ -45,9 +45,9 @@ define!(Min for u8, u16, u32, u64, u128, i8, i16, i32, i64, i128 => |a, b| a.min
 define!(Land for u8, u16, u32, u64, u128 => |a, b| ((a != 0) & (b != 0)).into());
 define!(Lor for u8, u16, u32, u64, u128 => |a, b| ((a != 0) | (b != 0)).into());
 define!(Lxor for u8, u16, u32, u64, u128 => |a, b| ((a != 0) ^ (b != 0)).into());
-define!(Band for u8 => |a, b| a & b);
-define!(Bor for u8 => |a, b| a | b);
-define!(Bxor for u8 => |a, b| a ^ b);
+define!(Band for u8, u64 => |a, b| a & b);
+define!(Bor for u8, u64 => |a, b| a | b);
+define!(Bxor for u8, u64 => |a, b| a ^ b);
 
 define!(Sum over any R in R => |a, b| a + b);
 define!(Prod over any R in R => |a, b| a * b);

@@ -55,7 +55,7 @@ impl Loop for Transfer {
     type Job<'a> = Self;
 
     #[inline(always)]
-    unsafe fn run<const AVX: bool>(job: &Self, start: usize, end: usize) {
+    unsafe fn run<const WIDTH: usize>(job: &Self, start: usize, end: usize) {
         // SAFETY: the three parts divide `start..end`.
         unsafe {
             if end - start <= 2 * BLOCK {
@@ -64,7 +64,7 @@ impl Loop for Transfer {
             let body = start + job.sinks.head();
             let tail = end - (end - body) % BLOCK;
             job.tiny(start, body);
-            job.blocks(body, tail);
+            job.blocks::<WIDTH>(body, tail);
             job.short(tail, end);
         }
         job.sinks.fence();
@@ -115,11 +115,11 @@ impl Transfer {
 
     /// Copies a whole number of blocks.
     #[inline(always)]
-    unsafe fn blocks(self, start: usize, end: usize) {
+    unsafe fn blocks<const WIDTH: usize>(self, start: usize, end: usize) {
         let (mut offset, step) = if self.aliases() { (end - BLOCK, BLOCK.wrapping_neg()) } else { (start, BLOCK) };
         for _ in 0..(end - start) / BLOCK {
             // SAFETY: the block lies in the range, and `run` fences it.
-            unsafe { self.sinks.write_block(offset, self.read::<BLOCK>(offset)) };
+            unsafe { self.sinks.write_block::<WIDTH, _>(offset, self.read::<BLOCK>(offset)) };
             offset = offset.wrapping_add(step);
         }
     }

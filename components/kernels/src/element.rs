@@ -15,15 +15,15 @@ pub(crate) trait Element: Copy {
 
     fn divide(wide: Self::Wide, divisor: u32) -> Self::Wide;
 
-    /// `AVX` must be true only if the processor has AVX2 and F16C.
+    /// The processor must have the instruction set that `WIDTH` names.
     #[inline(always)]
-    unsafe fn widen_all<const AVX: bool, const N: usize>(elements: [Self; N]) -> [Self::Wide; N] {
+    unsafe fn widen_all<const WIDTH: usize, const N: usize>(elements: [Self; N]) -> [Self::Wide; N] {
         map(elements, Self::widen)
     }
 
-    /// `AVX` must be true only if the processor has AVX2 and F16C.
+    /// The processor must have the instruction set that `WIDTH` names.
     #[inline(always)]
-    unsafe fn narrow_all<const AVX: bool, const N: usize>(wide: [Self::Wide; N]) -> [Self; N] {
+    unsafe fn narrow_all<const WIDTH: usize, const N: usize>(wide: [Self::Wide; N]) -> [Self; N] {
         map(wide, Self::narrow)
     }
 }

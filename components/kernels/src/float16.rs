@@ -1,8 +1,8 @@
 //! The two 16-bit floating-point formats. Both accumulate in `f32` and round once, to nearest even.
 
-#[cfg(target_arch = "x86_64")]
-use crate::element::map;
 use crate::element::{Element, Real};
+#[cfg(target_arch = "x86_64")]
+use crate::{element::map, isa::AVX2};
 
 /// IEEE 754 binary16.
 #[derive(Clone, Copy)]
@@ -50,14 +50,14 @@ impl Element for Half {
 
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
-    unsafe fn widen_all<const AVX: bool, const N: usize>(elements: [Self; N]) -> [f32; N] {
+    unsafe fn widen_all<const WIDTH: usize, const N: usize>(elements: [Self; N]) -> [f32; N] {
         use std::arch::x86_64::{_mm_loadu_si128, _mm256_cvtph_ps, _mm256_storeu_ps};
-        if !AVX || !N.is_multiple_of(8) {
+        if WIDTH < AVX2 || !N.is_multiple_of(8) {
             return map(elements, Self::widen);
         }
         let mut wide = [0.0; N];
         for (from, to) in elements.as_chunks::<8>().0.iter().zip(wide.as_chunks_mut::<8>().0) {
-            // SAFETY: `AVX` promises F16C, and each chunk is one vector.
+            // SAFETY: this `WIDTH` promises F16C, and each chunk is one vector.
             unsafe { _mm256_storeu_ps(to.as_mut_ptr(), _mm256_cvtph_ps(_mm_loadu_si128(from.as_ptr().cast()))) }
         }
         wide
@@ -65,14 +65,14 @@ impl Element for Half {
 
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
-    unsafe fn narrow_all<const AVX: bool, const N: usize>(wide: [f32; N]) -> [Self; N] {
+    unsafe fn narrow_all<const WIDTH: usize, const N: usize>(wide: [f32; N]) -> [Self; N] {
         use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm_storeu_si128, _mm256_cvtps_ph, _mm256_loadu_ps};
-        if !AVX || !N.is_multiple_of(8) {
+        if WIDTH < AVX2 || !N.is_multiple_of(8) {
             return map(wide, Self::narrow);
         }
         let (wide, mut elements) = (map(wide, f32::canonical), [Self(0); N]);
         for (from, to) in wide.as_chunks::<8>().0.iter().zip(elements.as_chunks_mut::<8>().0) {
-            // SAFETY: `AVX` promises F16C, and each chunk is one vector.
+            // SAFETY: this `WIDTH` promises F16C, and each chunk is one vector.
             unsafe {
                 let rounded = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from.as_ptr()));
                 _mm_storeu_si128(to.as_mut_ptr().cast(), rounded);

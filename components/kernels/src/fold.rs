@@ -4,8 +4,9 @@ use std::marker::PhantomData;
 
 use crate::combine::Combine;
 use crate::element::{Element, map};
-use crate::isa::Loop;
-use crate::sink::Sinks;
+use crate::isa::{BASELINE, Loop};
+use crate::registers::pin;
+use crate::sink::{Sink, Sinks, Store};
 
 /// The arguments of a fold.
 #[derive(Clone, Copy)]
@@ -20,28 +21,32 @@ impl Fold<'_> {
     /// The `N` results at `offset`, where every input must have as many elements. All inputs are read before anything
     /// is written, which is why a sink may be one of them.
     #[inline(always)]
-    unsafe fn lanes<E: Element, C: Combine<E::Wide>, const AVX: bool, const N: usize>(self, offset: usize) -> [E; N] {
-        // SAFETY: the caller vouches for the elements and for `AVX`.
+    unsafe fn lanes<E: Element, C: Combine<E::Wide>, const WIDTH: usize, const N: usize>(
+        self,
+        offset: usize,
+    ) -> [E; N] {
+        // SAFETY: the caller vouches for the elements and for `WIDTH`.
         unsafe {
-            let mut total = load::<E, AVX, N>(self.leftmost.add(offset));
+            let mut total = load::<E, WIDTH, N>(self.leftmost.add(offset));
             for input in self.others {
-                let next = load::<E, AVX, N>(input.add(offset));
+                let next = load::<E, WIDTH, N>(input.add(offset));
                 for lane in 0..N {
                     total[lane] = C::combine(total[lane], next[lane]);
                 }
+                total = pin::<WIDTH, _>(total);
             }
             if let Some(divisor) = self.divisor {
                 total = map(total, |wide| E::divide(wide, divisor));
             }
-            E::narrow_all::<AVX, N>(total)
+            pin::<WIDTH, _>(E::narrow_all::<WIDTH, N>(total))
         }
     }
 }
 
 #[inline(always)]
-unsafe fn load<E: Element, const AVX: bool, const N: usize>(from: *const u8) -> [E::Wide; N] {
-    // SAFETY: the caller vouches for the elements and for `AVX`, and any bits are a valid element.
-    unsafe { E::widen_all::<AVX, N>(from.cast::<[E; N]>().read_unaligned()) }
+unsafe fn load<E: Element, const WIDTH: usize, const N: usize>(from: *const u8) -> [E::Wide; N] {
+    // SAFETY: the caller vouches for the elements and for `WIDTH`, and any bits are a valid element.
+    unsafe { pin::<WIDTH, _>(E::widen_all::<WIDTH, N>(from.cast::<[E; N]>().read_unaligned())) }
 }
 
 /// The vector loop, for a whole number of blocks of `N` elements each.
@@ -51,10 +56,10 @@ impl<E: Element, C: Combine<E::Wide>, const N: usize> Loop for Blocks<E, C, N> {
     type Job<'a> = Fold<'a>;
 
     #[inline(always)]
-    unsafe fn run<const AVX: bool>(fold: &Fold<'_>, mut offset: usize, end: usize) {
+    unsafe fn run<const WIDTH: usize>(fold: &Fold<'_>, mut offset: usize, end: usize) {
         while offset < end {
             // SAFETY: the block lies in the range, and the fence follows.
-            unsafe { fold.sinks.write_block(offset, fold.lanes::<E, C, AVX, N>(offset)) };
+            unsafe { fold.sinks.write_block::<WIDTH, _>(offset, fold.lanes::<E, C, WIDTH, N>(offset)) };
             offset += size_of::<[E; N]>();
         }
         fold.sinks.fence();
@@ -62,6 +67,7 @@ impl<E: Element, C: Combine<E::Wide>, const N: usize> Loop for Blocks<E, C, N> {
 }
 
 /// The loop for short folds and the edges of long ones: `N` elements at a time, then singly.
+#[inline(always)]
 pub(crate) unsafe fn edge<E: Element, C: Combine<E::Wide>, const N: usize>(
     fold: &Fold<'_>,
     mut offset: usize,
@@ -69,12 +75,24 @@ pub(crate) unsafe fn edge<E: Element, C: Combine<E::Wide>, const N: usize>(
 ) {
     while N > 1 && offset + size_of::<[E; N]>() <= end {
         // SAFETY: these elements lie in the range, for which the caller vouches.
-        unsafe { fold.sinks.write(offset, fold.lanes::<E, C, false, N>(offset)) };
+        unsafe { fold.sinks.write(offset, fold.lanes::<E, C, BASELINE, N>(offset)) };
         offset += size_of::<[E; N]>();
     }
     while offset + size_of::<E>() <= end {
         // SAFETY: so does this one.
-        unsafe { fold.sinks.write(offset, fold.lanes::<E, C, false, 1>(offset)) };
+        unsafe { fold.sinks.write(offset, fold.lanes::<E, C, BASELINE, 1>(offset)) };
         offset += size_of::<E>();
     }
+}
+
+/// [`edge`] for the commonest short fold, whose arguments all fit in registers.
+pub(crate) unsafe fn pair<E: Element, C: Combine<E::Wide>, const N: usize>(
+    left: *const u8,
+    right: *const u8,
+    at: *mut u8,
+    bytes: usize,
+) {
+    let sinks = Sinks { first: Sink { at, store: Store::Cached }, second: None };
+    // SAFETY: the caller vouches for `bytes` bytes of each buffer.
+    unsafe { edge::<E, C, N>(&Fold { leftmost: left, others: &[right], sinks, divisor: None }, 0, bytes) }
 }

@@ -1,5 +1,14 @@
 //! The instruction sets that the loops are compiled for, and the choice among them.
 
+use std::sync::LazyLock;
+
+// Generic code names an instruction set by the bytes in its vector registers.
+pub(crate) const BASELINE: usize = 16;
+#[cfg(target_arch = "x86_64")]
+pub(crate) const AVX2: usize = 32;
+#[cfg(target_arch = "x86_64")]
+pub(crate) const AVX512: usize = 64;
+
 /// The instruction set that this process uses: `"baseline"`, `"avx2"` or `"avx512"`.
 pub fn instruction_set() -> &'static str {
     match Isa::best() {
@@ -14,6 +23,7 @@ pub fn instruction_set() -> &'static str {
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub(crate) enum Isa {
     Baseline,
+    /// With F16C.
     Avx2,
     Avx512,
 }
@@ -21,6 +31,11 @@ pub(crate) enum Isa {
 impl Isa {
     #[inline]
     pub fn best() -> Self {
+        static BEST: LazyLock<Isa> = LazyLock::new(Isa::detect);
+        *BEST
+    }
+
+    fn detect() -> Self {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
             let avx512 = is_x86_feature_detected!("avx512f")
@@ -39,8 +54,8 @@ pub(crate) trait Loop {
     type Job<'a>;
 
     /// Processes the bytes `start..end`. Implementations are `#[inline(always)]`, which gives them the instructions of
-    /// their wrapper. `AVX` promises AVX2 and F16C.
-    unsafe fn run<const AVX: bool>(job: &Self::Job<'_>, start: usize, end: usize);
+    /// their wrapper. `WIDTH` names that instruction set.
+    unsafe fn run<const WIDTH: usize>(job: &Self::Job<'_>, start: usize, end: usize);
 }
 
 /// The version of `L` for `isa`. Calling it needs a processor that has `isa`.
@@ -57,19 +72,19 @@ pub(crate) fn compiled_for<L: Loop>(isa: Isa) -> unsafe fn(&L::Job<'_>, usize, u
 
 pub(crate) unsafe fn baseline<L: Loop>(job: &L::Job<'_>, start: usize, end: usize) {
     // SAFETY: the caller meets the loop's contract.
-    unsafe { L::run::<false>(job, start, end) }
+    unsafe { L::run::<BASELINE>(job, start, end) }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,f16c")]
 unsafe fn avx2<L: Loop>(job: &L::Job<'_>, start: usize, end: usize) {
-    // SAFETY: the caller meets the loop's contract, and AVX2 and F16C are enabled.
-    unsafe { L::run::<true>(job, start, end) }
+    // SAFETY: the caller meets the loop's contract, and the instruction set is enabled.
+    unsafe { L::run::<AVX2>(job, start, end) }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
 unsafe fn avx512<L: Loop>(job: &L::Job<'_>, start: usize, end: usize) {
-    // SAFETY: the caller meets the loop's contract, and AVX2 and F16C are enabled.
-    unsafe { L::run::<true>(job, start, end) }
+    // SAFETY: the caller meets the loop's contract, and the instruction set is enabled.
+    unsafe { L::run::<AVX512>(job, start, end) }
 }

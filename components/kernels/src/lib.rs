@@ -13,6 +13,7 @@ mod fold;
 mod isa;
 mod names;
 mod reducer;
+mod registers;
 mod sink;
 #[cfg(test)]
 mod tests;

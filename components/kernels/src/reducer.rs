@@ -5,7 +5,7 @@ use crate::element::Complex;
 #[cfg(target_arch = "x86_64")]
 use crate::extended::Extended;
 use crate::float16::{Bfloat, Half};
-use crate::fold::{Blocks, Fold, edge};
+use crate::fold::{Blocks, Fold, edge, pair};
 use crate::isa::{Isa, baseline, compiled_for};
 use crate::names::{Datatype, Op};
 use crate::sink::{BLOCK, Sink, Sinks};
@@ -19,6 +19,7 @@ const ALIGN_FROM: usize = 16 * BLOCK;
 /// A reduction of one datatype with one operation.
 #[derive(Clone, Copy, Debug)]
 pub struct Reducer {
+    pair: unsafe fn(*const u8, *const u8, *mut u8, usize),
     edge: Kernel,
     blocks: Kernel,
     element_size: usize,
@@ -35,10 +36,18 @@ macro_rules! reducer {
     };
     (@with $element:ty, $op:ty, $blocks:expr) => {
         Some(Reducer {
+            pair: pair::<$element, $op, { 16usize.div_ceil(size_of::<$element>()) }>,
             edge: edge::<$element, $op, { 16usize.div_ceil(size_of::<$element>()) }>,
             blocks: $blocks,
             element_size: size_of::<$element>(),
         })
+    };
+}
+
+/// Bitwise operations take blocks as words, which vectorise better, and edges as bytes.
+macro_rules! bitwise {
+    ($op:ty $(, $isa:expr)?) => {
+        reducer!(@with u8, $op, reducer!(u64, $op $(, $isa)?)?.blocks)
     };
 }
 
@@ -49,12 +58,12 @@ macro_rules! integer {
             Op::Prod => reducer!($unsigned, Prod $(, $isa)?),
             Op::Max => reducer!($element, Max $(, $isa)?),
             Op::Min => reducer!($element, Min $(, $isa)?),
-            Op::Land => reducer!($unsigned, Land),
-            Op::Lor => reducer!($unsigned, Lor),
-            Op::Lxor => reducer!($unsigned, Lxor),
-            Op::Band => reducer!(u8, Band $(, $isa)?),
-            Op::Bor => reducer!(u8, Bor $(, $isa)?),
-            Op::Bxor => reducer!(u8, Bxor $(, $isa)?),
+            Op::Land => reducer!($unsigned, Land $(, $isa)?),
+            Op::Lor => reducer!($unsigned, Lor $(, $isa)?),
+            Op::Lxor => reducer!($unsigned, Lxor $(, $isa)?),
+            Op::Band => bitwise!(Band $(, $isa)?),
+            Op::Bor => bitwise!(Bor $(, $isa)?),
+            Op::Bxor => bitwise!(Bxor $(, $isa)?),
             Op::Maxloc | Op::Minloc | Op::Avg => None,
         }
     };
@@ -145,6 +154,10 @@ impl Reducer {
         bytes: usize,
         divisor: Option<u32>,
     ) {
+        if let (&[left, right], None, None, ..BLOCK) = (inputs, second, divisor, bytes) {
+            // SAFETY: the contract is the caller's.
+            return unsafe { (self.pair)(left, right, first.at, bytes) };
+        }
         let (&leftmost, others) = inputs.split_first().expect("a fold needs at least one input");
         let fold = Fold { leftmost, others, sinks: Sinks { first, second }, divisor };
         // SAFETY: the contract is the caller's.

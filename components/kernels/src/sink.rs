@@ -58,15 +58,15 @@ impl Sinks {
         }
     }
 
-    /// Writes `block` as each sink prefers. The sinks must have room for it at `offset`, `T` must be [`BLOCK`] bytes
-    /// without padding, and [`Self::fence`] must come before any other access to those bytes.
+    /// Writes `block` as each sink prefers. The sinks must have room for it at `offset`, the processor must have
+    /// the instruction set that `WIDTH` names, and [`Self::fence`] must come before any other access to those bytes.
     #[inline(always)]
-    pub unsafe fn write_block<T: Copy>(self, offset: usize, block: T) {
+    pub unsafe fn write_block<const WIDTH: usize, T: Copy>(self, offset: usize, block: T) {
         // SAFETY: the contract is the caller's.
         unsafe {
-            self.first.write_block(offset, block);
+            self.first.write_block::<WIDTH, T>(offset, block);
             if let Some(second) = self.second {
-                second.write_block(offset, block);
+                second.write_block::<WIDTH, T>(offset, block);
             }
         }
     }
@@ -84,26 +84,15 @@ impl Sinks {
 
 impl Sink {
     #[inline(always)]
-    unsafe fn write_block<T: Copy>(self, offset: usize, block: T) {
+    unsafe fn write_block<const WIDTH: usize, T: Copy>(self, offset: usize, block: T) {
         const { assert!(size_of::<T>() == BLOCK) };
         let to = self.at.wrapping_add(offset);
         #[cfg(target_arch = "x86_64")]
         if self.store == Store::Streaming && to.addr().is_multiple_of(16) {
             // SAFETY: the address is aligned, and the rest is the contract of `Sinks::write_block`.
-            return unsafe { stream(to, std::mem::transmute_copy(&block)) };
+            return unsafe { crate::registers::stream::<WIDTH, T>(to, block) };
         }
         // SAFETY: the caller vouches for the room.
         unsafe { to.cast::<T>().write_unaligned(block) }
-    }
-}
-
-/// The processor merges narrow streaming stores into whole lines, and they ask for no more alignment than `malloc`
-/// gives. So one width serves every instruction set, and two sinks that are aligned differently.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-unsafe fn stream(to: *mut u8, block: [std::arch::x86_64::__m128i; BLOCK / 16]) {
-    for (index, part) in block.into_iter().enumerate() {
-        // SAFETY: the caller gives an aligned block, and fences it.
-        unsafe { std::arch::x86_64::_mm_stream_si128(to.add(16 * index).cast(), part) }
     }
 }

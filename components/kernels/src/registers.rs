@@ -1,0 +1,94 @@
+//! The little that the generic loops must say about vector registers, whose size in bytes is `WIDTH`.
+
+#[cfg(target_arch = "x86_64")]
+use std::{arch::asm, arch::x86_64::*, mem::MaybeUninit};
+
+#[cfg(target_arch = "x86_64")]
+use crate::isa::{AVX2, AVX512};
+
+/// Returns `lanes` unchanged, by way of whole registers that the optimiser cannot see into.
+///
+/// This makes it vectorise across the lanes at full width. Left alone it often picks narrow vectors, or unrolls and
+/// vectorises the loop over the inputs, which is slower and many times the code. The processor must have the registers.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused))]
+pub(crate) unsafe fn pin<const WIDTH: usize, T: Copy>(mut lanes: T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the caller vouches for the registers, each lies within `lanes`, and the assembly is empty.
+    unsafe {
+        asm!("", options(nomem, nostack, preserves_flags));
+        for index in 0..size_of::<T>() / WIDTH {
+            let register = (&raw mut lanes).byte_add(index * WIDTH);
+            match WIDTH {
+                AVX2 => pin_ymm(register.cast()),
+                AVX512 => pin_zmm(register.cast()),
+                _ => {}
+            }
+        }
+    }
+    lanes
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn pin_ymm(at: *mut __m256i) {
+    // SAFETY: `pin` passes a register's worth of its own bytes.
+    unsafe {
+        let mut value = at.read_unaligned();
+        asm!("/* {0} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags));
+        at.write_unaligned(value);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn pin_zmm(at: *mut __m512i) {
+    // SAFETY: `pin` passes a register's worth of its own bytes.
+    unsafe {
+        let mut value = at.read_unaligned();
+        asm!("/* {0} */", inout(zmm_reg) value, options(pure, nomem, nostack, preserves_flags));
+        at.write_unaligned(value);
+    }
+}
+
+/// Writes `block`, a multiple of 32 bytes, past the cache. `to` must be aligned to 16 bytes, and a fence must follow.
+///
+/// Each store is 16 bytes. The processor merges them into whole lines, and they need no more alignment than `malloc`
+/// gives, so two sinks may be aligned differently.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(crate) unsafe fn stream<const WIDTH: usize, T: Copy>(to: *mut u8, block: T) {
+    for offset in (0..size_of::<T>()).step_by(WIDTH.min(AVX2)) {
+        // SAFETY: the part lies within the block, and the rest is the caller's contract.
+        unsafe {
+            let (to, part) = (to.add(offset), (&raw const block).byte_add(offset));
+            if WIDTH >= AVX2 {
+                stream_ymm(to, part.cast());
+            } else {
+                let part = part.cast::<MaybeUninit<__m128i>>().read_unaligned();
+                asm!("movntdq [{}], {}", in(reg) to, in(xmm_reg) part, options(nostack, preserves_flags));
+            }
+        }
+    }
+}
+
+/// `_mm_stream_si128` will not do: it always has the SSE encoding, which stalls Intel processors amid AVX code.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn stream_ymm(to: *mut u8, part: *const MaybeUninit<__m256i>) {
+    // SAFETY: `stream` passes 32 bytes to read, and as many aligned ones to write.
+    unsafe {
+        asm!(
+            "vmovntdq [{to}], {part:x}",
+            "vextracti128 {upper}, {part}, 1",
+            "vmovntdq [{to} + 16], {upper}",
+            to = in(reg) to,
+            part = in(ymm_reg) part.read_unaligned(),
+            upper = out(xmm_reg) _,
+            options(nostack, preserves_flags),
+        );
+    }
+}
