@@ -6,7 +6,7 @@ use crate::isa::{Isa, Loop, compiled_for};
 use crate::sink::{BLOCK, LINE, Sink, Sinks};
 
 /// Payload may hold padding, so it is never assumed to be initialised.
-type Bytes<const N: usize> = MaybeUninit<[u8; N]>;
+type Block = MaybeUninit<[u8; BLOCK]>;
 
 /// Copies `bytes` bytes to one or two sinks in one pass.
 ///
@@ -83,7 +83,7 @@ impl Transfer {
                 8.. => self.both_ends::<8>(start, end),
                 4.. => self.both_ends::<4>(start, end),
                 2.. => self.both_ends::<2>(start, end),
-                1 => self.sinks.write(start, self.read::<1>(start)),
+                1 => self.piece::<1>(start),
                 0 => {}
             }
         }
@@ -107,9 +107,8 @@ impl Transfer {
     unsafe fn both_ends<const N: usize>(self, start: usize, end: usize) {
         // SAFETY: both pieces lie in the range.
         unsafe {
-            let (front, back) = (self.read::<N>(start), self.read::<N>(end - N));
-            self.sinks.write(start, front);
-            self.sinks.write(end - N, back);
+            self.piece::<N>(start);
+            self.piece::<N>(end - N);
         }
     }
 
@@ -119,7 +118,7 @@ impl Transfer {
         let (mut offset, step) = if self.aliases() { (end - BLOCK, BLOCK.wrapping_neg()) } else { (start, BLOCK) };
         for _ in 0..(end - start) / BLOCK {
             // SAFETY: the block lies in the range, and `run` fences it.
-            unsafe { self.sinks.write_block::<WIDTH, _>(offset, self.read::<BLOCK>(offset)) };
+            unsafe { self.sinks.write_block::<WIDTH, _>(offset, self.from.add(offset).cast::<Block>().read()) };
             offset = offset.wrapping_add(step);
         }
     }
@@ -132,9 +131,15 @@ impl Transfer {
         ahead(self.sinks.first) || self.sinks.second.is_some_and(ahead)
     }
 
+    /// A move of constant size compiles to a few loads and stores, not to a call.
     #[inline(always)]
-    unsafe fn read<const N: usize>(self, offset: usize) -> Bytes<N> {
-        // SAFETY: the caller keeps the piece within the source, and bytes need no alignment.
-        unsafe { self.from.add(offset).cast::<Bytes<N>>().read() }
+    unsafe fn piece<const N: usize>(self, offset: usize) {
+        // SAFETY: the caller keeps the piece within the buffers, and `copy_to` allows overlap.
+        unsafe {
+            self.from.add(offset).copy_to(self.sinks.first.at.add(offset), N);
+            if let Some(second) = self.sinks.second {
+                self.from.add(offset).copy_to(second.at.add(offset), N);
+            }
+        }
     }
 }

@@ -36,9 +36,9 @@ impl Fold<'_> {
                 total = pin::<WIDTH, _>(total);
             }
             if let Some(divisor) = self.divisor {
-                total = map(total, |wide| E::divide(wide, divisor));
+                total = pin::<WIDTH, _>(map(pin::<WIDTH, _>(total), |wide| E::divide(wide, divisor)));
             }
-            pin::<WIDTH, _>(E::narrow_all::<WIDTH, N>(total))
+            pin::<WIDTH, _>(E::narrow_all::<WIDTH, N>(pin::<WIDTH, _>(total)))
         }
     }
 }
