@@ -15,8 +15,12 @@ pub fn parse_size(text: &str) -> Result<usize, Invalid> {
     }
     let lower = text.trim().to_ascii_lowercase();
     let (digits, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
-    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit).trim_start();
-    let power = UNITS.iter().position(|known| *known == unit);
+    let spells = |known: &&str| match unit.trim_start().strip_prefix(known) {
+        Some("" | "b") => true,
+        Some("ib") => !known.is_empty(),
+        _ => false,
+    };
+    let power = UNITS.iter().position(spells);
     power
         .and_then(|power| digits.parse::<usize>().ok()?.checked_mul(1024usize.checked_pow(power as u32)?))
         .ok_or_else(|| Invalid::new(text, "a whole size below 2^64 bytes such as 512, 4k, 1m or 2g, or inf"))
