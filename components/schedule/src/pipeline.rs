@@ -1,5 +1,7 @@
 //! The pipeline combinator.
 
+use crate::Graph;
+
 /// What each stage of a fragment asks of the same stage in the fragment before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Order {
@@ -19,4 +21,105 @@ impl Order {
     pub const fn name(self) -> &'static str {
         ["parallel", "ordered", "sequential"][self as usize]
     }
+}
+
+/// How to cut a message into fragments and overlap them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pipeline {
+    /// The bytes in each fragment but the last.
+    pub fragment_bytes: usize,
+    /// The fragments in flight. Fragment `i` waits for fragment `i - depth` to retire, and reuses its scratch.
+    pub depth: usize,
+    /// What a fragment asks of the one before it.
+    pub order: Order,
+}
+
+impl Pipeline {
+    /// One fragment, whatever the size.
+    pub const WHOLE: Self = Self { fragment_bytes: usize::MAX, depth: 1, order: Order::Parallel };
+}
+
+/// One rank's whole share of a collective. It never changes, and its size does not depend on the fragments.
+#[derive(Debug)]
+pub struct Plan {
+    body: Graph,
+    /// The graph of a last fragment that is shorter than the others.
+    tail: Option<Graph>,
+    fragments: usize,
+    pipeline: Pipeline,
+}
+
+impl Plan {
+    /// Runs `graph` once.
+    pub fn plain(graph: Graph) -> Self {
+        Self { body: await_events(graph, Order::Parallel), tail: None, fragments: 1, pipeline: Pipeline::WHOLE }
+    }
+
+    /// Covers `bytes` with fragments. `template` gives the graph for a first fragment of some length; fragment `i`
+    /// runs it `i * fragment_bytes` further into the caller's buffers. A single fragment is the plain plan.
+    pub fn pipelined(bytes: usize, pipeline: Pipeline, mut template: impl FnMut(usize) -> Graph) -> Self {
+        if bytes <= pipeline.fragment_bytes {
+            return Self::plain(template(bytes));
+        }
+        let (fragments, rest) = (bytes.div_ceil(pipeline.fragment_bytes), bytes % pipeline.fragment_bytes);
+        Self {
+            body: await_events(template(pipeline.fragment_bytes), pipeline.order),
+            tail: (rest > 0).then(|| await_events(template(rest), pipeline.order)),
+            fragments,
+            pipeline: Pipeline { depth: pipeline.depth.clamp(1, fragments), ..pipeline },
+        }
+    }
+
+    /// The number of fragments; at least one.
+    #[inline]
+    pub fn fragments(&self) -> usize {
+        self.fragments
+    }
+
+    /// How the fragments overlap.
+    #[inline]
+    pub fn pipeline(&self) -> Pipeline {
+        self.pipeline
+    }
+
+    /// The graph that a fragment runs.
+    #[inline]
+    pub fn graph(&self, fragment: usize) -> &Graph {
+        match &self.tail {
+            Some(tail) if fragment + 1 == self.fragments => tail,
+            _ => &self.body,
+        }
+    }
+
+    /// The scratch memory that a schedule of this plan needs.
+    #[inline]
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_per_fragment() * self.pipeline.depth
+    }
+
+    #[inline]
+    pub(crate) fn scratch_per_fragment(&self) -> usize {
+        self.body.scratch_bytes.max(self.tail.as_ref().map_or(0, |tail| tail.scratch_bytes))
+    }
+
+    /// The stages whose fragments wait for each other.
+    #[inline]
+    pub(crate) fn gated_stages(&self) -> usize {
+        match self.pipeline.order {
+            Order::Parallel => 0,
+            _ => self.body.stages.len().max(self.graph(self.fragments - 1).stages.len()),
+        }
+    }
+}
+
+/// Counts the events from outside a graph among its dependencies: schedule start, and the gate of each stage.
+fn await_events(mut graph: Graph, order: Order) -> Graph {
+    for (task, count) in (0..).zip(&mut graph.dependencies) {
+        if *count == 0 {
+            graph.roots.push(task);
+            *count += 1;
+        }
+        *count += u32::from(order != Order::Parallel);
+    }
+    graph
 }

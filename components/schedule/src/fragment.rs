@@ -1,0 +1,79 @@
+//! The run state of one graph: one place in a pipeline's window.
+
+use crate::event::{Event, EventManager};
+use crate::stream::{Cursor, Step, Stream};
+use crate::{Buffers, CallId, Fault, Graph, Machine, Order, Rank, Region};
+
+#[derive(Debug, Default)]
+pub(crate) struct Fragment {
+    /// Which fragment of the plan this is.
+    pub index: usize,
+    pub buffers: Buffers,
+    pub events: EventManager,
+    cursors: Vec<Cursor>,
+    unfinished: usize,
+}
+
+impl Fragment {
+    #[inline]
+    pub fn rewind(&mut self, graph: &Graph, index: usize) {
+        self.index = index;
+        self.unfinished = graph.tasks.len();
+        self.cursors.clear();
+        self.cursors.resize(graph.tasks.len(), Cursor::default());
+    }
+
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.unfinished == 0
+    }
+
+    /// Gives each running task one turn, those released on the way included. Says whether any moved.
+    #[inline]
+    pub fn advance<M: Machine>(
+        &mut self,
+        graph: &Graph,
+        call: CallId,
+        machine: &mut M,
+        operands: &mut Vec<Region>,
+    ) -> Result<bool, Fault> {
+        let (mut turn, mut moved) = (0, false);
+        while let Some(&id) = self.events.running.get(turn) {
+            let task = &graph.tasks[id as usize];
+            let limit = task.trails.iter().fold(task.len, |limit, ahead| limit.min(self.cursors[*ahead as usize].done));
+            let (fragment, buffers, cursor) = (self.index as u32, &self.buffers, &mut self.cursors[id as usize]);
+            let step = Stream { machine, call, fragment, buffers, task, cursor, limit, operands }.step()?;
+            moved |= step != Step::Blocked;
+            if step == Step::Finished {
+                self.events.running.remove(turn);
+                self.events.publish(graph, Event::TaskFinished(id));
+                self.unfinished -= 1;
+            } else {
+                turn += 1;
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Whether a stage has done what `order` asks before the next fragment may follow.
+    pub fn has_passed(&self, graph: &Graph, stage: usize, order: Order) -> bool {
+        let mut tasks = graph.stage_tasks(stage);
+        match order {
+            Order::Parallel => true,
+            Order::Ordered => tasks.is_empty() || tasks.any(|task| self.events.is_released(task)),
+            Order::Sequential => {
+                tasks.clone().all(|task| self.events.is_released(task))
+                    && !self.events.running.iter().any(|task| tasks.contains(task))
+            }
+        }
+    }
+
+    pub fn awaited(&self) -> impl Iterator<Item = Rank> {
+        self.events.running.iter().filter_map(|task| self.cursors[*task as usize].awaited)
+    }
+
+    pub fn abandon(&mut self, machine: &mut impl Machine) {
+        self.events.running.clear();
+        self.cursors.iter_mut().filter_map(|cursor| cursor.staged.take()).for_each(|staged| machine.unstage(staged));
+    }
+}

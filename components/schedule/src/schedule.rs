@@ -1,0 +1,182 @@
+//! The run state of a plan.
+
+use crate::event::Event;
+use crate::fragment::Fragment;
+use crate::{Buffers, Fault, Machine, Plan, Rank, Region, Transport};
+
+/// What every rank calls one post of one collective.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CallId {
+    /// Unique among the calls that two ranks share.
+    pub name: u64,
+    /// A digest of the arguments.
+    pub signature: u64,
+}
+
+/// What one [`Schedule::advance`] achieved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Nothing can move until a peer does.
+    Blocked,
+    /// Something moved, and more may.
+    Moved,
+    /// The collective is complete on this rank.
+    Finished,
+}
+
+/// A deliberate defect.
+#[cfg(feature = "sabotage")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// Fragments do not wait for schedule start.
+    NoStartDependency,
+    /// A repost keeps the counters of the run before.
+    NoCounterReload,
+}
+
+/// How far one stage has come along the fragments.
+#[derive(Clone, Copy, Debug, Default)]
+struct Gate {
+    /// The oldest fragment that has not passed.
+    fragment: usize,
+    is_open: bool,
+}
+
+/// Runs a plan, any number of times: [`arm`](Self::arm), [`start`](Self::start), then [`advance`](Self::advance)
+/// until it is finished, all with the same plan. It keeps its memory between runs and plans.
+#[derive(Debug, Default)]
+pub struct Schedule {
+    /// Fragment `i` runs in place `i % depth`. Places past the depth are spare.
+    window: Vec<Fragment>,
+    gates: Vec<Gate>,
+    buffers: Buffers,
+    call: CallId,
+    is_started: bool,
+    retired: usize,
+    operands: Vec<Region>,
+    /// The defect to show, if any.
+    #[cfg(feature = "sabotage")]
+    pub sabotage: Option<Sabotage>,
+}
+
+impl Schedule {
+    /// Resets everything and fills the window. No task runs before [`start`](Self::start).
+    #[inline]
+    pub fn arm(&mut self, plan: &Plan, buffers: Buffers) {
+        let depth = plan.pipeline().depth;
+        if self.window.len() < depth {
+            self.window.resize_with(depth, Fragment::default);
+        }
+        self.gates.clear();
+        self.gates.resize(plan.gated_stages(), Gate::default());
+        (self.buffers, self.is_started, self.retired) = (buffers, false, 0);
+        (0..depth).for_each(|fragment| self.launch(plan, fragment, fragment));
+    }
+
+    /// Publishes schedule start.
+    #[inline]
+    pub fn start(&mut self, plan: &Plan, call: CallId) {
+        (self.call, self.is_started) = (call, true);
+        #[cfg(feature = "sabotage")]
+        if self.sabotage == Some(Sabotage::NoStartDependency) {
+            return;
+        }
+        for fragment in &mut self.window[..plan.pipeline().depth] {
+            fragment.events.publish(plan.graph(fragment.index), Event::ScheduleStarted);
+        }
+    }
+
+    /// Gives every running task one turn.
+    #[inline]
+    pub fn advance(&mut self, plan: &Plan, machine: &mut impl Machine) -> Result<Progress, Fault> {
+        let mut moved = false;
+        for place in 0..plan.pipeline().depth {
+            let fragment = &mut self.window[place];
+            if fragment.index >= plan.fragments() {
+                continue;
+            }
+            moved |= fragment.advance(plan.graph(fragment.index), self.call, machine, &mut self.operands)?;
+            if !self.gates.is_empty() {
+                moved |= self.open_gates(plan);
+            }
+            moved |= self.is_started && self.retire(plan, place);
+        }
+        Ok(match (self.retired == plan.fragments(), moved) {
+            (true, _) => Progress::Finished,
+            (false, true) => Progress::Moved,
+            (false, false) => Progress::Blocked,
+        })
+    }
+
+    /// The peers that the latest [`advance`](Self::advance) was waiting for, with repeats.
+    pub fn awaited(&self) -> impl Iterator<Item = Rank> {
+        self.window.iter().flat_map(Fragment::awaited)
+    }
+
+    /// How many fragments have retired in this run.
+    pub fn retired(&self) -> usize {
+        self.retired
+    }
+
+    /// Stops a run for good. On return, nothing refers to its buffers.
+    pub fn abandon(&mut self, machine: &mut impl Machine) {
+        machine.transport().cancel(self.call.name);
+        self.window.iter_mut().for_each(|fragment| fragment.abandon(machine));
+    }
+
+    #[inline]
+    fn launch(&mut self, plan: &Plan, place: usize, index: usize) {
+        let (fragment, graph) = (&mut self.window[place], plan.graph(index));
+        fragment.rewind(graph, index);
+        fragment.buffers =
+            self.buffers.shifted(index * plan.pipeline().fragment_bytes, place * plan.scratch_per_fragment());
+        #[cfg(feature = "sabotage")]
+        if self.sabotage == Some(Sabotage::NoCounterReload) && !self.is_started && self.call != CallId::default() {
+            return;
+        }
+        fragment.events.reload(graph);
+        let is_started = self.is_started;
+        #[cfg(feature = "sabotage")]
+        let is_started = is_started || self.sabotage == Some(Sabotage::NoStartDependency);
+        if is_started {
+            fragment.events.publish(graph, Event::ScheduleStarted);
+        }
+    }
+
+    /// Hands a finished fragment's place to the next fragment that is due there.
+    #[inline]
+    fn retire(&mut self, plan: &Plan, place: usize) -> bool {
+        let fragment = &mut self.window[place];
+        if !fragment.is_finished() || self.gates.iter().any(|gate| gate.fragment <= fragment.index) {
+            return false;
+        }
+        self.retired += 1;
+        fragment.index += plan.pipeline().depth;
+        if fragment.index < plan.fragments() {
+            let next = fragment.index;
+            self.launch(plan, place, next);
+        }
+        true
+    }
+
+    fn open_gates(&mut self, plan: &Plan) -> bool {
+        let (pipeline, mut moved) = (plan.pipeline(), false);
+        for (stage, gate) in self.gates.iter_mut().enumerate() {
+            while gate.fragment < plan.fragments() {
+                let (fragment, graph) = (&mut self.window[gate.fragment % pipeline.depth], plan.graph(gate.fragment));
+                if fragment.index != gate.fragment {
+                    break;
+                }
+                if !gate.is_open {
+                    fragment.events.publish(graph, Event::GateOpened { stage });
+                    (gate.is_open, moved) = (true, true);
+                }
+                if !fragment.has_passed(graph, stage, pipeline.order) {
+                    break;
+                }
+                (*gate, moved) = (Gate { fragment: gate.fragment + 1, is_open: false }, true);
+            }
+        }
+        moved
+    }
+}

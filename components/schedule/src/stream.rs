@@ -1,0 +1,225 @@
+//! Runs one task, a chunk at a time.
+//!
+//! A receiver returns a credit for each chunk that it consumes, and a sender stays at most a window ahead. That bounds
+//! the data in flight for each stream on its own, so teams never wait on each other. Streams that fit in the window
+//! need no credits.
+
+use crate::{Buffers, CallId, Combine, Fault, Header, Input, Lane, Machine, Rank, Region, Sent, Tag, Task, Transport};
+
+/// Marks the lane on which a stream's credits flow back.
+const CREDITS: u32 = 1 << 31;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Credit,
+    Combine,
+    Send(Region),
+    Finish,
+}
+
+/// How far a task has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Cursor {
+    /// The bytes that are completely dealt with.
+    pub done: usize,
+    /// The peer that the latest attempt was waiting for.
+    pub awaited: Option<Rank>,
+    pub staged: Option<Region>,
+    phase: Phase,
+    chunks_done: usize,
+    /// The targets that the current phase has dealt with.
+    targets_done: usize,
+    /// Counted over all sources: chunk by chunk, and source by source within a chunk.
+    credits_returned: usize,
+    has_lent: bool,
+}
+
+/// What one attempt achieved.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Step {
+    Blocked,
+    Moved,
+    Finished,
+}
+
+/// One task in one fragment of one call.
+pub(crate) struct Stream<'a, M> {
+    pub machine: &'a mut M,
+    pub call: CallId,
+    pub fragment: u32,
+    pub buffers: &'a Buffers,
+    pub task: &'a Task,
+    pub cursor: &'a mut Cursor,
+    /// The output may be written up to here.
+    pub limit: usize,
+    pub operands: &'a mut Vec<Region>,
+}
+
+impl<M: Machine> Stream<'_, M> {
+    /// Tries to move the next chunk.
+    #[inline]
+    pub fn step(&mut self) -> Result<Step, Fault> {
+        let before = self.cursor.done;
+        self.cursor.awaited = None;
+        self.move_chunk()?;
+        let owes_nothing = self.task.len <= self.task.streaming.chunk || self.return_credits()?;
+        if self.cursor.phase == Phase::Finish && owes_nothing && self.recall_loans()? {
+            return Ok(Step::Finished);
+        }
+        Ok(if self.cursor.done == before { Step::Blocked } else { Step::Moved })
+    }
+
+    #[inline]
+    fn move_chunk(&mut self) -> Result<(), Fault> {
+        let len = (self.task.len - self.cursor.done).min(self.task.streaming.chunk);
+        if self.cursor.phase == Phase::Credit
+            && (self.cursor.chunks_done < self.task.streaming.window || self.collect_credits()?)
+        {
+            self.cursor.phase = Phase::Combine;
+        }
+        if self.cursor.phase == Phase::Combine
+            && let Some(result) = self.combine(len)?
+        {
+            self.cursor.phase = Phase::Send(result);
+        }
+        if let Phase::Send(result) = self.cursor.phase
+            && self.send(result)?
+        {
+            self.cursor.done += len;
+            self.cursor.chunks_done += 1;
+            self.cursor.phase = if self.cursor.done == self.task.len { Phase::Finish } else { Phase::Credit };
+        }
+        Ok(())
+    }
+
+    /// Produces the chunk once all its inputs are here, and says where to send it from.
+    #[inline]
+    fn combine(&mut self, len: usize) -> Result<Option<Region>, Fault> {
+        let Self { task, buffers, .. } = *self;
+        let done = self.cursor.done;
+        if let ([Input::Local(src)], None, [_]) = (&task.inputs[..], task.output, &task.targets[..]) {
+            return Ok(Some(buffers.locate(*src, done, len)));
+        }
+        if !self.gather_operands(len)? || done + len > self.limit {
+            return Ok(None);
+        }
+        let output = task.output.map(|dst| buffers.locate(dst, done, len));
+        let is_pure_send = output.is_none() && matches!(task.inputs[..], [Input::Local(_)]);
+        if !task.targets.is_empty() {
+            self.cursor.staged = self.machine.stage(&task.targets, len, output.is_none() && !is_pure_send)?;
+        }
+        let staged = self.cursor.staged;
+        let Some(result) = staged.or(output) else { return Ok(Some(self.operands[0])) };
+        self.machine.combine(Combine { inputs: self.operands, output, staged, divide: task.divide })?;
+        task.sources().for_each(|lane| self.machine.transport().release(lane.rank));
+        Ok(Some(result))
+    }
+
+    /// Asks every source, also after one has nothing: a sender may be waiting to be asked.
+    #[inline]
+    fn gather_operands(&mut self, len: usize) -> Result<bool, Fault> {
+        self.operands.clear();
+        for input in &self.task.inputs {
+            let operand = match *input {
+                Input::Local(src) => Some(self.buffers.locate(src, self.cursor.done, len)),
+                Input::Peer(lane) => self.receive(lane, len)?,
+            };
+            if let Some(operand) = operand {
+                self.operands.push(operand);
+            }
+        }
+        Ok(self.operands.len() == self.task.inputs.len())
+    }
+
+    #[inline]
+    fn send(&mut self, data: Region) -> Result<bool, Fault> {
+        let may_lend = !self.task.is_trailed && self.cursor.staged.is_none();
+        let all_sent = self.for_each_target(|stream, lane| {
+            let header = stream.header(lane);
+            let sent = stream.machine.transport().send(lane.rank, &header, data, may_lend)?;
+            stream.cursor.has_lent |= sent == Sent::Lent;
+            Ok(sent != Sent::NotYet)
+        })?;
+        if all_sent && let Some(staged) = self.cursor.staged.take() {
+            self.machine.unstage(staged);
+        }
+        Ok(all_sent)
+    }
+
+    #[inline]
+    fn recall_loans(&mut self) -> Result<bool, Fault> {
+        if !self.cursor.has_lent {
+            return Ok(true);
+        }
+        self.for_each_target(|stream, lane| {
+            let tag = stream.header(lane).tag;
+            stream.machine.transport().is_returned(lane.rank, tag)
+        })
+    }
+
+    fn collect_credits(&mut self) -> Result<bool, Fault> {
+        self.for_each_target(|stream, lane| {
+            let credit = stream.receive(credit_lane(lane), 0)?;
+            Ok(credit.inspect(|_| stream.machine.transport().release(lane.rank)).is_some())
+        })
+    }
+
+    /// Never holds up the next chunk: the sender asks for a credit only when its window is full.
+    fn return_credits(&mut self) -> Result<bool, Fault> {
+        let Self { task, .. } = *self;
+        let needed = task.len.div_ceil(task.streaming.chunk).saturating_sub(task.streaming.window);
+        let sources = task.sources().count();
+        let (due, returned) = (self.cursor.chunks_done.min(needed) * sources, self.cursor.credits_returned);
+        if returned == due {
+            return Ok(true);
+        }
+        let turns = std::iter::repeat(task).flat_map(Task::sources);
+        for lane in turns.skip(returned % sources).take(due - returned) {
+            let header = self.header(credit_lane(lane));
+            if self.machine.transport().send(lane.rank, &header, Region::default(), false)? == Sent::NotYet {
+                self.cursor.awaited.get_or_insert(lane.rank);
+                return Ok(false);
+            }
+            self.cursor.credits_returned += 1;
+        }
+        Ok(true)
+    }
+
+    /// Goes on from the target at which the last attempt stopped.
+    #[inline]
+    fn for_each_target(&mut self, attempt: impl Fn(&mut Self, Lane) -> Result<bool, Fault>) -> Result<bool, Fault> {
+        while let Some(&lane) = self.task.targets.get(self.cursor.targets_done) {
+            if !attempt(self, lane)? {
+                self.cursor.awaited = Some(lane.rank);
+                return Ok(false);
+            }
+            self.cursor.targets_done += 1;
+        }
+        self.cursor.targets_done = 0;
+        Ok(true)
+    }
+
+    #[inline]
+    fn receive(&mut self, lane: Lane, len: usize) -> Result<Option<Region>, Fault> {
+        let expected = self.header(lane);
+        match self.machine.transport().receive(lane.rank, expected.tag)? {
+            Some(chunk) if chunk.signature == expected.signature && chunk.data.len() == len => Ok(Some(chunk.data)),
+            Some(_) => Err(Fault::Mismatch(lane.rank)),
+            None => {
+                self.cursor.awaited.get_or_insert(lane.rank);
+                Ok(None)
+            }
+        }
+    }
+
+    #[inline]
+    fn header(&self, lane: Lane) -> Header {
+        let tag = Tag { call: self.call.name, fragment: self.fragment, lane: lane.number };
+        Header { tag, signature: self.call.signature }
+    }
+}
+
+fn credit_lane(lane: Lane) -> Lane {
+    Lane { number: lane.number | CREDITS, ..lane }
+}
