@@ -1,0 +1,42 @@
+//! Alltoall and alltoallv.
+
+use crate::Group;
+use crate::cost::{Load, Problem};
+use crate::planner::{Args, Planner};
+
+pub fn pairwise(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
+    group.others().for_each(|peer| p.builder.send(src.at(peer), [group.rank(peer)]));
+    p.builder.copy(src.at(group.me), dst.at(group.me));
+    group.others().for_each(|peer| p.builder.recv(group.rank(peer), dst.at(peer)));
+}
+
+pub fn pairwise_cost(p: &Problem) -> f64 {
+    let bytes = p.foreign_bytes();
+    p.time(Load { rounds: 1.0, messages: 2.0 * (p.n() - 1.0), sent: bytes, received: bytes, ..Load::NONE })
+}
+
+/// A block that has `d` places to go makes one hop for each bit of `d`.
+pub fn bruck(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
+    let (b, block) = (&mut p.builder, dst.at(0).len);
+    let mut held: Vec<_> = (0..group.size).map(|distance| src.at(group.ahead(distance))).collect();
+    for hop in (0..usize::BITS).map(|bit| 1 << bit).take_while(|hop| *hop < group.size) {
+        let moving: Vec<_> = (0..group.size).filter(|distance| distance & hop != 0).collect();
+        let (outgoing, incoming) = (b.scratch(moving.len() * block), b.scratch(moving.len() * block));
+        for (place, distance) in moving.into_iter().enumerate() {
+            b.copy(held[distance], outgoing.part(place * block, block));
+            held[distance] = incoming.part(place * block, block);
+        }
+        b.send(outgoing, [group.rank(group.ahead(hop))]);
+        b.recv(group.rank(group.behind(hop)), incoming);
+    }
+    held.into_iter().enumerate().for_each(|(distance, span)| b.copy(span, dst.at(group.behind(distance))));
+}
+
+pub fn bruck_cost(p: &Problem) -> f64 {
+    /// Microseconds to copy one small block into a bundle.
+    const PACKING: f64 = 0.02;
+    let (rounds, bytes) = (p.depth(2), p.depth(2) * p.size() / 2.0);
+    let load =
+        Load { rounds, messages: 2.0 * rounds, sent: bytes, received: bytes, scratch: 2.0 * bytes, ..Load::NONE };
+    p.time(load) + PACKING * p.n() * (rounds / 2.0 + 1.0)
+}

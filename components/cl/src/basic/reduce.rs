@@ -1,0 +1,53 @@
+//! Reduce, and fanin as the reduction of a token.
+
+use allhands_schedule::Collective;
+
+pub use super::bcast::scatter_allgather_cost as scatter_reduce_gather_cost;
+pub use super::tree::chain_cost;
+use super::tree::{self, Tree};
+use crate::Group;
+use crate::cost::{Load, Problem};
+use crate::planner::{Args, Planner};
+
+pub fn knomial(p: &mut Planner, group: Group, args: Args) {
+    let (src, dst) = args.vectors();
+    Tree::knomial(group, args.root, args.radix).reduce(&mut p.builder, src, dst);
+}
+
+pub fn knomial_cost(p: &Problem) -> f64 {
+    p.time(Load { sent: p.size(), received: p.size() * tree::fan_out(p), ..tree::knomial_load(p) })
+}
+
+pub fn chain(p: &mut Planner, group: Group, args: Args) {
+    let (src, dst) = args.vectors();
+    Tree::chain(group, args.root).reduce(&mut p.builder, src, dst);
+}
+
+/// The root reduces no block, as it must already take in the whole result.
+pub fn scatter_reduce_gather(p: &mut Planner, group: Group, args: Args) {
+    if group.size == 1 {
+        return knomial(p, group, args);
+    }
+    let (src, dst) = (p.split(args.src.whole(), group.size - 1), p.split(args.dst.whole(), group.size - 1));
+    for (block, owner) in (1..group.size).map(|steps| (steps - 1, (args.root + steps) % group.size)) {
+        if group.me == owner {
+            p.builder.fold_to(src.at(block).len, group.inputs(src.at(block)), group.rank(args.root));
+        } else {
+            p.builder.send(src.at(block), [group.rank(owner)]);
+        }
+        if group.me == args.root {
+            p.builder.recv(group.rank(owner), dst.at(block));
+        }
+    }
+}
+
+pub fn by_allreduce(p: &mut Planner, group: Group, args: Args) {
+    let (src, dst) = args.vectors();
+    let dst = if group.me == args.root { dst } else { p.builder.scratch(src.len) };
+    p.run(Collective::Allreduce, group, src.len, Args::new(0, src, dst));
+}
+
+/// Never the fastest: it is there for its order of additions.
+pub fn by_allreduce_cost(_: &Problem) -> f64 {
+    f64::INFINITY
+}

@@ -1,0 +1,112 @@
+//! A buffer seen as one block for each rank.
+
+use std::ops::Range;
+
+use allhands_schedule::{Builder, Slot, Span};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Blocks<'a> {
+    /// Back to back and equal, except that those at the end of `whole` are cut short.
+    Even { whole: Span, block: usize },
+    /// Back to back. `starts` has one more entry than there are blocks.
+    Packed { whole: Span, starts: &'a [usize] },
+    /// Anywhere. Whether they happen to touch is known to this rank alone, so nothing may rely on it.
+    Listed(&'a [Span]),
+}
+
+impl From<Span> for Blocks<'_> {
+    fn from(whole: Span) -> Self {
+        Self::Even { whole, block: whole.len }
+    }
+}
+
+impl Blocks<'_> {
+    pub const NONE: Self = Self::Even { whole: Span::EMPTY, block: 0 };
+
+    /// `whole` cut into `parts` blocks of whole elements.
+    pub fn split(whole: Span, parts: usize, element: usize) -> Self {
+        Self::Even { whole, block: (whole.len / element).div_ceil(parts) * element }
+    }
+
+    pub fn at(self, index: usize) -> Span {
+        match self {
+            Self::Listed(spans) => spans[index],
+            _ => self.range(index..index + 1),
+        }
+    }
+
+    /// Consecutive blocks as one span.
+    pub fn range(self, Range { start, end }: Range<usize>) -> Span {
+        let (whole, from, to) = match self {
+            Self::Even { whole, block } => (whole, whole.len.min(start * block), whole.len.min(end * block)),
+            Self::Packed { whole, starts } => (whole, starts[start], starts[end]),
+            Self::Listed(_) => unreachable!("listed blocks are packed before they are merged"),
+        };
+        whole.part(from, to - from)
+    }
+
+    pub fn whole(self) -> Span {
+        match self {
+            Self::Even { whole, .. } | Self::Packed { whole, .. } => whole,
+            Self::Listed(_) => unreachable!("listed blocks are packed before they are merged"),
+        }
+    }
+
+    /// The same blocks in another buffer of the same size.
+    pub fn moved_to(self, whole: Span) -> Self {
+        match self {
+            Self::Even { block, .. } => Self::Even { whole, block },
+            Self::Packed { starts, .. } => Self::Packed { whole, starts },
+            Self::Listed(_) => unreachable!("listed blocks are packed before they are moved"),
+        }
+    }
+
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Listed(spans) => spans.iter().map(|span| span.len).sum(),
+            _ => self.whole().len,
+        }
+    }
+
+    pub fn end_in(self, slot: Slot) -> usize {
+        let end = |span: &Span| if span.slot == slot && span.len > 0 { span.end() } else { 0 };
+        match self {
+            Self::Listed(spans) => spans.iter().map(end).max().unwrap_or(0),
+            _ => end(&self.whole()),
+        }
+    }
+}
+
+/// Scratch memory with blocks of given sizes back to back.
+pub(crate) struct Pack {
+    whole: Span,
+    starts: Vec<usize>,
+}
+
+impl Pack {
+    pub fn new(builder: &mut Builder, sizes: impl IntoIterator<Item = usize>) -> Self {
+        let mut starts = vec![0];
+        for size in sizes {
+            starts.push(starts[starts.len() - 1] + size);
+        }
+        Self { whole: builder.scratch(starts[starts.len() - 1]), starts }
+    }
+
+    /// A packed copy of `count` blocks.
+    pub fn copy_of(builder: &mut Builder, blocks: Blocks, count: usize) -> Self {
+        let pack = Self::new(builder, (0..count).map(|index| blocks.at(index).len));
+        (0..count).for_each(|index| builder.copy(blocks.at(index), pack.blocks().at(index)));
+        pack
+    }
+
+    pub fn blocks(&self) -> Blocks<'_> {
+        Blocks::Packed { whole: self.whole, starts: &self.starts }
+    }
+}
+
+/// Runs `read` on `blocks` if they are back to back, and otherwise on a packed copy.
+pub(crate) fn with_packed(builder: &mut Builder, blocks: Blocks, read: impl FnOnce(&mut Builder, Blocks)) {
+    let Blocks::Listed(spans) = blocks else { return read(builder, blocks) };
+    let pack = Pack::copy_of(builder, blocks, spans.len());
+    read(builder, pack.blocks());
+}

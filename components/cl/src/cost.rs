@@ -1,0 +1,134 @@
+//! A latency and bandwidth model, to rank algorithms. Only its ratios matter, and it uses only facts that all ranks
+//! share, so they all choose alike.
+
+use allhands_schedule::{Collective, Streaming};
+
+/// Above this much scratch, an algorithm runs only if a setting names it.
+const SCRATCH_LIMIT: f64 = (8 << 20) as f64;
+
+/// What carries bytes between two ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Medium {
+    /// Memory that both map. One write serves any number of readers.
+    Shared,
+    /// A network.
+    Network,
+}
+
+/// The way between the members of a group.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Link {
+    /// What carries the bytes.
+    pub medium: Medium,
+    /// Ranks for each core; at least one.
+    pub crowding: f64,
+}
+
+impl Link {
+    /// Microseconds from a send to its arrival. On a crowded core, a rank also waits for its turn.
+    pub fn latency(self) -> f64 {
+        let turn = if self.crowding > 1.0 { 1.5 * self.crowding } else { 0.0 };
+        turn + if self.medium == Medium::Shared { 0.2 } else { 10.0 }
+    }
+
+    /// Microseconds that a rank spends to send or to receive one message.
+    pub fn overhead(self) -> f64 {
+        if self.medium == Medium::Shared { 0.03 } else { 2.0 }
+    }
+
+    /// Microseconds for each byte.
+    pub fn per_byte(self) -> f64 {
+        if self.medium == Medium::Shared { 0.7e-4 } else { 5e-4 }
+    }
+
+    /// Chunks in shared memory shrink as the group grows, so that one from each peer still fits in L2.
+    pub(crate) fn streaming(self, ranks: usize) -> Streaming {
+        match self.medium {
+            Medium::Shared if self.crowding > 1.0 => Streaming { chunk: 64 << 10, window: 8 },
+            Medium::Shared => {
+                Streaming { chunk: ((256 << 10) / ranks.next_power_of_two()).clamp(4 << 10, 16 << 10), window: 8 }
+            }
+            Medium::Network => Streaming { chunk: 256 << 10, window: 8 },
+        }
+    }
+}
+
+/// A call on a group, as the model sees it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Problem {
+    pub collective: Collective,
+    pub ranks: usize,
+    /// The whole vector, or all blocks together.
+    pub bytes: usize,
+    pub link: Link,
+    pub radix: usize,
+    pub parts: Option<Parts>,
+}
+
+/// The next level down of a [`Problem`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Parts {
+    pub count: usize,
+    pub smallest: usize,
+    pub largest: usize,
+}
+
+/// What an algorithm asks of its busiest rank.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Load {
+    /// Messages that follow one another on the longest path.
+    pub rounds: f64,
+    /// The bytes that each of those rounds passes on without overlap, where data is streamed along a path.
+    pub relayed: f64,
+    /// Messages sent plus messages received.
+    pub messages: f64,
+    pub sent: f64,
+    pub received: f64,
+    /// The share of all ranks that are this busy.
+    pub busy: f64,
+    pub scratch: f64,
+}
+
+impl Load {
+    pub const NONE: Self =
+        Self { rounds: 0., relayed: 0., messages: 0., sent: 0., received: 0., busy: 1., scratch: 0. };
+}
+
+impl Problem {
+    pub fn n(&self) -> f64 {
+        self.ranks as f64
+    }
+
+    pub fn size(&self) -> f64 {
+        self.bytes as f64
+    }
+
+    /// All blocks but one.
+    pub fn foreign_bytes(&self) -> f64 {
+        self.size() * (self.n() - 1.0) / self.n()
+    }
+
+    /// The height of a tree of this radix.
+    pub fn depth(&self, radix: usize) -> f64 {
+        std::iter::successors(Some(1), |reach| Some(reach * radix)).take_while(|reach| *reach < self.ranks).count()
+            as f64
+    }
+
+    /// How many times the bytes are sent to reach this many peers.
+    pub fn copies(&self, peers: f64) -> f64 {
+        if self.link.medium == Medium::Shared { peers.min(1.0) } else { peers }
+    }
+
+    /// Microseconds.
+    pub fn time(&self, load: Load) -> f64 {
+        if load.scratch > SCRATCH_LIMIT {
+            return f64::INFINITY;
+        }
+        let link = self.link;
+        let bytes =
+            if link.medium == Medium::Shared { load.sent + load.received } else { load.sent.max(load.received) };
+        let hop = link.latency() + load.relayed.min(link.streaming(self.ranks).chunk as f64) * link.per_byte();
+        let work = load.messages * link.overhead() + bytes * link.per_byte();
+        load.rounds * hop + work * (link.crowding * load.busy).max(1.0)
+    }
+}

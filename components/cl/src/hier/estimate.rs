@@ -1,0 +1,47 @@
+//! The cost of a hierarchical algorithm, from the costs of its stages.
+
+use allhands_schedule::Collective;
+
+use crate::cost::{Load, Parts, Problem};
+use crate::pipelining::default_fragment_bytes;
+use crate::select::flat_micros;
+use crate::{Link, Medium};
+
+impl Problem {
+    pub(super) fn parts(&self) -> Parts {
+        self.parts.expect("a hierarchical algorithm is costed only for a group with parts")
+    }
+
+    /// The fullest node.
+    pub(super) fn node(&self) -> Self {
+        Self { ranks: self.parts().largest, link: Link { medium: Medium::Shared, ..self.link }, parts: None, ..*self }
+    }
+
+    /// One rank from each node.
+    pub(super) fn leaders(&self) -> Self {
+        Self { ranks: self.parts().count, parts: None, ..*self }
+    }
+
+    /// The time of the best flat algorithm for another call on the same ranks.
+    pub(super) fn best(&self, collective: Collective, bytes: usize) -> f64 {
+        flat_micros(&Self { collective, bytes, ..*self })
+    }
+
+    /// Nothing, or too much if this much scratch is over the limit.
+    pub(super) fn scratch_penalty(&self, bytes: usize) -> f64 {
+        self.time(Load { scratch: bytes as f64, ..Load::NONE })
+    }
+
+    /// The slowest stage sets the pace of a pipeline, and the others add to its first fragment.
+    pub(super) fn pipelined<const N: usize>(&self, stages: impl Fn(usize) -> [f64; N]) -> f64 {
+        let fragments = self.bytes.div_ceil(default_fragment_bytes(self.parts().count)).max(1);
+        let stages = stages(self.bytes / fragments);
+        stages.iter().sum::<f64>() + (fragments - 1) as f64 * stages.into_iter().fold(0.0, f64::max)
+    }
+
+    /// Whether copying a block through a leader costs less than sending it over the network by itself.
+    pub(super) fn bundling_pays(&self, block: usize) -> bool {
+        let extra_copies = 4.0 * block as f64 * self.node().link.per_byte();
+        self.link.medium == Medium::Network && extra_copies < self.link.overhead()
+    }
+}

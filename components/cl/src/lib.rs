@@ -1,0 +1,28 @@
+//! The collective layers: pure functions from a call and a layout to one rank's plan.
+//!
+//! `basic` holds the flat algorithms, and `hier` composes them over the levels of the machine. [`ALGORITHMS`] lists
+//! them all, and [`Policy`] picks one by score and by modelled time.
+
+#![forbid(unsafe_code)]
+
+mod basic;
+mod blocks;
+mod call;
+mod cost;
+mod group;
+mod hier;
+mod pipelining;
+mod planner;
+mod select;
+mod table;
+mod topology;
+mod ucc_names;
+
+pub use call::{Aliasing, Call, Precision, Shape};
+pub use cost::{Link, Medium};
+pub use group::Group;
+pub use planner::Planned;
+pub use select::{Choice, Policy, Refusal};
+pub use table::{ALGORITHMS, Algorithm, Layer, algorithms_for};
+pub use topology::{LEVELS, Location, Topology};
+pub use ucc_names::check_algorithm_names;

@@ -1,0 +1,43 @@
+//! Decides how a call is cut into fragments.
+
+use allhands_schedule::Collective::{Allreduce, Bcast, Reduce};
+use allhands_schedule::{Order, Pipeline};
+use allhands_settings::{Pipelining, Tuning};
+
+use crate::{Choice, Group, Layer, Shape};
+
+const DEFAULT_DEPTH: usize = 4;
+
+/// Large enough that each part's share of a fragment is worth a message, and small enough to stay in cache.
+pub(crate) fn default_fragment_bytes(parts: usize) -> usize {
+    (parts * (128 << 10)).clamp(256 << 10, 4 << 20)
+}
+
+pub(crate) fn for_call(tuning: &Tuning, team: Group, shape: Shape, choice: Choice) -> Pipeline {
+    let setting = match (shape.collective, choice.algorithm.name) {
+        (Allreduce, "rab") => tuning.rab,
+        (Allreduce, "split_rail") => tuning.split_rail,
+        (Allreduce, "sra_knomial") => tuning.allreduce_sra,
+        (Bcast, "2step") => tuning.bcast_2step,
+        (Reduce, "2step") => tuning.reduce_2step,
+        (Reduce, "srg") => tuning.reduce_srg,
+        (Allreduce | Bcast | Reduce, _) => Pipelining::Auto,
+        _ => Pipelining::Off,
+    };
+    // A flat algorithm overlaps its own steps by streaming; fragments only bound the scratch that some then need.
+    let has_stages = choice.algorithm.layer == Layer::Hier || tuning.reproducible;
+    let divides_apart = shape.average && !choice.folds_once(team.size);
+    let (fragment_bytes, depth, order) = match setting {
+        Pipelining::Auto if has_stages || divides_apart => {
+            let parts = team.split().map_or(team.size, |split| split.parts());
+            (default_fragment_bytes(parts), DEFAULT_DEPTH, Order::Ordered)
+        }
+        Pipelining::Fixed { threshold, fragment_bytes, min_fragments, depth, order } if shape.bytes >= threshold => {
+            let share = shape.bytes.div_ceil(min_fragments.max(1)).next_multiple_of(shape.element as usize);
+            (fragment_bytes.min(share), depth, order)
+        }
+        _ => return Pipeline::WHOLE,
+    };
+    let element = shape.element as usize;
+    Pipeline { fragment_bytes: (fragment_bytes - fragment_bytes % element).max(element), depth, order }
+}

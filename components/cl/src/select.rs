@@ -1,0 +1,191 @@
+//! The score map: which layer and algorithm a call gets.
+//!
+//! The layer with the higher score is asked first. Within a layer, a rule may name the algorithm; otherwise the cost
+//! model decides. What the arithmetic demands overrides both.
+
+use std::fmt;
+
+use allhands_schedule::Collective;
+use allhands_settings::{Memory, Rule, TransportName, Tuning};
+
+use crate::cost::{Parts, Problem};
+use crate::table::{Folding, algorithms_for};
+use crate::{Algorithm, Call, Group, Layer, Medium, Precision, ucc_names};
+
+const RADICES: [usize; 6] = [2, 4, 8, 16, 32, 64];
+
+/// The facts, equal on all ranks, that steer the choice.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy<'a> {
+    /// The user's settings.
+    pub tuning: &'a Tuning,
+    /// The transport between nodes.
+    pub network: TransportName,
+}
+
+/// An algorithm with its parameter.
+#[derive(Clone, Copy, Debug)]
+pub struct Choice {
+    /// The algorithm.
+    pub algorithm: &'static Algorithm,
+    /// The radix of its tree, if it has one.
+    pub radix: usize,
+    /// The modelled time in microseconds; infinite if the algorithm does not suit the call.
+    pub micros: f64,
+    /// Whether a setting named the algorithm.
+    pub is_forced: bool,
+}
+
+/// Why a call is declined. It holds on every rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal(pub &'static str);
+
+/// A collective on a group.
+#[derive(Clone, Copy)]
+pub(crate) struct Question<'a> {
+    pub collective: Collective,
+    pub group: Group<'a>,
+    pub bytes: usize,
+    pub precision: Precision,
+}
+
+impl Choice {
+    /// Whether one fold takes in all contributions.
+    pub(crate) fn folds_once(self, ranks: usize) -> bool {
+        self.algorithm.folding == Folding::Once || self.algorithm.has_radix && self.radix >= ranks
+    }
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.algorithm.name)?;
+        if self.algorithm.has_radix { write!(f, "({})", self.radix) } else { Ok(()) }
+    }
+}
+
+impl Policy<'_> {
+    /// The algorithm for a call on a team.
+    pub fn choose(&self, team: Group, call: &Call) -> Result<Choice, Refusal> {
+        let question = Question::about(team, call);
+        if question.score(self.transport_rules(team), 1) == 0 {
+            return Err(Refusal("its transport's score is 0"));
+        }
+        let mut layers = [Layer::Hier, Layer::Basic].map(|layer| (self.score(layer, &question), layer));
+        layers.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
+        let mut enabled = layers.into_iter().filter(|(score, _)| *score > 0);
+        enabled
+            .find_map(|(_, layer)| self.best_in(layer, &question))
+            .ok_or(Refusal("no layer with a score above 0 serves it"))
+    }
+
+    /// Every algorithm that could serve the call, each with its best radix.
+    pub fn alternatives(&self, team: Group, call: &Call) -> Vec<Choice> {
+        let question = Question::about(team, call);
+        algorithms_for(question.collective).filter_map(|algorithm| self.best_radix(algorithm, &question)).collect()
+    }
+
+    /// The algorithm for one stage of a hierarchical plan, which no score can forbid.
+    pub(crate) fn choose_stage(&self, question: &Question) -> Choice {
+        let nested = self.best_in(Layer::Hier, question);
+        nested.or_else(|| self.best_in(Layer::Basic, question)).expect("every collective has a flat algorithm")
+    }
+
+    fn score(&self, layer: Layer, question: &Question) -> u32 {
+        match layer {
+            Layer::Hier if self.tuning.hier => question.score(&self.tuning.hier_rules, 50),
+            Layer::Hier => 0,
+            // Left out of `UCC_CLS`, the basic layer still takes what the hierarchy has no algorithm for.
+            Layer::Basic => question.score(&self.tuning.basic_rules, if self.tuning.basic { 10 } else { 1 }),
+        }
+    }
+
+    fn transport_rules(&self, group: Group) -> &[Rule] {
+        match (group.link().medium, self.network) {
+            (Medium::Shared, _) => &self.tuning.shm_rules,
+            (Medium::Network, TransportName::Ucp) => &self.tuning.ucp_rules,
+            (Medium::Network, _) => &self.tuning.tcp_rules,
+        }
+    }
+
+    fn best_in(&self, layer: Layer, question: &Question) -> Option<Choice> {
+        // UCC's flat algorithms all live in tl/ucp, so its rules name them for every transport.
+        let rules = match layer {
+            Layer::Hier => [&[], &[], &self.tuning.hier_rules[..]],
+            Layer::Basic => [&self.tuning.basic_rules, &self.tuning.ucp_rules, self.transport_rules(question.group)],
+        };
+        let named = rules.into_iter().flatten().rev().filter(|rule| question.is_covered_by(rule));
+        let forced = named.filter_map(|rule| ucc_names::resolve(layer, question.collective, rule.algorithm.as_ref()?));
+        if let Some(choice) = forced.filter_map(|algorithm| self.best_radix(algorithm, question)).next() {
+            return Some(Choice { is_forced: true, ..choice });
+        }
+        let in_layer = algorithms_for(question.collective).filter(|algorithm| algorithm.layer == layer);
+        let fastest = fastest(in_layer.filter_map(|algorithm| self.best_radix(algorithm, question)));
+        fastest.filter(|choice| layer == Layer::Basic || choice.micros.is_finite())
+    }
+
+    fn best_radix(&self, algorithm: &'static Algorithm, question: &Question) -> Option<Choice> {
+        let Question { collective, group, precision, .. } = *question;
+        if algorithm.layer == Layer::Hier && group.split().is_none() {
+            return None;
+        }
+        let (problem, set_radix) =
+            (question.problem(), self.tuning.radix[collective as usize].map(|radix| radix as usize));
+        let with = |radix| timed(algorithm, &problem, radix);
+        if self.tuning.reproducible && precision != Precision::Exact && collective.reduces() {
+            return (algorithm.folding == Folding::Canonical).then(|| with(2));
+        }
+        let is_narrow = matches!(precision, Precision::Bfloat16 | Precision::Float16) && collective.reduces();
+        if is_narrow && group.link().medium == Medium::Shared {
+            return Some(with(group.size)).filter(|choice| choice.folds_once(group.size));
+        }
+        set_radix.map(with).or_else(|| fastest_radix(algorithm, &problem))
+    }
+}
+
+impl<'a> Question<'a> {
+    fn about(team: Group<'a>, call: &Call) -> Self {
+        let (collective, precision) = (call.shape.collective, call.shape.precision);
+        Self { collective, group: team, bytes: call.shared_bytes(team.size), precision }
+    }
+
+    fn is_covered_by(&self, rule: &Rule) -> bool {
+        rule.covers(self.collective, self.bytes, Memory::Host, self.group.size)
+    }
+
+    /// The last rule that gives a score wins.
+    fn score(&self, rules: &[Rule], default: u32) -> u32 {
+        rules.iter().rev().filter(|rule| self.is_covered_by(rule)).find_map(|rule| rule.score).unwrap_or(default)
+    }
+
+    fn problem(&self) -> Problem {
+        let Self { collective, group, bytes, .. } = *self;
+        let parts = group.split().map(|split| Parts {
+            count: split.parts(),
+            smallest: split.smallest_part(),
+            largest: split.largest_part(),
+        });
+        Problem { collective, ranks: group.size, bytes, link: group.link(), radix: 2, parts }
+    }
+}
+
+/// The modelled time of the best flat algorithm.
+pub(crate) fn flat_micros(problem: &Problem) -> f64 {
+    let flat = algorithms_for(problem.collective).filter(|algorithm| algorithm.layer == Layer::Basic);
+    fastest(flat.filter_map(|algorithm| fastest_radix(algorithm, problem)))
+        .map_or(f64::INFINITY, |choice| choice.micros)
+}
+
+fn fastest_radix(algorithm: &'static Algorithm, problem: &Problem) -> Option<Choice> {
+    let radices = if algorithm.has_radix { &RADICES[..] } else { &RADICES[..1] };
+    fastest(radices.iter().map(|radix| timed(algorithm, problem, *radix)))
+}
+
+fn timed(algorithm: &'static Algorithm, problem: &Problem, radix: usize) -> Choice {
+    let radix = radix.min(problem.ranks).max(2);
+    Choice { algorithm, radix, micros: (algorithm.cost)(&Problem { radix, ..*problem }), is_forced: false }
+}
+
+/// The first of equals wins, so the table's order breaks ties.
+fn fastest(choices: impl Iterator<Item = Choice>) -> Option<Choice> {
+    choices.min_by(|a, b| a.micros.total_cmp(&b.micros))
+}

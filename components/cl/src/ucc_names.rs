@@ -1,0 +1,75 @@
+//! Maps the algorithm names and indices in UCC's tuning rules to ours.
+
+use allhands_schedule::Collective::{self, *};
+use allhands_settings::{AlgorithmChoice, Tuning};
+
+use crate::{Algorithm, Layer, algorithms_for};
+
+/// UCC's algorithms in the order of their indices. A name that we lack is accepted, and leaves the choice to the model.
+fn ucc_algorithms(layer: Layer, collective: Collective) -> &'static [&'static str] {
+    match (layer, collective) {
+        (Layer::Hier, _) => &[],
+        (_, Allgather) => &["knomial", "ring", "neighbor", "bruck", "sparbit", "linear", "batched"],
+        (_, Allreduce) => &["knomial", "sra_knomial", "sliding_window", "dbt", "ring"],
+        (_, Alltoall) => &["pairwise", "bruck", "onesided"],
+        (_, Alltoallv) => &["pairwise", "hybrid", "onesided"],
+        (_, Bcast) => &["knomial", "sag_knomial", "dbt"],
+        (_, Reduce) => &["knomial", "dbt", "srg"],
+        (_, Allgatherv | ReduceScatter) => &["ring", "knomial"],
+        (_, ReduceScatterv) => &["ring"],
+        (_, Barrier | Fanin | Fanout | Gather) => &["knomial"],
+        (_, Gatherv | Scatter | Scatterv) => &[],
+    }
+}
+
+/// UCC's names, then those that only we have.
+fn names(layer: Layer, collective: Collective) -> impl Iterator<Item = &'static str> {
+    let theirs = ucc_algorithms(layer, collective);
+    let ours = algorithms_for(collective).filter(move |ours| ours.layer == layer && !theirs.contains(&ours.name));
+    theirs.iter().copied().chain(ours.map(|algorithm| algorithm.name))
+}
+
+fn name_of(layer: Layer, collective: Collective, choice: &AlgorithmChoice) -> Option<&'static str> {
+    match choice {
+        AlgorithmChoice::Index(index) => names(layer, collective).nth(*index),
+        AlgorithmChoice::Name(wanted) => names(layer, collective).find(|name| name.eq_ignore_ascii_case(wanted)),
+    }
+}
+
+pub(crate) fn resolve(layer: Layer, collective: Collective, choice: &AlgorithmChoice) -> Option<&'static Algorithm> {
+    let name = name_of(layer, collective, choice)?;
+    algorithms_for(collective).find(|algorithm| algorithm.layer == layer && algorithm.name == name)
+}
+
+impl Algorithm {
+    /// The number by which a tuning rule can name this algorithm of `collective`.
+    pub fn index(&self, collective: Collective) -> Option<usize> {
+        names(self.layer, collective).position(|name| name == self.name)
+    }
+}
+
+/// Checks that each rule's algorithm exists for at least one of the rule's collectives.
+pub fn check_algorithm_names(tuning: &Tuning) -> Result<(), String> {
+    let settings = [
+        ("UCC_CL_HIER_TUNE", Layer::Hier, &tuning.hier_rules),
+        ("UCC_CL_BASIC_TUNE", Layer::Basic, &tuning.basic_rules),
+        ("UCC_TL_SHM_TUNE", Layer::Basic, &tuning.shm_rules),
+        ("UCC_TL_TCP_TUNE", Layer::Basic, &tuning.tcp_rules),
+        ("UCC_TL_UCP_TUNE", Layer::Basic, &tuning.ucp_rules),
+    ];
+    for (setting, layer, rules) in settings {
+        for rule in rules {
+            let Some(choice) = &rule.algorithm else { continue };
+            let is_known_to = |layer| rule.collectives().any(|collective| name_of(layer, collective, choice).is_some());
+            // `UCC_TUNE` hands one rule to every component, and it need suit only one of them.
+            let is_inherited = tuning.hier_rules.contains(rule) && tuning.basic_rules.contains(rule);
+            if !(is_known_to(layer) || is_inherited && (is_known_to(Layer::Hier) || is_known_to(Layer::Basic))) {
+                let mut valid: Vec<_> = rule.collectives().flat_map(|collective| names(layer, collective)).collect();
+                valid.sort_unstable();
+                valid.dedup();
+                return Err(format!("{setting}: `{rule}` names no algorithm; the choices are: {}", valid.join(", ")));
+            }
+        }
+    }
+    Ok(())
+}
