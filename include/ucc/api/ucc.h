@@ -486,7 +486,7 @@ ucc_status_t ucc_collective_triggered_post(ucc_ee_h ee, ucc_ev_t *event);
 /* Lends the engine's oldest event until it is acknowledged; UCC_ERR_NOT_FOUND if there is none. */
 ucc_status_t ucc_ee_get_event(ucc_ee_h ee, ucc_ev_t **event);
 ucc_status_t ucc_ee_ack_event(ucc_ee_h ee, ucc_ev_t *event);
-/* Blocks until there is an event, and copies it out. */
+/* Makes progress until the engine has an event, and consumes it. */
 ucc_status_t ucc_ee_wait(ucc_ee_h ee, ucc_ev_t *event);
 /* Hands the engine an event of the caller's. */
 ucc_status_t ucc_ee_set_event(ucc_ee_h ee, ucc_ev_t *event);

@@ -1,0 +1,135 @@
+/* Valid MPI programs that reach a library's weak spots through Open MPI: `programs NAME`. */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WORLD MPI_COMM_WORLD
+#define CHECK(condition) \
+    ((condition) ? 0 : (fprintf(stderr, "[%d] line %d: not true: %s\n", rank, __LINE__, #condition), MPI_Abort(WORLD, 1)))
+
+enum { MAX_RANKS = 8 };
+static int rank, ranks;
+
+static int rank_sum(void) { return ranks * (ranks - 1) / 2; }
+
+static void check_sum(MPI_Comm comm) {
+    int one = 1, total = 0, size;
+    MPI_Comm_size(comm, &size);
+    MPI_Allreduce(&one, &total, 1, MPI_INT, MPI_SUM, comm);
+    CHECK(total == size);
+}
+
+static void empty_nonblocking(void) {
+    int zeros[MAX_RANKS] = {0}, unused[2] = {0};
+    MPI_Request requests[5];
+    MPI_Iallgather(unused, 0, MPI_INT, unused + 1, 0, MPI_INT, WORLD, &requests[0]);
+    MPI_Ialltoall(unused, 0, MPI_INT, unused + 1, 0, MPI_INT, WORLD, &requests[1]);
+    MPI_Ialltoallv(unused, zeros, zeros, MPI_INT, unused + 1, zeros, zeros, MPI_INT, WORLD, &requests[2]);
+    MPI_Igatherv(unused, 0, MPI_INT, unused + 1, zeros, zeros, MPI_INT, 0, WORLD, &requests[3]);
+    MPI_Iallreduce(unused, unused + 1, 0, MPI_INT, MPI_SUM, WORLD, &requests[4]);
+    MPI_Waitall(5, requests, MPI_STATUSES_IGNORE);
+    check_sum(WORLD);
+}
+
+static void ignored_arguments(void) {
+    enum { ROOT = 4, COUNT = 1 << 20 };
+    static int in[COUNT], out[COUNT];
+    int all[MAX_RANKS], mine = 10 * rank, root = rank == ROOT;
+    all[rank] = rank;
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all, 1, MPI_INT, WORLD);
+    for (int i = 0; i < ranks; i++) CHECK(all[i] == i);
+
+    all[rank] = mine;
+    if (root) MPI_Gather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all, 1, MPI_INT, ROOT, WORLD);
+    else MPI_Gather(&mine, 1, MPI_INT, NULL, -21, MPI_DATATYPE_NULL, ROOT, WORLD);
+    for (int i = 0; root && i < ranks; i++) CHECK(all[i]++ == 10 * i);
+
+    if (root) MPI_Scatter(all, 1, MPI_INT, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, ROOT, WORLD);
+    else MPI_Scatter(NULL, 0, MPI_DATATYPE_NULL, &mine, 1, MPI_INT, ROOT, WORLD);
+    CHECK(root || mine == 10 * rank + 1);
+
+    for (int i = 0; i < COUNT; i++) in[i] = rank + i;
+    MPI_Reduce(in, root ? out : NULL, COUNT, MPI_INT, MPI_SUM, ROOT, WORLD);
+    for (int i = 0; root && i < COUNT; i++) CHECK(out[i] == rank_sum() + ranks * i);
+}
+
+/* MPI wants each result at the start of the buffer, unlike UCC. */
+static void in_place_reduce_scatter(void) {
+    int counts[] = {5, 0, 2}, offsets[] = {0, 5, 5};
+    float data[3000];
+    for (int i = 0; i < 3000; i++) data[i] = rank + i;
+    MPI_Reduce_scatter_block(MPI_IN_PLACE, data, 1000, MPI_FLOAT, MPI_SUM, WORLD);
+    for (int i = 0; i < 1000; i++) CHECK(data[i] == rank_sum() + ranks * (1000 * rank + i));
+    for (int i = 0; i < 7; i++) data[i] = rank + i;
+    MPI_Reduce_scatter(MPI_IN_PLACE, data, counts, MPI_FLOAT, MPI_SUM, WORLD);
+    for (int i = 0; i < counts[rank]; i++) CHECK(data[i] == rank_sum() + ranks * (offsets[rank] + i));
+    check_sum(WORLD);
+}
+
+static void negative_displacements(void) {
+    int all[MAX_RANKS], ones[MAX_RANKS], offsets[MAX_RANKS];
+    for (int i = 0; i < ranks; i++) ones[i] = 1, offsets[i] = -i;
+    MPI_Allgatherv(&rank, 1, MPI_INT, all + ranks - 1, ones, offsets, MPI_INT, WORLD);
+    for (int i = 0; i < ranks; i++) CHECK(all[ranks - 1 - i] == i);
+}
+
+/* Rank 0 finishes its duplicate, whose team is made inside progress, before it lets rank 1 wait for its own. */
+static void nonblocking_duplicate(void) {
+    for (int round = 0; round < 20; round++) {
+        MPI_Comm copy, half;
+        MPI_Request request;
+        MPI_Comm_idup(WORLD, &copy, &request);
+        if (rank == 1) MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        if (rank == 0) MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD);
+        MPI_Comm_split(copy, rank % 2, -rank, &half);
+        check_sum(copy), check_sum(half);
+        MPI_Comm_free(&copy), MPI_Comm_free(&half);
+    }
+}
+
+/* Open MPI keeps a derived type to itself, so the root never enters the library and the others wait for it. */
+static void derived_type_at_the_root(void) {
+    int data[8] = {0};
+    MPI_Datatype every_other;
+    MPI_Type_vector(4, 1, 2, MPI_INT, &every_other);
+    MPI_Type_commit(&every_other);
+    check_sum(WORLD);
+    MPI_Bcast(data, rank ? 4 : 1, rank ? MPI_INT : every_other, 0, WORLD);
+    if (!rank) MPI_Recv(NULL, 0, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
+    if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+}
+
+static void many_large_communicators(void) {
+    enum { COMMUNICATORS = 50, COUNT = 4 << 20, SAMPLE = 1021 };
+    static int in[COUNT], out[COUNT];
+    MPI_Comm comms[COMMUNICATORS];
+    for (int round = 0; round < COMMUNICATORS; round++) {
+        MPI_Comm_dup(WORLD, &comms[round]);
+        for (int i = round; i < COUNT; i += SAMPLE) in[i] = rank + i;
+        MPI_Allreduce(in, out, COUNT, MPI_INT, MPI_SUM, comms[round]);
+        for (int i = round; i < COUNT; i += SAMPLE) CHECK(out[i] == rank_sum() + ranks * i);
+    }
+    for (int round = 0; round < COMMUNICATORS; round++) MPI_Comm_free(&comms[round]);
+}
+
+#define PROGRAM(name) {#name, name}
+static const struct { const char *name; void (*run)(void); } PROGRAMS[] = {
+    PROGRAM(empty_nonblocking), PROGRAM(ignored_arguments), PROGRAM(in_place_reduce_scatter), PROGRAM(negative_displacements),
+    PROGRAM(nonblocking_duplicate), PROGRAM(derived_type_at_the_root), PROGRAM(many_large_communicators),
+};
+
+int main(int argc, char **argv) {
+    for (size_t i = 0; argc == 2 && i < sizeof PROGRAMS / sizeof *PROGRAMS; i++) {
+        if (strcmp(argv[1], PROGRAMS[i].name)) continue;
+        MPI_Init(&argc, &argv);
+        MPI_Comm_rank(WORLD, &rank);
+        MPI_Comm_size(WORLD, &ranks);
+        CHECK(ranks <= MAX_RANKS);
+        PROGRAMS[i].run();
+        return MPI_Finalize();
+    }
+    fprintf(stderr, "no such program\n");
+    return 2;
+}
