@@ -99,11 +99,11 @@ CASE(context_settings_can_be_modified_and_printed, 1) {
     OK(ucc_context_config_modify(config, NULL, "ESTIMATED_NUM_PPN", "4"));
     OK(ucc_context_config_modify(config, NULL, "NODE_LOCAL_ID", "0"));
     OK(ucc_context_config_modify(config, "tl/ucp", "TUNE", "allreduce:0-4k:@knomial"));
-    OK(ucc_context_config_modify(config, "tl/ucp", "KN_RADIX", "7"));
-    CHECK_PRINTS(ucc_context_config_print, config, UCC_CONFIG_PRINT_CONFIG, "UCC_TL_UCP_KN_RADIX=7\n");
+    CHECK_PRINTS(ucc_context_config_print, config, UCC_CONFIG_PRINT_CONFIG, "UCC_TL_UCP_TUNE=allreduce:0-4k:@knomial\n");
     EQUAL(ucc_context_config_modify(config, NULL, "NO_SUCH_SETTING", "1"), UCC_ERR_NO_MESSAGE);
     EQUAL(ucc_context_config_modify(config, "tl/nowhere", "TUNE", "0"), UCC_ERR_NOT_FOUND);
-    CHECK(ucc_context_config_modify(config, "tl/ucp", "KN_RADIX", "many") < 0);
+    OK(ucc_context_config_modify(config, "tl/ucp", "BCAST_KN_RADIX", "7"));
+    CHECK(ucc_context_config_modify(config, "tl/ucp", "BCAST_KN_RADIX", "many") < 0);
     ucc_context_config_release(config);
     OK(ucc_finalize(lib));
 }
