@@ -1,0 +1,41 @@
+//! One collective on one team, planned for every member.
+
+use allhands_cl::{Choice, Policy};
+use allhands_schedule::{Plan, Rank};
+use allhands_settings::{TransportName, Tuning};
+
+use crate::reference::{Role, roles};
+use crate::{Error, Layout, Operation, Violation};
+
+/// An operation with the plans that carry it out.
+pub struct Job {
+    /// The algorithm.
+    pub choice: Choice,
+    /// Each member's plan. Others may be put in their place.
+    pub plans: Vec<Plan>,
+    pub(crate) members: Vec<Rank>,
+    pub(crate) operation: Operation,
+    pub(crate) roles: Vec<Role>,
+}
+
+impl Job {
+    /// Plans an operation on the team of `members`, which has at least one.
+    pub fn new(layout: &Layout, members: Vec<Rank>, operation: Operation, tuning: &Tuning) -> Result<Self, Error> {
+        let (topology, roles) = (layout.topology(&members), roles(&operation, members.len()));
+        let policy = Policy { tuning, network: TransportName::Tcp };
+        let choice = policy.choose(topology.group(0), &roles[0].call).map_err(|refusal| Error::Declined(refusal.0))?;
+        let plan = |(me, role): (usize, &Role)| {
+            let planned = policy.plan(topology.group(me), &role.call).ok();
+            let agrees = |other: Choice| std::ptr::eq(other.algorithm, choice.algorithm) && other.radix == choice.radix;
+            let agreed = planned.filter(|planned| agrees(planned.choice));
+            agreed.map(|planned| planned.plan).ok_or(Violation::ChoiceDiffers.on(members[me]))
+        };
+        let plans = roles.iter().enumerate().map(plan).collect::<Result<_, _>>()?;
+        Ok(Self { choice, plans, members, operation, roles })
+    }
+
+    /// Plans an operation on all ranks of a layout.
+    pub fn on_all(layout: &Layout, operation: Operation, tuning: &Tuning) -> Result<Self, Error> {
+        Self::new(layout, (0..layout.ranks() as Rank).collect(), operation, tuning)
+    }
+}

@@ -1,0 +1,37 @@
+//! The simulator: one more transport under the real engine.
+//!
+//! Addresses are virtual and data is symbolic, so a gigabyte costs what its chunks cost. A [`Job`] is one collective
+//! on one team, and a [`Simulation`] runs any number at once, in a seeded random order, against a serial reference.
+//!
+//! ```
+//! use allhands_schedule::Collective;
+//! use allhands_sim::{Job, Layout, Operation, Simulation};
+//!
+//! let layout = Layout::of_sizes(&[3, 1]);
+//! let job = Job::on_all(&layout, Operation::new(Collective::Bcast, 1 << 20, 1), &Default::default())?;
+//! let outcome = Simulation::seeded(7).run(&layout, &[job])?;
+//! assert_eq!(outcome.traffic.levels[0].bytes, 1 << 20);
+//! # Ok::<(), allhands_sim::Error>(())
+//! ```
+
+mod data;
+mod endpoint;
+mod error;
+mod job;
+mod layout;
+mod memory;
+mod network;
+mod operation;
+mod reference;
+mod request;
+mod simulation;
+mod traffic;
+
+pub use data::Sum;
+pub use error::{Error, Violation};
+pub use job::Job;
+pub use layout::{LEVEL_NAMES, Layout};
+pub use network::Delivery;
+pub use operation::{Operation, Spacing};
+pub use simulation::{Outcome, Simulation};
+pub use traffic::{LevelTraffic, Traffic};

@@ -1,0 +1,151 @@
+//! The serial reference: what each collective takes and gives. It shares no code with the planner.
+
+use allhands_cl::{Aliasing, Call, Precision, Shape};
+use allhands_schedule::Collective::*;
+use allhands_schedule::{Slot, Span};
+
+use crate::data::{Contributions, Run};
+use crate::{Operation, Violation};
+
+/// Whose input some output holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Source {
+    Member(usize),
+    All,
+}
+
+/// A range of the output and what it must hold.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Expected {
+    pub span: Span,
+    pub source: Source,
+    pub origin: usize,
+}
+
+/// One member's side of an operation.
+pub(crate) struct Role {
+    pub call: Call,
+    pub inputs: Vec<Span>,
+    pub outputs: Vec<Expected>,
+}
+
+/// The roles of all members.
+pub(crate) fn roles(operation: &Operation, ranks: usize) -> Vec<Role> {
+    let has_blocks = !matches!(operation.collective, Allreduce | Barrier | Bcast | Fanout | Reduce | Fanin);
+    let blocks = operation.blocks(Slot::Dst, if has_blocks { ranks } else { 0 }, |member| operation.bytes(member));
+    let mut team = Team { operation, ranks, blocks, outgoing: Vec::new() };
+    if matches!(operation.collective, Alltoall | Alltoallv) {
+        let of = |from| operation.blocks(team.input_slot(from), ranks, |to| operation.bytes_between(from, to));
+        team.outgoing = (0..ranks).map(of).collect();
+    }
+    (0..ranks).map(|me| team.role(me)).collect()
+}
+
+struct Team<'a> {
+    operation: &'a Operation,
+    ranks: usize,
+    /// Each member's block, in a buffer that holds them all.
+    blocks: Vec<Span>,
+    /// The blocks of an alltoall, by sender.
+    outgoing: Vec<Vec<Span>>,
+}
+
+impl Team<'_> {
+    fn role(&self, me: usize) -> Role {
+        let (inputs, outputs) = (self.inputs(me), self.outputs(me));
+        let Operation { collective, root, precision, .. } = *self.operation;
+        let mut call = Call::from(Shape {
+            collective,
+            root: if collective.is_rooted() { root as u32 } else { 0 },
+            bytes: if collective == Alltoallv { 0 } else { self.operation.bytes(me) },
+            element: self.operation.grain() as u32,
+            precision: if collective.reduces() { precision } else { Precision::Exact },
+            average: self.operation.is_average(),
+            aliasing: self.operation.aliasing_of(me),
+        });
+        if matches!(collective, Alltoallv | ReduceScatterv | Scatterv) {
+            call.src_blocks.clone_from(&inputs);
+        }
+        if matches!(collective, Alltoallv | Allgatherv | Gatherv) {
+            call.dst_blocks = outputs.iter().map(|output| output.span).collect();
+        }
+        Role { call, inputs, outputs }
+    }
+
+    fn inputs(&self, me: usize) -> Vec<Span> {
+        let all_blocks = |slot| self.blocks.iter().map(|block| Span { slot, ..*block }).collect();
+        match self.operation.collective {
+            Bcast | Fanout | Scatter | Scatterv if me != self.operation.root => vec![],
+            Bcast | Fanout => vec![self.vector(me, Slot::Dst)],
+            Allreduce | Barrier | Reduce | Fanin => vec![self.vector(me, self.input_slot(me))],
+            Allgather | Allgatherv | Gather | Gatherv => vec![self.gathered(me)],
+            Scatter | Scatterv => all_blocks(Slot::Src),
+            ReduceScatter | ReduceScatterv => all_blocks(self.input_slot(me)),
+            Alltoall | Alltoallv => self.outgoing[me].clone(),
+        }
+    }
+
+    fn outputs(&self, me: usize) -> Vec<Expected> {
+        let Operation { collective, root, .. } = *self.operation;
+        let (vector, aliasing) = (self.vector(me, Slot::Dst), self.operation.aliasing_of(me));
+        let one = |span, source, origin| vec![Expected { span, source, origin }];
+        let from_each = |blocks: &[Span], origin: &dyn Fn(usize) -> Span| {
+            let expect =
+                |from| Expected { span: blocks[from], source: Source::Member(from), origin: origin(from).offset };
+            (0..self.ranks).map(expect).collect()
+        };
+        match collective {
+            Reduce | Fanin | Gather | Gatherv if me != root => vec![],
+            Bcast | Fanout if me == root => vec![],
+            Scatter | Scatterv if aliasing == Aliasing::InPlace => vec![],
+            Allreduce | Barrier | Reduce | Fanin => one(vector, Source::All, 0),
+            Bcast | Fanout => one(vector, Source::Member(root), 0),
+            Scatter | Scatterv => one(vector, Source::Member(root), self.blocks[me].offset),
+            ReduceScatter | ReduceScatterv => {
+                let own = self.blocks[me];
+                one(if aliasing == Aliasing::InPlace { own } else { vector }, Source::All, own.offset)
+            }
+            Allgather | Allgatherv | Gather | Gatherv => from_each(&self.blocks, &|from| self.gathered(from)),
+            Alltoall | Alltoallv => {
+                let incoming = self.operation.blocks(Slot::Dst, self.ranks, |from| self.outgoing[from][me].len);
+                from_each(&incoming, &|from| self.outgoing[from][me])
+            }
+        }
+    }
+
+    fn input_slot(&self, member: usize) -> Slot {
+        if self.operation.aliasing_of(member) == Aliasing::Separate { Slot::Src } else { Slot::Dst }
+    }
+
+    fn vector(&self, member: usize, slot: Slot) -> Span {
+        Span::new(slot, 0, self.operation.bytes(member))
+    }
+
+    /// Where a member keeps its share of a gather.
+    fn gathered(&self, member: usize) -> Span {
+        if self.input_slot(member) == Slot::Dst { self.blocks[member] } else { self.vector(member, Slot::Src) }
+    }
+}
+
+impl Expected {
+    /// Compares the runs that were found in this range.
+    pub fn check(&self, runs: &[Run], expected: Contributions, divisions: u8) -> Result<(), Violation> {
+        let mut done = 0;
+        for Run { start, len, origin, value } in runs {
+            let (at, found) = (self.span.offset + done, value.contributions);
+            if *start != done {
+                break;
+            } else if found.count != expected.count {
+                return Err(Violation::Miscounted { at, found: found.count, expected: expected.count });
+            } else if found != expected {
+                return Err(Violation::Foreign { at });
+            } else if *origin != self.origin + done {
+                return Err(Violation::Misplaced { at, found: *origin, expected: self.origin + done });
+            } else if value.divisions != divisions {
+                return Err(Violation::Misdivided { at, found: value.divisions, expected: divisions });
+            }
+            done += len;
+        }
+        if done == self.span.len { Ok(()) } else { Err(Violation::Unwritten { at: self.span.offset + done }) }
+    }
+}

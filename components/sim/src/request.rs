@@ -1,0 +1,119 @@
+//! One rank's persistent request: the caller's side of a schedule.
+
+use allhands_schedule::{Buffers, CallId, Plan, Progress, Schedule, Slot};
+
+use crate::data::{Contributions, Run, Runs};
+use crate::endpoint::{Endpoint, World};
+use crate::memory::Memory;
+use crate::reference::{Role, Source};
+use crate::{Job, Sum, Violation};
+
+/// For each stretch of a result that was computed in one way, its first byte and that way.
+pub(crate) type Sums = Vec<(usize, Sum)>;
+
+/// One post of a job.
+pub(crate) struct Post {
+    pub call: CallId,
+    /// The inputs of all members together.
+    everyone: Contributions,
+}
+
+impl Post {
+    pub fn new(job: usize, post: usize, ranks: usize) -> Self {
+        let name = ((job as u64) << 32) + post as u64 + 1;
+        let inputs = (0..ranks).map(|member| Contributions::of(name, member));
+        Self { call: CallId { name, signature: !name }, everyone: inputs.fold(Default::default(), Contributions::plus) }
+    }
+}
+
+pub(crate) struct Request<'a> {
+    pub schedule: Schedule,
+    pub job: &'a Job,
+    pub member: usize,
+    /// How the latest result was computed.
+    pub sums: Option<Sums>,
+    pub is_started: bool,
+    /// The current post and those to come.
+    posts: &'a [Post],
+    buffers: Buffers,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(job: &'a Job, member: usize, posts: &'a [Post], schedule: Schedule, memory: &mut Memory) -> Self {
+        let (role, plan) = (&job.roles[member], &job.plans[member]);
+        let [src, dst] = role.call.extents(member, job.members.len());
+        let outputs = role.outputs.iter().map(|output| output.span.offset..output.span.end());
+        let buffers = Buffers::new(
+            memory.allocate_guarded(src, Vec::new()),
+            memory.allocate_guarded(dst, outputs.filter(|range| !range.is_empty()).collect()),
+            memory.allocate(plan.scratch_bytes()),
+        );
+        let mut request = Self { schedule, job, member, sums: None, is_started: false, posts, buffers };
+        request.schedule.arm(plan, buffers);
+        request
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.posts.is_empty()
+    }
+
+    /// Only now do the inputs become valid.
+    pub fn start(&mut self, memory: &mut Memory) {
+        let call = self.posts[0].call;
+        for slot in [Slot::Src, Slot::Dst] {
+            let spans = self.role().inputs.iter().filter(|span| span.slot == slot && span.len > 0);
+            let mut runs: Runs =
+                spans.map(|span| Run::input(call.name, self.member, span.offset..span.end())).collect();
+            runs.sort_unstable_by_key(|run| run.start);
+            memory.fill(self.buffers.slot(slot), runs);
+        }
+        self.schedule.start(self.plan(), call);
+        self.is_started = true;
+    }
+
+    /// Polls the schedule, started or not. Once it finishes, checks the result and arms it for the next post.
+    pub fn poll(&mut self, world: &mut World) -> Result<Progress, Violation> {
+        let (me, element) = (self.job.members[self.member], self.job.operation.grain());
+        let mut endpoint = Endpoint { world, me, element, violation: None };
+        let progress = self.schedule.advance(self.plan(), &mut endpoint);
+        let progress = endpoint.violation.map_or(progress.map_err(Violation::Fault), Err)?;
+        if progress == Progress::Finished {
+            self.check(world)?;
+            // The caller has its buffers back. Scratch keeps its stale data.
+            for slot in [Slot::Src, Slot::Dst] {
+                world.memory.fill(self.buffers.slot(slot), Runs::new());
+            }
+            (self.posts, self.is_started) = (&self.posts[1..], false);
+            self.schedule.arm(self.plan(), self.buffers);
+        }
+        Ok(progress)
+    }
+
+    fn check(&mut self, world: &mut World) -> Result<(), Violation> {
+        let (post, mut sums) = (&self.posts[0], Sums::new());
+        let divisions = u8::from(self.job.operation.is_average() && self.job.members.len() > 1);
+        for output in self.role().outputs.iter().filter(|output| output.span.len > 0) {
+            let region = self.buffers.slot(Slot::Dst).part(output.span.offset, output.span.len);
+            let runs = world.memory.peek(region);
+            match output.source {
+                Source::Member(member) => output.check(&runs, Contributions::of(post.call.name, member), 0)?,
+                Source::All => {
+                    output.check(&runs, post.everyone, divisions)?;
+                    sums.extend(runs.iter().map(|run| (run.origin, run.value.sum)));
+                }
+            }
+            world.traffic.count_paths(runs.iter().map(|run| run.value.hops));
+        }
+        sums.dedup_by_key(|(_, sum)| *sum);
+        let earlier = self.sums.replace(sums);
+        if earlier.is_some() && earlier != self.sums { Err(Violation::OrderDiffers) } else { Ok(()) }
+    }
+
+    fn role(&self) -> &'a Role {
+        &self.job.roles[self.member]
+    }
+
+    fn plan(&self) -> &'a Plan {
+        &self.job.plans[self.member]
+    }
+}

@@ -1,0 +1,4 @@
+//! The engine and the algorithms, checked in the simulator.
+
+mod cases;
+mod sweep;
