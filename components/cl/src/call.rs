@@ -1,5 +1,7 @@
 //! Everything about a call that its plan depends on.
 
+use std::borrow::Cow;
+
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::{Slot, Span};
 
@@ -91,14 +93,27 @@ impl Call {
 
     /// How far into [`Slot::Src`] and [`Slot::Dst`] the call reaches on rank `me`.
     pub fn extents(&self, me: usize, ranks: usize) -> [usize; 2] {
-        let Args { src, dst, .. } = self.args(me, ranks, self.shape.bytes);
+        let Args { src, dst, .. } = self.args(me, ranks);
         let ends = |slot| [src, dst].map(|blocks| blocks.end_in(slot)).into_iter().max().unwrap_or(0);
         [ends(Slot::Src), ends(Slot::Dst)]
     }
 
-    /// The operands, with `bytes` standing in for the shape's so that a fragment can be planned.
-    pub(crate) fn args(&self, me: usize, ranks: usize, bytes: usize) -> Args<'_> {
-        let Shape { collective, root, aliasing, .. } = self.shape;
+    /// The call on the first `bytes` of the vector, or of each block of a reduce-scatter.
+    pub(crate) fn fragment(&self, ranks: usize, bytes: usize) -> Cow<'_, Self> {
+        let shape = Shape { bytes, ..self.shape };
+        if shape == self.shape {
+            return Cow::Borrowed(self);
+        } else if shape.collective != ReduceScatter {
+            return Cow::Owned(shape.into());
+        }
+        let blocks = self.args(0, ranks).src;
+        let src_blocks = (0..ranks).map(|owner| blocks.at(owner).part(0, bytes)).collect();
+        Cow::Owned(Self { src_blocks, ..Shape { collective: ReduceScatterv, ..shape }.into() })
+    }
+
+    /// The operands on rank `me`.
+    pub(crate) fn args(&self, me: usize, ranks: usize) -> Args<'_> {
+        let Shape { collective, root, bytes, aliasing, .. } = self.shape;
         let (root, in_place) = (root as usize, aliasing != Aliasing::Separate);
         let one = |slot| Blocks::from(Span::new(slot, 0, bytes));
         let each = |slot, listed| match collective.is_uneven() {

@@ -84,6 +84,8 @@ pub(crate) struct Load {
     pub messages: f64,
     pub sent: f64,
     pub received: f64,
+    /// Partial results that a rank stores and later reads again. A network is slow enough to hide them.
+    pub kept: f64,
     /// The share of all ranks that are this busy.
     pub busy: f64,
     pub scratch: f64,
@@ -91,7 +93,7 @@ pub(crate) struct Load {
 
 impl Load {
     pub const NONE: Self =
-        Self { rounds: 0., relayed: 0., messages: 0., sent: 0., received: 0., busy: 1., scratch: 0. };
+        Self { rounds: 0., relayed: 0., messages: 0., sent: 0., received: 0., kept: 0., busy: 1., scratch: 0. };
 }
 
 impl Problem {
@@ -125,8 +127,11 @@ impl Problem {
             return f64::INFINITY;
         }
         let link = self.link;
-        let bytes =
-            if link.medium == Medium::Shared { load.sent + load.received } else { load.sent.max(load.received) };
+        let bytes = if link.medium == Medium::Shared {
+            load.sent + load.received + load.kept
+        } else {
+            load.sent.max(load.received)
+        };
         let hop = link.latency() + load.relayed.min(link.streaming(self.ranks).chunk as f64) * link.per_byte();
         let work = load.messages * link.overhead() + bytes * link.per_byte();
         load.rounds * hop + work * (link.crowding * load.busy).max(1.0)

@@ -1,10 +1,10 @@
 //! Decides how a call is cut into fragments.
 
-use allhands_schedule::Collective::{Allreduce, Bcast, Reduce};
+use allhands_schedule::Collective::{Allreduce, Bcast, Reduce, ReduceScatter};
 use allhands_schedule::{Order, Pipeline};
 use allhands_settings::{Pipelining, Tuning};
 
-use crate::{Choice, Group, Layer, Shape};
+use crate::{Choice, Group, Layer, Precision, Shape};
 
 const DEFAULT_DEPTH: usize = 4;
 
@@ -14,6 +14,7 @@ pub(crate) fn default_fragment_bytes(parts: usize) -> usize {
 }
 
 pub(crate) fn for_call(tuning: &Tuning, team: Group, shape: Shape, choice: Choice) -> Pipeline {
+    let divides_apart = shape.average && !choice.folds_once(team.size);
     let setting = match (shape.collective, choice.algorithm.name) {
         (Allreduce, "rab") => tuning.rab,
         (Allreduce, "split_rail") => tuning.split_rail,
@@ -22,15 +23,18 @@ pub(crate) fn for_call(tuning: &Tuning, team: Group, shape: Shape, choice: Choic
         (Reduce, "2step") => tuning.reduce_2step,
         (Reduce, "srg") => tuning.reduce_srg,
         (Allreduce | Bcast | Reduce, _) => Pipelining::Auto,
+        // These work on a copy of the input.
+        (ReduceScatter, "allreduce") => Pipelining::Auto,
+        (ReduceScatter, _) if divides_apart && shape.precision == Precision::Float16 => Pipelining::Auto,
         _ => Pipelining::Off,
     };
     // A flat algorithm overlaps its own steps by streaming; fragments only bound the scratch that some then need.
     let has_stages = choice.algorithm.layer == Layer::Hier || tuning.reproducible;
-    let divides_apart = shape.average && !choice.folds_once(team.size);
     let (fragment_bytes, depth, order) = match setting {
         Pipelining::Auto if has_stages || divides_apart => {
             let parts = team.split().map_or(team.size, |split| split.parts());
-            (default_fragment_bytes(parts), DEFAULT_DEPTH, Order::Ordered)
+            let blocks = if shape.collective == ReduceScatter { team.size } else { 1 };
+            (default_fragment_bytes(parts) / blocks, DEFAULT_DEPTH, Order::Ordered)
         }
         Pipelining::Fixed { threshold, fragment_bytes, min_fragments, depth, order } if shape.bytes >= threshold => {
             let share = shape.bytes.div_ceil(min_fragments.max(1)).next_multiple_of(shape.element as usize);

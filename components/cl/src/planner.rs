@@ -49,7 +49,7 @@ impl Policy<'_> {
         let pipeline = pipelining::for_call(self.tuning, team, call.shape, choice);
         let fragment = |bytes| {
             let mut planner = Planner { builder: Builder::default(), policy: self, shape: call.shape };
-            planner.whole_call(team, choice, call.args(team.me, team.size, bytes));
+            planner.whole_call(team, choice, call.fragment(team.size, bytes).args(team.me, team.size));
             planner.builder.finish()
         };
         let plan = match call.shape.bytes {
@@ -96,10 +96,15 @@ impl Planner<'_> {
             return self.averaged(team, choice, args);
         }
         let own = args.dst.whole();
+        let start = Span { offset: 0, ..own };
+        // Every algorithm is done with the earlier blocks before it writes its own, so the result may replace them.
+        if start.end() <= own.offset {
+            return self.averaged(team, choice, Args { dst: start.into(), ..args });
+        }
         let result = self.builder.scratch(own.len);
         self.averaged(team, choice, Args { dst: result.into(), ..args });
         self.begin_stage("move", team);
-        self.builder.copy(result, Span { offset: 0, ..own });
+        self.builder.copy(result, start);
     }
 
     /// Divides once: in the only fold if there is just one, otherwise last, or first where the sum could overflow.

@@ -116,7 +116,7 @@ pub fn scatter_reduce_allgather(p: &mut Planner, group: Group, args: Args) {
 }
 
 pub fn scatter_reduce_allgather_cost(p: &Problem) -> f64 {
-    2.0 * p.time(circulant::load(p))
+    p.time(Load { kept: p.foreign_bytes(), ..circulant::load(p) }) + p.time(circulant::load(p))
 }
 
 pub fn ring(p: &mut Planner, group: Group, args: Args) {

@@ -13,8 +13,8 @@ pub fn knomial(p: &mut Planner, group: Group, args: Args) {
 }
 
 pub fn knomial_cost(p: &Problem) -> f64 {
-    let relays = if p.radix < p.ranks { p.size() } else { 0.0 };
-    p.time(Load { sent: p.size() * p.copies(tree::fan_out(p)), received: relays, ..tree::knomial_load(p) })
+    let received = tree::relayed_bytes(p);
+    p.time(Load { sent: p.size() * p.copies(tree::fan_out(p)), received, ..tree::knomial_load(p) })
 }
 
 pub fn chain(p: &mut Planner, group: Group, args: Args) {

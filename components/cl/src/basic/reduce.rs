@@ -15,7 +15,7 @@ pub fn knomial(p: &mut Planner, group: Group, args: Args) {
 }
 
 pub fn knomial_cost(p: &Problem) -> f64 {
-    p.time(Load { sent: p.size(), received: p.size() * tree::fan_out(p), ..tree::knomial_load(p) })
+    p.time(Load { sent: tree::relayed_bytes(p), received: p.size() * tree::fan_out(p), ..tree::knomial_load(p) })
 }
 
 pub fn chain(p: &mut Planner, group: Group, args: Args) {

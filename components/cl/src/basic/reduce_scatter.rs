@@ -24,7 +24,7 @@ pub fn halving(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
 }
 
 pub fn halving_cost(p: &Problem) -> f64 {
-    p.time(Load { scratch: p.size(), ..circulant::load(p) })
+    p.time(Load { kept: p.foreign_bytes(), scratch: p.size(), ..circulant::load(p) })
 }
 
 /// Each block sets out from the rank after its owner, and takes in one contribution at every hop.

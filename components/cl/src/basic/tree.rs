@@ -54,6 +54,11 @@ pub fn fan_out(p: &Problem) -> f64 {
     (p.depth(p.radix) * (p.radix - 1) as f64).min(p.n() - 1.0)
 }
 
+/// What a rank with children exchanges with its parent. In a flat tree only the root has children.
+pub fn relayed_bytes(p: &Problem) -> f64 {
+    if p.radix < p.ranks { p.size() } else { 0.0 }
+}
+
 /// What a k-nomial tree costs, apart from its bytes.
 pub fn knomial_load(p: &Problem) -> Load {
     Load {

@@ -3,9 +3,9 @@
 use allhands_schedule::Collective::{Allgather, Allreduce, Bcast, Reduce, ReduceScatter};
 
 use super::split;
-use crate::Group;
 use crate::cost::Problem;
 use crate::planner::{Args, Planner};
+use crate::{Group, Medium};
 
 pub fn rab(p: &mut Planner, group: Group, args: Args) {
     let ((src, dst), split) = (args.vectors(), split(group));
@@ -39,9 +39,11 @@ pub fn split_rail(p: &mut Planner, group: Group, args: Args) {
 pub fn split_rail_cost(p: &Problem) -> f64 {
     let (rails, node) = (p.parts().smallest, p.node());
     let skew = node.n() / rails as f64;
-    // The rails share each node's link, and every rank takes part in every stage, so the node's stages do not overlap.
+    // The rails take turns on a node's network link, but in shared memory each has its own core.
+    let turns = if p.link.medium == Medium::Network { rails as f64 } else { 1.0 };
+    // Every rank takes part in every stage, so the node's stages do not overlap.
     p.pipelined(|bytes| {
         let within = node.best(ReduceScatter, bytes) + node.best(Allgather, bytes);
-        [within * skew, rails as f64 * p.leaders().best(Allreduce, bytes / rails)]
+        [within * skew, turns * p.leaders().best(Allreduce, bytes / rails)]
     })
 }

@@ -32,11 +32,13 @@ impl Problem {
         self.time(Load { scratch: bytes as f64, ..Load::NONE })
     }
 
-    /// The slowest stage sets the pace of a pipeline, and the others add to its first fragment.
+    /// The slowest stage sets the pace of a pipeline, and the others add to its first fragment. Without a network,
+    /// every stage is work for the same cores, and nothing overlaps.
     pub(super) fn pipelined<const N: usize>(&self, stages: impl Fn(usize) -> [f64; N]) -> f64 {
         let fragments = self.bytes.div_ceil(default_fragment_bytes(self.parts().count)).max(1);
         let stages = stages(self.bytes / fragments);
-        stages.iter().sum::<f64>() + (fragments - 1) as f64 * stages.into_iter().fold(0.0, f64::max)
+        let (first, slowest) = (stages.iter().sum::<f64>(), stages.into_iter().fold(0.0, f64::max));
+        first + (fragments - 1) as f64 * if self.link.medium == Medium::Shared { first } else { slowest }
     }
 
     /// Whether copying a block through a leader costs less than sending it over the network by itself.
