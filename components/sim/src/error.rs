@@ -46,6 +46,8 @@ pub enum Violation {
     SplitElement,
     #[error("it folds operands that differ in position or in scale")]
     UnlikeOperands,
+    #[error("it finishes before it was started")]
+    Premature,
     #[error("it waits for ever on ranks {awaited:?}")]
     Deadlock { awaited: Vec<Rank> },
     #[error("it never takes a chunk from rank {from}")]

@@ -14,6 +14,7 @@
 //! # Ok::<(), allhands_sim::Error>(())
 //! ```
 
+mod bounds;
 mod data;
 mod endpoint;
 mod error;
@@ -23,7 +24,9 @@ mod memory;
 mod network;
 mod operation;
 mod reference;
+mod report;
 mod request;
+mod scenario;
 mod simulation;
 mod traffic;
 
@@ -33,5 +36,7 @@ pub use job::Job;
 pub use layout::{LEVEL_NAMES, Layout};
 pub use network::Delivery;
 pub use operation::{Operation, Spacing};
+pub use report::{Figure, LevelReport, Report};
+pub use scenario::Scenario;
 pub use simulation::{Outcome, Simulation};
 pub use traffic::{LevelTraffic, Traffic};

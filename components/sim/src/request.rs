@@ -78,6 +78,9 @@ impl<'a> Request<'a> {
         let progress = self.schedule.advance(self.plan(), &mut endpoint);
         let progress = endpoint.violation.map_or(progress.map_err(Violation::Fault), Err)?;
         if progress == Progress::Finished {
+            if !self.is_started {
+                return Err(Violation::Premature);
+            }
             self.check(world)?;
             // The caller has its buffers back. Scratch keeps its stale data.
             for slot in [Slot::Src, Slot::Dst] {

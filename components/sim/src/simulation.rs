@@ -71,11 +71,13 @@ impl Simulation {
 
 fn take_turn(world: &mut World, rank: Rank, requests: &mut [Request]) -> Result<(), Violation> {
     for request in requests.iter_mut().filter(|request| !request.is_done()) {
-        if !request.is_started && (!world.network.delivery.delays || world.network.rng.u8(..3) == 0) {
-            request.start(&mut world.memory);
-        }
-        if request.poll(world)? != Progress::Blocked || !request.is_started {
+        // Every post is polled before its start, when it must do nothing.
+        let was_started = request.is_started;
+        if request.poll(world)? != Progress::Blocked || !was_started {
             world.network.wake(rank);
+        }
+        if !was_started && (!world.network.delivery.delays || world.network.rng.u8(..3) == 0) {
+            request.start(&mut world.memory);
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Seeded random cases, and the means to force an algorithm.
 
-use allhands_cl::{ALGORITHMS, Algorithm, Aliasing, Layer};
+use allhands_cl::{ALGORITHMS, Algorithm, Aliasing, Layer, Precision};
 use allhands_schedule::{Collective, Order};
 use allhands_settings::{Pipelining, Tuning};
 use allhands_sim::{Job, Layout, Operation, Outcome, Simulation, Spacing};
@@ -9,6 +9,7 @@ use fastrand::Rng;
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 pub const ALIASINGS: [Aliasing; 3] = [Aliasing::Separate, Aliasing::InPlace, Aliasing::InPlaceAtStart];
+pub const PRECISIONS: [Precision; 4] = [Precision::Exact, Precision::Full, Precision::Bfloat16, Precision::Float16];
 
 /// Every algorithm with each of its collectives.
 pub fn rows() -> impl Iterator<Item = (&'static Algorithm, Collective)> {

@@ -1,4 +1,9 @@
 //! The engine and the algorithms, checked in the simulator.
 
+mod arithmetic;
 mod cases;
+mod costs;
+mod detection;
+mod mixes;
+mod report;
 mod sweep;

@@ -1,0 +1,114 @@
+//! What a call costs at each level, beside the least that it could.
+
+use std::fmt;
+
+use allhands_cl::Choice;
+use allhands_schedule::Pipeline;
+
+use crate::bounds::lower_bounds;
+use crate::{Job, LEVEL_NAMES, Layout, Traffic};
+
+/// A count and its lower bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Figure {
+    /// What the simulation counted.
+    pub counted: usize,
+    /// The bound.
+    pub bound: usize,
+}
+
+/// What crosses the boundaries of one level's domains.
+#[derive(Clone, Debug)]
+pub struct LevelReport {
+    /// One of [`LEVEL_NAMES`].
+    pub name: &'static str,
+    /// The number of domains on the whole machine.
+    pub domains: usize,
+    /// The crossings on the longest path. The bound is for one message a round, so a wider tree can go below it.
+    pub rounds: Figure,
+    /// The most bytes that leave one domain.
+    pub sent: Figure,
+    /// The most bytes that enter one domain.
+    pub received: Figure,
+    /// The messages of all domains together.
+    pub messages: Figure,
+}
+
+/// The account of a call whose plans were run and found right. It displays as a table.
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// The algorithm, with its modelled time.
+    pub choice: Choice,
+    /// The number of fragments.
+    pub fragments: usize,
+    /// How they overlap.
+    pub pipeline: Pipeline,
+    /// Each level that has more domains than the one above, outermost first.
+    pub levels: Vec<LevelReport>,
+    /// The most bytes that one rank stores.
+    pub copied: usize,
+    /// The most scratch memory that one rank needs.
+    pub scratch: usize,
+}
+
+impl Report {
+    pub(crate) fn new(layout: &Layout, job: &Job, traffic: &Traffic) -> Self {
+        let mut levels: Vec<LevelReport> = Vec::new();
+        for (level, (name, counted)) in LEVEL_NAMES.into_iter().zip(&traffic.levels).enumerate() {
+            let domains = counted.sent.len();
+            if domains > levels.last().map_or(1, |outer| outer.domains) {
+                let bounds = lower_bounds(job.operation.collective, job.operation.bytes(0), &layout.domains(level));
+                let [sent, received] =
+                    [0, 1].map(|way| Figure { counted: counted.busiest()[way], bound: bounds.bytes[way] });
+                let rounds = Figure { counted: counted.rounds, bound: bounds.rounds };
+                let messages = Figure { counted: counted.messages, bound: bounds.messages };
+                levels.push(LevelReport { name, domains, rounds, sent, received, messages });
+            }
+        }
+        Self {
+            choice: job.choice,
+            fragments: job.plans[0].fragments(),
+            pipeline: job.plans[0].pipeline(),
+            levels,
+            copied: traffic.copied.iter().copied().max().unwrap_or(0),
+            scratch: job.plans.iter().map(|plan| plan.scratch_bytes()).max().unwrap_or(0),
+        }
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{} ({})", self.counted, self.bound))
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.choice)?;
+        if self.fragments > 1 {
+            write!(
+                f,
+                " in {} fragments, depth {}, {}",
+                self.fragments,
+                self.pipeline.depth,
+                self.pipeline.order.name()
+            )?;
+        }
+        match self.choice.micros {
+            micros if micros.is_finite() => writeln!(f, ": correct, modelled time {micros:.1} us")?,
+            _ => writeln!(f, ": correct, no modelled time")?,
+        }
+        row(f, [&"level", &"domains", &"rounds", &"most bytes out", &"most bytes in", &"messages"])?;
+        for LevelReport { name, domains, rounds, sent, received, messages } in &self.levels {
+            row(f, [name, domains, rounds, sent, received, messages])?;
+        }
+        write!(f, "  Lower bounds are in brackets. That of rounds assumes one message a round; wider trees beat it.")
+    }
+}
+
+fn row(
+    f: &mut fmt::Formatter<'_>,
+    [level, domains, rounds, sent, received, messages]: [&dyn fmt::Display; 6],
+) -> fmt::Result {
+    writeln!(f, "  {level:<6} {domains:>7} {rounds:>10} {sent:>24} {received:>24} {messages:>17}")
+}
