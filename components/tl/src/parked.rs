@@ -1,0 +1,81 @@
+//! Chunks that have been taken off a link before anyone consumed them, found again by sender and tag.
+
+use allhands_schedule::{Fault, Message, Rank, Tag};
+use foldhash::HashMap;
+
+use crate::buffer::{BufferPool, region_of};
+
+/// What a chunk costs beside its buffer, so that empty ones count against the limit too.
+const BOOKKEEPING: usize = 128;
+
+type Stream = (Rank, Tag);
+
+/// A chunk in heap memory.
+pub(crate) struct Packet {
+    pub signature: u64,
+    pub len: usize,
+    pub buffer: Vec<u8>,
+}
+
+pub(crate) struct Parked {
+    /// For each stream with chunks here, the numbers of its oldest one and of the next to come.
+    streams: HashMap<Stream, (u32, u32)>,
+    packets: HashMap<(Stream, u32), Packet>,
+    pool: BufferPool,
+    bytes: usize,
+    limit: usize,
+}
+
+impl Parked {
+    pub fn new(limit: usize) -> Self {
+        Self { streams: HashMap::default(), packets: HashMap::default(), pool: BufferPool::default(), bytes: 0, limit }
+    }
+
+    /// Room for a chunk from `from`, to be filled and then [`push`](Self::push)ed or [`discard`](Self::discard)ed.
+    pub fn reserve(&mut self, from: Rank, signature: u64, len: usize) -> Result<Packet, Fault> {
+        if self.bytes > self.limit {
+            return Err(Fault::Flooded(from));
+        }
+        let buffer = self.pool.take(len)?;
+        self.bytes += buffer.len() + BOOKKEEPING;
+        Ok(Packet { signature, len, buffer })
+    }
+
+    pub fn push(&mut self, from: Rank, tag: Tag, packet: Packet) {
+        let (_, next) = self.streams.entry((from, tag)).or_default();
+        self.packets.insert(((from, tag), *next), packet);
+        *next = next.wrapping_add(1);
+    }
+
+    #[inline]
+    pub fn oldest(&mut self, from: Rank, tag: Tag) -> Option<Message> {
+        if self.streams.is_empty() {
+            return None;
+        }
+        let (oldest, _) = self.streams.get(&(from, tag))?;
+        let packet = self.packets.get_mut(&((from, tag), *oldest))?;
+        Some(Message { signature: packet.signature, data: region_of(&mut packet.buffer, packet.len) })
+    }
+
+    pub fn drop_oldest(&mut self, from: Rank, tag: Tag) {
+        let Some((oldest, next)) = self.streams.get_mut(&(from, tag)) else { return };
+        let packet = self.packets.remove(&((from, tag), *oldest));
+        *oldest = oldest.wrapping_add(1);
+        if oldest == next {
+            self.streams.remove(&(from, tag));
+        }
+        packet.into_iter().for_each(|packet| self.discard(packet));
+    }
+
+    pub fn discard(&mut self, packet: Packet) {
+        self.bytes -= packet.buffer.len() + BOOKKEEPING;
+        self.pool.give(packet.buffer);
+    }
+
+    /// Drops all chunks of a call that has been given up.
+    pub fn forget(&mut self, call: u64) {
+        self.streams.retain(|(_, tag), _| tag.call != call);
+        let packets: Vec<_> = self.packets.extract_if(|((_, tag), _), _| tag.call == call).collect();
+        packets.into_iter().for_each(|(_, packet)| self.discard(packet));
+    }
+}

@@ -1,0 +1,110 @@
+//! Sends each peer's traffic through shared memory if it is on this node, and through the network otherwise.
+
+use allhands_kernels::Store;
+use allhands_schedule::{Fault, Header, Lane, Message, Rank, Region, Sent, Tag, Transport};
+
+use crate::buffer::{BufferPool, region_of};
+use crate::shm::Shm;
+
+/// A transport between nodes.
+pub trait Network: Transport + Send {
+    /// Marks a new pass over the running tasks. Within one pass, a link that had nothing is not asked again.
+    fn begin_round(&mut self);
+
+    /// Whether the link to a peer is up, so that it will itself report when the peer's data has run out.
+    fn is_connected(&self, peer: Rank) -> bool;
+}
+
+/// All transports of one context. A rank's data for itself never gets here: plans copy it.
+pub struct Router {
+    shm: Shm,
+    network: Option<Box<dyn Network>>,
+    spare: BufferPool,
+    staged: Vec<Vec<u8>>,
+}
+
+impl Router {
+    /// `network` must be there if any peer is missing from `shm`.
+    pub fn new(shm: Shm, network: Option<Box<dyn Network>>) -> Self {
+        Self { shm, network, spare: BufferPool::default(), staged: Vec::new() }
+    }
+
+    /// The transport within the node.
+    #[inline]
+    pub fn shm(&mut self) -> &mut Shm {
+        &mut self.shm
+    }
+
+    /// See [`Network::begin_round`].
+    #[inline]
+    pub fn begin_round(&mut self) {
+        if let Some(network) = &mut self.network {
+            network.begin_round();
+        }
+    }
+
+    /// See [`Network::is_connected`]. Shared memory never reports anything.
+    pub fn is_connected(&self, peer: Rank) -> bool {
+        self.network.as_ref().is_some_and(|network| network.is_connected(peer))
+    }
+
+    /// See [`Machine::stage`](allhands_schedule::Machine::stage). Also says how the memory is best written.
+    #[inline]
+    pub fn stage(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<(Region, Store)>, Fault> {
+        if targets.iter().any(|lane| self.shm.reaches(lane.rank))
+            && let Some(chunk) = self.shm.stage(len)?
+        {
+            return Ok(Some(chunk));
+        }
+        if !required {
+            return Ok(None);
+        }
+        let mut buffer = self.spare.take(len)?;
+        let region = region_of(&mut buffer, len);
+        self.staged.push(buffer);
+        Ok(Some((region, Store::Cached)))
+    }
+
+    /// See [`Machine::unstage`](allhands_schedule::Machine::unstage).
+    #[inline]
+    pub fn unstage(&mut self, staged: Region) {
+        if !self.shm.unstage(staged)
+            && let Some(place) = self.staged.iter().rposition(|buffer| buffer.as_ptr().addr() == staged.address())
+        {
+            self.spare.give(self.staged.swap_remove(place));
+        }
+    }
+
+    fn network(&mut self) -> &mut dyn Network {
+        self.network.as_deref_mut().expect("a context that spans nodes has a network")
+    }
+}
+
+impl Transport for Router {
+    #[inline]
+    fn send(&mut self, to: Rank, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
+        match self.shm.reaches(to) {
+            true => self.shm.send(to, header, data, may_lend),
+            false => self.network().send(to, header, data, may_lend),
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
+        if self.shm.reaches(from) { self.shm.receive(from, tag) } else { self.network().receive(from, tag) }
+    }
+
+    #[inline]
+    fn release(&mut self, from: Rank) {
+        if self.shm.reaches(from) { self.shm.release(from) } else { self.network().release(from) }
+    }
+
+    fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
+        if self.shm.reaches(to) { self.shm.is_returned(to, tag) } else { self.network().is_returned(to, tag) }
+    }
+
+    fn cancel(&mut self, call: u64) {
+        self.shm.cancel(call);
+        self.network.iter_mut().for_each(|network| network.cancel(call));
+    }
+}

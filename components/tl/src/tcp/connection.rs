@@ -1,0 +1,108 @@
+//! One established connection.
+
+use std::io::{self, IoSlice, IoSliceMut, Read};
+
+use allhands_schedule::{Fault, Header, Rank, Region, Sent, Tag};
+use socket2::Socket;
+
+use super::frame::{self, Decoder, HEADER_BYTES};
+use crate::buffer::bytes_of;
+use crate::parked::Parked;
+
+/// A frame of which only a part has been written. Nothing else can be sent until it is complete.
+enum Unfinished {
+    /// Its task will call again.
+    Borrowed { header: Header, data: Region, written: usize },
+    /// Its call was given up, and this is a copy of the rest.
+    Orphaned(Vec<u8>),
+}
+
+pub(super) struct Connection {
+    peer: Rank,
+    socket: Socket,
+    decoder: Decoder,
+    unfinished: Option<Unfinished>,
+    /// Once reading has failed, it always does.
+    broken: Option<Fault>,
+    /// The tag of the latest message that was handed out.
+    pub found: Tag,
+    /// The latest round in which there was nothing more to read.
+    pub dry_in: u64,
+}
+
+impl Connection {
+    pub fn new(peer: Rank, socket: Socket) -> Self {
+        Self {
+            peer,
+            socket,
+            decoder: Decoder::default(),
+            unfinished: None,
+            broken: None,
+            found: Tag::default(),
+            dry_in: 0,
+        }
+    }
+
+    /// Writes straight from the caller's memory.
+    pub fn send(&mut self, header: &Header, data: Region) -> Result<Sent, Fault> {
+        let already = match &self.unfinished {
+            None => 0,
+            Some(Unfinished::Borrowed { header: owner, written, .. }) if owner == header => *written,
+            Some(Unfinished::Borrowed { .. }) => return Ok(Sent::NotYet),
+            Some(Unfinished::Orphaned(rest)) => {
+                let written = self.write(&[IoSlice::new(rest)])?;
+                self.unfinished = (written < rest.len()).then(|| Unfinished::Orphaned(rest[written..].to_vec()));
+                return Ok(Sent::NotYet);
+            }
+        };
+        let head = frame::encode(header, data.len());
+        let written = already + self.write(&remainder(&head, bytes_of(&data), already).map(IoSlice::new))?;
+        let is_done = written == HEADER_BYTES + data.len();
+        self.unfinished = (written > 0 && !is_done).then_some(Unfinished::Borrowed { header: *header, data, written });
+        Ok(if is_done { Sent::Done } else { Sent::NotYet })
+    }
+
+    pub fn cancel(&mut self, call: u64) {
+        if let Some(Unfinished::Borrowed { header, data, written }) = self.unfinished
+            && header.tag.call == call
+        {
+            let rest = remainder(&frame::encode(&header, data.len()), bytes_of(&data), written).concat();
+            self.unfinished = Some(Unfinished::Orphaned(rest));
+        }
+    }
+
+    /// Reads once: the current frame straight into its buffer, and what follows through `overflow`. Says whether there
+    /// may be more.
+    pub fn read(&mut self, overflow: &mut [u8], parked: &mut Parked) -> Result<bool, Fault> {
+        self.broken.map_or(Ok(()), Err)?;
+        self.read_once(overflow, parked).inspect_err(|fault| self.broken = Some(*fault))
+    }
+
+    fn read_once(&mut self, overflow: &mut [u8], parked: &mut Parked) -> Result<bool, Fault> {
+        let space = self.decoder.space();
+        let direct = space.len();
+        let read = match (&self.socket).read_vectored(&mut [IoSliceMut::new(space), IoSliceMut::new(overflow)]) {
+            Err(error) if is_transient(&error) => return Ok(false),
+            Ok(0) | Err(_) => return Err(Fault::Lost(self.peer)),
+            Ok(read) => read,
+        };
+        self.decoder.advance(read.min(direct), self.peer, parked)?;
+        self.decoder.feed(&overflow[..read.saturating_sub(direct)], self.peer, parked)?;
+        Ok(read == direct + overflow.len())
+    }
+
+    fn write(&self, parts: &[IoSlice]) -> Result<usize, Fault> {
+        match self.socket.send_vectored_with_flags(parts, libc::MSG_NOSIGNAL) {
+            Err(error) if is_transient(&error) => Ok(0),
+            result => result.map_err(|_| Fault::Lost(self.peer)),
+        }
+    }
+}
+
+fn remainder<'a>(head: &'a [u8], payload: &'a [u8], written: usize) -> [&'a [u8]; 2] {
+    [&head[written.min(head.len())..], &payload[written.saturating_sub(head.len())..]]
+}
+
+fn is_transient(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
