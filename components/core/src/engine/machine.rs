@@ -1,0 +1,92 @@
+//! The real [`Machine`]: host memory, the kernels and the router.
+
+use allhands_kernels::{Reducer, Sink, Store};
+use allhands_schedule::{Combine, Fault, Lane, Machine, Region};
+use allhands_tl::Router;
+use smallvec::SmallVec;
+
+use crate::CustomType;
+
+/// How a call combines its data.
+#[derive(Clone, Copy)]
+pub(super) enum Arithmetic<'a> {
+    None,
+    Builtin(&'a Reducer),
+    Custom(&'a dyn CustomType),
+}
+
+pub(super) struct HostMachine<'a> {
+    pub router: &'a mut Router,
+    pub arithmetic: Arithmetic<'a>,
+    pub team_size: u32,
+    /// How to write the memory that was staged last.
+    pub staged_store: Store,
+    /// Where a custom reduction keeps its running result.
+    pub accumulator: &'a mut Vec<u128>,
+}
+
+impl Machine for HostMachine<'_> {
+    type Transport = Router;
+
+    #[inline]
+    fn transport(&mut self) -> &mut Router {
+        self.router
+    }
+
+    #[inline]
+    fn combine(&mut self, Combine { inputs, output, staged, divide }: Combine<'_>) -> Result<(), Fault> {
+        let output = output.map(|region| Sink { at: region.start(), store: Store::Cached });
+        let staged = staged.map(|region| Sink { at: region.start(), store: self.staged_store });
+        let (Some(first), second, bytes) = (output.or(staged), output.and(staged), inputs[0].len()) else {
+            return Ok(());
+        };
+        let source = match (inputs, self.arithmetic) {
+            ([only], _) if !divide => *only,
+            (_, Arithmetic::Builtin(reducer)) => {
+                let starts: SmallVec<[*const u8; 256]> =
+                    inputs.iter().map(|input| input.start().cast_const()).collect();
+                // SAFETY: all regions have this length, their makers vouched for them, and a plan's output is either
+                // exactly one of its inputs or apart from all.
+                unsafe { reducer.fold(&starts, first, second, bytes, divide.then_some(self.team_size)) };
+                return Ok(());
+            }
+            (_, Arithmetic::Custom(custom)) => self.fold_custom(custom, inputs)?,
+            (_, Arithmetic::None) => unreachable!("only reductions fold"),
+        };
+        // SAFETY: as above.
+        unsafe { allhands_kernels::copy(source.start(), first, second, bytes) };
+        Ok(())
+    }
+
+    #[inline]
+    fn stage(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault> {
+        let staged = self.router.stage(targets, len, required)?;
+        Ok(staged.inspect(|(_, store)| self.staged_store = *store).map(|(region, _)| region))
+    }
+
+    #[inline]
+    fn unstage(&mut self, staged: Region) {
+        self.router.unstage(staged);
+    }
+}
+
+impl HostMachine<'_> {
+    /// The callback gets aligned private copies, since a peer's chunk is read-only and the output may be any input.
+    #[cold]
+    fn fold_custom(&mut self, custom: &dyn CustomType, inputs: &[Region]) -> Result<Region, Fault> {
+        let (bytes, words) = (inputs[0].len(), inputs[0].len().div_ceil(size_of::<u128>()));
+        self.accumulator.resize(self.accumulator.len().max(2 * words), 0);
+        let (sum, next) = self.accumulator.split_at_mut(words);
+        // SAFETY: each half holds `bytes`, and nothing else touches the accumulator before the result is copied out.
+        let [sum, next] = [sum, next].map(|half| unsafe { Region::new(half.as_mut_ptr().cast(), bytes) });
+        for (place, input) in inputs.iter().enumerate() {
+            let copy = Sink { at: if place == 0 { sum } else { next }.start(), store: Store::Cached };
+            // SAFETY: both hold `bytes`, and the input's maker vouched for it.
+            unsafe { allhands_kernels::copy(input.start(), copy, None, bytes) };
+            if place > 0 && !custom.reduce(sum, next, sum) {
+                return Err(Fault::Reduction);
+            }
+        }
+        Ok(sum)
+    }
+}

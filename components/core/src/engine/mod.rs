@@ -1,0 +1,109 @@
+//! Everything that changes as a context works. One lock guards it all.
+
+mod machine;
+mod plans;
+mod progress;
+mod requests;
+mod roster;
+mod run;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allhands_schedule::Rank;
+use allhands_tl::Router;
+use foldhash::HashMap;
+use plans::Plans;
+pub(crate) use plans::Prepared;
+pub(crate) use progress::{Due, Pass, Turn};
+use roster::TeamState;
+use run::Run;
+use slab::Slab;
+
+use crate::bootstrap::Job;
+use crate::diagnosis::Case;
+use crate::digest::{digest_of, mix};
+use crate::layout::Layouts;
+use crate::{Error, Tally, TeamId, TeamOptions};
+
+/// UCC shows a caller's team id with this added, and its own ids below it.
+const CALLER_ID_BIT: u64 = 1 << 15;
+
+pub(crate) struct Engine {
+    job: Arc<Job>,
+    router: Router,
+    layouts: Layouts,
+    plans: Plans,
+    teams: Slab<TeamState>,
+    /// How many teams have had each pair of id and members. Ids come back, but keys must not.
+    generations: HashMap<u64, u64>,
+    runs: Vec<Run>,
+    idle: Vec<usize>,
+    idle_scratch_bytes: usize,
+    /// The posted runs that progress moves, oldest first.
+    running: VecDeque<usize>,
+    /// Where in `running` the next look past the oldest ones starts.
+    rotation: usize,
+    next_vigil: Duration,
+    pub tally: Tally,
+}
+
+impl Engine {
+    pub fn new(job: Arc<Job>, router: Router) -> Self {
+        let (layouts, plans, teams, generations, runs, idle, running, tally) = Default::default();
+        let (idle_scratch_bytes, rotation, next_vigil) = Default::default();
+        Self {
+            job,
+            router,
+            layouts,
+            plans,
+            teams,
+            generations,
+            runs,
+            idle,
+            idle_scratch_bytes,
+            running,
+            rotation,
+            next_vigil,
+            tally,
+        }
+    }
+
+    /// Needs no word from the other members: each works out the same key by itself.
+    pub fn add_team(
+        &mut self,
+        members: Vec<Rank>,
+        options: TeamOptions,
+        is_internal: bool,
+    ) -> Result<(usize, Case), Error> {
+        let mut key = digest_of(&(&members, options.id));
+        let team = self.layouts.of_team(&self.job, members, options.is_reproducible)?;
+        if !matches!(options.id, TeamId::Unique(_)) {
+            let generation = self.generations.entry(key).or_default();
+            *generation += 1;
+            key = mix(key, *generation);
+        }
+        let label =
+            if let TeamId::Given(id) = options.id { CALLER_ID_BIT.wrapping_add(id) } else { key % CALLER_ID_BIT };
+        let case = Case { job: self.job.clone(), log: self.job.board.open(key, label), team };
+        Ok((self.teams.insert(TeamState::new(case.clone(), is_internal)), case))
+    }
+
+    #[inline]
+    pub fn leave_team(&mut self, team: usize) {
+        self.teams[team].users -= 1;
+        if self.teams[team].users == 0 {
+            self.job.board.close(self.teams.remove(team).case.log.key);
+        }
+    }
+
+    pub fn has_failed_team(&self) -> bool {
+        self.teams.iter().any(|(_, team)| team.case.log.verdict.get().is_some())
+    }
+
+    #[inline]
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+}

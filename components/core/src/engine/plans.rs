@@ -1,0 +1,173 @@
+//! The plan cache: everything that follows from a call's arguments, worked out once.
+
+use std::sync::Arc;
+
+use allhands_cl::{Call, Choice, Medium, Planned, Policy, Precision, Shape};
+use allhands_kernels::{Datatype, Op, Reducer};
+use allhands_schedule::{Collective, Plan, Span};
+use allhands_settings::TransportName;
+use foldhash::HashMap;
+
+use crate::bootstrap::Job;
+use crate::diagnosis::Description;
+use crate::digest::{digest_of, mix};
+use crate::layout::Layout;
+use crate::{Element, Error, Operation};
+
+/// The cache starts afresh when its plans have this many tasks, or its layouts this many members, in all.
+const MAX_WEIGHT: usize = 1 << 16;
+/// An element must fit in the smallest chunk that any transport takes.
+const MAX_ELEMENT_BYTES: usize = 64 << 10;
+
+/// A call's plan, and its other constant parts.
+pub(crate) struct Prepared {
+    pub call: Call,
+    pub layout: Arc<Layout>,
+    pub plan: Plan,
+    pub choice: Choice,
+    /// The bytes that the input and the output must have.
+    pub extents: [usize; 2],
+    /// The kernel, if the call reduces a predefined type.
+    pub reducer: Option<Reducer>,
+    pub description: Description,
+    pub signature: u64,
+    pub uses_network: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Plans {
+    prepared: HashMap<[u64; 4], Arc<Prepared>>,
+    weight: usize,
+}
+
+impl Plans {
+    #[inline]
+    pub fn prepare(&mut self, job: &Job, layout: &Arc<Layout>, operation: &Operation) -> Result<&Arc<Prepared>, Error> {
+        let key = key(layout, operation);
+        let is_same = |known: &Arc<Prepared>| {
+            !operation.collective.is_uneven()
+                || known.call.src_blocks == operation.src_blocks && known.call.dst_blocks == operation.dst_blocks
+        };
+        if !self.prepared.get(&key).is_some_and(is_same) {
+            self.insert(key, Prepared::new(job, layout, operation)?);
+        }
+        Ok(&self.prepared[&key])
+    }
+
+    #[cold]
+    fn insert(&mut self, key: [u64; 4], prepared: Prepared) {
+        let weight = 4 + prepared.plan.graph(0).tasks().len() + prepared.layout.members().len() / 16;
+        if self.weight + weight > MAX_WEIGHT {
+            *self = Self::default();
+        }
+        self.weight += weight;
+        self.prepared.insert(key, Arc::new(prepared));
+    }
+}
+
+#[inline]
+fn key(layout: &Layout, operation: &Operation) -> [u64; 4] {
+    let Operation { collective, root, aliasing, op, .. } = *operation;
+    let element = match operation.element {
+        Element::Builtin(datatype) => datatype as u64,
+        Element::Custom(custom) => (custom.size() as u64) << 6 | u64::from(custom.reduces()) << 5 | 0x1f,
+    };
+    let blocks = if collective.is_uneven() { digest_of(&(operation.src_blocks, operation.dst_blocks)) } else { 0 };
+    let kind = collective as u64 | (aliasing as u64) << 4 | (op as u64) << 8 | element << 12;
+    [layout.id, operation.bytes as u64, kind, blocks ^ root as u64]
+}
+
+impl Prepared {
+    #[cold]
+    fn new(job: &Job, layout: &Arc<Layout>, operation: &Operation) -> Result<Self, Error> {
+        let ranks = layout.members().len();
+        let (shape, reduction) = shape(operation, ranks)?;
+        let call = Call { shape, src_blocks: operation.src_blocks.to_vec(), dst_blocks: operation.dst_blocks.to_vec() };
+        check_blocks(&call, layout)?;
+        let undefined = |(datatype, op)| Error::unsupported(format!("{op} is not defined on {datatype}"));
+        let kernel = reduction.or(shape.collective.is_dataless().then_some((Datatype::Uint8, Op::Bor)));
+        let reducer = kernel.map(|pair| Reducer::new(pair.0, pair.1).ok_or_else(|| undefined(pair))).transpose()?;
+        let policy = Policy { tuning: &layout.tuning, network: job.network.unwrap_or(TransportName::Tcp) };
+        let Planned { plan, choice } =
+            policy.plan(layout.group(), &call).map_err(|refusal| Error::unsupported(refusal.0))?;
+
+        let shared_blocks: &[Span] = match shape.collective {
+            Collective::Allgatherv => &call.dst_blocks,
+            Collective::ReduceScatterv => &call.src_blocks,
+            _ => &[],
+        };
+        let detail = shared_blocks
+            .iter()
+            .fold(mix(layout.tuning_digest, shape.element.into()), |all, block| mix(all, block.len as u64));
+        let bytes = if shape.collective.is_uneven() { call.shared_bytes(ranks) } else { operation.bytes };
+        let description = Description::new(shape.collective, shape.root, bytes, reduction, detail);
+        let signature = description.words().into_iter().fold(detail, mix);
+        let (extents, uses_network) = (call.extents(layout.me, ranks), layout.group().link().medium == Medium::Network);
+        Ok(Self { call, layout: layout.clone(), plan, choice, extents, reducer, description, signature, uses_network })
+    }
+}
+
+/// Also gives the predefined reduction, if there is one.
+fn shape(operation: &Operation, ranks: usize) -> Result<(Shape, Option<(Datatype, Op)>), Error> {
+    let Operation { collective, root, bytes, aliasing, op, element, .. } = *operation;
+    if root >= ranks {
+        return Err(Error::invalid(format!("root {root} is outside a team of {ranks}")));
+    }
+    if bytes.checked_mul(ranks).is_none_or(|total| total > isize::MAX as usize) {
+        return Err(Error::invalid(format!("{bytes} bytes for each of {ranks} ranks are more than any buffer holds")));
+    }
+    let plain = Shape {
+        root: root as u32,
+        aliasing,
+        ..Shape::new(collective, if collective.is_dataless() { 1 } else { bytes })
+    };
+    let (precision, reduction) = match element {
+        _ if !collective.reduces() => return Ok((plain, None)),
+        Element::Custom(custom) if !custom.reduces() => {
+            return Err(Error::unsupported("the generic datatype has no reduction"));
+        }
+        Element::Custom(custom) if custom.size() > MAX_ELEMENT_BYTES => {
+            return Err(Error::unsupported(format!(
+                "an element of a reduction may have at most {MAX_ELEMENT_BYTES} bytes"
+            )));
+        }
+        Element::Custom(_) => (Precision::Full, None),
+        Element::Builtin(datatype) => (precision(datatype, op), Some((datatype, op))),
+    };
+    Ok((
+        Shape { element: element.size() as u32, precision, average: reduction.is_some() && op == Op::Avg, ..plain },
+        reduction,
+    ))
+}
+
+fn precision(datatype: Datatype, op: Op) -> Precision {
+    match datatype {
+        _ if (datatype as u8) < Datatype::Float16 as u8 || matches!(op, Op::Max | Op::Min) => Precision::Exact,
+        Datatype::Float16 => Precision::Float16,
+        Datatype::Bfloat16 => Precision::Bfloat16,
+        _ => Precision::Full,
+    }
+}
+
+/// Checks what the planner relies on: a block for each rank, whole elements, and own blocks that match.
+fn check_blocks(Call { shape, src_blocks, dst_blocks }: &Call, layout: &Layout) -> Result<(), Error> {
+    use Collective::*;
+    let (ranks, me) = (layout.members().len(), layout.me);
+    let lists: &[&Vec<Span>] = match shape.collective {
+        Allgatherv => &[dst_blocks],
+        Gatherv if shape.root as usize == me => &[dst_blocks],
+        ReduceScatterv => &[src_blocks],
+        Scatterv if shape.root as usize == me => &[src_blocks],
+        Alltoallv if shape.aliasing == allhands_cl::Aliasing::Separate => &[dst_blocks, src_blocks],
+        Alltoallv => &[dst_blocks],
+        _ => &[],
+    };
+    if let Some(list) = lists.iter().find(|list| list.len() != ranks) {
+        return Err(Error::invalid(format!("{} blocks were given for {ranks} ranks", list.len())));
+    }
+    let own = if shape.collective == Alltoallv { dst_blocks[me].len } else { shape.bytes };
+    if let Some(list) = lists.iter().find(|list| list[me].len != own) {
+        return Err(Error::invalid(format!("this rank's own block is given as {own} bytes and as {}", list[me].len)));
+    }
+    Ok(())
+}

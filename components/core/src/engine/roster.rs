@@ -1,0 +1,84 @@
+//! A team's run state, and how its calls get names that are equal on all ranks.
+
+use allhands_schedule::CallId;
+use foldhash::HashMap;
+
+use super::plans::Prepared;
+use crate::Operation;
+use crate::diagnosis::{Case, Record};
+use crate::digest::{digest_of, mix};
+
+pub(crate) struct TeamState {
+    pub case: Case,
+    /// The handle and the requests. The state goes with the last of them.
+    pub users: usize,
+    /// Whether the library made the team for itself, so that nobody needs to hear of it.
+    pub is_internal: bool,
+    pub has_announced_failure: bool,
+    sequence: u64,
+    /// A digest of all ordered calls so far, so that a mismatch which nobody read shows at the next call.
+    chain: u64,
+    /// The posts so far under each tag and subset.
+    tagged: HashMap<u64, u64>,
+}
+
+/// What a request keeps from its init to name its posts.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Identity {
+    /// The call's place in the team's order, or a digest of its tag and subset.
+    number: u64,
+    is_tagged: bool,
+    signature: u64,
+    posts: u64,
+}
+
+impl TeamState {
+    pub fn new(case: Case, is_internal: bool) -> Self {
+        let chain = case.log.key;
+        Self {
+            case,
+            users: 1,
+            is_internal,
+            has_announced_failure: false,
+            sequence: 0,
+            chain,
+            tagged: HashMap::default(),
+        }
+    }
+
+    /// An ordered call takes its number at init, as in UCC, so ranks may post their requests in any order.
+    #[inline]
+    pub(super) fn identify(&mut self, operation: &Operation, prepared: &Prepared) -> Identity {
+        if operation.tag.is_some() || operation.subset.is_some() {
+            let number = digest_of(&(operation.tag, operation.subset));
+            return Identity { number, is_tagged: true, signature: prepared.signature, posts: 0 };
+        }
+        self.sequence += 1;
+        self.chain = mix(self.chain, prepared.signature);
+        self.case
+            .log
+            .history
+            .push(Record { id: Record::ordered_id(self.sequence, 0), description: prepared.description });
+        Identity {
+            number: self.sequence,
+            is_tagged: false,
+            signature: self.chain,
+            posts: u64::from(operation.is_persistent),
+        }
+    }
+
+    /// Names the next post, for the engine and for diagnosis.
+    #[inline]
+    pub(super) fn name_post(&mut self, identity: &mut Identity, prepared: &Prepared) -> (CallId, Record) {
+        let posts =
+            if identity.is_tagged { self.tagged.entry(identity.number).or_default() } else { &mut identity.posts };
+        let post = std::mem::replace(posts, *posts + 1);
+        let name = mix(mix(self.case.log.key, identity.number), post);
+        let id = if identity.is_tagged { Record::tagged_id(name) } else { Record::ordered_id(identity.number, post) };
+        let record = Record { id, description: prepared.description };
+        if identity.is_tagged || post > 0 {
+            self.case.log.history.push(record);
+        }
+        (CallId { name, signature: identity.signature }, record)
+    }
+}

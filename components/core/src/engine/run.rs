@@ -1,0 +1,143 @@
+//! The state behind one request. It is pooled, and keeps its memory from one call to the next.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allhands_kernels::Store;
+use allhands_schedule::{Buffers, Progress, Region, Schedule};
+use allhands_tl::Router;
+
+use super::machine::{Arithmetic, HostMachine};
+use super::plans::Prepared;
+use super::roster::Identity;
+use crate::diagnosis::{Record, Vigil};
+use crate::request::Ticket;
+use crate::{Callback, CustomType, Element, Error, ErrorKind, Hooks, Operation};
+
+/// A barrier's one-byte input and output come first in the scratch.
+const TOKEN_BYTES: usize = 16;
+
+pub(crate) struct Run {
+    pub ticket: Arc<Ticket>,
+    pub team: usize,
+    pub prepared: Arc<Prepared>,
+    pub(super) identity: Identity,
+    pub schedule: Schedule,
+    pub buffers: Buffers,
+    /// The latest post.
+    pub record: Record,
+    pub vigil: Vigil,
+    pub will_wait: bool,
+    pub timeout: Option<Duration>,
+    pub callback: Option<Callback>,
+    pub hooks: Option<Box<dyn Hooks>>,
+    pub error: Option<Error>,
+    pub scratch: Vec<u8>,
+    custom: Option<Arc<dyn CustomType>>,
+    accumulator: Vec<u128>,
+}
+
+impl Run {
+    #[cold]
+    pub fn new(ticket: Arc<Ticket>, prepared: Arc<Prepared>) -> Self {
+        Self {
+            ticket,
+            team: 0,
+            record: Record { id: 0, description: prepared.description },
+            prepared,
+            identity: Identity::default(),
+            schedule: Schedule::default(),
+            buffers: Buffers::default(),
+            vigil: Vigil::default(),
+            will_wait: false,
+            timeout: None,
+            callback: None,
+            hooks: None,
+            error: None,
+            scratch: Vec::new(),
+            custom: None,
+            accumulator: Vec::new(),
+        }
+    }
+
+    /// Takes on a call.
+    #[inline]
+    pub fn load(&mut self, prepared: &Arc<Prepared>, operation: &Operation) -> Result<(), Error> {
+        if !Arc::ptr_eq(&self.prepared, prepared) {
+            self.prepared = prepared.clone();
+        }
+        let needed = TOKEN_BYTES + prepared.plan.scratch_bytes();
+        if self.scratch.len() < needed {
+            self.grow_scratch(needed)?;
+        }
+        // SAFETY: the scratch is this run's own, and stays as it is until the run takes on another call.
+        let scratch = unsafe { Region::new(self.scratch.as_mut_ptr(), needed) };
+        let (src, dst) = match operation.collective.is_dataless() {
+            true => (scratch.part(0, 1), scratch.part(1, 1)),
+            false => (operation.src, operation.dst),
+        };
+        if src.len() < prepared.extents[0] || dst.len() < prepared.extents[1] {
+            return Err(too_short(src, dst, prepared.extents));
+        }
+        self.buffers = Buffers::new(src, dst, scratch.skip(TOKEN_BYTES));
+        (self.will_wait, self.timeout, self.callback) = (operation.will_wait, operation.timeout, operation.callback);
+        if let Element::Custom(custom) = operation.element {
+            self.custom = Some(custom.clone());
+        }
+        Ok(())
+    }
+
+    /// Lets go of what belongs to the caller.
+    #[inline]
+    pub fn unload(&mut self) {
+        (self.custom, self.hooks, self.error) = (None, None, None);
+    }
+
+    /// Gives every task one turn. A fault stops the schedule, and leaves the rest to the vigil.
+    #[inline]
+    pub fn advance(&mut self, router: &mut Router) -> Progress {
+        if self.vigil.fault.is_some() {
+            return Progress::Blocked;
+        }
+        let mut machine = machine(router, &self.prepared, self.custom.as_deref(), &mut self.accumulator);
+        let progress = self.schedule.advance(&self.prepared.plan, &mut machine).unwrap_or_else(|fault| {
+            self.vigil.fault = Some(fault);
+            Progress::Blocked
+        });
+        self.vigil.has_moved |= progress != Progress::Blocked;
+        progress
+    }
+
+    #[cold]
+    pub fn abandon(&mut self, router: &mut Router) {
+        self.schedule.abandon(&mut machine(router, &self.prepared, None, &mut self.accumulator));
+    }
+
+    #[cold]
+    fn grow_scratch(&mut self, bytes: usize) -> Result<(), Error> {
+        self.scratch = Vec::new();
+        let short = |_| Error::new(ErrorKind::OutOfMemory, format!("no memory for {bytes} bytes of scratch"));
+        self.scratch.try_reserve_exact(bytes).map_err(short)?;
+        self.scratch.resize(bytes, 0);
+        Ok(())
+    }
+}
+
+#[inline]
+fn machine<'a>(
+    router: &'a mut Router,
+    prepared: &'a Prepared,
+    custom: Option<&'a dyn CustomType>,
+    accumulator: &'a mut Vec<u128>,
+) -> HostMachine<'a> {
+    let arithmetic = prepared.reducer.as_ref().map(Arithmetic::Builtin).or(custom.map(Arithmetic::Custom));
+    let (arithmetic, team_size) = (arithmetic.unwrap_or(Arithmetic::None), prepared.layout.members().len() as u32);
+    HostMachine { router, arithmetic, team_size, staged_store: Store::Cached, accumulator }
+}
+
+#[cold]
+fn too_short(src: Region, dst: Region, [src_needed, dst_needed]: [usize; 2]) -> Error {
+    let (what, has, needs) =
+        if src.len() < src_needed { ("input", src.len(), src_needed) } else { ("output", dst.len(), dst_needed) };
+    Error::invalid(format!("the {what} has {has} bytes, but the call needs {needs}"))
+}

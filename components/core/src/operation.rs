@@ -1,0 +1,134 @@
+//! A collective call, as a caller describes it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allhands_cl::Aliasing;
+use allhands_kernels::{Datatype, Op};
+use allhands_schedule::{Collective, Region, Span};
+
+use crate::Error;
+
+/// A datatype that the caller defines.
+pub trait CustomType: Send + Sync {
+    /// The bytes in an element; not zero.
+    fn size(&self) -> usize;
+
+    /// Whether it has a reduction.
+    fn reduces(&self) -> bool;
+
+    /// Combines two vectors of one length into `result`, which may be `left`, and says whether that worked. It runs
+    /// inside progress, and must not call the library.
+    fn reduce(&self, left: Region, right: Region, result: Region) -> bool;
+}
+
+/// What a buffer holds. Unless the call reduces, only traces look at it.
+#[derive(Clone, Copy)]
+pub enum Element<'a> {
+    /// One of the predefined types.
+    Builtin(Datatype),
+    /// The caller's own, which brings its operation along.
+    Custom(&'a Arc<dyn CustomType>),
+}
+
+impl Element<'_> {
+    /// The bytes in an element.
+    #[inline]
+    pub fn size(self) -> usize {
+        match self {
+            Self::Builtin(datatype) => datatype.size(),
+            Self::Custom(custom) => custom.size(),
+        }
+    }
+}
+
+/// Work that belongs to each run of a request, such as packing. It runs inside progress, and must not call the library.
+pub trait Hooks: Send {
+    /// Runs before any input is read.
+    fn before_start(&mut self) -> Result<(), Error>;
+
+    /// Runs after the last output is written, and before anyone can see that the request is complete.
+    fn after_finish(&mut self) -> Result<(), Error>;
+}
+
+/// Called once for each post, after the status is set and with no lock held. It may drop the request.
+#[derive(Clone, Copy, Debug)]
+pub struct Callback {
+    /// Gets `data` and the `ucc_status_t`.
+    pub function: fn([usize; 2], i32),
+    /// Whatever the function needs.
+    pub data: [usize; 2],
+}
+
+/// The team ranks `start`, `start + stride` and so on. Only they make the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Subset {
+    /// The first.
+    pub start: usize,
+    /// The step, which may be negative.
+    pub stride: isize,
+    /// How many.
+    pub size: usize,
+}
+
+/// The arguments of one collective on one rank. [`allhands_cl::Call`] says which buffer holds what.
+#[derive(Clone, Copy)]
+pub struct Operation<'a> {
+    /// The kind.
+    pub collective: Collective,
+    /// The root's index in the team, or in the subset if there is one; zero if there is no root.
+    pub root: usize,
+    /// The whole vector of an allreduce, bcast or reduce; one block otherwise, for a v-form this rank's own.
+    pub bytes: usize,
+    /// Whether the input is in `dst`.
+    pub aliasing: Aliasing,
+    /// What the buffers hold.
+    pub element: Element<'a>,
+    /// The reduction, if the call has one.
+    pub op: Op,
+    /// The input.
+    pub src: Region,
+    /// The output, and a bcast's one buffer.
+    pub dst: Region,
+    /// Each rank's block of the input, where a v-form has them.
+    pub src_blocks: &'a [Span],
+    /// Each rank's block of the output, where a v-form has them.
+    pub dst_blocks: &'a [Span],
+    /// Matches the call by this number instead of by its place among the team's calls.
+    pub tag: Option<u16>,
+    /// Restricts the call to some ranks. It is then matched like a tagged one.
+    pub subset: Option<Subset>,
+    /// Whether it may be posted long after its init, and many times.
+    pub is_persistent: bool,
+    /// Whether the caller will do nothing but wait, so that the post may poll for a moment.
+    pub will_wait: bool,
+    /// Replaces `ALLHANDS_TIMEOUT`.
+    pub timeout: Option<Duration>,
+    /// See [`Callback`].
+    pub callback: Option<Callback>,
+}
+
+impl Operation<'_> {
+    /// A call with no data and no options.
+    #[inline]
+    pub fn new(collective: Collective) -> Self {
+        Self {
+            collective,
+            root: 0,
+            bytes: 0,
+            aliasing: Aliasing::Separate,
+            element: Element::Builtin(Datatype::Uint8),
+            op: Op::Bor,
+            src: Region::default(),
+            dst: Region::default(),
+            src_blocks: &[],
+            dst_blocks: &[],
+            tag: None,
+            subset: None,
+            is_persistent: false,
+            will_wait: false,
+            timeout: None,
+            callback: None,
+        }
+    }
+}
