@@ -14,7 +14,7 @@ import pytest
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-INCLUDE = ROOT / "include"
+INCLUDE = ROOT / "components/capi/include"
 BENCH = ROOT / "tools/bench"
 LIBRARY = Path(os.environ.get("ALLHANDS_TEST_LIB", ROOT / "target/release/libucc.so")).resolve()
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/ucc-peers"))

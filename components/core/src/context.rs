@@ -78,6 +78,11 @@ impl Context {
         self.job.size()
     }
 
+    /// A number that is equal on all ranks of this context, and on those of no other.
+    pub fn job_id(&self) -> u64 {
+        self.job.id
+    }
+
     /// The lowest rank that shares memory with `rank`.
     pub fn node_of(&self, rank: usize) -> Option<usize> {
         self.job.locations.get(rank).map(|location| location[0] as usize)

@@ -117,7 +117,7 @@ impl Subscriber for Printer {
             metadata.line().unwrap_or(0),
             metadata.level()
         );
-        event.record(&mut |_: &tracing::field::Field, value: &dyn fmt::Debug| drop(write!(line, "{value:?}")));
+        event.record(&mut |_: &tracing::field::Field, value: &dyn fmt::Debug| line += &format!("{value:?}"));
         line.push('\n');
         let _ = self.out.lock().unwrap_or_else(PoisonError::into_inner).write_all(line.as_bytes());
     }

@@ -74,7 +74,7 @@ fn title(operation: &Operation) -> String {
         (operation.aliasing != Aliasing::Separate, "inplace".to_owned()),
         (operation.is_persistent, "persistent".to_owned()),
     ];
-    parts.into_iter().filter(|(applies, _)| *applies).for_each(|(_, part)| drop(write!(title, " {part}")));
+    parts.into_iter().filter(|(applies, _)| *applies).for_each(|(_, part)| title += &format!(" {part}"));
     title
 }
 

@@ -21,11 +21,14 @@ pub use oob::{Oob, Solo};
 use profile::{PROFILE_BYTES, Profile};
 
 use crate::diagnosis::Board;
+use crate::digest::digest_of;
 use crate::log::{self, Log};
 use crate::{Error, Options};
 
 /// What a context knows about its job. It never changes.
 pub(crate) struct Job {
+    /// Equal on all ranks of this job, and on no others.
+    pub id: u64,
     pub rank: Rank,
     pub hosts: Vec<String>,
     pub locations: Vec<Location>,
@@ -104,10 +107,12 @@ pub(crate) fn join(
         spans_nodes.then(|| network::join(oob, &mesh, &profiles, &settings)).transpose()?.unzip();
     mesh.watch_successor();
 
+    let id = digest_of(&profiles[0].card.secret);
     let locations = profile::locations(&profiles, &node.of_rank, settings.topology.as_deref());
     let (crowding, hosts) = (profile::crowding(&profiles), profiles.into_iter().map(|profile| profile.name).collect());
     let (rank, heap, on_failure) = (mesh.rank(), node.heap, options.on_failure);
-    let job = Job { rank, hosts, locations, crowding, network, config, settings, log, mesh, board, heap, on_failure };
+    let job =
+        Job { id, rank, hosts, locations, crowding, network, config, settings, log, mesh, board, heap, on_failure };
     Ok((job, Router::new(node.shm, transport)))
 }
 

@@ -95,7 +95,10 @@ impl Case {
         let absent: Vec<_> = callers.iter().copied().filter(|rank| !has_arrived(rank)).collect();
         let mut text = match absent[..] {
             [] => {
-                return (None, "no rank is missing; one may have stopped making progress, or a link is slow".to_owned());
+                return (
+                    None,
+                    "no rank is missing; one may have stopped making progress, or a link is slow".to_owned(),
+                );
             }
             [only] => format!("{} has not arrived", self.name(only)),
             [first, ..] => format!("{} and {} more have not arrived", self.name(first), absent.len() - 1),

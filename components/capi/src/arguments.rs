@@ -1,0 +1,356 @@
+//! Reads a `ucc_coll_args_t`: only the fields that mean something for this collective, rank and mode.
+
+use std::ffi::{c_int, c_void};
+use std::time::Duration;
+
+use allhands_core::Collective::{self, *};
+use allhands_core::{Aliasing, Callback, Datatype, Element, Error, Op, Operation, Region, Slot, Span, Subset};
+
+use crate::abi::{ActiveSet, Buffer, CollArgs, Status, has};
+use crate::datatype::{Resolved, resolve};
+use crate::packing::{Packing, Role};
+
+const FIELD_FLAGS: u32 = 0;
+const FIELD_TAG: u32 = 1;
+const FIELD_CALLBACK: u32 = 2;
+const FIELD_ACTIVE_SET: u32 = 4;
+const IN_PLACE: u32 = 0;
+const PERSISTENT: u32 = 1;
+const COUNTS_64_BIT: u32 = 2;
+const DISPLACEMENTS_64_BIT: u32 = 3;
+const TIMEOUT: u32 = 6;
+const HINT_LATENCY: u32 = 26;
+const MEMORY_HOST: c_int = 0;
+const MEMORY_UNKNOWN: c_int = 5;
+
+/// A caller's arguments, which keep to the header's contract.
+pub struct Arguments {
+    args: *const CollArgs,
+    flags: u64,
+    /// This rank's index among the callers, and their number.
+    me: usize,
+    ranks: usize,
+    pub packing: Packing,
+}
+
+impl Arguments {
+    /// # Safety
+    /// `args` and the buffers that it names keep to the header's contract.
+    #[inline]
+    pub unsafe fn new(args: *const CollArgs, me: usize, ranks: usize) -> Self {
+        // SAFETY: the caller's promise.
+        let flags = unsafe { if has((*args).mask, FIELD_FLAGS) { (*args).flags } else { 0 } };
+        Self { args, flags, me, ranks, packing: Packing::default() }
+    }
+
+    #[inline]
+    pub fn collective(&self) -> Result<Collective, Error> {
+        // SAFETY: every call has a type.
+        let bit = unsafe { (*self.args).coll_type };
+        let collective = Collective::ALL.get(bit.trailing_zeros() as usize).filter(|_| bit.is_power_of_two());
+        collective.copied().ok_or_else(|| Error::invalid(format!("there is no collective type {bit:#x}")))
+    }
+
+    /// Reads all but the buffers. A caller with threads may have one that waits for it, so only a hint makes it linger.
+    #[inline]
+    pub fn read_options(&mut self, operation: &mut Operation, is_threaded: bool) -> Result<(), Error> {
+        let args = self.args;
+        // SAFETY: each field is read only if the mask, the flags or the collective select it.
+        unsafe {
+            let mask = (*args).mask;
+            operation.is_persistent = has(self.flags, PERSISTENT);
+            operation.tag = has(mask, FIELD_TAG).then(|| (*args).tag);
+            operation.callback = has(mask, FIELD_CALLBACK)
+                .then(|| (*args).cb)
+                .filter(|cb| cb[0] != 0)
+                .map(|data| Callback { function: call_back, data });
+            operation.will_wait = operation.callback.is_none() && (has(self.flags, HINT_LATENCY) || !is_threaded);
+            if has(self.flags, TIMEOUT) {
+                operation.timeout =
+                    Duration::try_from_secs_f64((*args).timeout).ok().filter(|timeout| !timeout.is_zero());
+            }
+            if operation.collective.is_rooted() {
+                operation.root = (*args).root as usize;
+            }
+            if operation.collective.reduces() {
+                let op = (*args).op;
+                operation.op =
+                    *Op::ALL.get(op as usize).ok_or_else(|| Error::unsupported(format!("there is no op {op}")))?;
+            }
+            if has(mask, FIELD_ACTIVE_SET) {
+                self.restrict(operation, (*args).active_set)?;
+            }
+        }
+        if operation.root >= self.ranks {
+            return Err(Error::unsupported(format!("root {} is outside a team of {}", operation.root, self.ranks)));
+        }
+        Ok(())
+    }
+
+    /// Reads the buffers of a collective that is not a v-form.
+    #[inline]
+    pub fn read_even(&mut self, operation: &mut Operation) -> Result<(), Error> {
+        let (collective, is_root, ranks) = (operation.collective, operation.root == self.me, self.ranks);
+        let in_place = has(self.flags, IN_PLACE);
+        // How many blocks the input and the output hold; none where the buffer means nothing.
+        let (src_blocks, dst_blocks) = match collective {
+            Bcast => {
+                operation.dst = self.vector(operation, Slot::Src, if is_root { Role::Input } else { Role::Output })?;
+                operation.bytes = operation.dst.len();
+                return Ok(());
+            }
+            Reduce | Gather if !is_root => (1, 0),
+            Scatter if !is_root => (0, 1),
+            Scatter => (ranks, usize::from(!in_place)),
+            Allreduce | Reduce => (usize::from(!in_place), 1),
+            Allgather | Gather => (usize::from(!in_place), ranks),
+            Alltoall | ReduceScatter if in_place => (0, ranks),
+            Alltoall => (ranks, ranks),
+            ReduceScatter => (ranks, 1),
+            _ => return Ok(()),
+        };
+        if src_blocks > 0 {
+            operation.src = self.vector(operation, Slot::Src, Role::Input)?;
+        }
+        if dst_blocks > 0 {
+            operation.dst = self.vector(operation, Slot::Dst, if in_place { Role::Both } else { Role::Output })?;
+        }
+        let (region, blocks) = if dst_blocks > 0 { (operation.dst, dst_blocks) } else { (operation.src, src_blocks) };
+        operation.bytes = if blocks == 1 { region.len() } else { region.len() / blocks };
+        if (operation.src.len(), operation.dst.len()) != (operation.bytes * src_blocks, operation.bytes * dst_blocks) {
+            return Err(self.misfit(operation));
+        }
+        if in_place && (is_root || !collective.is_rooted()) {
+            operation.aliasing = Aliasing::InPlace;
+        }
+        merge_equal_buffers(operation);
+        Ok(())
+    }
+
+    /// Reads the buffers of a v-form. The arrays are copied, since callers change or free them once init has returned.
+    pub fn read_uneven<'a>(
+        &mut self,
+        operation: &mut Operation<'a>,
+        lists: &'a mut [Vec<Span>; 2],
+    ) -> Result<(), Error> {
+        let (collective, is_root, [src_list, dst_list]) = (operation.collective, operation.root == self.me, lists);
+        let in_place = has(self.flags, IN_PLACE) && (is_root || !collective.is_rooted());
+        operation.aliasing = if in_place { Aliasing::InPlace } else { Aliasing::Separate };
+        src_list.clear();
+        dst_list.clear();
+        match collective {
+            Gatherv if !is_root => {}
+            Allgatherv | Gatherv | Alltoallv => operation.dst = self.blocks(operation, Slot::Dst, dst_list)?,
+            Scatterv if is_root && in_place => {}
+            Scatterv => operation.dst = self.vector(operation, Slot::Dst, Role::Output)?,
+            _ => return self.read_reduce_scatterv(operation, src_list),
+        }
+        match collective {
+            Scatterv if !is_root => {}
+            Scatterv => operation.src = self.blocks(operation, Slot::Src, src_list)?,
+            _ if in_place => {}
+            Alltoallv => operation.src = self.blocks(operation, Slot::Src, src_list)?,
+            _ => operation.src = self.vector(operation, Slot::Src, Role::Input)?,
+        }
+        operation.bytes = match collective {
+            Alltoallv => 0,
+            Scatterv if in_place => src_list[self.me].len,
+            Scatterv => operation.dst.len(),
+            _ if in_place => dst_list[self.me].len,
+            _ => operation.src.len(),
+        };
+        let is_same = |(src, dst): (&Span, &Span)| (src.offset, src.len) == (dst.offset, dst.len);
+        if collective == Alltoallv && operation.src == operation.dst && src_list.iter().zip(&*dst_list).all(is_same) {
+            operation.aliasing = Aliasing::InPlace;
+        }
+        (operation.src_blocks, operation.dst_blocks) = (src_list, dst_list);
+        Ok(())
+    }
+
+    /// Its blocks lie back to back, and its displacements are never read.
+    fn read_reduce_scatterv<'a>(
+        &mut self,
+        operation: &mut Operation<'a>,
+        list: &'a mut Vec<Span>,
+    ) -> Result<(), Error> {
+        let (dst, in_place) = (self.side(Slot::Dst), has(self.flags, IN_PLACE));
+        // SAFETY: the output of this collective is described by counts.
+        let (buffer, counts, datatype, memory) =
+            unsafe { ((*dst).info_v.buffer, (*dst).info_v.counts, (*dst).info_v.datatype, (*dst).info_v.mem_type) };
+        let (size, mut total) = (contiguous(operation, datatype, memory)?, 0usize);
+        if !in_place {
+            operation.src = self.vector(operation, Slot::Src, Role::Input)?;
+        }
+        for rank in 0..self.ranks {
+            let len = self.block_bytes(counts, rank, size)?;
+            list.push(Span::new(Slot::Src, total, len));
+            total = total.checked_add(len).ok_or_else(too_large)?;
+        }
+        operation.bytes = list[self.me].len;
+        operation.dst = region(buffer, if in_place { total } else { operation.bytes })?;
+        merge_equal_buffers(operation);
+        if operation.aliasing != Aliasing::Separate {
+            list.iter_mut().for_each(|block| block.slot = Slot::Dst);
+        }
+        operation.src_blocks = list;
+        Ok(())
+    }
+
+    /// One run of elements.
+    #[inline]
+    fn vector(&mut self, operation: &mut Operation, slot: Slot, role: Role) -> Result<Region, Error> {
+        let side = self.side(slot);
+        // SAFETY: the caller reads a side only where the call gives it a meaning.
+        let (buffer, count, datatype, memory) =
+            unsafe { ((*side).info.buffer, (*side).info.count as usize, (*side).info.datatype, (*side).info.mem_type) };
+        check_memory(memory)?;
+        // SAFETY: as above.
+        match unsafe { resolve(datatype) }? {
+            Resolved::Contiguous(element) => {
+                operation.element = element;
+                region(buffer, count.checked_mul(element.size()).ok_or_else(too_large)?)
+            }
+            Resolved::Packed(_) if operation.collective.reduces() => {
+                Err(Error::unsupported("a datatype with gaps cannot be reduced"))
+            }
+            Resolved::Packed(packer) => {
+                operation.element = Element::Builtin(Datatype::Uint8);
+                self.packing.add(*packer, buffer, count, role)
+            }
+        }
+    }
+
+    /// One block for each rank. Displacements may be negative, or be addresses with a NULL buffer.
+    fn blocks(&self, operation: &mut Operation, slot: Slot, list: &mut Vec<Span>) -> Result<Region, Error> {
+        // SAFETY: the caller reads a side only where the call gives it a meaning.
+        let info = unsafe { (*self.side(slot)).info_v };
+        let size = contiguous(operation, info.datatype, info.mem_type)?;
+        for rank in 0..self.ranks {
+            let len = self.block_bytes(info.counts, rank, size)?;
+            let displacement = if len == 0 { 0 } else { self.entry(info.displacements, rank, DISPLACEMENTS_64_BIT)? };
+            let address = (displacement as isize)
+                .checked_mul(size as isize)
+                .and_then(|bytes| (info.buffer as usize).checked_add_signed(bytes));
+            list.push(Span::new(
+                slot,
+                address.filter(|address| address.checked_add(len).is_some()).ok_or_else(too_large)?,
+                len,
+            ));
+        }
+        let used = || list.iter().filter(|block| block.len > 0);
+        let (first, end) =
+            (used().map(|block| block.offset).min().unwrap_or(0), used().map(|block| block.end()).max().unwrap_or(0));
+        list.iter_mut().for_each(|block| block.offset = if block.len > 0 { block.offset - first } else { 0 });
+        region(std::ptr::with_exposed_provenance_mut(first), end - first)
+    }
+
+    fn block_bytes(&self, counts: *const c_void, rank: usize, size: usize) -> Result<usize, Error> {
+        let count = self.entry(counts, rank, COUNTS_64_BIT)?;
+        let count =
+            usize::try_from(count).map_err(|_| Error::invalid(format!("the count for rank {rank} is {count}")))?;
+        count.checked_mul(size).ok_or_else(too_large)
+    }
+
+    fn entry(&self, array: *const c_void, rank: usize, wide_flag: u32) -> Result<i64, Error> {
+        if array.is_null() {
+            return Err(Error::invalid("an array of counts or displacements is NULL"));
+        }
+        // SAFETY: the array has an entry for each rank, as wide as the flag says.
+        Ok(unsafe {
+            if has(self.flags, wide_flag) {
+                array.cast::<i64>().add(rank).read_unaligned()
+            } else {
+                array.cast::<i32>().add(rank).read_unaligned().into()
+            }
+        })
+    }
+
+    #[inline]
+    fn side(&self, slot: Slot) -> *const Buffer {
+        // SAFETY: both fields lie within the structure.
+        unsafe { if slot == Slot::Src { &raw const (*self.args).src } else { &raw const (*self.args).dst } }
+    }
+
+    /// Renumbers this rank and the root within an active set.
+    #[cold]
+    fn restrict(&mut self, operation: &mut Operation, set: ActiveSet) -> Result<(), Error> {
+        let subset = Subset { start: set.start as usize, stride: set.stride as isize, size: set.size as usize };
+        let index = |rank: usize| {
+            let distance = (rank as isize).wrapping_sub(subset.start as isize);
+            let index = if distance == 0 {
+                0
+            } else {
+                distance.checked_div(subset.stride).filter(|_| distance % subset.stride == 0)?
+            };
+            usize::try_from(index).ok().filter(|index| *index < subset.size)
+        };
+        let outside = |rank| Error::invalid(format!("rank {rank} is not in the active set {subset:?}"));
+        if operation.collective.is_rooted() {
+            operation.root = index(operation.root).ok_or_else(|| outside(operation.root))?;
+        }
+        (self.me, self.ranks) = (index(self.me).ok_or_else(|| outside(self.me))?, subset.size.min(self.ranks));
+        operation.subset = Some(subset);
+        Ok(())
+    }
+
+    #[cold]
+    fn misfit(&self, Operation { collective, src, dst, .. }: &Operation) -> Error {
+        let (src, dst, ranks) = (src.len(), dst.len(), self.ranks);
+        Error::invalid(format!(
+            "an input of {src} bytes and an output of {dst} do not fit a {collective} on {ranks} ranks"
+        ))
+    }
+}
+
+/// Open MPI passes one buffer twice without saying so, in every creation of a communicator.
+#[inline]
+fn merge_equal_buffers(operation: &mut Operation) {
+    if operation.src.address() == operation.dst.address() && !operation.src.is_empty() && !operation.dst.is_empty() {
+        match operation.collective {
+            Allreduce | Reduce | Alltoall => operation.aliasing = Aliasing::InPlace,
+            ReduceScatter | ReduceScatterv => {
+                (operation.aliasing, operation.dst) = (Aliasing::InPlaceAtStart, operation.src)
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Takes note of a side's datatype, and gives its size.
+fn contiguous(operation: &mut Operation, datatype: u64, memory: c_int) -> Result<usize, Error> {
+    check_memory(memory)?;
+    // SAFETY: the datatype comes from a side that has a meaning.
+    let Resolved::Contiguous(element) = (unsafe { resolve(datatype) })? else {
+        return Err(Error::unsupported("a datatype with gaps cannot have a count for each rank"));
+    };
+    operation.element = element;
+    Ok(element.size())
+}
+
+#[inline]
+fn check_memory(memory: c_int) -> Result<(), Error> {
+    if matches!(memory, MEMORY_HOST | MEMORY_UNKNOWN) {
+        Ok(())
+    } else {
+        Err(Error::unsupported(format!("memory type {memory} is not served")))
+    }
+}
+
+#[inline]
+fn region(buffer: *mut u8, len: usize) -> Result<Region, Error> {
+    if buffer.is_null() && len > 0 {
+        return Err(Error::invalid(format!("a buffer of {len} bytes is NULL")));
+    }
+    // SAFETY: the header has the caller keep its buffers valid and untouched while a request runs.
+    Ok(unsafe { Region::new(buffer, len) })
+}
+
+#[cold]
+fn too_large() -> Error {
+    Error::invalid("a count or displacement reaches past the end of memory")
+}
+
+fn call_back([function, data]: [usize; 2], status: Status) {
+    // SAFETY: this is the caller's function, which has this type, with its own argument.
+    unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(usize, Status)>(function)(data, status) }
+}

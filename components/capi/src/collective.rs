@@ -1,0 +1,117 @@
+//! Init, post and finalize. A request handle points straight at its status, which the header's test reads.
+
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+
+use allhands_core::{Error, ErrorKind, Operation, Request, Span, Status as RequestStatus, Team, report};
+
+use crate::abi::{CollArgs, OK, Status};
+use crate::arguments::Arguments;
+use crate::guard::{borrow, export, export_quietly, non_null};
+use crate::team::TeamHandle;
+
+thread_local! {
+    /// The block lists of a v-form, kept so that the next call allocates nothing.
+    static LISTS: Cell<[Vec<Span>; 2]> = Cell::default();
+}
+
+/// # Safety
+/// The header's contract for `ucc_collective_init`.
+#[inline]
+unsafe fn init(args: *const CollArgs, handle: &TeamHandle) -> Result<Request, Error> {
+    let team = handle.team()?;
+    // SAFETY: the caller's promise.
+    let mut arguments = unsafe { Arguments::new(non_null(args)?, team.rank(), team.size()) };
+    let mut operation = Operation::new(arguments.collective()?);
+    let options = arguments.read_options(&mut operation, handle.is_threaded);
+    let request = if operation.collective.is_uneven() {
+        let (mut lists, mut operation) = (LISTS.try_with(Cell::take).unwrap_or_default(), operation);
+        let read = options.and_then(|()| arguments.read_uneven(&mut operation, &mut lists));
+        let request = submit(team, &operation, read);
+        let _ = LISTS.try_with(|kept| kept.set(lists));
+        request?
+    } else {
+        let read = options.and_then(|()| arguments.read_even(&mut operation));
+        submit(team, &operation, read)?
+    };
+    if !arguments.packing.is_empty() {
+        request.set_hooks(Box::new(arguments.packing));
+    }
+    Ok(request)
+}
+
+#[inline]
+fn submit(team: &Team, operation: &Operation, read: Result<(), Error>) -> Result<Request, Error> {
+    read.inspect_err(|reason| team.decline(operation, reason))?;
+    team.init(operation)
+}
+
+/// Declining is routine, and a team's failure is printed once by the error policy. Only a caller's mistake is news.
+fn report_mistake(error: &Error) {
+    if error.kind() == ErrorKind::InvalidArgument && error.rank().is_none() {
+        report(error);
+    }
+}
+
+/// # Safety
+/// `request` is null or has not been finalized.
+#[inline]
+pub unsafe fn borrow_request(request: *const Status) -> Result<ManuallyDrop<Request>, Error> {
+    // SAFETY: the caller's promise, and this copy is not dropped.
+    Ok(ManuallyDrop::new(unsafe { Request::from_raw(non_null(request)?) }))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_collective_init(
+    args: *const CollArgs,
+    out: *mut *const Status,
+    team: *const TeamHandle,
+) -> Status {
+    // SAFETY: the header's contract.
+    let body = || unsafe {
+        non_null(out)?.write(init(args, borrow(team)?)?.into_raw());
+        Ok(OK)
+    };
+    export_quietly(|| body().inspect_err(report_mistake))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_collective_post(request: *const Status) -> Status {
+    // SAFETY: the header's contract.
+    export_quietly(|| unsafe { borrow_request(request) }?.post().inspect_err(report_mistake).map(|()| OK))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_collective_init_and_post(
+    args: *const CollArgs,
+    out: *mut *const Status,
+    team: *const TeamHandle,
+) -> Status {
+    // SAFETY: the header's contract, and a request that could not be posted is nobody else's to finalize.
+    unsafe {
+        let status = ucc_collective_init(args, out, team);
+        if status != OK {
+            return status;
+        }
+        let request = *out;
+        let status = ucc_collective_post(request);
+        if status != OK {
+            ucc_collective_finalize(request);
+        }
+        status
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_collective_finalize(request: *const Status) -> Status {
+    export(|| {
+        // SAFETY: the header's contract.
+        let request = ManuallyDrop::into_inner(unsafe { borrow_request(request) }?);
+        match request.status() {
+            RequestStatus::Running => {
+                Err(Error::invalid("a request was finalized while it was running, which aborts its team"))
+            }
+            _ => Ok(OK),
+        }
+    })
+}

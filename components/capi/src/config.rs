@@ -1,0 +1,117 @@
+//! Configuration handles. A library's and a context's are the same thing, and a context's starts from its library's.
+
+use std::ffi::{c_char, c_uint};
+use std::path::Path;
+
+use allhands_core::settings::{self, Config, printable};
+use allhands_core::{Error, report, report_notes};
+
+use crate::abi::{INVALID_PARAM, NO_MESSAGE, NOT_FOUND, OK, Status, has};
+use crate::guard::{borrow, export, hand_out, non_null, release, text};
+use crate::library::Library;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_lib_config_read(prefix: *const c_char, file: *const c_char, out: *mut *mut Config) -> Status {
+    // SAFETY: the header's contract.
+    export(|| unsafe {
+        let prefix = text(prefix).filter(|prefix| !prefix.is_empty());
+        let mut config = Config::from_env(prefix.as_deref(), text(file).as_deref().map(Path::new))?;
+        report_notes(&mut config);
+        hand_out(out, config)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_context_config_read(
+    library: *const Library,
+    file: *const c_char,
+    out: *mut *mut Config,
+) -> Status {
+    // SAFETY: the header's contract.
+    export(|| unsafe {
+        if !file.is_null() {
+            return Err(Error::unsupported("a context reads no file of its own; give it to ucc_lib_config_read"));
+        }
+        hand_out(out, borrow(library)?.config.clone())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_lib_config_modify(config: *mut Config, name: *const c_char, value: *const c_char) -> Status {
+    // SAFETY: the header's contract.
+    unsafe { modify(config, std::ptr::null(), name, value) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_context_config_modify(
+    config: *mut Config,
+    component: *const c_char,
+    name: *const c_char,
+    value: *const c_char,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe { modify(config, component, name, value) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_lib_config_print(
+    config: *const Config,
+    stream: *mut libc::FILE,
+    title: *const c_char,
+    flags: c_uint,
+) {
+    // SAFETY: the header's contract.
+    unsafe { print(config, stream, title, flags.into()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_context_config_print(
+    config: *const Config,
+    stream: *mut libc::FILE,
+    title: *const c_char,
+    flags: c_uint,
+) {
+    // SAFETY: the header's contract.
+    unsafe { print(config, stream, title, flags.into()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_lib_config_release(config: *mut Config) {
+    // SAFETY: the header's contract.
+    export(|| unsafe { release(config) });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_context_config_release(config: *mut Config) {
+    // SAFETY: the header's contract.
+    export(|| unsafe { release(config) });
+}
+
+unsafe fn modify(config: *mut Config, component: *const c_char, name: *const c_char, value: *const c_char) -> Status {
+    export(|| {
+        // SAFETY: the header's contract.
+        let (config, component, name, value) =
+            unsafe { (&mut *non_null(config)?, text(component), text(name), text(value)) };
+        let (name, value) = name.zip(value).ok_or_else(|| Error::invalid("a setting's name or value is NULL"))?;
+        let outcome = config.set_in(component.as_deref(), &name, &value).inspect_err(|error| report(error));
+        report_notes(config);
+        Ok(match outcome {
+            Ok(()) => OK,
+            Err(settings::Error::UnknownSetting { .. }) => NO_MESSAGE,
+            Err(settings::Error::UnknownComponent { .. }) => NOT_FOUND,
+            Err(_) => INVALID_PARAM,
+        })
+    })
+}
+
+unsafe fn print(config: *const Config, stream: *mut libc::FILE, title: *const c_char, flags: u64) {
+    let [with_values, with_title, with_help] = [0, 1, 2].map(|bit| has(flags, bit));
+    // SAFETY: the header's contract.
+    export(|| unsafe {
+        let title = text(title).filter(|_| with_title).map(|title| format!("#\n# {}\n#\n", printable(&title)));
+        let values = if with_values { borrow(config)?.render(with_help) } else { String::new() };
+        let all = title.unwrap_or_default() + &values;
+        libc::fwrite(all.as_ptr().cast(), 1, all.len(), non_null(stream)?);
+        Ok(OK)
+    });
+}
