@@ -39,7 +39,7 @@ pub enum Sent {
     NotYet,
     /// The transport no longer needs the data, nor any further call.
     Done,
-    /// On its way, but the data is in use until [`Transport::is_returned`].
+    /// On its way, but the data is in use, or the transport needs calls, until [`Transport::is_returned`].
     Lent,
 }
 
@@ -65,7 +65,7 @@ pub enum Fault {
 /// A transport owes no buffering: it may refuse a send until the receiver asks for that tag. Once the receiver keeps
 /// asking, the send must get through, whatever else is waiting between the two.
 pub trait Transport {
-    /// Tries to send one chunk. Only if `may_lend` may it answer [`Sent::Lent`].
+    /// Tries to send one chunk. Without `may_lend`, it may answer [`Sent::Lent`] only if it has made a copy.
     fn send(&mut self, to: Rank, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault>;
 
     /// The oldest chunk from `from` with this tag, if one has arrived. Asking again gives the same chunk.

@@ -40,6 +40,8 @@ with_blank! {
         pub topology: Option<Vec<u32>>,
         /// Interface names and CIDR prefixes that TCP may use; empty for any.
         pub net: Vec<String>,
+        /// The copy of UCX to load.
+        pub ucx_library: Option<PathBuf>,
         /// How long a collective may take.
         pub timeout: Option<Duration>,
         /// How long a collective may wait before it is reported.

@@ -133,6 +133,8 @@ pub(crate) static TABLE: &[Setting] = &[
         store!(topology = placement::topology)),
     row("ALLHANDS_NET", "", "The interfaces that TCP may use, by name or CIDR prefix: `ib0,10.1.0.0/16`.",
         store!(net = network::interfaces)),
+    row("ALLHANDS_UCX_LIBRARY", "", "The path of the `libucp.so.0` to load; empty for the one that the loader finds.",
+        store!(ucx_library = optional)),
     row("ALLHANDS_RENDEZVOUS", "", "The `host:port` where ranks meet when they start without MPI.",
         store!(rendezvous = network::endpoint)),
     row("ALLHANDS_TIMEOUT", "none", "Seconds after which an unfinished collective fails; `none` or 0 for never.",

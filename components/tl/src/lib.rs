@@ -9,5 +9,6 @@ mod parked;
 mod router;
 pub mod shm;
 pub mod tcp;
+pub mod ucp;
 
 pub use router::{Network, Router};

@@ -104,7 +104,7 @@ pub(crate) fn join(
     }
     let spans_nodes = node.of_rank.iter().any(|node| *node != 0);
     let (network, transport) =
-        spans_nodes.then(|| network::join(oob, &mesh, &profiles, &settings)).transpose()?.unzip();
+        spans_nodes.then(|| network::join(oob, &mesh, &profiles, &settings, &log)).transpose()?.unzip();
     mesh.watch_successor();
 
     let id = digest_of(&profiles[0].card.secret);

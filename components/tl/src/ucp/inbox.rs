@@ -1,0 +1,157 @@
+//! Takes in whatever a worker delivers, and parks each peer's chunks in the order in which they were sent.
+
+use std::collections::BTreeMap;
+
+use allhands_schedule::{Fault, Header, Rank, Tag};
+use foldhash::HashMap;
+
+use super::envelope::{Envelope, weight};
+use super::message::{Payload, Receiver, Request};
+use super::worker::Worker;
+use crate::parked::{Packet, Parked};
+use crate::shm::CHUNK_BYTES;
+
+/// What has come from one peer.
+#[derive(Default)]
+pub(super) struct Source {
+    /// The position of the next chunk to park.
+    pub received: u64,
+    /// How far the peer has acknowledged this rank's chunks.
+    pub receipt: u64,
+    /// Why nothing more will be parked.
+    pub fault: Option<Fault>,
+    /// Complete chunks that have overtaken another, by position.
+    early: BTreeMap<u64, (Tag, Packet)>,
+}
+
+struct Arrival {
+    from: Rank,
+    position: u64,
+    tag: Tag,
+    packet: Packet,
+    request: Request,
+}
+
+/// It must outlive the worker, which may be writing into its packets.
+pub(super) struct Inbox {
+    pub parked: Parked,
+    sources: HashMap<Rank, Source>,
+    fetching: Vec<Arrival>,
+    ranks: usize,
+}
+
+impl Inbox {
+    pub fn new(ranks: usize, unexpected_limit: usize) -> Self {
+        Self { parked: Parked::new(unexpected_limit), sources: HashMap::default(), fetching: Vec::new(), ranks }
+    }
+
+    pub fn source(&mut self, peer: Rank) -> &mut Source {
+        self.sources.entry(peer).or_default()
+    }
+
+    /// Gives the worker one turn, and says whether anything happened.
+    pub fn poll(&mut self, worker: &Worker) -> bool {
+        let has_moved = worker.progress(self);
+        let mut fetching = std::mem::take(&mut self.fetching);
+        fetching.extract_if(.., |arrival| arrival.request.has_ended(worker)).for_each(|arrival| self.park(arrival));
+        self.fetching = fetching;
+        has_moved
+    }
+
+    fn take_chunk(&mut self, from: Rank, position: u64, header: Header, payload: Payload) -> Result<(), Fault> {
+        if payload.len() > CHUNK_BYTES || position < self.source(from).received {
+            return Err(Fault::Garbled(from));
+        }
+        let mut packet = self.parked.reserve(from, header.signature, payload.len())?;
+        // SAFETY: the packet stays in `fetching` until the request has ended.
+        let request = unsafe { payload.take(&mut packet.buffer[..packet.len]) };
+        match (Arrival { from, position, tag: header.tag, packet, request }) {
+            arrival @ Arrival { request: Request::Running(_), .. } => self.fetching.push(arrival),
+            arrival => self.park(arrival),
+        }
+        Ok(())
+    }
+
+    fn park(&mut self, Arrival { from, position, tag, packet, request }: Arrival) {
+        let source = self.sources.entry(from).or_default();
+        if request == Request::Failed {
+            source.fault.get_or_insert(Fault::Lost(from));
+            return self.parked.discard(packet);
+        }
+        if position != source.received {
+            source.early.insert(position, (tag, packet));
+            return;
+        }
+        let mut next = Some((tag, packet));
+        while let Some((tag, packet)) = next {
+            source.received += weight(packet.len);
+            self.parked.push(from, tag, packet);
+            next = source.early.remove(&source.received);
+        }
+    }
+}
+
+impl Receiver for Inbox {
+    /// A message that names no rank of the job is nobody's fault, and is just dropped.
+    fn accept(&mut self, head: &[u8], payload: Payload) {
+        let envelope = Envelope::decode(head).filter(|envelope| (envelope.from as usize) < self.ranks);
+        let Some(Envelope { from, position, chunk }) = envelope else { return };
+        let source = self.source(from);
+        match chunk {
+            None => source.receipt = source.receipt.max(position),
+            Some(_) if source.fault.is_some() => {}
+            Some(header) => self.source(from).fault = self.take_chunk(from, position, header, payload).err(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buffer::bytes_of;
+
+    const HEADER: Header = Header { tag: Tag { call: 7, fragment: 3, lane: 1 }, signature: 11 };
+
+    fn deliver(inbox: &mut Inbox, from: Rank, position: u64, data: &[u8]) {
+        inbox.accept(&Envelope { from, position, chunk: Some(HEADER) }.encode(), Payload::Here(data));
+    }
+
+    fn consume(inbox: &mut Inbox, from: Rank) -> Vec<u8> {
+        let mut all = Vec::new();
+        while let Some(message) = inbox.parked.oldest(from, HEADER.tag) {
+            assert_eq!(message.signature, HEADER.signature);
+            all.extend(bytes_of(&message.data));
+            inbox.parked.drop_oldest(from, HEADER.tag);
+        }
+        all
+    }
+
+    #[test]
+    fn chunks_wait_for_those_that_they_overtook() {
+        let mut inbox = Inbox::new(4, 1 << 20);
+        deliver(&mut inbox, 2, weight(1) + weight(2), b"d");
+        deliver(&mut inbox, 2, weight(1), b"bc");
+        assert_eq!(consume(&mut inbox, 2), b"");
+        deliver(&mut inbox, 2, 0, b"a");
+        assert_eq!(consume(&mut inbox, 2), b"abcd");
+    }
+
+    #[test]
+    fn bad_messages_are_refused() {
+        let mut inbox = Inbox::new(4, 1 << 20);
+        inbox.accept(b"short", Payload::Here(b"a"));
+        deliver(&mut inbox, 4, 0, b"a");
+        assert!(inbox.sources.is_empty());
+        deliver(&mut inbox, 1, 0, &vec![0; CHUNK_BYTES + 1]);
+        (0..2).for_each(|_| deliver(&mut inbox, 2, 0, b"a"));
+        assert_eq!([1, 2].map(|peer| inbox.source(peer).fault), [1, 2].map(|peer| Some(Fault::Garbled(peer))));
+    }
+
+    #[test]
+    fn unexpected_chunks_are_bounded_even_if_empty_and_out_of_order() {
+        let mut inbox = Inbox::new(4, 10_000);
+        (1..1000).for_each(|number| deliver(&mut inbox, 2, number * weight(0), b""));
+        assert_eq!(inbox.source(2).fault, Some(Fault::Flooded(2)));
+        assert!(inbox.source(2).early.len() < 100);
+    }
+}
