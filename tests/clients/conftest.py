@@ -43,3 +43,8 @@ def abi(tmp_path_factory):
 @pytest.fixture(scope="session")
 def programs(tmp_path_factory):
     return compile_for_ompi(tmp_path_factory.mktemp("build") / "programs", HERE / "mpi/programs.c", "-lmpi")
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    return compile_abi_cases(tmp_path_factory.mktemp("build") / "cluster", INCLUDE, "cluster")

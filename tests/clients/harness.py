@@ -19,6 +19,8 @@ BENCH = ROOT / "tools/bench"
 LIBRARY = Path(os.environ.get("ALLHANDS_TEST_LIB", ROOT / "target/release/libucc.so")).resolve()
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/ucc-peers"))
 OMPI = PEERS / "ompi"
+DEBIAN_UCX = PEERS / "debian-ucx"
+UCX_FOLDERS = {"1.13": DEBIAN_UCX / "usr/lib/x86_64-linux-gnu", "1.22": OMPI / "lib"}
 
 SUMMARY = re.compile(r"allhands: summary: rank (\d+): (\w+): (\d+) served, (\d+) declined")
 
@@ -53,6 +55,11 @@ class Outcome:
         for rank in range(ranks):
             for name, calls in at_least.items():
                 assert rows.get((rank, name), (0, 0))[0] >= calls, f"rank {rank} had too few {name} calls served"
+        return self
+
+    def carried_by(self, transport):
+        """Needs UCC_COLL_TRACE=info."""
+        assert set(re.findall(r"coll_init: .*\{(?:TL_SHM, )?TL_(TCP|UCP)\}", self.output)) == {transport.upper()}
         return self
 
     def diagnosis(self):
@@ -110,8 +117,8 @@ def compile_c(output, *arguments):
     return output
 
 
-def compile_abi_cases(output, include):
-    sources = [*HERE.glob("rig/*.c"), *HERE.glob("abi/*.c")]
+def compile_abi_cases(output, include, folder="abi"):
+    sources = [*HERE.glob("rig/*.c"), *HERE.glob(f"{folder}/*.c")]
     return compile_c(output, f"-I{include}", f"-I{HERE}/rig", *sources, LIBRARY)
 
 
@@ -122,6 +129,12 @@ def compile_for_ompi(output, source, *libraries):
 def run_case(program, *arguments, **env):
     """The file is not named after its SONAME, so it is preloaded rather than searched for."""
     return run(program, *arguments, env={"LD_PRELOAD": str(LIBRARY), **env}, limit=30)
+
+
+def run_on_hosts(layout, program, case, *, setup=":", limit=30, **env):
+    """Runs a case on fake hosts, traced, after the shell commands in `setup` have run on the login node."""
+    command = ["sh", "-ec", f'{setup}\nexec "$@"', "sh", "env", f"LD_PRELOAD={LIBRARY}", program, case, rank_count(layout)]
+    return run(BENCH / "hosts", layout, "--", *command, env={"UCC_COLL_TRACE": "info", **env}, limit=limit)
 
 
 def mpirun(layout, *command, rig=(), before=(), preload=(), limit=60, **env):

@@ -1,5 +1,6 @@
 #include "ranks.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -66,6 +67,22 @@ void free_guarded(void *memory, size_t bytes) {
     if (bytes) OK(munmap((char *)memory + bytes - whole_pages(bytes), whole_pages(bytes) + getpagesize()));
 }
 
+/* Under tools/bench/hosts, enters one namespace of the fake host that has this rank's slot. */
+static void enter_host(const char *kind) {
+    if (!getenv("HOSTS_RSH")) return;
+    char host[32], path[96];
+    int slots, pid;
+    FILE *file = fopen("/run/hostfile.hydra", "r");
+    for (int before = 0; before <= rank; before += slots) CHECK(file && fscanf(file, " %31[^:]:%d", host, &slots) == 2);
+    snprintf(path, sizeof path, "/run/%s/pid", host);
+    CHECK((file = freopen(path, "r", file)) && fscanf(file, "%d", &pid) == 1);
+    fclose(file);
+    snprintf(path, sizeof path, "/proc/%d/ns/%s", pid, kind);
+    int descriptor = open(path, O_RDONLY);
+    OK(setns(descriptor, 0));
+    close(descriptor);
+}
+
 /* Returning early is enough to end the others: they die with their parent. */
 static int wait_for_ranks(void) {
     for (int status; wait(&status) > 0;) {
@@ -87,10 +104,12 @@ int main(int argc, char **argv) {
     CHECK(ranks >= 1 && ranks <= MAX_RANKS);
     arrivals = shared(sizeof *arrivals);
     for (rank = 0; rank < ranks; rank++) {
+        enter_host("pid_for_children");
         pid_t child = fork();
         CHECK(child >= 0);
         if (child) continue;
         OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
+        enter_host("net"), enter_host("uts"), enter_host("ipc"), enter_host("mnt");
         chosen->run();
         return 0;
     }

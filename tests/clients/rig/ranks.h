@@ -1,4 +1,5 @@
-/* Runs one named case on forked ranks: `PROGRAM CASE [RANKS]`. The first rank to fail ends them all. */
+/* Runs one named case on forked ranks: `PROGRAM CASE [RANKS]`. The first rank to fail ends them all.
+ * Under tools/bench/hosts, the ranks fill the slots of the fake hosts. */
 #pragma once
 #include <stddef.h>
 

@@ -1,0 +1,62 @@
+/* Cases that need fake hosts, or are too large to run in every placement. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "call.h"
+
+static void perform_all(int count) { EACH_COLLECTIVE(type) perform(new_call(world, type, count, ranks - 1, false)); }
+
+CASE(a_few_collectives, 4) { start(), exercise(world), stop(); }
+CASE(all_collectives, 4) { start(), perform_all(1), perform_all(1200000 / ranks / ranks), stop(); }
+
+/* Rank 1 waits for the late rank 2, and meanwhile must not take in all that rank 0 has for it. */
+CASE(a_fast_sender_is_held_back, 3) {
+    start();
+    if (rank == 2) sleep(1);
+    for (int i = 0; i < 400; i++) perform(new_call(world, UCC_COLL_TYPE_GATHER, 1 << 16, 1, false));
+    stop();
+}
+
+/* The data of the call that is given up is unmapped while the peer has not even begun to read it. */
+CASE(a_call_that_was_given_up_leaves_other_teams_working, 2) {
+    start();
+    struct team other = open_team(world.context, mapped_team_params(rank, strided(0, 1, ranks), 1), ranks);
+    exercise(other);
+    if (rank == 0) {
+        struct call *call = new_call(world, UCC_COLL_TYPE_BCAST, 1 << 22, 0, false);
+        call->args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT, call->args.timeout = 0.05;
+        begin(call, 0);
+        EQUAL(wait_for(world, call->request), UCC_ERR_TIMED_OUT);
+        OK(ucc_collective_finalize(call->request));
+        free_call(call);
+    }
+    rendezvous();
+    exercise(other);
+    close_team(other), stop();
+}
+
+CASE(sockets_are_listed, 2) {
+    start(), exercise(world);
+    if (rank == 0) OK(system("echo \"sockets: [$(ss -Hatn)]\""));
+    rendezvous(), stop();
+}
+
+/* The test's script cuts the link when it reads from the first pipe, and then opens the second. */
+static void outlive_a_cut(int calls_before, int count) {
+    start();
+    for (int i = 0; i < calls_before; i++) exercise(world);
+    rendezvous();
+    if (rank == 0) OK(system("echo >/run/cut; cat /run/is-cut"));
+    rendezvous();
+    double cut = seconds();
+    struct call *call = new_call(world, UCC_COLL_TYPE_ALLREDUCE, count, 0, false);
+    begin(call, 0);
+    CHECK(wait_for(world, call->request) < 0);
+    double failed = seconds();
+    OK(ucc_collective_finalize(call->request));
+    free_call(call), stop();
+    printf("[%d] error after %.2f s, closed after %.2f s more\n", rank, failed - cut, seconds() - failed);
+}
+
+CASE(cut_before_first_contact, 4) { outlive_a_cut(0, 2); }
+CASE(cut_with_data_on_the_way, 4) { outlive_a_cut(3, 1 << 20); }
