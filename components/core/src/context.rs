@@ -114,6 +114,12 @@ impl Context {
         self.job.mesh.fates().into_keys().map(|rank| rank as usize).collect()
     }
 
+    /// Those of the lost ranks that died. Every survivor soon knows of these, which is not so for the others.
+    pub fn dead_ranks(&self) -> Vec<usize> {
+        let fates = self.job.mesh.fates().into_iter();
+        fates.filter(|(_, fate)| *fate == Fate::Died).map(|(rank, _)| rank as usize).collect()
+    }
+
     /// Memory that the other ranks of this node read in place.
     pub fn allocate_shared(&self, bytes: usize) -> Result<SharedMemory, Error> {
         let heap = self

@@ -66,6 +66,11 @@ impl Team {
         self.case.team.members()
     }
 
+    /// A number that is equal on all members, and different for every other team.
+    pub fn key(&self) -> u64 {
+        self.case.log.key
+    }
+
     /// Prepares a collective. Unless it has a tag or a subset, all members must init theirs in the same order.
     ///
     /// The operation's regions are used from each post until that post has stopped running.
