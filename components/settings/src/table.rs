@@ -135,7 +135,7 @@ pub(crate) static TABLE: &[Setting] = &[
         store!(net = network::interfaces)),
     row("ALLHANDS_UCX_LIBRARY", "", "The path of the `libucp.so.0` to load; empty for the one that the loader finds.",
         store!(ucx_library = optional)),
-    row("ALLHANDS_RENDEZVOUS", "", "The `host:port` where ranks meet when they start without MPI.",
+    row("ALLHANDS_RENDEZVOUS", "", "The `host:port` of rank 0, where ranks that start without MPI meet; port 0 is automatic.",
         store!(rendezvous = network::endpoint)),
     row("ALLHANDS_TIMEOUT", "none", "Seconds after which an unfinished collective fails; `none` or 0 for never.",
         store!(timeout = deadline)),
