@@ -1,0 +1,73 @@
+//! Counts and displacements.
+
+use allhands_core::{Slot, Span};
+
+use crate::{Error, Result, View};
+
+/// Each rank's part of a v-form's buffer, in elements. A reference to counts converts into packed blocks.
+///
+/// ```
+/// # use allhands::*; let world = Context::from_env()?.world();
+/// let (counts, displacements) = (vec![1; world.size()], Vec::from_iter((0..world.size()).map(|rank| 2 * rank + 1)));
+/// let mut all = vec![0; 2 * world.size()];
+/// world.run(Call::allgatherv(&[7], &mut all, Blocks::new(&counts).at(&displacements)))?;
+/// assert_eq!(all[..2], [0, 7]);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Blocks<'a> {
+    counts: &'a [usize],
+    displacements: Option<&'a [usize]>,
+}
+
+impl<'a, C: AsRef<[usize]> + ?Sized> From<&'a C> for Blocks<'a> {
+    fn from(counts: &'a C) -> Self {
+        Self::new(counts.as_ref())
+    }
+}
+
+impl<'a> Blocks<'a> {
+    /// Blocks with these counts, back to back in rank order.
+    #[inline]
+    pub fn new(counts: &'a [usize]) -> Self {
+        Self { counts, displacements: None }
+    }
+
+    /// Starts each block at its displacement instead. Those of an output must not overlap; gaps are left alone.
+    #[inline]
+    pub fn at(self, displacements: &'a [usize]) -> Self {
+        Self { displacements: Some(displacements), ..self }
+    }
+
+    /// Appends each rank's bytes in `buffer` to `spans`.
+    pub(super) fn measure(self, ranks: usize, buffer: View, slot: Slot, spans: &mut Vec<Span>) -> Result<()> {
+        let mut lists = [("counts", Some(self.counts)), ("displacements", self.displacements)].into_iter();
+        if let Some((name, Some(list))) = lists.find(|(_, list)| list.is_some_and(|list| list.len() != ranks)) {
+            return Err(Error::invalid(format!("{} {name} were given for {ranks} ranks", list.len())));
+        }
+        let (size, len, mut end) = (buffer.element_bytes, buffer.bytes / buffer.element_bytes, 0);
+        for (rank, &count) in self.counts.iter().enumerate() {
+            let start = self.displacements.map_or(end, |list| if count == 0 { 0 } else { list[rank] });
+            end = start.saturating_add(count);
+            if end > len {
+                let block = format!("rank {rank}'s block of {count} elements at {start}");
+                return Err(Error::invalid(format!("{block} reaches past its buffer of {len}")));
+            }
+            spans.push(Span::new(slot, start * size, count * size));
+        }
+        Ok(())
+    }
+
+    /// Like [`measure`](Self::measure), for blocks that are written.
+    pub(super) fn measure_output(self, ranks: usize, buffer: View, spans: &mut Vec<Span>) -> Result<()> {
+        self.measure(ranks, buffer, Slot::Dst, spans)?;
+        let end = spans.len();
+        spans.extend_from_within(end - ranks..);
+        spans[end..].sort_unstable_by_key(|span| (span.offset, span.len));
+        let overlap = spans[end..].windows(2).find(|pair| pair[0].end() > pair[1].offset).map(|pair| pair[1].offset);
+        spans.truncate(end);
+        overlap.map_or(Ok(()), |offset| {
+            Err(Error::invalid(format!("two blocks of dst overlap at element {}", offset / buffer.element_bytes)))
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! Collective communication between processes, on one host or many.
+//!
+//! A [`Context`] joins the job and gives its [`Team`] of all ranks. A [`Call`] describes one collective, which can run
+//! in three ways:
+//!
+//! ```
+//! use allhands::{Call, Context, InPlace, Op};
+//!
+//! let world = Context::from_env()?.world();
+//! let (ones, mut sums) = ([1.0f32; 4], [0.0; 4]);
+//!
+//! // Blocking.
+//! world.run(Call::allreduce(&ones, &mut sums, Op::Sum))?;
+//!
+//! // In the background, until the scope ends.
+//! allhands::scope(|scope| {
+//!     world.start(scope, Call::allreduce(&ones, &mut sums, Op::Sum))?;
+//!     Ok(())
+//! })?;
+//! assert_eq!(sums, [world.size() as f32; 4]);
+//!
+//! // Many times, on buffers that the request owns.
+//! let mut request = world.persistent(Call::allreduce(InPlace, vec![0; 4], Op::Max))?;
+//! for step in 0..3 {
+//!     request.dst()?.fill(step);
+//!     request.start()?;
+//!     assert_eq!(request.dst()?[0], step);
+//! }
+//! # Ok::<(), allhands::Error>(())
+//! ```
+//!
+//! Start the program with `allhands run`, `mpirun`, `srun` or `torchrun`, or alone as a job of one rank.
+
+mod buffer;
+mod call;
+mod context;
+mod element;
+pub mod launch;
+mod loan;
+mod persistent;
+mod processes;
+mod reduction;
+mod scope;
+mod shared;
+mod start;
+mod subteams;
+mod team;
+
+pub use allhands_core::settings::{self, Config};
+pub use allhands_core::{Collective, Datatype, Error, ErrorKind, Oob, Op, Solo, Tally};
+pub use buffer::{Buffer, BufferMut, InPlace, Raw, Source, View};
+pub use bytemuck::{Pod, Zeroable};
+pub use call::{Blocks, Call};
+pub use context::Context;
+pub use element::Element;
+pub use half::{bf16, f16};
+pub use num_complex::Complex;
+pub use persistent::Persistent;
+pub use reduction::{CustomOp, Reduction};
+pub use scope::{Pending, Scope, scope};
+pub use shared::SharedBuffer;
+pub use start::{Identity, Rendezvous};
+pub use team::Team;
+
+/// A result whose error is by default this crate's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;

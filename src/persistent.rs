@@ -1,0 +1,130 @@
+//! Calls that are prepared once and run many times.
+
+use allhands_core::{Request, Status};
+
+use crate::loan::Loan;
+use crate::{BufferMut, Call, Error, Result, Source, Team, View};
+
+/// A prepared call that owns its buffers. Ranks must create these in the same order, but may start them in any.
+/// Dropping one that is running waits for it, and forgetting one only leaks it.
+///
+/// ```
+/// # use allhands::*; let world = Context::from_env()?.world();
+/// let mut request = world.persistent(Call::allreduce(vec![0; 2], vec![0; 2], Op::Sum))?;
+/// for step in 0..3 {
+///     request.src()?.fill(step);
+///     request.start()?;
+///     while !request.test()? {
+///         // Other work.
+///     }
+///     assert_eq!(request.dst()?[1], step * world.size());
+/// }
+/// request.run()?;
+/// let (src, dst) = request.into_buffers();
+/// assert_eq!(dst[0], src[0] * world.size());
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// No reference to a buffer survives a start:
+///
+/// ```compile_fail,E0499
+/// # use allhands::*; let world = Context::from_env().unwrap().world();
+/// let mut request = world.persistent(Call::bcast(vec![0], 0)).unwrap();
+/// let buffer = request.dst().unwrap();
+/// request.start();
+/// buffer[0] = 1;
+/// ```
+pub struct Persistent<S, D> {
+    request: Request,
+    /// Gone only once the request has ended.
+    loan: Option<Loan<S, D>>,
+    views: (Option<View>, View),
+    /// Keeps the context open.
+    _team: Team,
+}
+
+impl Team {
+    /// Prepares a call to be run many times; see [`Persistent`]. It cannot borrow its buffers:
+    ///
+    /// ```compile_fail,E0597
+    /// # use allhands::*; let world = Context::from_env().unwrap().world();
+    /// let mut seed = [42];
+    /// world.persistent(Call::bcast(&mut seed, 0));
+    /// ```
+    pub fn persistent<S, D>(&self, Call { src, mut dst, terms }: Call<'_, S, D>) -> Result<Persistent<S, D>>
+    where
+        S: Source<D::Item> + 'static,
+        D: BufferMut + 'static,
+    {
+        let views = (src.input(), dst.view_mut());
+        // SAFETY: each start checks that these are still the buffers' views, and the buffers are then out of reach until
+        // the request has stopped. They borrow nothing, so they stay valid if it is forgotten.
+        let request = unsafe { terms.init(self.core(), views.0, views.1, |operation| operation.is_persistent = true)? };
+        Ok(Persistent { request, loan: Some(Loan::new(src, dst)), views, _team: self.clone() })
+    }
+}
+
+impl<S: Source<D::Item>, D: BufferMut> Persistent<S, D> {
+    /// Starts the call on what the buffers hold now, and returns at once.
+    pub fn start(&mut self) -> Result<()> {
+        if self.request.status() == Status::Running {
+            return Err(Error::invalid("the request is still running"));
+        }
+        // SAFETY: it is not running.
+        if self.loan.as_mut().map(|loan| unsafe { loan.views() }) != Some(self.views) {
+            return Err(Error::invalid("a buffer of a persistent request has been replaced or resized"));
+        }
+        self.request.post()
+    }
+
+    /// Starts the call and waits for it.
+    pub fn run(&mut self) -> Result<()> {
+        self.start()?;
+        self.wait()
+    }
+}
+
+impl<S, D> Persistent<S, D> {
+    /// Makes progress once, and says whether the call has finished.
+    pub fn test(&self) -> Result<bool> {
+        self.request.test()
+    }
+
+    /// Waits for the call, if it is running.
+    pub fn wait(&self) -> Result<()> {
+        self.request.wait()
+    }
+
+    /// Waits, and gives the input. Its elements may be changed, but not its length or place.
+    pub fn src(&mut self) -> Result<&mut S> {
+        Ok(&mut self.buffers()?.0)
+    }
+
+    /// Waits, and gives the output, which in place is also the input.
+    pub fn dst(&mut self) -> Result<&mut D> {
+        Ok(&mut self.buffers()?.1)
+    }
+
+    /// Ends the request and gives its input and output back, also if it has failed.
+    pub fn into_buffers(mut self) -> (S, D) {
+        self.end().expect("only an ended request has no buffers")
+    }
+
+    fn buffers(&mut self) -> Result<&mut (S, D)> {
+        self.wait()?;
+        // SAFETY: it has stopped, and cannot start while `self` is borrowed.
+        Ok(unsafe { self.loan.as_mut().expect("only an ended request has no buffers").buffers() })
+    }
+
+    fn end(&mut self) -> Option<(S, D)> {
+        let _ = self.wait();
+        // SAFETY: it has stopped, with or without success.
+        self.loan.take().map(|loan| unsafe { loan.take_back() })
+    }
+}
+
+impl<S, D> Drop for Persistent<S, D> {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

@@ -1,0 +1,96 @@
+//! How a call combines elements.
+
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use allhands_core::{CustomType, Region};
+
+use crate::{Datatype, Element, Op, Pod};
+
+/// A way to combine elements of `T`: an [`Op`] on an [`Element`] or on [`Raw`](crate::Raw) bytes, or a reference to a
+/// [`CustomOp`]. An `Op` is not defined on other types:
+///
+/// ```compile_fail,E0277
+/// # use allhands::*;
+/// Call::allreduce(InPlace, &mut [[1u8; 3]], Op::Sum);
+/// ```
+pub trait Reduction<'a, T> {
+    #[doc(hidden)]
+    fn arithmetic(self) -> Arithmetic<'a>;
+}
+
+/// A reduction without its Rust type.
+#[derive(Clone, Copy)]
+pub enum Arithmetic<'a> {
+    /// Without a datatype, that of the buffers applies.
+    Builtin(Op, Option<Datatype>),
+    Custom(&'a Arc<dyn CustomType>),
+}
+
+impl<'a, T: Element> Reduction<'a, T> for Op {
+    #[inline]
+    fn arithmetic(self) -> Arithmetic<'a> {
+        const { assert!(T::DATATYPE.size() == size_of::<T>(), "an Element must have its datatype's size") };
+        Arithmetic::Builtin(self, Some(T::DATATYPE))
+    }
+}
+
+impl<'a> Reduction<'a, Datatype> for Op {
+    #[inline]
+    fn arithmetic(self) -> Arithmetic<'a> {
+        Arithmetic::Builtin(self, None)
+    }
+}
+
+impl<'a, T> Reduction<'a, T> for &'a CustomOp<T> {
+    #[inline]
+    fn arithmetic(self) -> Arithmetic<'a> {
+        Arithmetic::Custom(&self.0)
+    }
+}
+
+/// A reduction of the caller's own, on any plain-data type. A call that uses it may outlive it.
+///
+/// ```
+/// use allhands::{Call, Context, CustomOp, InPlace};
+///
+/// let world = Context::from_env()?.world();
+/// let lowest_with_its_rank = CustomOp::new(|a: [u32; 2], b| a.min(b));
+/// let mut best = [[42, world.rank() as u32]];
+/// world.run(Call::allreduce(InPlace, &mut best, &lowest_with_its_rank))?;
+/// assert_eq!(best, [[42, 0]]);
+/// # Ok::<(), allhands::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct CustomOp<T>(Arc<dyn CustomType>, PhantomData<fn(T) -> T>);
+
+impl<T: Pod> CustomOp<T> {
+    /// `combine` must be associative and commutative, and must not use or own anything of this library. If it panics,
+    /// the team fails.
+    pub fn new(combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Elementwise(combine, PhantomData)), PhantomData)
+    }
+}
+
+struct Elementwise<T, F>(F, PhantomData<fn(T) -> T>);
+
+impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> CustomType for Elementwise<T, F> {
+    fn size(&self) -> usize {
+        size_of::<T>()
+    }
+
+    fn reduces(&self) -> bool {
+        true
+    }
+
+    fn reduce(&self, left: Region, right: Region, result: Region) -> bool {
+        let combine_at = |index| {
+            let [left, right, result] =
+                [left, right, result].map(|region| region.start().cast::<T>().wrapping_add(index));
+            // SAFETY: the three regions have one length, which `index` is within, and any bytes are a `T`.
+            unsafe { result.write_unaligned(self.0(left.read_unaligned(), right.read_unaligned())) }
+        };
+        catch_unwind(AssertUnwindSafe(|| (0..left.len() / size_of::<T>()).for_each(combine_at))).is_ok()
+    }
+}

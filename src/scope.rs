@@ -1,0 +1,151 @@
+//! Calls that run in the background on borrowed buffers.
+
+use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
+
+use allhands_core::Request;
+use slab::Slab;
+
+use crate::loan::Loan;
+use crate::{BufferMut, Call, Result, Source, Team};
+
+/// The team keeps the context open.
+type Running = Slab<(Request, Team)>;
+
+thread_local! {
+    /// An empty table from an earlier scope, so that the next one allocates nothing.
+    static SPARE: Cell<Running> = const { Cell::new(Slab::new()) };
+}
+
+/// The calls that [`scope`] waits for before it ends.
+pub struct Scope<'scope, 'env: 'scope> {
+    running: RefCell<Running>,
+    /// Invariant in both, or a borrow could end before the scope does.
+    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+/// Runs `body`, and then waits for every call that was [started](Team::start) in it, even if it fails or panics. The
+/// error is the body's, or else that of a call which nobody waited for.
+///
+/// ```
+/// # use allhands::*; let world = Context::from_env()?.world();
+/// let (mut total, mut seed) = ([1], [42]);
+/// allhands::scope(|scope| {
+///     world.start(scope, Call::allreduce(InPlace, &mut total, Op::Sum))?;
+///     world.start(scope, Call::bcast(&mut seed, 0))?;
+///     Ok(())
+/// })?;
+/// assert_eq!((total, seed), ([world.size()], [42]));
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// A buffer must outlive the scope:
+///
+/// ```compile_fail,E0597
+/// # use allhands::*; let world = Context::from_env().unwrap().world();
+/// allhands::scope(|scope| {
+///     let mut seed = [42];
+///     world.start(scope, Call::bcast(&mut seed, 0))?;
+///     Ok(())
+/// });
+/// ```
+///
+/// Forgetting a call does not free its buffers:
+///
+/// ```compile_fail,E0506
+/// # use allhands::*; let world = Context::from_env().unwrap().world();
+/// let (mut src, mut dst) = ([1], [0]);
+/// allhands::scope(|scope| {
+///     std::mem::forget(world.start(scope, Call::allreduce(&src, &mut dst, Op::Sum))?);
+///     dst[0] = 2;
+///     Ok(())
+/// });
+/// ```
+pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>) -> Result<R> {
+    let scope = Scope { running: RefCell::new(SPARE.try_with(Cell::take).unwrap_or_default()), lifetimes: PhantomData };
+    let _on_unwind = Drain(&scope.running);
+    let (outcome, drained) = (body(&scope), drain(&scope.running));
+    outcome.and_then(|value| drained.and(Ok(value)))
+}
+
+fn drain(running: &RefCell<Running>) -> Result<()> {
+    running.borrow_mut().drain().map(|(request, _team)| request.wait()).fold(Ok(()), Result::and)
+}
+
+struct Drain<'a>(&'a RefCell<Running>);
+
+impl Drop for Drain<'_> {
+    fn drop(&mut self) {
+        let _ = drain(self.0);
+        let _ = SPARE.try_with(|spare| spare.set(self.0.take()));
+    }
+}
+
+impl Team {
+    /// Starts a call on borrowed buffers, and returns at once. Calls move along while any call of their context is
+    /// tested or waited for, and in [`Context::progress`](crate::Context::progress).
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// let mut total = [1];
+    /// allhands::scope(|scope| {
+    ///     let pending = world.start(scope, Call::allreduce(InPlace, &mut total, Op::Sum))?;
+    ///     while !pending.test()? {
+    ///         // Other work.
+    ///     }
+    ///     assert_eq!(pending.wait()?, &[world.size()]);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// A buffer that the call would own needs [`persistent`](Self::persistent):
+    ///
+    /// ```compile_fail,E0080
+    /// # use allhands::*; let world = Context::from_env().unwrap().world();
+    /// allhands::scope(|scope| world.start(scope, Call::bcast(vec![42], 0)).map(drop));
+    /// ```
+    pub fn start<'scope, S, D>(
+        &self,
+        scope: &'scope Scope<'scope, '_>,
+        call: Call<'_, S, D>,
+    ) -> Result<Pending<'scope, S, D>>
+    where
+        S: Source<D::Item> + 'scope,
+        D: BufferMut + 'scope,
+    {
+        const { assert!(!std::mem::needs_drop::<(S, D)>(), "a scope only borrows buffers: pass references") };
+        let mut loan = Loan::new(call.src, call.dst);
+        // SAFETY: nothing runs yet. The buffers are never dropped and last as long as the scope, which waits for the
+        // request; only `Pending::wait` gives one back sooner, after waiting too.
+        let request = unsafe {
+            let (src, dst) = loan.views();
+            call.terms.init(self.core(), src, dst, |_| {})?
+        };
+        request.post()?;
+        let key = scope.running.borrow_mut().insert((request, self.clone()));
+        Ok(Pending { running: &scope.running, key, loan })
+    }
+}
+
+/// A call that [`Team::start`] has started. If this is dropped, the call goes on and its scope waits for it.
+pub struct Pending<'scope, S, D> {
+    running: &'scope RefCell<Running>,
+    key: usize,
+    loan: Loan<S, D>,
+}
+
+impl<S, D> Pending<'_, S, D> {
+    /// Makes progress once, and says whether the call has finished.
+    pub fn test(&self) -> Result<bool> {
+        self.running.borrow()[self.key].0.test()
+    }
+
+    /// Waits for the call, and gives its output back.
+    pub fn wait(self) -> Result<D> {
+        let (request, _team) = self.running.borrow_mut().remove(self.key);
+        request.wait()?;
+        // SAFETY: the call has finished.
+        Ok(unsafe { self.loan.take_back() }.1)
+    }
+}

@@ -1,0 +1,134 @@
+//! Where the ranks meet.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::{fmt, io};
+
+use allhands_tl::os;
+use socket2::{SockAddr, Socket, Type};
+
+use super::Identity;
+use super::frame::failure;
+use crate::settings::{Settings, printable};
+use crate::{Error, ErrorKind, Result};
+
+/// Below the range from which Linux picks ports for outgoing connections, and below torchrun's usual ones.
+const AUTOMATIC_PORTS: std::ops::Range<u32> = 20_000..29_000;
+const CANDIDATES: u32 = 16;
+/// Shares no factor with the number of ports, so the candidates differ.
+const CANDIDATE_STRIDE: u32 = 557;
+
+pub(super) enum Place {
+    /// An abstract unix socket, which leaves no file behind.
+    Local(String),
+    Network {
+        host: String,
+        addresses: Vec<IpAddr>,
+        ports: Vec<u16>,
+    },
+}
+
+impl Place {
+    pub fn of(identity: &Identity, settings: &Settings) -> Result<Self> {
+        let chosen = settings.rendezvous.as_deref().and_then(|endpoint| endpoint.rsplit_once(':'));
+        let implied = identity.first_host.as_deref().filter(|_| identity.spans_hosts).map(|host| (host, "0"));
+        match chosen.or(implied) {
+            None if identity.spans_hosts => {
+                Err(refusal("the job spans hosts; set ALLHANDS_RENDEZVOUS to HOST:0, with the host of rank 0"))
+            }
+            None | Some((_, "0")) if identity.job.is_empty() => {
+                Err(refusal("the job has no name; set ALLHANDS_JOB to one that no other job has"))
+            }
+            None => Ok(Self::Local(format!(
+                "\0allhands-start-{}-{:08x}{:016x}",
+                os::user_id(),
+                identity.badge(),
+                identity.digest() as u64
+            ))),
+            Some((host, port)) => Self::on_network(host, port.parse().map_err(refusal)?, identity.badge()),
+        }
+    }
+
+    fn on_network(host: &str, port: u16, badge: u32) -> Result<Self> {
+        let found = (host.trim_matches(['[', ']']), port).to_socket_addrs();
+        let found = found.map_err(|cause| refusal(format!("cannot find the host {}: {cause}", printable(host))))?;
+        let count = AUTOMATIC_PORTS.len() as u32;
+        let candidate = |index| (AUTOMATIC_PORTS.start + (badge % count + index * CANDIDATE_STRIDE) % count) as u16;
+        let ports = if port == 0 { (0..CANDIDATES).map(candidate).collect() } else { vec![port] };
+        Ok(Self::Network { host: printable(host), addresses: found.map(|address| address.ip()).collect(), ports })
+    }
+
+    /// Every address at which rank 0 may be, the likeliest first.
+    pub fn candidates(&self) -> Vec<SockAddr> {
+        match self {
+            Self::Local(name) => SockAddr::unix(name).into_iter().collect(),
+            Self::Network { addresses, ports, .. } => {
+                ports.iter().flat_map(|port| addresses.iter().map(|ip| SocketAddr::new(*ip, *port).into())).collect()
+            }
+        }
+    }
+
+    pub fn listen(&self) -> Result<Socket> {
+        let mut cause = io::Error::from(io::ErrorKind::AddrNotAvailable);
+        let mut taken_port = None;
+        for address in self.candidates() {
+            // A port that is taken on one of the host's addresses is most likely another job's.
+            let port = address.as_socket().map(|address| address.port());
+            if port.is_some() && port == taken_port {
+                continue;
+            }
+            match listen_at(&self.widened(address)) {
+                Ok(listener) => return Ok(listener),
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => (cause, taken_port) = (error, port),
+                Err(error) if taken_port.is_none() => cause = error,
+                Err(_) => {}
+            }
+        }
+        let advice = match (cause.kind(), self) {
+            (io::ErrorKind::AddrInUse, Self::Local(_)) => "; another job has the same name, so set ALLHANDS_JOB",
+            (io::ErrorKind::AddrInUse, _) => "; the port is taken, so choose another, or 0 for automatic",
+            (io::ErrorKind::AddrNotAvailable, _) => "; ALLHANDS_RENDEZVOUS must name the host of rank 0",
+            _ => "",
+        };
+        Err(failure(ErrorKind::Io, format!("rank 0 cannot listen at {self}: {cause}{advice}")))
+    }
+
+    /// Many hosts resolve their own name to loopback, which is not where the others will call.
+    fn widened(&self, address: SockAddr) -> SockAddr {
+        let is_own_name = |host: &str| host != "localhost" && host.trim_matches(['[', ']']).parse::<IpAddr>().is_err();
+        match (self, address.as_socket()) {
+            (Self::Network { host, .. }, Some(found)) if found.ip().is_loopback() && is_own_name(host) => {
+                SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), found.port()).into()
+            }
+            _ => address,
+        }
+    }
+
+    /// Whether the other end may be talked to. On the network only the job's name can tell.
+    pub fn admits(&self, socket: &Socket) -> bool {
+        !matches!(self, Self::Local(_)) || os::peer_user(socket).is_ok_and(|user| user == os::user_id())
+    }
+}
+
+fn listen_at(address: &SockAddr) -> io::Result<Socket> {
+    let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(address)?;
+    socket.listen(i32::MAX)?;
+    Ok(socket)
+}
+
+fn refusal(cause: impl fmt::Display) -> Error {
+    failure(ErrorKind::InvalidArgument, cause)
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(_) => f.write_str("the job's socket on this host"),
+            Self::Network { host, ports, .. } if ports.len() == 1 => write!(f, "{host}:{}", ports[0]),
+            Self::Network { host, ports, .. } => {
+                write!(f, "{host}:{} or {} other automatic ports", ports[0], ports.len() - 1)
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Teams that are made from another team.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use allhands_core::{Rank, TeamId, TeamOptions};
+
+use crate::{Error, ErrorKind, Result, Team};
+
+/// Keeps the numbers by which messages name regrouped teams short.
+const REGROUPED_IDS: u64 = 1 << 15;
+
+impl Team {
+    /// A team of the same members, whose calls are independent of this one's. All members must call this, but none
+    /// waits for the others.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// let own = world.duplicate()?;
+    /// let worker = std::thread::spawn(move || own.allreduce_one(1, Op::Sum));
+    /// world.barrier()?;
+    /// assert_eq!(worker.join().unwrap()?, world.size());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn duplicate(&self) -> Result<Self> {
+        self.derive(0..self.size(), self.next_child())
+    }
+
+    /// A [`duplicate`](Self::duplicate) whose reductions give bits that depend only on the inputs and the team's size.
+    /// Teams that are made from it do so too.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// let energy = world.reproducible()?.allreduce_one(0.1, Op::Sum)?;
+    /// assert!(energy >= 0.1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn reproducible(&self) -> Result<Self> {
+        self.derive(0..self.size(), TeamOptions { is_reproducible: true, ..self.next_child() })
+    }
+
+    /// The team of those who pass the same `color`, ordered by `key` and then by rank. It is a collective call.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// let row = world.split(world.rank() / 4, 0)?;
+    /// assert_eq!(row.rank(), world.rank() % 4);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn split(&self, color: usize, key: usize) -> Result<Self> {
+        let (options, choices) = (self.next_child(), self.allgather_one([color, key])?);
+        let mut ranks: Vec<_> = (0..self.size()).filter(|rank| choices[*rank][0] == color).collect();
+        ranks.sort_by_key(|rank| choices[*rank][1]);
+        self.derive(ranks, options)
+    }
+
+    /// The team of these ranks, in this order. Only they call this, and none waits for the others. Subteams with the
+    /// same members are matched by the order in which they are made.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// if world.rank() % 2 == 0 {
+    ///     world.subteam((0..world.size()).step_by(2))?.barrier()?;
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn subteam(&self, ranks: impl IntoIterator<Item = usize>) -> Result<Self> {
+        self.derive(ranks, TeamOptions { id: TeamId::InOrder, ..self.0.options })
+    }
+
+    /// A working team of the members that have not been lost, in their old order. All of those must call this, and it
+    /// returns once they have. They may have got to different calls before the failure, so they should first agree on
+    /// where to go on.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// # let steps_done = 3; world.abort("a drill");
+    /// if world.barrier().is_err() {
+    ///     let survivors = world.regroup()?;
+    ///     let resume_at = survivors.allreduce_one(steps_done, Op::Min)?;
+    /// #   assert_eq!(resume_at, 3);
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn regroup(&self) -> Result<Self> {
+        // Survivors may learn of deaths in different orders, and one may leave this loop a round before another. With
+        // one id for all rounds and later regroupings, they meet as soon as they know of the same losses.
+        let id = match self.0.options.id {
+            TeamId::Given(id) => id,
+            _ => self.core().key() % REGROUPED_IDS,
+        };
+        let (mut team, mut failure) = (self.clone(), self.failure());
+        loop {
+            let blamed = failure.as_ref().filter(|error| error.kind() == ErrorKind::PeerLost).and_then(Error::rank);
+            if let Some(error) = failure.filter(|_| blamed == Some(team.rank())) {
+                return Err(error);
+            }
+            let dead = self.0.context.dead_ranks();
+            let survivors =
+                team.members().enumerate().filter(|(rank, member)| Some(*rank) != blamed && !dead.contains(member));
+            team =
+                team.derive(survivors.map(|(rank, _)| rank), TeamOptions { id: TeamId::Given(id), ..self.0.options })?;
+            match team.barrier() {
+                Err(error) if error.kind() == ErrorKind::PeerLost => failure = Some(error),
+                outcome => return outcome.and(Ok(team)),
+            }
+        }
+    }
+
+    /// The parent names its children, so threads may derive teams from different parents at once.
+    fn next_child(&self) -> TeamOptions {
+        let id = TeamId::Unique(self.core().key().wrapping_add(self.0.children.fetch_add(1, Relaxed)));
+        TeamOptions { id, ..self.0.options }
+    }
+
+    fn derive(&self, ranks: impl IntoIterator<Item = usize>, options: TeamOptions) -> Result<Self> {
+        let outside = |rank| Error::invalid(format!("rank {rank} is outside a team of {}", self.size()));
+        let member = |rank: usize| self.core().members().get(rank).copied().ok_or_else(|| outside(rank));
+        Self::new(&self.0.context, ranks.into_iter().map(member).collect::<Result<Vec<Rank>>>()?, options)
+    }
+}

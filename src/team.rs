@@ -1,0 +1,149 @@
+//! An ordered set of ranks, and the blocking calls on it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use allhands_core::{self as core, Rank, TeamOptions};
+
+use crate::{BufferMut, Call, Element, Error, InPlace, Op, Pod, Result, Source};
+
+/// Ranks that make collective calls together. It keeps its context open, and a clone is the same team.
+///
+/// Any thread may use it, but its untagged calls must have the same order on all ranks. So give each thread a
+/// [`duplicate`](Self::duplicate).
+///
+/// ```
+/// let world = allhands::Context::from_env()?.world();
+/// assert_eq!(world.members().nth(world.rank()), Some(world.rank()));
+/// assert_eq!(world.members().len(), world.size());
+/// # Ok::<(), allhands::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Team(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    team: core::Team,
+    pub options: TeamOptions,
+    /// The teams that all members have derived from this one so far.
+    pub children: AtomicU64,
+    pub context: Arc<core::Context>,
+}
+
+impl Team {
+    pub(crate) fn new(context: &Arc<core::Context>, members: Vec<Rank>, options: TeamOptions) -> Result<Self> {
+        let team = context.team(members, options)?;
+        Ok(Self(Arc::new(Shared { team, options, children: AtomicU64::new(0), context: context.clone() })))
+    }
+
+    #[inline]
+    pub(crate) fn core(&self) -> &core::Team {
+        &self.0.team
+    }
+
+    /// This process's place in the team, from zero.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.core().rank()
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.core().size()
+    }
+
+    /// Each member's rank in the context.
+    pub fn members(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.core().members().iter().map(|rank| *rank as usize)
+    }
+
+    /// Runs a call to its end.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// let error = world.run(Call::allreduce(&[1, 2, 3], &mut [0; 2], Op::Sum)).unwrap_err();
+    /// assert_eq!(error.to_string(), "allreduce: dst has 2 elements, but needs 3 (as many as src)");
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn run<S: Source<D::Item>, D: BufferMut>(&self, Call { src, mut dst, terms }: Call<'_, S, D>) -> Result<()> {
+        // SAFETY: the request is dropped, which stops it, before the buffers are.
+        let request =
+            unsafe { terms.init(self.core(), src.input(), dst.view_mut(), |operation| operation.will_wait = true)? };
+        request.post()?;
+        request.wait()
+    }
+
+    /// Waits until all members have called this.
+    ///
+    /// ```
+    /// allhands::Context::from_env()?.world().barrier()?;
+    /// # Ok::<(), allhands::Error>(())
+    /// ```
+    pub fn barrier(&self) -> Result<()> {
+        self.run(Call::barrier())
+    }
+
+    /// Gives every member the root's `buffer`.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// let mut name = if world.rank() == 0 { *b"run7" } else { [0; 4] };
+    /// world.bcast(&mut name, 0)?;
+    /// assert_eq!(&name, b"run7");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn bcast<T: Pod>(&self, buffer: &mut [T], root: usize) -> Result<()> {
+        self.run(Call::bcast(buffer, root))
+    }
+
+    /// The reduction of one value from each member.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// assert_eq!(world.allreduce_one(1, Op::Sum)?, world.size());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn allreduce_one<T: Element>(&self, mut value: T, op: Op) -> Result<T> {
+        self.run(Call::allreduce(InPlace, std::slice::from_mut(&mut value), op))?;
+        Ok(value)
+    }
+
+    /// One value from each member, in rank order.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// assert_eq!(world.allgather_one(0.5)?, vec![0.5; world.size()]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn allgather_one<T: Pod>(&self, value: T) -> Result<Vec<T>> {
+        let mut all = vec![value; self.size()];
+        self.run(Call::allgather(InPlace, &mut all))?;
+        Ok(all)
+    }
+
+    /// Fails the team's running and future calls, on every member. Any thread may call it.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// world.abort("the input is missing");
+    /// assert_eq!(world.barrier().unwrap_err().kind(), ErrorKind::Aborted);
+    /// assert!(world.failure().unwrap().to_string().ends_with("the input is missing"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn abort(&self, reason: &str) {
+        self.core().abort(reason);
+    }
+
+    /// Why the team has failed, if it has. It then stays failed; see [`regroup`](Self::regroup).
+    pub fn failure(&self) -> Option<Error> {
+        self.core().failure()
+    }
+}
+
+impl fmt::Debug for Team {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Team").field("rank", &self.rank()).field("size", &self.size()).finish_non_exhaustive()
+    }
+}
