@@ -28,6 +28,7 @@ pub use allhands_tl::shm::SharedMemory;
 pub use allhands_tl::ucp::probe as probe_ucx;
 pub use bootstrap::{Oob, Solo};
 pub use context::{Context, Options};
+pub use engine::precision;
 pub use error::{Error, ErrorKind};
 pub use log::{report, report_notes};
 pub use operation::{Callback, CustomType, Element, Hooks, Operation, Subset};

@@ -24,7 +24,7 @@ pub use pipeline::{Order, Pipeline, Plan};
 pub use region::{Buffers, Region};
 #[cfg(feature = "sabotage")]
 pub use schedule::Sabotage;
-pub use schedule::{CallId, Progress, Schedule};
+pub use schedule::{CallId, Progress, Schedule, StageState};
 pub use span::{Slot, Span};
 
 /// A process's number within its context.

@@ -1,8 +1,10 @@
 //! The run state of a plan.
 
+use std::cmp::Ordering;
+
 use crate::event::Event;
 use crate::fragment::Fragment;
-use crate::{Buffers, Fault, Machine, Plan, Rank, Region, Transport};
+use crate::{Buffers, Fault, Machine, Order, Plan, Rank, Region, Transport};
 
 /// What every rank calls one post of one collective.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +23,19 @@ pub enum Progress {
     /// Something moved, and more may.
     Moved,
     /// The collective is complete on this rank.
+    Finished,
+}
+
+/// How far one stage of one fragment has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StageState {
+    /// This rank has no task in it.
+    Empty,
+    /// None of its tasks has been released.
+    Waiting,
+    /// Some task has been released, and may be waiting for a peer.
+    Running,
+    /// All its tasks have finished.
     Finished,
 }
 
@@ -116,6 +131,18 @@ impl Schedule {
     /// How many fragments have retired in this run.
     pub fn retired(&self) -> usize {
         self.retired
+    }
+
+    /// Where a stage of any fragment stands, for timelines.
+    pub fn stage_state(&self, plan: &Plan, fragment: usize, stage: usize) -> StageState {
+        let (place, graph) = (&self.window[fragment % plan.pipeline().depth], plan.graph(fragment));
+        match place.index.cmp(&fragment) {
+            _ if graph.stage_tasks(stage).is_empty() => StageState::Empty,
+            Ordering::Greater => StageState::Finished,
+            Ordering::Equal if place.has_passed(graph, stage, Order::Sequential) => StageState::Finished,
+            Ordering::Equal if place.has_passed(graph, stage, Order::Ordered) => StageState::Running,
+            Ordering::Equal | Ordering::Less => StageState::Waiting,
+        }
     }
 
     /// Stops a run for good. On return, nothing refers to its buffers.

@@ -3,9 +3,11 @@
 mod machine;
 mod plans;
 mod progress;
+mod recorder;
 mod requests;
 mod roster;
 mod run;
+mod trace_file;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,7 +18,9 @@ use allhands_tl::Router;
 use foldhash::HashMap;
 use plans::Plans;
 pub(crate) use plans::Prepared;
+pub use plans::precision;
 pub(crate) use progress::{Due, Pass, Turn};
+use recorder::Recorder;
 use roster::TeamState;
 use run::Run;
 use slab::Slab;
@@ -46,6 +50,7 @@ pub(crate) struct Engine {
     /// Where in `running` the next look past the oldest ones starts.
     rotation: usize,
     next_vigil: Duration,
+    recorder: Option<Box<Recorder>>,
     pub tally: Tally,
 }
 
@@ -54,6 +59,7 @@ impl Engine {
         let (layouts, plans, teams, generations, runs, idle, running, tally) = Default::default();
         let (idle_scratch_bytes, rotation, next_vigil) = Default::default();
         Self {
+            recorder: Recorder::open(&job),
             job,
             router,
             layouts,

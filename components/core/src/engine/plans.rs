@@ -140,7 +140,8 @@ fn shape(operation: &Operation, ranks: usize) -> Result<(Shape, Option<(Datatype
     ))
 }
 
-fn precision(datatype: Datatype, op: Op) -> Precision {
+/// What the order and the number of roundings can do to a reduction, which narrows the choice of algorithm.
+pub fn precision(datatype: Datatype, op: Op) -> Precision {
     match datatype {
         _ if (datatype as u8) < Datatype::Float16 as u8 || matches!(op, Op::Max | Op::Min) => Precision::Exact,
         Datatype::Float16 => Precision::Float16,

@@ -65,7 +65,11 @@ impl Engine {
         let weight = if run.prepared.uses_network { NETWORK_POLL_WEIGHT } else { 1 };
         loop {
             self.router.begin_round();
-            match run.advance(&mut self.router) {
+            let progress = match &mut self.recorder {
+                None => run.advance(&mut self.router),
+                Some(recorder) => recorder.advance(index, run, &mut self.router),
+            };
+            match progress {
                 Progress::Finished => return Turn::Finished(self.complete(index, Ok(()))),
                 Progress::Moved if turns == TURNS => return Turn::Moved,
                 Progress::Moved => (turns, idle) = (turns + 1, 0),

@@ -70,6 +70,9 @@ impl Engine {
         run.schedule.arm(&run.prepared.plan, run.buffers);
         run.schedule.start(&run.prepared.plan, call);
         run.ticket.set(RUNNING);
+        if let Some(recorder) = self.recorder.as_mut().filter(|_| !state.is_internal) {
+            recorder.post(index, run, call.name);
+        }
         if self.job.log.traces(Level::Debug) && !state.is_internal {
             trace::step("post", &state.case, record, &run.ticket);
         }
@@ -82,6 +85,9 @@ impl Engine {
         let run = &mut self.runs[index];
         let outcome = outcome.and_then(|()| run.hooks.as_mut().map_or(Ok(()), |hooks| hooks.after_finish()));
         let (team, code) = (run.team, outcome.as_ref().map_or_else(|error| error.kind().status_code(), |()| DONE));
+        if let Some(recorder) = &mut self.recorder {
+            recorder.complete(index, code);
+        }
         if let Err(error) = outcome {
             self.announce_failure(team, &error);
             self.runs[index].error = Some(error);
@@ -146,6 +152,9 @@ impl Engine {
     fn withdraw(&mut self, index: usize) {
         self.running.retain(|running| *running != index);
         self.runs[index].abandon(&mut self.router);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.complete(index, ErrorKind::Aborted.status_code());
+        }
         self.give_up(
             self.runs[index].team,
             &Error::new(ErrorKind::Aborted, "it dropped a request that was still running"),
