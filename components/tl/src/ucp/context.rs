@@ -52,8 +52,18 @@ pub(super) struct Context {
 }
 
 impl Context {
+    /// By default UCX's TCP connects with a blocking call, which over a cut link would hold the caller for minutes.
     pub fn open(path: Option<&Path>, ranks: usize) -> io::Result<Self> {
-        let library = Library::load(path)?;
+        let tunes_tcp = std::env::var_os("UCX_TCP_CONN_NB").is_none();
+        let context = Self::start(Library::load(path)?, ranks, tunes_tcp)?;
+        if !tunes_tcp || context.findings.devices.iter().any(|device| device.starts_with("tcp/")) {
+            return Ok(context);
+        }
+        // A worker would warn of the setting that nothing uses.
+        Self::start(Library::load(path)?, ranks, false)
+    }
+
+    fn start(library: Library, ranks: usize, tunes_tcp: bool) -> io::Result<Self> {
         let params = ucp_params_t {
             field_mask: UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
             features: UCP_FEATURE_AM,
@@ -64,9 +74,9 @@ impl Context {
         // SAFETY: all pointers are valid, or null where UCX allows it, and the configuration is used only while it exists.
         unsafe {
             library.check("read its settings", (call.ucp_config_read)(null(), null(), &mut config))?;
-            // By default, connecting over a cut link would block the caller for minutes.
-            if std::env::var_os("UCX_TCP_CONN_NB").is_none() {
-                (call.ucp_config_modify)(config, c"CONN_NB".as_ptr(), c"y".as_ptr());
+            if tunes_tcp {
+                let name = if library.version < [1, 17, 0] { c"CONN_NB" } else { c"TCP_CONN_NB" };
+                (call.ucp_config_modify)(config, name.as_ptr(), c"y".as_ptr());
             }
             let status = (call.ucp_init_version)(OLDEST[0], OLDEST[1], &params, config, &mut handle);
             (call.ucp_config_release)(config);
