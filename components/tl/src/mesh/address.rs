@@ -29,15 +29,15 @@ pub fn to_publish(interfaces: &[Interface], wanted: &[String], is_confined: bool
     Ok(chosen.iter().map(|interface| interface.address).collect())
 }
 
-/// A peer's addresses, best first: those on one of our subnets, then the rest, and last those that we have ourselves,
-/// such as a container bridge's.
+/// A peer's addresses, with those on one of our subnets first. One that we have ourselves, such as a container bridge's,
+/// leads back to this host, so it counts only if the peer has no other.
 pub(super) fn in_order_of_promise(published: &[SocketAddr], own: &[Interface]) -> Vec<SocketAddr> {
-    let mut addresses = published.to_vec();
-    addresses.sort_by_key(|candidate| {
-        let is_ours = own.iter().any(|interface| interface.address == candidate.ip());
-        (is_ours, !own.iter().any(|interface| shares_prefix(interface.address, candidate.ip(), interface.prefix)))
+    let is_ours = |candidate: &SocketAddr| own.iter().any(|interface| interface.address == candidate.ip());
+    let (ours, mut others): (Vec<_>, Vec<_>) = published.iter().copied().partition(is_ours);
+    others.sort_by_key(|candidate| {
+        !own.iter().any(|interface| shares_prefix(interface.address, candidate.ip(), interface.prefix))
     });
-    addresses
+    if others.is_empty() { ours } else { others }
 }
 
 /// Listens on a free port of the one address, or of all if there are several.
@@ -109,8 +109,9 @@ mod tests {
     }
 
     #[test]
-    fn a_shared_subnet_is_tried_first_and_our_own_address_last() {
+    fn a_shared_subnet_is_tried_first_and_our_own_address_only_alone() {
         let peer = ["172.17.0.1:1", "192.168.0.6:1", "10.1.0.6:1"].map(|address| address.parse().unwrap());
-        assert_eq!(in_order_of_promise(&peer, &host()), [peer[2], peer[1], peer[0]]);
+        assert_eq!(in_order_of_promise(&peer, &host()), [peer[2], peer[1]]);
+        assert_eq!(in_order_of_promise(&peer[..1], &host()), [peer[0]]);
     }
 }

@@ -8,11 +8,13 @@ use allhands_schedule::Rank;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 use super::hello::{Hello, Purpose};
+use super::race::Race;
 use super::{ACCEPTED, Mesh, address};
 use crate::os;
 
 /// How often a caller that waits without limit looks whether its own context has closed.
 const PATIENCE: Duration = Duration::from_millis(200);
+const LONGEST_USER_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
 
 /// A name in the abstract namespace, which leaves no file behind.
 pub(super) fn local_address(name: u64) -> io::Result<SockAddr> {
@@ -49,24 +51,16 @@ impl Mesh {
         let mut candidates = address::in_order_of_promise(&routes.addresses[peer as usize], &routes.interfaces);
         let known = self.state().reached_at.get(&peer).copied();
         candidates.retain(|candidate| known.is_none_or(|known| known == *candidate));
-        let timeout = limit.unwrap_or(self.link_timeout) / candidates.len().max(1) as u32;
-        let mut first_error = None;
-        for candidate in candidates {
-            let attempt = Socket::new(Domain::for_address(candidate), Type::STREAM, None).and_then(|socket| {
-                socket.set_tcp_nodelay(true)?;
-                keep_alive(&socket, self.link_timeout)?;
-                socket.connect_timeout(&candidate.into(), timeout)?;
-                self.greet(socket, &hello, limit)
-            });
-            match attempt {
-                Ok(socket) => {
-                    self.state().reached_at.insert(peer, candidate);
-                    return Ok(socket);
-                }
-                Err(error) => first_error.get_or_insert(io::Error::new(error.kind(), format!("{candidate}: {error}"))),
-            };
-        }
-        Err(first_error.unwrap_or_else(|| io::Error::other("it published no address")))
+        let (address, socket) = Race::new(candidates, limit.unwrap_or(self.link_timeout)).run(|socket| {
+            socket.set_tcp_nodelay(true)?;
+            keep_alive(&socket, self.link_timeout)?;
+            // Keepalive does not cover an unacknowledged hello. This does, but later it would punish a slow reader.
+            socket.set_tcp_user_timeout(Some(self.link_timeout.min(LONGEST_USER_TIMEOUT)))?;
+            let socket = self.greet(socket, &hello, limit)?;
+            socket.set_tcp_user_timeout(None).map(|()| socket)
+        })?;
+        self.state().reached_at.insert(peer, address);
+        Ok(socket)
     }
 
     fn greet(&self, mut socket: Socket, hello: &[u8], limit: Option<Duration>) -> io::Result<Socket> {

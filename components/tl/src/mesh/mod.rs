@@ -6,6 +6,7 @@
 mod address;
 mod dial;
 mod hello;
+mod race;
 mod service;
 mod watch;
 

@@ -14,9 +14,25 @@ pub fn await_readable<'a>(
     sockets: impl Iterator<Item = &'a Socket>,
     timeout: Option<Duration>,
 ) -> io::Result<Vec<bool>> {
-    let entry = |socket: &Socket| libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    poll(sockets, libc::POLLIN, timeout)
+}
+
+/// Waits until a socket has room, has connected or has an error, and says which have.
+pub fn await_writable<'a>(sockets: impl Iterator<Item = &'a Socket>, timeout: Duration) -> io::Result<Vec<bool>> {
+    match poll(sockets, libc::POLLOUT, Some(timeout)) {
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(Vec::new()),
+        ready => ready,
+    }
+}
+
+fn poll<'a>(
+    sockets: impl Iterator<Item = &'a Socket>,
+    events: i16,
+    timeout: Option<Duration>,
+) -> io::Result<Vec<bool>> {
+    let entry = |socket: &Socket| libc::pollfd { fd: socket.as_raw_fd(), events, revents: 0 };
     let mut entries: Vec<_> = sockets.map(entry).collect();
-    let millis = timeout.map_or(-1, |timeout| timeout.as_millis() as i32);
+    let millis = timeout.map_or(-1, |timeout| timeout.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX));
     // SAFETY: the count is that of `entries`.
     check(unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as libc::nfds_t, millis) })?;
     Ok(entries.iter().map(|entry| entry.revents != 0).collect())
