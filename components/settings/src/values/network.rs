@@ -36,7 +36,10 @@ pub(crate) fn endpoint(text: &str) -> Result<Option<String>, Invalid> {
     match text.rsplit_once(':') {
         None if text.is_empty() => Ok(None),
         Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok() => Ok(Some(text.to_owned())),
-        _ => Err(Invalid::new(text, "host:port with a port up to 65535 or 0 for automatic, such as node0:29500 or [::1]:29500")),
+        _ => Err(Invalid::new(
+            text,
+            "host:port with a port up to 65535 or 0 for automatic, such as node0:29500 or [::1]:29500",
+        )),
     }
 }
 
