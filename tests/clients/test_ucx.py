@@ -37,7 +37,9 @@ def test_all_collectives(cluster, version, protocol):
 
 
 @each_version
-@pytest.mark.parametrize("case", ["a_finished_rank_need_not_make_progress_again", "tagged_calls_match_in_any_order", "pytorch_process_group"])
+@pytest.mark.parametrize(
+    "case", ["a_finished_rank_need_not_make_progress_again", "tagged_calls_match_in_any_order", "pytorch_process_group"]
+)
 def test_abi_case(abi, version, case):
     without_mpi(version, abi, case)
 
