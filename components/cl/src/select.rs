@@ -92,10 +92,12 @@ impl Policy<'_> {
 
     fn score(&self, layer: Layer, question: &Question) -> u32 {
         match layer {
-            Layer::Hier if self.tuning.hier => question.score(&self.tuning.hier_rules, 50),
+            Layer::Hier if self.tuning.hier => question.score(&self.tuning.hier_rules, layer.default_score()),
             Layer::Hier => 0,
             // Left out of `UCC_CLS`, the basic layer still takes what the hierarchy has no algorithm for.
-            Layer::Basic => question.score(&self.tuning.basic_rules, if self.tuning.basic { 10 } else { 1 }),
+            Layer::Basic => {
+                question.score(&self.tuning.basic_rules, if self.tuning.basic { layer.default_score() } else { 1 })
+            }
         }
     }
 

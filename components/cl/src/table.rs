@@ -17,6 +17,18 @@ pub enum Layer {
     Hier,
 }
 
+impl Layer {
+    /// The name used in settings.
+    pub const fn name(self) -> &'static str {
+        ["basic", "hier"][self as usize]
+    }
+
+    /// Its score where no rule gives another.
+    pub const fn default_score(self) -> u32 {
+        [10, 50][self as usize]
+    }
+}
+
 /// How an algorithm brackets a reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Folding {

@@ -1,0 +1,90 @@
+//! `allhands info call`: which algorithm a call gets, and why.
+
+use std::io::{self, Write};
+
+use allhands_cl::{Choice, Group, Layer, Policy};
+use allhands_cli::flags::{Calls, number};
+use allhands_core::settings::{Config, TransportName};
+use allhands_core::{Op, Rank};
+use anyhow::Result;
+use clap::Args;
+
+use crate::choices;
+use crate::machine::Machine;
+
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    machine: Machine,
+    /// The cores of each node, which matter if its ranks must share them [default: one for each rank]
+    #[arg(long, value_name = "N", value_parser = number(1, 1 << 16))]
+    cores: Option<usize>,
+    #[command(flatten)]
+    calls: Calls,
+}
+
+pub fn explain(Flags { machine, cores, calls }: &Flags, config: &Config) -> Result<()> {
+    calls.check()?;
+    let (tuning, mut layout) = (machine.tuning(config)?, machine.layout(config));
+    layout.crowding = cores.map_or(1.0, |cores| (machine.ranks.div_ceil(machine.nodes) as f64 / cores as f64).max(1.0));
+    let topology = layout.topology(&Vec::from_iter(0..machine.ranks as Rank));
+    let names_ucx = config.settings().transports.names(TransportName::Ucp);
+    let policy = Policy { tuning: &tuning, network: if names_ucx { TransportName::Ucp } else { TransportName::Tcp } };
+    for collective in calls.collectives() {
+        for count in calls.counts(collective) {
+            let mut call = choices::call(collective, count * calls.datatype.size(), machine.ranks);
+            if collective.reduces() {
+                call.shape.element = calls.datatype.size() as u32;
+                call.shape.precision = allhands_core::precision(calls.datatype, calls.op);
+                call.shape.average = calls.op == Op::Avg;
+            }
+            let title = machine.describe(collective, count, calls.datatype);
+            writeln!(io::stdout(), "{title}: {}", account(&policy, topology.group(0), &call))?;
+        }
+    }
+    Ok(())
+}
+
+fn account(policy: &Policy, team: Group, call: &allhands_cl::Call) -> String {
+    let (plan, choice) = match policy.plan(team, call) {
+        Ok(planned) => (planned.plan, planned.choice),
+        Err(refusal) => return format!("declined, because {}\n", refusal.0),
+    };
+    let mut alternatives = policy.alternatives(team, call);
+    alternatives.sort_by(|left, right| left.micros.total_cmp(&right.micros));
+    let mut text = format!("{choice}\n  Why: {}.\n", reason(policy, choice, &alternatives));
+    if let stages @ [_, _, ..] = plan.graph(0).stages() {
+        let labels: Vec<_> = stages.iter().map(|stage| &stage.label[..]).collect();
+        text += &format!("  Stages on rank 0: {}\n", labels.join(" > "));
+    }
+    if plan.fragments() > 1 {
+        let (fragments, pipeline) = (plan.fragments(), plan.pipeline());
+        let (bytes, depth, order) = (pipeline.fragment_bytes, pipeline.depth, pipeline.order.name());
+        text += &format!("  Pipeline: {fragments} fragments of {bytes} bytes, depth {depth}, {order}\n");
+    }
+    text += &format!("    {:<6} {:<16} {:>12}\n", "layer", "algorithm", "modelled us");
+    for other in alternatives {
+        let mark = if std::ptr::eq(other.algorithm, choice.algorithm) { '*' } else { ' ' };
+        let time = if other.micros.is_finite() { format!("{:.1}", other.micros) } else { "unsuited".to_owned() };
+        let (layer, about) = (other.algorithm.layer.name(), other.algorithm.about);
+        text += &format!("  {mark} {layer:<6} {:<16} {time:>12}  {about}\n", other.to_string());
+    }
+    text
+}
+
+fn reason(policy: &Policy, choice: Choice, alternatives: &[Choice]) -> String {
+    let hier: Vec<_> = alternatives.iter().filter(|other| other.algorithm.layer == Layer::Hier).collect();
+    let layer = match choice.algorithm.layer {
+        Layer::Hier => "the hier layer has the higher score",
+        Layer::Basic if !policy.tuning.hier => "UCC_CLS leaves the hier layer out",
+        Layer::Basic if hier.is_empty() => "no hier algorithm applies to this call and these ranks",
+        Layer::Basic if hier.iter().all(|other| other.micros.is_infinite()) => "no hier algorithm suits this call",
+        Layer::Basic => "a *_TUNE rule gives the basic layer the higher score",
+    };
+    let algorithm = match (choice.is_forced, policy.tuning.reproducible) {
+        (true, _) => "a *_TUNE rule names this algorithm",
+        (false, true) => "this has the layer's lowest modelled time among those that ALLHANDS_REPRODUCIBLE allows",
+        (false, false) => "this has the layer's lowest modelled time",
+    };
+    format!("{layer}, and {algorithm}")
+}

@@ -1,0 +1,106 @@
+//! `allhands info`. The short flags are those of `ucc_info`.
+
+mod choice;
+mod transports;
+
+use std::io::{self, Write};
+
+use allhands_cl::{Layer, algorithms_for};
+use allhands_cli::words::shown;
+use allhands_core::Collective;
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Flags {
+    /// The version (with -t, what is shown when no flag is given)
+    #[arg(short, long)]
+    version: bool,
+    /// The transports that can be used here, and why the others cannot
+    #[arg(short, long)]
+    transports: bool,
+    /// How this program was built, and the library that `allhands mpirun` would use
+    #[arg(short, long)]
+    build: bool,
+    /// The settings in force, as NAME=value
+    #[arg(short, long)]
+    config: bool,
+    /// The same as -c, since no setting is hidden
+    #[arg(short, long)]
+    all: bool,
+    /// The settings with their meanings and defaults
+    #[arg(short, long)]
+    full: bool,
+    /// The default scores of the layers
+    #[arg(short, long)]
+    scores: bool,
+    /// The algorithms, with the indices and names that *_TUNE settings take
+    #[arg(short = 'A', long)]
+    algorithms: bool,
+    #[command(subcommand)]
+    question: Option<Question>,
+}
+
+#[derive(Subcommand)]
+enum Question {
+    /// Which algorithm a call gets, and why
+    Call(choice::Flags),
+}
+
+pub fn main(flags: &Flags) -> Result<()> {
+    let config = crate::config()?;
+    if let Some(Question::Call(call)) = &flags.question {
+        return choice::explain(call, &config);
+    }
+    let wants_settings = flags.config || flags.all || flags.full;
+    let is_bare =
+        ![flags.version, flags.transports, flags.build, wants_settings, flags.scores, flags.algorithms].contains(&true);
+    let sections: [(bool, &dyn Fn() -> String); 6] = [
+        (flags.version || is_bare, &version),
+        (flags.build, &build),
+        (flags.transports || is_bare, &|| transports::table(&config.settings())),
+        (wants_settings, &|| config.render(flags.full)),
+        (flags.scores, &scores),
+        (flags.algorithms, &algorithms),
+    ];
+    for (_, section) in sections.into_iter().filter(|(is_wanted, _)| *is_wanted) {
+        io::stdout().write_all(section().as_bytes())?;
+    }
+    Ok(())
+}
+
+/// Scripts look for UCC's first line.
+fn version() -> String {
+    format!("# UCC version=1.8.0 revision allhands-{}\n", env!("CARGO_PKG_VERSION"))
+}
+
+fn build() -> String {
+    let library = crate::mpirun::find_library().map_or("not found".to_owned(), |path| shown(&path));
+    let (arch, kernels) = (std::env::consts::ARCH, allhands_kernels::instruction_set());
+    let profile = if cfg!(debug_assertions) { "debug, which is slow" } else { "release" };
+    format!("# Build: {profile}\n# Processor: {arch}, {kernels} kernels\n# Library: {library}\n")
+}
+
+fn scores() -> String {
+    format!("Default CLs scores: basic={} hier={}\n", Layer::Basic.default_score(), Layer::Hier.default_score())
+}
+
+fn algorithms() -> String {
+    let mut text = String::new();
+    for layer in [Layer::Hier, Layer::Basic] {
+        text += &format!("cl/{} algorithms:\n", layer.name());
+        for collective in Collective::ALL {
+            let mut rows: Vec<_> = algorithms_for(collective).filter(|algorithm| algorithm.layer == layer).collect();
+            rows.sort_by_key(|algorithm| algorithm.index(collective));
+            if !rows.is_empty() {
+                text += &format!("  {}{}\n", collective.name()[..1].to_uppercase(), &collective.name()[1..]);
+            }
+            for algorithm in rows {
+                let index = algorithm.index(collective).unwrap_or_default();
+                text += &format!("    {index} : {:>16} : {}\n", algorithm.name, algorithm.about);
+            }
+        }
+    }
+    text
+}

@@ -1,0 +1,42 @@
+//! Which transports can be used on this host, and why the others cannot.
+
+use allhands_core::settings::{Settings, TransportName, printable};
+use allhands_tl::{mesh, os};
+use anyhow::Result;
+
+/// Says what it found, or why the transport cannot be used.
+type Probe = fn(&Settings) -> Result<String>;
+
+const PROBES: &[(TransportName, Probe)] = &[
+    (TransportName::SelfLoop, |_| Ok("within a rank".to_owned())),
+    (TransportName::Shm, shared_memory),
+    (TransportName::Tcp, tcp),
+];
+
+pub fn table(settings: &Settings) -> String {
+    let row = |&(name, probe): &(TransportName, Probe)| {
+        let (verdict, detail) = match settings.transports.allows(name).then(|| probe(settings)) {
+            Some(Ok(found)) => ("yes", found),
+            Some(Err(reason)) => ("no", format!("{reason:#}")),
+            None => ("off", "left out by UCC_TLS or UCC_CL_*_TLS".to_owned()),
+        };
+        format!("  {name:<5} {verdict:<4} {}\n", printable(&detail))
+    };
+    format!("Transports:\n{}", PROBES.iter().map(row).collect::<String>())
+}
+
+fn shared_memory(_: &Settings) -> Result<String> {
+    const PAGE: usize = 4096;
+    let file = os::sparse_file(PAGE)?;
+    os::commit(&file, 0, PAGE)?;
+    os::Mapping::new(&file, true)?;
+    Ok("within a node, through anonymous shared memory".to_owned())
+}
+
+fn tcp(settings: &Settings) -> Result<String> {
+    let interfaces = os::interfaces()?;
+    let published = mesh::to_publish(&interfaces, &settings.net, false)?;
+    let used = interfaces.iter().filter(|interface| published.contains(&interface.address));
+    let used: Vec<_> = used.map(|interface| format!("{} ({})", interface.name, interface.address)).collect();
+    Ok(format!("between nodes, on {}", used.join(", ")))
+}

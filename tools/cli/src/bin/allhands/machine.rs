@@ -1,0 +1,48 @@
+//! The imagined machine of `simulate` and `info`.
+
+use allhands_cli::flags::number;
+use allhands_cli::words::counted;
+use allhands_core::settings::{Config, TeamFacts, Tuning};
+use allhands_core::{Collective, Datatype};
+use allhands_sim::Layout;
+use anyhow::{Result, anyhow, ensure};
+use clap::Args;
+
+const MOST_RANKS: usize = 1 << 16;
+
+#[derive(Args)]
+pub struct Machine {
+    /// The ranks of the job
+    #[arg(long, value_name = "N", value_parser = number(1, MOST_RANKS))]
+    pub ranks: usize,
+    /// The nodes that they are spread over; ALLHANDS_TOPOLOGY gives the levels within each
+    #[arg(long, value_name = "M", default_value_t = 1, value_parser = number(1, MOST_RANKS))]
+    pub nodes: usize,
+}
+
+impl Machine {
+    pub fn levels(config: &Config) -> Vec<u32> {
+        config.settings().topology.unwrap_or_default()
+    }
+
+    pub fn layout(&self, config: &Config) -> Layout {
+        Layout::even(self.ranks, self.nodes).with_levels(&Self::levels(config))
+    }
+
+    /// The tuning that a team of all ranks would have, with the sections of `ucc.conf` that match it.
+    pub fn tuning(&self, config: &Config) -> Result<Tuning> {
+        let Self { ranks, nodes } = *self;
+        ensure!(nodes <= ranks, "--nodes {nodes} is too many: {ranks} ranks fill 1 to {ranks} nodes");
+        let sockets = Self::levels(config).first().map_or(1, |sockets| *sockets as usize);
+        let facts = TeamFacts { team_size: ranks, ppn: ranks.div_ceil(nodes), nodes, sockets };
+        let tuning = config.settings_for(&facts).tuning;
+        allhands_cl::check_algorithm_names(&tuning).map_err(|problem| anyhow!(problem))?;
+        Ok(tuning)
+    }
+
+    /// Such as `allreduce of 128 float32 on 4 ranks, 2 nodes`.
+    pub fn describe(&self, collective: Collective, count: usize, datatype: Datatype) -> String {
+        let data = if collective.is_dataless() { String::new() } else { format!(" of {count} {datatype}") };
+        format!("{collective}{data} on {}, {}", counted(self.ranks, "rank"), counted(self.nodes, "node"))
+    }
+}

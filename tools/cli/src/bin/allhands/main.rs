@@ -1,0 +1,73 @@
+//! The `allhands` command.
+
+mod choices;
+mod info;
+mod machine;
+mod mpirun;
+mod perftest;
+mod ranks;
+mod run;
+mod signals;
+mod simulate;
+mod trace;
+mod tune;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use allhands_core::settings::Config;
+use anyhow::{Result, anyhow};
+use clap::Parser;
+
+/// Collective communication: measure it, tune it, trace it, and run MPI jobs on it
+#[derive(Parser)]
+#[command(name = "allhands", bin_name = "allhands", version, args_override_self = true)]
+enum Command {
+    /// Check and time collectives
+    Perftest(perftest::Flags),
+    /// Run an Open MPI job with its collectives sent to Allhands
+    Mpirun(mpirun::Flags),
+    /// Start the ranks of a program on this host
+    Run(run::Flags),
+    /// Show the version, transports, settings and algorithms, and which algorithm a call gets
+    Info(info::Flags),
+    /// Check a call's plans for a machine of any size, and count their traffic
+    Simulate(simulate::Flags),
+    /// Sum up what the ranks recorded under ALLHANDS_TRACE_DIR, and make a timeline of it
+    Trace(trace::Flags),
+    /// Time the algorithms on this machine, and write a ucc.conf that picks the fastest
+    Tune(tune::Flags),
+}
+
+fn main() -> ExitCode {
+    allhands_cli::exit::conclude(match Command::parse_from(arguments()) {
+        Command::Perftest(flags) => perftest::main(&flags),
+        Command::Mpirun(flags) => mpirun::main(&flags),
+        Command::Run(flags) => run::main(&flags),
+        Command::Info(flags) => info::main(&flags),
+        Command::Simulate(flags) => simulate::main(&flags),
+        Command::Trace(flags) => trace::main(&flags),
+        Command::Tune(flags) => tune::main(&flags),
+    })
+}
+
+/// The command line, in which the name of one of UCC's tools stands for the command that replaces it.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    let name = arguments.first().and_then(|path| Path::new(path).file_name()?.to_str());
+    if let Some(command) =
+        name.and_then(|name| name.strip_prefix("ucc_")).filter(|it| matches!(*it, "perftest" | "info"))
+    {
+        arguments.insert(1, command.into());
+    }
+    arguments
+}
+
+/// The user's settings, checked as a context checks them.
+fn config() -> Result<Config> {
+    let mut config = Config::from_env(None, None)?;
+    allhands_core::report_notes(&mut config);
+    allhands_cl::check_algorithm_names(&config.settings().tuning).map_err(|problem| anyhow!(problem))?;
+    Ok(config)
+}

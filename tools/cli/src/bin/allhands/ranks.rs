@@ -1,0 +1,84 @@
+//! How the ranks of `perftest` and `tune` come to be: from a launcher such as `mpirun`, or from `--ranks`.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use allhands::{Identity, Rendezvous};
+use allhands_cli::flags::number;
+use allhands_core::settings::{Config, Placement};
+use allhands_core::{Context, Options};
+use anyhow::{Context as _, Result, ensure};
+use clap::Args;
+
+use crate::run::{self, MOST_RANKS, placement};
+
+#[derive(Args)]
+pub struct Ranks {
+    /// Start this many processes on this host; leave it out under mpirun or srun
+    #[arg(long, value_name = "N", value_parser = number(1, MOST_RANKS))]
+    ranks: Option<usize>,
+    /// Pretend nodes, between which ranks use the network: 2, 3+1 or 0,1,0,1
+    #[arg(long, value_name = "M", value_parser = placement)]
+    nodes: Option<Placement>,
+    /// The host of rank 0, where the ranks of several hosts meet [default: that of ALLHANDS_RENDEZVOUS]
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+    /// The TCP port at which they meet, or 0 for automatic [default: automatic, and none on one host]
+    #[arg(long, value_name = "N", value_parser = number(0, u16::MAX.into()))]
+    port: Option<usize>,
+}
+
+/// A rank that has not joined its job yet.
+pub struct Member {
+    pub identity: Identity,
+    config: Config,
+}
+
+impl Ranks {
+    /// Gives this process's place in the job, or `None` once it has run the whole job as its children.
+    /// `check` gets the number of ranks, so that a mistake is reported once and before any rank starts.
+    pub fn start(&self, check: impl FnOnce(usize) -> Result<()>) -> Result<Option<Member>> {
+        let identity = Identity::from_env()?;
+        let config = self.config(&identity)?;
+        let Some(ranks) = self.ranks.filter(|ranks| *ranks != identity.size) else {
+            run::check_placement(identity.size, self.nodes.as_ref())?;
+            return Ok(Some(Member { identity, config }));
+        };
+        ensure!(identity.size == 1, "a launcher has started {} ranks already; leave --ranks out", identity.size);
+        allhands_cl::check_algorithm_names(&config.settings().tuning).map_err(anyhow::Error::msg)?;
+        check(ranks)?;
+        let program = std::env::current_exe()?;
+        let outcome = run::launch(ranks, self.nodes.as_ref(), || {
+            let mut command = Command::new(&program);
+            command.arg0("allhands").args(&crate::arguments()[1..]);
+            command
+        })?;
+        run::conclude(&outcome).map(|()| None)
+    }
+
+    fn config(&self, identity: &Identity) -> Result<Config> {
+        let mut config = Config::from_env(None, None)?;
+        self.nodes.iter().try_for_each(|nodes| config.set("ALLHANDS_NODES", &nodes.to_string()))?;
+        if self.host.is_some() || self.port.is_some() {
+            let chosen = config.settings().rendezvous.unwrap_or_default();
+            let (host, port) = chosen.rsplit_once(':').unzip();
+            let implied = if identity.spans_hosts { identity.first_host.as_deref() } else { Some("127.0.0.1") };
+            let host =
+                self.host.as_deref().or(host).or(implied).context("the job spans hosts, so --port needs --host")?;
+            let port = self.port.map_or(port.unwrap_or("0").to_owned(), |port| port.to_string());
+            config.set("ALLHANDS_RENDEZVOUS", &format!("{host}:{port}"))?;
+        }
+        Ok(config)
+    }
+}
+
+impl Member {
+    /// Sets `shared_bytes` of address space aside for shared buffers.
+    pub fn join(mut self, shared_bytes: usize) -> Result<Context> {
+        if self.identity.rank == 0 {
+            allhands_core::report_notes(&mut self.config);
+        }
+        let mut rendezvous = Rendezvous::meet(&self.identity, &self.config.settings())?;
+        Ok(Context::new(&mut rendezvous, Ok(self.config), Options { shared_bytes, ..Options::default() })?)
+    }
+}

@@ -1,0 +1,93 @@
+//! `allhands run`, which is also how `perftest` and `tune` start their ranks.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+
+use allhands::launch::{Launcher, Outcome};
+use allhands_cli::exit::Quiet;
+use allhands_cli::flags::number;
+use allhands_core::report;
+use allhands_core::settings::Placement;
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use crate::signals;
+
+/// More processes than this on one host are most likely a slip.
+pub const MOST_RANKS: usize = 1024;
+
+#[derive(Args)]
+pub struct Flags {
+    /// How many processes to start
+    #[arg(long, value_name = "N", value_parser = number(1, MOST_RANKS))]
+    ranks: usize,
+    /// Pretend nodes, between which ranks use the network: 2, 3+1 or 0,1,0,1
+    #[arg(long, value_name = "M", value_parser = placement)]
+    nodes: Option<Placement>,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(Flags { ranks, nodes, command: words }: &Flags) -> Result<()> {
+    let outcome = launch(*ranks, nodes.as_ref(), || {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        command
+    })?;
+    let failed = outcome.first_failure.and_then(|rank| Some((rank, outcome.statuses[rank].code()?)));
+    if let Some((rank, code)) = failed.filter(|_| signals::interrupts() == 0) {
+        report(format_args!("rank {rank} exited with status {code}"));
+    }
+    conclude(&outcome)
+}
+
+pub fn placement(text: &str) -> Result<Placement, String> {
+    text.parse()
+        .map_err(|_| "expected a node count (2), the ranks on each node (3+1) or each rank's node (0,1,0,1)".into())
+}
+
+pub fn check_placement(ranks: usize, nodes: Option<&Placement>) -> Result<()> {
+    let Some(nodes) = nodes else { return Ok(()) };
+    let choices = format!("1 to {ranks}, counts that add up to {ranks}, or a node for each rank");
+    ensure!(
+        nodes.node_of(0, ranks).is_ok(),
+        "--nodes {nodes} does not fit a job of {ranks}; the choices are {choices}"
+    );
+    Ok(())
+}
+
+/// Runs the ranks to their end. Rank 0 gets stdin, and a second Ctrl-C kills them all.
+pub fn launch(ranks: usize, nodes: Option<&Placement>, command: impl Fn() -> Command) -> Result<Outcome> {
+    check_placement(ranks, nodes)?;
+    signals::catch();
+    let mut job = nodes.cloned().into_iter().fold(Launcher::new(ranks), Launcher::nodes).start(|rank| {
+        let mut command = command();
+        command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
+        command
+    })?;
+    loop {
+        if signals::interrupts() > 1 {
+            return Err(Quiet::INTERRUPTED.into());
+        }
+        signals::to_pass_on().for_each(|signal| job.signal(signal));
+        match job.poll()? {
+            Some(outcome) => return Ok(outcome),
+            None => std::thread::sleep(signals::POLL_INTERVAL),
+        }
+    }
+}
+
+/// A rank that a signal killed could not say so itself. One that was interrupted explains the others' failures.
+pub fn conclude(outcome: &Outcome) -> Result<()> {
+    let Some(first) = outcome.first_failure else { return Ok(()) };
+    let interrupted = Some(Quiet::INTERRUPTED.0.into());
+    if outcome.statuses.iter().any(|status| status.code() == interrupted || status.signal() == Some(libc::SIGINT)) {
+        return Err(Quiet::INTERRUPTED.into());
+    }
+    if let Some(signal) = outcome.statuses[first].signal() {
+        report(format_args!("rank {first} was killed by signal {signal}"));
+    }
+    Err(Quiet(outcome.exit_code()).into())
+}

@@ -1,0 +1,103 @@
+//! Finds one job's files, and matches up its ranks' posts.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use allhands_cli::words::shown;
+use allhands_core::settings::printable;
+use anyhow::{Context, Result, bail};
+
+use super::record::{Header, Nanos, Post, Record};
+
+pub struct Job {
+    /// By rising rank; never empty.
+    pub records: Vec<Record>,
+    /// What the reader should know about the data.
+    pub notes: Vec<String>,
+}
+
+/// One rank's part in a call.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    pub record: &'a Record,
+    pub post: &'a Post,
+}
+
+impl Job {
+    /// Reads the job with this id, or else the latest.
+    pub fn load(directory: &Path, wanted: Option<&str>) -> Result<Self> {
+        let (mut jobs, mut notes) = (BTreeMap::<String, Vec<(Header, PathBuf)>>::new(), Vec::new());
+        for path in trace_files(directory).with_context(|| format!("cannot read {}", shown(directory)))? {
+            match Header::read(&path).with_context(|| format!("cannot read {}", shown(&path)))? {
+                Some(header) => jobs.entry(header.job.clone()).or_default().push((header, path)),
+                None => notes.push(format!("{} ends before its first record.", shown(&path))),
+            }
+        }
+        let ids = jobs.keys().cloned().collect::<Vec<_>>().join(", ");
+        let Some((latest, _)) = jobs.iter().max_by_key(|(_, files)| files[0].0.started) else {
+            bail!("{0} holds no trace; run the job with ALLHANDS_TRACE_DIR={0}", shown(directory));
+        };
+        let unknown = || format!("there is no job {}; the choices are: {ids}", printable(wanted.unwrap_or_default()));
+        let files = jobs.get(wanted.unwrap_or(latest)).with_context(unknown)?;
+        if wanted.is_none() && jobs.len() > 1 {
+            notes.push(format!("This is the latest of the jobs here. --job takes: {ids}."));
+        }
+        let read =
+            |(_, path): &(_, PathBuf)| Record::read(path).with_context(|| format!("cannot read {}", shown(path)));
+        let mut records = files.iter().map(read).collect::<Result<Vec<_>>>()?;
+        records.sort_by_key(|record| record.header.rank);
+        records.dedup_by_key(|record| record.header.rank);
+        notes.extend(gaps(&records));
+        Ok(Self { records, notes })
+    }
+
+    /// The parts of each call, by rising rank.
+    pub fn calls(&self) -> Vec<Vec<Part<'_>>> {
+        let (mut calls, mut places) = (Vec::<Vec<Part>>::new(), HashMap::new());
+        for record in &self.records {
+            for post in &record.posts {
+                let place = *places.entry((post.name, post.group)).or_insert(calls.len());
+                calls.resize_with(places.len(), Vec::new);
+                calls[place].push(Part { record, post });
+            }
+        }
+        calls
+    }
+}
+
+impl<'a> Part<'a> {
+    pub fn rank(self) -> usize {
+        self.record.header.rank
+    }
+
+    /// The ranks that should take part.
+    pub fn members(self) -> &'a [usize] {
+        &self.record.groups[&self.post.group]
+    }
+
+    pub fn start(self) -> Nanos {
+        self.record.header.started + self.post.start
+    }
+
+    /// `None` unless the call succeeded on this rank.
+    pub fn end(self) -> Option<Nanos> {
+        self.post.end.filter(|(_, status)| *status == 0).map(|(end, _)| self.record.header.started + end)
+    }
+}
+
+fn trace_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "trace") && path.is_file());
+    paths.sort();
+    Ok(paths)
+}
+
+fn gaps(records: &[Record]) -> impl Iterator<Item = String> {
+    let (found, ranks) = (records.len(), records[0].header.ranks);
+    let absent = (found < ranks).then(|| format!("Only {found} of the {ranks} ranks have a file here."));
+    let broken = |Record { header, broken_at, .. }: &Record| {
+        broken_at.map(|line| format!("The file of rank {} is cut short or damaged at line {line}.", header.rank))
+    };
+    absent.into_iter().chain(records.iter().filter_map(broken))
+}

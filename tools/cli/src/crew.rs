@@ -1,0 +1,85 @@
+//! The ranks of a tool, and the few untimed collectives that keep them in step.
+
+use allhands_core::{
+    Aliasing, Collective, Context, Datatype, Element, Error, Oob, Op, Operation, Region, Team, TeamOptions,
+};
+use anyhow::Result;
+
+use crate::exit::Quiet;
+
+/// The team of all of a context's ranks.
+pub struct Crew<'a> {
+    /// Their context.
+    pub context: &'a Context,
+    /// Their team.
+    pub team: Team,
+}
+
+impl<'a> Crew<'a> {
+    /// Every rank must call this.
+    pub fn new(context: &'a Context) -> Result<Self> {
+        Ok(Self { context, team: context.team((0..context.size() as u32).collect(), TeamOptions::default())? })
+    }
+
+    /// Whether this is the rank that prints.
+    pub fn is_speaker(&self) -> bool {
+        self.team.rank() == 0
+    }
+
+    /// The number of ranks on each node.
+    pub fn node_sizes(&self) -> Vec<usize> {
+        let mut sizes = vec![0; self.context.size()];
+        (0..self.context.size()).filter_map(|rank| self.context.node_of(rank)).for_each(|node| sizes[node] += 1);
+        sizes.retain(|size| *size > 0);
+        sizes
+    }
+
+    /// Reduces `values` over all ranks, in place.
+    pub fn combine(&self, op: Op, values: &mut [u64]) -> Result<(), Error> {
+        let (bytes, element) = (size_of_val(values), Element::Builtin(Datatype::Uint64));
+        // SAFETY: the borrow outlasts the call.
+        let dst = unsafe { Region::new(values.as_mut_ptr().cast(), bytes) };
+        self.run(Operation { bytes, element, op, dst, ..Operation::new(Collective::Allreduce) })
+    }
+
+    /// Lets all ranks fail together if any has failed. Only the lowest of those keeps its message.
+    pub fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
+        let me = self.team.rank() as u64;
+        let mut first_failed = [if outcome.is_ok() { u64::MAX } else { me }];
+        match (self.combine(Op::Min, &mut first_failed), first_failed) {
+            (Err(error), _) => outcome.and(Err(error.into())),
+            (Ok(()), [rank]) if rank == me || rank == u64::MAX => outcome,
+            (Ok(()), _) => Err(Quiet::FAILED.into()),
+        }
+    }
+
+    /// Does `work` on the rank that prints, and shares its failure with the others.
+    pub fn speak(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.agree(if self.is_speaker() { work() } else { Ok(()) })
+    }
+
+    fn run(&self, operation: Operation) -> Result<(), Error> {
+        let request = self.team.init(&Operation { aliasing: Aliasing::InPlace, will_wait: true, ..operation })?;
+        request.post()?;
+        request.wait()
+    }
+}
+
+/// Lets the same ranks set up further contexts.
+impl Oob for &Crew<'_> {
+    fn rank(&self) -> usize {
+        self.team.rank()
+    }
+
+    fn size(&self) -> usize {
+        self.team.size()
+    }
+
+    fn allgather(&mut self, mine: &[u8]) -> Result<Vec<u8>, Error> {
+        let mut all = mine.repeat(self.team.size());
+        // SAFETY: `all` is left alone until the call is over.
+        let dst = unsafe { Region::new(all.as_mut_ptr(), all.len()) };
+        self.run(Operation { bytes: mine.len(), dst, ..Operation::new(Collective::Allgather) })?;
+        Ok(all)
+    }
+}

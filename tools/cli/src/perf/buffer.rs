@@ -1,0 +1,145 @@
+//! The benchmark's memory. Nothing else in it knows where a buffer lives.
+
+use std::alloc::{self, Layout};
+
+use allhands_core::{Context, Region, SharedMemory, Slot};
+use anyhow::{Context as _, Result, ensure};
+use clap::{Args, ValueEnum};
+
+const PAGE: usize = 4096;
+
+/// Where buffers come from.
+#[derive(Args, Clone, Debug, Default)]
+pub struct Memory {
+    /// The kind of memory
+    #[arg(short = 'm', long = "memory", value_name = "KIND", default_value = "host", ignore_case = true)]
+    kind: Kind,
+    /// Whether buffers come from the library's shared memory, which the ranks of a node read in place
+    #[arg(short = 'M', long, value_name = "HOW", default_value = "none", ignore_case = true)]
+    map: Map,
+    /// Start each call from a GPU stream
+    #[arg(short = 'T', long)]
+    triggered: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+enum Kind {
+    #[default]
+    Host,
+}
+
+/// UCC tells local registration from global. Here both mean shared memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+enum Map {
+    #[default]
+    None,
+    Local,
+    Global,
+}
+
+/// A call's input and output buffer. Either may be empty.
+pub struct Buffers {
+    /// The input, unless the call is in place.
+    pub src: Buffer,
+    /// The output.
+    pub dst: Buffer,
+}
+
+/// Page-aligned memory that a blocking call may read and write while it runs.
+pub struct Buffer {
+    start: *mut u8,
+    len: usize,
+    owner: Owner,
+}
+
+enum Owner {
+    Heap(Layout),
+    Shared { _memory: SharedMemory },
+}
+
+impl Memory {
+    /// What the output calls it.
+    pub fn name(&self) -> &'static str {
+        match (self.kind, self.map) {
+            (Kind::Host, Map::None) => "host",
+            (Kind::Host, _) => "host, shared",
+        }
+    }
+
+    /// The address space that a context must set aside, if a rank's buffers have `bytes` in `buffers` pieces.
+    pub fn shared_bytes(&self, bytes: usize, buffers: usize) -> usize {
+        if self.map == Map::None { 0 } else { bytes.saturating_add(buffers * PAGE) }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(!self.triggered || self.kind != Kind::Host, "-T needs GPU memory, and -m is host");
+        Ok(())
+    }
+
+    /// Linux promises more memory than it has, and kills some process when it is used.
+    pub fn check_room(&self, bytes: usize) -> Result<()> {
+        let info = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+        let field = info.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"));
+        let free = field.and_then(|kib| kib.trim().parse().ok()).map_or(usize::MAX, |kib: usize| kib >> 10);
+        let needed = bytes >> 20;
+        ensure!(needed <= free, "the buffers need {needed} MiB on a host that has {free} MiB free; lower -e");
+        Ok(())
+    }
+
+    pub(super) fn allocate(&self, context: &Context, len: usize) -> Result<Buffer> {
+        if self.map != Map::None {
+            let memory = context.allocate_shared(len)?;
+            return Ok(Buffer { start: memory.start(), len, owner: Owner::Shared { _memory: memory } });
+        }
+        let layout = Layout::from_size_align(len.max(1), PAGE)?;
+        // SAFETY: the layout is not empty.
+        let start = Some(unsafe { alloc::alloc_zeroed(layout) }).filter(|start| !start.is_null());
+        Ok(Buffer {
+            start: start.with_context(|| format!("no memory for {len} bytes"))?,
+            len,
+            owner: Owner::Heap(layout),
+        })
+    }
+}
+
+impl Buffers {
+    pub(super) fn slot(&self, slot: Slot) -> &Buffer {
+        if slot == Slot::Src { &self.src } else { &self.dst }
+    }
+}
+
+impl Buffer {
+    /// The whole buffer.
+    ///
+    /// # Safety
+    /// The region is used only within blocking calls, and only while the buffer lives.
+    pub unsafe fn region(&self) -> Region {
+        // SAFETY: the memory is this buffer's, and it never leaves its thread, so nothing else runs meanwhile.
+        unsafe { Region::new(self.start, self.len) }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn write(&self, offset: usize, bytes: &[u8]) {
+        assert!(offset + bytes.len() <= self.len);
+        // SAFETY: the range lies in the buffer, to which no reference exists.
+        unsafe { self.start.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    pub(super) fn read(&self, offset: usize, bytes: &mut [u8]) {
+        assert!(offset + bytes.len() <= self.len);
+        // SAFETY: as above.
+        unsafe { self.start.add(offset).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Owner::Heap(layout) = self.owner {
+            // SAFETY: it was allocated with this layout.
+            unsafe { alloc::dealloc(self.start, layout) }
+        }
+    }
+}

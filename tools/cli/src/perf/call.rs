@@ -1,0 +1,104 @@
+//! One rank's call, and where its data lies. The v-forms have equal blocks, as in `ucc_perftest`.
+
+use allhands_core::Collective::{self, *};
+use allhands_core::{Datatype, Op, Slot, Span};
+
+/// The arguments of a collective on one rank.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// The kind.
+    pub collective: Collective,
+    /// The elements in the vector of an allreduce, bcast or reduce, and otherwise in one block.
+    pub count: usize,
+    /// Their type.
+    pub datatype: Datatype,
+    /// The reduction, if the call has one.
+    pub op: Op,
+    /// Whether ranks work in place where they can: see [`is_in_place`](Self::is_in_place).
+    pub in_place: bool,
+    /// Whether the call is set up once and started many times.
+    pub persistent: bool,
+    /// The root, if the call has one.
+    pub root: usize,
+    /// This rank.
+    pub rank: usize,
+    /// The number of ranks.
+    pub ranks: usize,
+}
+
+/// A block of the output, and where it comes from.
+pub(super) struct Piece {
+    /// Its place in the output buffer, in blocks.
+    pub place: usize,
+    /// The rank that sends it, or `None` for the reduction of all.
+    pub from: Option<usize>,
+    /// Its place in the input, in blocks.
+    pub origin: usize,
+}
+
+impl Call {
+    /// The bytes in the vector or in one block.
+    pub fn bytes(&self) -> usize {
+        self.count * self.datatype.size()
+    }
+
+    /// Whether the collective has an in-place form.
+    pub fn can_be_in_place(&self) -> bool {
+        self.collective != Bcast && !self.collective.is_dataless()
+    }
+
+    /// Whether this rank passes one buffer. A reduce-scatter's result is then at its start, as in MPI.
+    pub fn is_in_place(&self) -> bool {
+        self.in_place && self.can_be_in_place() && (self.is_root() || !self.collective.is_rooted())
+    }
+
+    /// The bytes that bus bandwidth counts, which makes it comparable with a link's speed.
+    pub fn bus_bytes(&self) -> f64 {
+        let (ranks, bytes) = (self.ranks as f64, self.bytes() as f64);
+        match self.collective {
+            Allreduce => bytes * 2.0 * (ranks - 1.0) / ranks,
+            Bcast | Reduce => bytes,
+            _ => bytes * (ranks - 1.0),
+        }
+    }
+
+    /// Where this rank's input lies.
+    pub(super) fn input(&self) -> Span {
+        let slot = if self.is_in_place() { Slot::Dst } else { Slot::Src };
+        let (slot, place, blocks) = match self.collective {
+            Bcast => (Slot::Dst, 0, usize::from(self.is_root())),
+            Scatter | Scatterv => (Slot::Src, 0, if self.is_root() { self.ranks } else { 0 }),
+            Alltoall | Alltoallv | ReduceScatter | ReduceScatterv => (slot, 0, self.ranks),
+            Allgather | Allgatherv | Gather | Gatherv if self.is_in_place() => (slot, self.rank, 1),
+            _ => (slot, 0, 1),
+        };
+        Span::new(slot, place * self.bytes(), blocks * self.bytes())
+    }
+
+    /// What this rank's output must consist of.
+    pub(super) fn output(&self) -> Vec<Piece> {
+        let one = |from, origin| vec![Piece { place: 0, from, origin }];
+        let from_each = |origin| (0..self.ranks).map(|rank| Piece { place: rank, from: Some(rank), origin }).collect();
+        match self.collective {
+            Barrier | Fanin | Fanout => Vec::new(),
+            Gather | Gatherv | Reduce if !self.is_root() => Vec::new(),
+            Scatter | Scatterv if self.is_in_place() => Vec::new(),
+            Allreduce | Reduce => one(None, 0),
+            ReduceScatter | ReduceScatterv => one(None, self.rank),
+            Bcast => one(Some(self.root), 0),
+            Scatter | Scatterv => one(Some(self.root), self.rank),
+            Allgather | Allgatherv | Gather | Gatherv => from_each(0),
+            Alltoall | Alltoallv => from_each(self.rank),
+        }
+    }
+
+    /// The bytes that a buffer needs.
+    pub(super) fn extent(&self, slot: Slot) -> usize {
+        let input = Some(self.input()).filter(|input| input.slot == slot).map_or(0, Span::end);
+        input.max(if slot == Slot::Dst { self.output().len() * self.bytes() } else { 0 })
+    }
+
+    fn is_root(&self) -> bool {
+        self.rank == self.root
+    }
+}

@@ -1,0 +1,34 @@
+//! The results for programs to read.
+
+use serde_json::{Value, json};
+
+use super::table::{Table, bandwidth};
+use super::{Row, Timing};
+
+pub(super) fn document(table: &Table, rows: &[Row], is_complete: bool) -> Value {
+    let entries = rows.iter().flat_map(|row| (0..table.names.len()).map(move |library| entry(table, row, library)));
+    json!({ "version": 1, "complete": is_complete, "rows": entries.collect::<Vec<_>>() })
+}
+
+fn entry(table: &Table, Row { call, timings }: &Row, library: usize) -> Value {
+    let (Timing { avg, min, max, percentiles: [p50, p90, p99] }, collective) = (timings[library], call.collective);
+    let (method, has_data) = (table.options.method(call.bytes()), !collective.is_dataless());
+    let bus = json!({ "avg": bandwidth(call, avg), "max": bandwidth(call, min), "min": bandwidth(call, max) });
+    json!({
+        "library": table.names[library],
+        "collective": collective.name(),
+        "ranks": call.ranks,
+        "nodes": table.nodes,
+        "memory": table.options.memory.name(),
+        "datatype": has_data.then(|| call.datatype.name()),
+        "op": collective.reduces().then(|| call.op.name()),
+        "in_place": call.in_place && call.can_be_in_place(),
+        "persistent": call.persistent,
+        "count": call.count,
+        "bytes": call.bytes(),
+        "warmup": method.warmup,
+        "iterations": method.iterations,
+        "time_us": { "avg": avg, "min": min, "max": max, "p50": p50, "p90": p90, "p99": p99 },
+        "bus_gb_per_s": has_data.then_some(bus),
+    })
+}

@@ -1,0 +1,130 @@
+//! Test data whose reduction is the same in any order, and is worked out here without the library's kernels.
+
+use allhands_core::Datatype::{self, *};
+use allhands_core::Op;
+
+use super::Call;
+
+/// The data repeats after this many elements. It is prime, so that a misplaced block or chunk shows.
+const PERIOD: usize = 1021;
+
+/// The inputs of all ranks in one call.
+pub(super) struct Pattern {
+    pub call: Call,
+    pub seed: u64,
+}
+
+/// How a real number is stored.
+#[derive(Clone, Copy)]
+enum Format {
+    Integer,
+    Ieee { exponent: u32, fraction: u32 },
+    X87,
+}
+
+impl Pattern {
+    /// One period of a rank's input, or with `None` of the reduction, from the start of a block on.
+    pub fn period(&self, rank: Option<usize>, block: usize) -> Vec<u8> {
+        let (Call { count, datatype, .. }, width) = (self.call, self.width());
+        let parts = datatype.size() / width;
+        let scalar = |(element, part)| match rank {
+            Some(rank) if !self.call.collective.reduces() => {
+                u128::from(self.noise(rank, element, part)) * (1 << 64 | 1)
+            }
+            Some(rank) => format_of(datatype).encode(self.input(rank, element, part), 1),
+            None => self.result(element, part),
+        };
+        let elements = (0..PERIOD.min(self.call.ranks * count)).map(|index| (block * count + index) % PERIOD);
+        let scalars = elements.flat_map(|element| (0..parts).map(move |part| (element, part))).map(scalar);
+        scalars.flat_map(|bits| bits.to_le_bytes().into_iter().take(width)).collect()
+    }
+
+    /// The offset of the first number in `found` that is not the one in `expected`. Only an average is rounded.
+    pub fn first_difference(&self, found: &[u8], expected: &[u8]) -> Option<usize> {
+        let last_places = match self.call.datatype {
+            _ if found == expected => return None,
+            _ if self.call.op != Op::Avg || !self.call.collective.reduces() => 0,
+            // Each share is divided before it is added, so that the sum cannot overflow.
+            Float16 => 16,
+            // The expected value has only an `f64`'s digits.
+            Float128 | Float128Complex => 1 << 12,
+            _ => 2,
+        };
+        let bits = |number: &[u8]| number.iter().rev().fold(0u128, |bits, byte| bits << 8 | u128::from(*byte));
+        let mut pairs = found.chunks(self.width()).zip(expected.chunks(self.width()));
+        Some(pairs.position(|(found, expected)| bits(found).abs_diff(bits(expected)) > last_places)? * self.width())
+    }
+
+    fn result(&self, element: usize, part: usize) -> u128 {
+        let Call { op, ranks, datatype, .. } = self.call;
+        let result = (0..ranks).map(|rank| self.input(rank, element, part)).reduce(|left, right| match op {
+            Op::Prod => left.wrapping_mul(right),
+            Op::Max => left.max(right),
+            Op::Min => left.min(right),
+            Op::Land | Op::Band => left & right,
+            Op::Lor | Op::Bor => left | right,
+            Op::Lxor | Op::Bxor => left ^ right,
+            _ => left + right,
+        });
+        format_of(datatype).encode(result.unwrap_or(0), if op == Op::Avg { ranks } else { 1 })
+    }
+
+    /// A small whole number. Where a float could not hold the result exactly, only some ranks affect each element.
+    fn input(&self, rank: usize, element: usize, part: usize) -> u128 {
+        let (Call { op, ranks, datatype, .. }, noise) = (self.call, self.noise(rank, element, part));
+        let is_among = |few: usize| (rank + element) % ranks < few;
+        let (is_rare, bit) = ((noise >> 8).is_multiple_of(ranks as u64 + 1), 1 << (noise % 7));
+        u128::from(match (op, format_of(datatype)) {
+            (Op::Prod, Format::Integer) => 1 + 2 * (noise % 4),
+            (Op::Prod, _) if part == 1 => 0,
+            (Op::Prod, _) => 1 + u64::from(is_among(12)) * (noise % 2),
+            (Op::Max | Op::Min | Op::Bxor, _) => noise % 128,
+            (Op::Land, _) => u64::from(!is_rare),
+            (Op::Lor | Op::Lxor, _) => u64::from(is_rare),
+            (Op::Band, _) => 127 - u64::from(is_rare) * bit,
+            (Op::Bor, _) => u64::from(is_rare) * bit,
+            _ if matches!(datatype, Float16 | Bfloat16) && !is_among(16) => 0,
+            _ => 1 + noise % 15,
+        })
+    }
+
+    fn noise(&self, rank: usize, element: usize, part: usize) -> u64 {
+        let stir = |state: u64, word: u64| {
+            let product = (state ^ word).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            product ^ product >> 29
+        };
+        [self.seed, rank as u64, element as u64, part as u64].into_iter().fold(0, stir)
+    }
+
+    /// The bytes in a real number, of which a complex element has two.
+    fn width(&self) -> usize {
+        let is_complex = matches!(self.call.datatype, Float32Complex | Float64Complex | Float128Complex);
+        self.call.datatype.size() >> u32::from(is_complex)
+    }
+}
+
+fn format_of(datatype: Datatype) -> Format {
+    match datatype {
+        Float16 => Format::Ieee { exponent: 5, fraction: 10 },
+        Bfloat16 => Format::Ieee { exponent: 8, fraction: 7 },
+        Float32 | Float32Complex => Format::Ieee { exponent: 8, fraction: 23 },
+        Float64 | Float64Complex => Format::Ieee { exponent: 11, fraction: 52 },
+        Float128 | Float128Complex => Format::X87,
+        _ => Format::Integer,
+    }
+}
+
+impl Format {
+    /// The bits of `number / divisor`, rounded towards zero.
+    fn encode(self, number: u128, divisor: usize) -> u128 {
+        let double = u128::from((number as f64 / divisor as f64).to_bits());
+        let biased = |exponent_bits: u32| ((double >> 52) + (1 << (exponent_bits - 1))).saturating_sub(1024);
+        let digits = double & ((1 << 52) - 1);
+        match self {
+            _ if number == 0 => 0,
+            Self::Integer => number,
+            Self::Ieee { exponent, fraction } => biased(exponent) << fraction | digits >> (52 - fraction),
+            Self::X87 => biased(15) << 64 | 1 << 63 | digits << 11,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The results as `ucc_perftest` prints them. Percentiles and rivals add columns on the right.
+
+use super::{Call, Options, Row, Timing};
+
+const WIDTH: usize = 12;
+
+/// What all rows of a run share.
+pub(super) struct Table<'a> {
+    pub options: &'a Options,
+    /// The contenders, Allhands first.
+    pub names: &'a [&'static str],
+    pub nodes: usize,
+}
+
+impl Table<'_> {
+    /// The settings and the column titles.
+    pub fn heading(&self, call: Call) -> String {
+        let when = |applies: bool, value: String| if applies { value } else { "N/A".to_owned() };
+        let [small, large] = [0, usize::MAX].map(|bytes| self.options.method(bytes));
+        let settings = [
+            ("Collective:", call.collective.to_string()),
+            ("Ranks:", call.ranks.to_string()),
+            ("Nodes:", self.nodes.to_string()),
+            ("Memory type:", self.options.memory.name().to_owned()),
+            ("Datatype:", when(!call.collective.is_dataless(), call.datatype.to_string())),
+            ("Reduction:", when(call.collective.reduces(), call.op.to_string())),
+            ("Inplace:", when(call.can_be_in_place(), u8::from(call.in_place).to_string())),
+            ("Persistent:", u8::from(call.persistent).to_string()),
+            ("Warmup:", String::new()),
+            ("  small", small.warmup.to_string()),
+            ("  large", large.warmup.to_string()),
+            ("Iterations:", String::new()),
+            ("  small", small.iterations.to_string()),
+            ("  large", large.iterations.to_string()),
+        ];
+        let groups = self.groups();
+        let titles = groups.iter().map(|(title, columns)| format!("{title:>0$}", WIDTH * columns.len()));
+        let columns = cells(groups.iter().flat_map(|(_, columns)| columns.clone()));
+        let settings = settings.map(|(name, value)| format!("{name:<24}{value}").trim_end().to_owned());
+        format!("{}\n\n{}\n{columns}", settings.join("\n"), titles.collect::<String>())
+    }
+
+    pub fn row(&self, Row { call, timings }: &Row) -> String {
+        let (ours, has_data) = (timings[0], !call.collective.is_dataless());
+        let if_data = |text: String| if has_data { text } else { "N/A".to_owned() };
+        let (figure, times) = (|value: f64| format!("{value:.2}"), [ours.avg, ours.min, ours.max]);
+        let mut row = Vec::from([call.count, call.bytes()].map(|size| if_data(size.to_string())));
+        row.extend(times.map(figure));
+        if self.options.full {
+            row.extend(times.map(|micros| if_data(figure(bandwidth(call, micros)))));
+        }
+        if self.options.percentiles {
+            row.extend(ours.percentiles.map(figure));
+        }
+        row.extend(timings[1..].iter().flat_map(|rival| [rival.avg, rival.avg / ours.avg].map(figure)));
+        cells(row)
+    }
+
+    /// Each title, with the columns under it.
+    fn groups(&self) -> Vec<(String, Vec<String>)> {
+        let group =
+            |title: &str, columns: &[&str]| (title.to_owned(), columns.iter().map(|name| (*name).into()).collect());
+        let mut groups = vec![group("Count", &[""]), group("Size", &[""]), group("Time, us", &["avg", "min", "max"])];
+        if self.options.full {
+            groups.push(group("Bus Bandwidth, GB/s", &["avg", "max", "min"]));
+        }
+        if self.options.percentiles {
+            groups.push(("Slowest rank, us".into(), Timing::PERCENTILES.map(|percent| format!("p{percent}")).into()));
+        }
+        groups.extend(self.names[1..].iter().map(|rival| group(rival, &["avg, us", "/ ours"])));
+        groups
+    }
+}
+
+/// Bus bandwidth in GB/s.
+pub(super) fn bandwidth(call: &Call, micros: f64) -> f64 {
+    call.bus_bytes() / micros / 1e3
+}
+
+fn cells(cells: impl IntoIterator<Item = String>) -> String {
+    cells.into_iter().map(|cell| format!(" {cell:>0$}", WIDTH - 1)).chain(["\n".to_owned()]).collect()
+}
