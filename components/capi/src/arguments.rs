@@ -8,6 +8,7 @@ use allhands_core::{Aliasing, Callback, Datatype, Element, Error, Op, Operation,
 
 use crate::abi::{ActiveSet, Buffer, CollArgs, Status, has};
 use crate::datatype::{Resolved, resolve};
+use crate::guard::unknown;
 use crate::packing::{Packing, Role};
 
 const FIELD_FLAGS: u32 = 0;
@@ -48,11 +49,11 @@ impl Arguments {
         // SAFETY: every call has a type.
         let bit = unsafe { (*self.args).coll_type };
         let collective = Collective::ALL.get(bit.trailing_zeros() as usize).filter(|_| bit.is_power_of_two());
-        collective.copied().ok_or_else(|| Error::invalid(format!("there is no collective type {bit:#x}")))
+        collective.copied().ok_or_else(|| unknown("collective type", bit.into()))
     }
 
     /// Reads all but the buffers. A caller with threads may have one that waits for it, so only a hint makes it linger.
-    #[inline]
+    #[inline(always)]
     pub fn read_options(&mut self, operation: &mut Operation, is_threaded: bool) -> Result<(), Error> {
         let args = self.args;
         // SAFETY: each field is read only if the mask, the flags or the collective select it.
@@ -74,21 +75,20 @@ impl Arguments {
             }
             if operation.collective.reduces() {
                 let op = (*args).op;
-                operation.op =
-                    *Op::ALL.get(op as usize).ok_or_else(|| Error::unsupported(format!("there is no op {op}")))?;
+                operation.op = *Op::ALL.get(op as usize).ok_or_else(|| unknown("op", op.into()))?;
             }
             if has(mask, FIELD_ACTIVE_SET) {
                 self.restrict(operation, (*args).active_set)?;
             }
         }
         if operation.root >= self.ranks {
-            return Err(Error::unsupported(format!("root {} is outside a team of {}", operation.root, self.ranks)));
+            return Err(unknown("root", operation.root as u64));
         }
         Ok(())
     }
 
     /// Reads the buffers of a collective that is not a v-form.
-    #[inline]
+    #[inline(always)]
     pub fn read_even(&mut self, operation: &mut Operation) -> Result<(), Error> {
         let (collective, is_root, ranks) = (operation.collective, operation.root == self.me, self.ranks);
         let in_place = has(self.flags, IN_PLACE);
@@ -197,7 +197,7 @@ impl Arguments {
     }
 
     /// One run of elements.
-    #[inline]
+    #[inline(always)]
     fn vector(&mut self, operation: &mut Operation, slot: Slot, role: Role) -> Result<Region, Error> {
         let side = self.side(slot);
         // SAFETY: the caller reads a side only where the call gives it a meaning.
@@ -327,19 +327,15 @@ fn contiguous(operation: &mut Operation, datatype: u64, memory: c_int) -> Result
     Ok(element.size())
 }
 
-#[inline]
+#[inline(always)]
 fn check_memory(memory: c_int) -> Result<(), Error> {
-    if matches!(memory, MEMORY_HOST | MEMORY_UNKNOWN) {
-        Ok(())
-    } else {
-        Err(Error::unsupported(format!("memory type {memory} is not served")))
-    }
+    if matches!(memory, MEMORY_HOST | MEMORY_UNKNOWN) { Ok(()) } else { Err(unknown("memory type", memory as u64)) }
 }
 
-#[inline]
+#[inline(always)]
 fn region(buffer: *mut u8, len: usize) -> Result<Region, Error> {
     if buffer.is_null() && len > 0 {
-        return Err(Error::invalid(format!("a buffer of {len} bytes is NULL")));
+        return Err(Error::invalid("a buffer that is not empty is NULL"));
     }
     // SAFETY: the header has the caller keep its buffers valid and untouched while a request runs.
     Ok(unsafe { Region::new(buffer, len) })

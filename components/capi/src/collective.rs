@@ -17,7 +17,7 @@ thread_local! {
 
 /// # Safety
 /// The header's contract for `ucc_collective_init`.
-#[inline]
+#[inline(always)]
 unsafe fn init(args: *const CollArgs, handle: &TeamHandle) -> Result<Request, Error> {
     let team = handle.team()?;
     // SAFETY: the caller's promise.
@@ -40,17 +40,22 @@ unsafe fn init(args: *const CollArgs, handle: &TeamHandle) -> Result<Request, Er
     Ok(request)
 }
 
-#[inline]
+#[inline(always)]
 fn submit(team: &Team, operation: &Operation, read: Result<(), Error>) -> Result<Request, Error> {
-    read.inspect_err(|reason| team.decline(operation, reason))?;
+    if let Err(reason) = read {
+        team.decline(operation, &reason);
+        return Err(reason);
+    }
     team.init(operation)
 }
 
 /// Declining is routine, and a team's failure is printed once by the error policy. Only a caller's mistake is news.
-fn report_mistake(error: &Error) {
+#[cold]
+fn report_mistake(error: Error) -> Error {
     if error.kind() == ErrorKind::InvalidArgument && error.rank().is_none() {
-        report(error);
+        report(&error);
     }
+    error
 }
 
 /// # Safety
@@ -72,13 +77,13 @@ unsafe extern "C" fn ucc_collective_init(
         non_null(out)?.write(init(args, borrow(team)?)?.into_raw());
         Ok(OK)
     };
-    export_quietly(|| body().inspect_err(report_mistake))
+    export_quietly(|| body().map_err(report_mistake))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucc_collective_post(request: *const Status) -> Status {
     // SAFETY: the header's contract.
-    export_quietly(|| unsafe { borrow_request(request) }?.post().inspect_err(report_mistake).map(|()| OK))
+    export_quietly(|| unsafe { borrow_request(request) }?.post().map_err(report_mistake).map(|()| OK))
 }
 
 #[unsafe(no_mangle)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use allhands_core::{CustomType, Datatype, Element, Error, Region};
 
 use crate::abi::{GenericOps, OK, ReduceParams, Status, has};
-use crate::guard::{export, non_null, release};
+use crate::guard::{export, non_null, release, unknown};
 use crate::packing::Packer;
 
 const CLASS_MASK: u64 = 7;
@@ -50,7 +50,7 @@ impl CustomType for Contiguous {
 
 /// # Safety
 /// If `datatype` is generic, it has not been destroyed.
-#[inline]
+#[inline(always)]
 pub unsafe fn resolve<'a>(datatype: u64) -> Result<Resolved<'a>, Error> {
     match (datatype & CLASS_MASK, Datatype::ALL.get((datatype >> 3) as usize)) {
         (0, Some(builtin)) => Ok(Resolved::Contiguous(Element::Builtin(*builtin))),
@@ -59,7 +59,7 @@ pub unsafe fn resolve<'a>(datatype: u64) -> Result<Resolved<'a>, Error> {
             Generic::Contiguous(custom) => Resolved::Contiguous(Element::Custom(custom)),
             Generic::Packed(packer) => Resolved::Packed(packer),
         }),
-        _ => Err(Error::unsupported(format!("there is no datatype {datatype:#x}"))),
+        _ => Err(unknown("datatype", datatype)),
     }
 }
 

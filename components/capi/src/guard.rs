@@ -83,6 +83,12 @@ pub unsafe fn text(pointer: *const c_char) -> Option<String> {
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
 }
 
+/// A number that names nothing here. The call is declined, and the caller may have another way.
+#[cold]
+pub fn unknown(what: &str, number: u64) -> Error {
+    Error::unsupported(format!("there is no {what} {}", number as i64))
+}
+
 #[cold]
 fn null() -> Error {
     Error::invalid("a handle or a required pointer is NULL")

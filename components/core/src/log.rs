@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use allhands_settings::{Config, Level, Settings, printable};
 use allhands_tl::os;
+use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Dispatch, Event, Metadata, Subscriber};
 
@@ -53,6 +54,11 @@ impl Log {
     /// Whether coll-trace events of this level have a reader.
     #[inline]
     pub fn traces(&self, level: Level) -> bool {
+        LevelFilter::current() != LevelFilter::OFF && self.has_reader(level)
+    }
+
+    #[cold]
+    fn has_reader(&self, level: Level) -> bool {
         match (&self.printer, level) {
             (Some(_), _) => self.coll_trace >= level,
             (None, Level::Info) => tracing::enabled!(target: COLL, tracing::Level::INFO),

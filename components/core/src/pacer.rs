@@ -1,32 +1,37 @@
 //! Decides whether a waiting rank spins or gives its core away. Spinning on a shared core costs a whole time slice.
 
-use std::sync::atomic::AtomicU32;
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use allhands_tl::os;
 
 /// Fruitless polls after which the core is offered to others: some tens of microseconds.
 pub(crate) const POLLS_BEFORE_YIELD: u32 = 1000;
-/// A yield that takes longer than this has let something else run.
-const SWITCH_TIME: Duration = Duration::from_nanos(1500);
-/// Quick yields in a row after which the core counts as ours again.
-const QUICK_YIELDS: u32 = 16;
+/// On a shared core, the kernel is asked only this often whether yields still let something else run.
+const YIELDS_PER_CHECK: u32 = 64;
+
+thread_local! {
+    /// This thread's yields since its last check, and the times that it had been switched out by then.
+    static YIELDS: Cell<(u32, u64)> = const { Cell::new((0, 0)) };
+}
 
 /// Threads update these without exchanges: a lost count only moves a yield.
 pub(crate) struct Pacer {
     is_crowded: bool,
-    suspicion: AtomicU32,
+    is_contended: AtomicBool,
     idle_polls: AtomicU32,
 }
 
 impl Pacer {
     /// `is_crowded` if the host is known to have more ranks than cores.
     pub fn new(is_crowded: bool) -> Self {
-        Self { is_crowded, suspicion: AtomicU32::new(0), idle_polls: AtomicU32::new(0) }
+        Self { is_crowded, is_contended: AtomicBool::new(false), idle_polls: AtomicU32::new(0) }
     }
 
     #[inline]
     pub fn shares_core(&self) -> bool {
-        self.is_crowded || self.suspicion.load(Relaxed) > 0
+        self.is_crowded || self.is_contended.load(Relaxed)
     }
 
     #[inline]
@@ -46,14 +51,18 @@ impl Pacer {
         should_yield
     }
 
+    /// Yields, and learns from the kernel's count of switches whether that lets anything else run.
     pub fn give_way(&self) {
         if self.is_crowded {
             return std::thread::yield_now();
         }
-        let before = Instant::now();
+        let (yields, switches) =
+            if self.is_contended.load(Relaxed) { YIELDS.get() } else { (YIELDS_PER_CHECK, os::preemptions()) };
         std::thread::yield_now();
-        let was_slow = before.elapsed() > SWITCH_TIME;
-        self.suspicion
-            .store(if was_slow { QUICK_YIELDS } else { self.suspicion.load(Relaxed).saturating_sub(1) }, Relaxed);
+        if yields < YIELDS_PER_CHECK {
+            return YIELDS.set((yields + 1, switches));
+        }
+        YIELDS.set((0, os::preemptions()));
+        self.is_contended.store(YIELDS.get().1 > switches, Relaxed);
     }
 }

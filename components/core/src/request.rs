@@ -74,7 +74,7 @@ impl Request {
                 return Ok(());
             };
             let (lingers, shares_core) = (engine.may_linger(index), shared.pacer.shares_core());
-            let turn = engine.drive(index, if lingers && !shares_core { POLLS_BEFORE_YIELD } else { 0 });
+            let turn = engine.drive(index, true, if lingers && !shares_core { POLLS_BEFORE_YIELD } else { 0 });
             let is_idle = match turn {
                 Turn::Finished(due) => {
                     drop(guard);

@@ -74,7 +74,7 @@ impl Team {
     /// Prepares a collective. Unless it has a tag or a subset, all members must init theirs in the same order.
     ///
     /// The operation's regions are used from each post until that post has stopped running.
-    #[inline]
+    #[inline(always)]
     pub fn init(&self, operation: &Operation) -> Result<Request, Error> {
         self.shared
             .engine
@@ -88,7 +88,7 @@ impl Team {
     /// Counts and traces a call that the caller itself could not turn into an operation.
     pub fn decline(&self, operation: &Operation, reason: &Error) {
         if let Some(engine) = self.shared.engine.lock().as_mut() {
-            engine.decline(self.index, operation, reason);
+            engine.decline(self.index, operation, reason.clone());
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
+use crate::fused::SMALL_BYTES;
 use crate::graph::TaskId;
 use crate::hazard::{Conflicts, Hazards};
 use crate::{Graph, Input, Lane, Rank, Slot, Span, Stage, Streaming, Task};
@@ -82,7 +83,10 @@ impl Builder {
 
     /// Folds `len` bytes of `inputs` and sends the result to `target` without keeping it.
     pub fn fold_to(&mut self, len: usize, inputs: impl IntoIterator<Item = Input>, target: Rank) {
-        self.add(len, inputs, None, [target], false);
+        let inputs: SmallVec<[_; 4]> = inputs.into_iter().collect();
+        // A small result is kept after all, so that the plan can be fused.
+        let kept = (len <= SMALL_BYTES && !matches!(inputs[..], [Input::Local(_)])).then(|| self.scratch(len));
+        self.add(len, inputs, kept, [target], false);
     }
 
     /// Divides `src` by the team's size, into `dst`.
@@ -106,8 +110,8 @@ impl Builder {
         if len == 0 {
             return;
         }
-        let inputs: SmallVec<_> = inputs.into_iter().map(|input| self.open_input(input, len)).collect();
-        let targets: SmallVec<_> = targets.into_iter().map(|rank| next_lane(&mut self.sends_to, rank)).collect();
+        let inputs: Box<[_]> = inputs.into_iter().map(|input| self.open_input(input, len)).collect();
+        let targets: Box<[_]> = targets.into_iter().map(|rank| next_lane(&mut self.sends_to, rank)).collect();
         let divide = divide || self.folds_divide && inputs.len() > 1;
         let output = output.filter(|dst| divide || inputs[..] != [Input::Local(*dst)]);
         if output.is_some() || !targets.is_empty() {

@@ -1,6 +1,8 @@
 //! The run state of one graph: one place in a pipeline's window.
 
 use crate::event::{Event, EventManager};
+use crate::fused::Fused;
+use crate::graph::TaskId;
 use crate::stream::{Cursor, Step, Stream};
 use crate::{Buffers, CallId, Fault, Graph, Machine, Order, Rank, Region};
 
@@ -53,6 +55,19 @@ impl Fragment {
             }
         }
         Ok(moved)
+    }
+
+    /// Takes over from a fused task, at the step where it stopped.
+    pub fn resume(&mut self, graph: &Graph, Fused { steps_done, stuck }: Fused) {
+        for (id, task) in graph.tasks[..steps_done].iter().enumerate() {
+            self.cursors[id].done = task.len;
+            self.events.publish(graph, Event::TaskFinished(id as TaskId));
+        }
+        self.events.running.retain(|id| *id as usize >= steps_done);
+        self.unfinished -= steps_done;
+        if let Some((result, targets_done)) = stuck {
+            self.cursors[steps_done] = Cursor::sending(result, targets_done);
+        }
     }
 
     /// Whether a stage has done what `order` asks before the next fragment may follow.

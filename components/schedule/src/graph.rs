@@ -41,11 +41,11 @@ pub struct Streaming {
 #[derive(Clone, Debug)]
 pub struct Task {
     /// The operands, in the order of the fold.
-    pub inputs: SmallVec<[Input<Lane>; 2]>,
+    pub inputs: Box<[Input<Lane>]>,
     /// Where the result is kept.
     pub output: Option<Span>,
     /// Where the result is sent.
-    pub targets: SmallVec<[Lane; 1]>,
+    pub targets: Box<[Lane]>,
     /// The bytes in each input and in the result; never zero.
     pub len: usize,
     /// How those bytes are cut up.

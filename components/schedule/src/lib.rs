@@ -7,6 +7,7 @@ mod builder;
 mod collective;
 mod event;
 mod fragment;
+mod fused;
 mod graph;
 mod hazard;
 mod machine;

@@ -42,17 +42,19 @@ impl Pipeline {
 /// One rank's whole share of a collective. It never changes, and its size does not depend on the fragments.
 #[derive(Debug)]
 pub struct Plan {
-    body: Graph,
+    pub(crate) body: Graph,
     /// The graph of a last fragment that is shorter than the others.
     tail: Option<Graph>,
     fragments: usize,
     pipeline: Pipeline,
+    pub(crate) is_fused: bool,
+    pub(crate) scratch_per_fragment: usize,
 }
 
 impl Plan {
     /// Runs `graph` once.
     pub fn plain(graph: Graph) -> Self {
-        Self { body: await_events(graph, Order::Parallel), tail: None, fragments: 1, pipeline: Pipeline::WHOLE }
+        Self::new(graph, None, 1, Pipeline::WHOLE)
     }
 
     /// Covers `bytes` with fragments. `template` gives the graph for a first fragment of some length; fragment `i`
@@ -62,12 +64,15 @@ impl Plan {
             return Self::plain(template(bytes));
         }
         let (fragments, rest) = (bytes.div_ceil(pipeline.fragment_bytes), bytes % pipeline.fragment_bytes);
-        Self {
-            body: await_events(template(pipeline.fragment_bytes), pipeline.order),
-            tail: (rest > 0).then(|| await_events(template(rest), pipeline.order)),
-            fragments,
-            pipeline: Pipeline { depth: pipeline.depth.clamp(1, fragments), ..pipeline },
-        }
+        let (body, tail) = (template(pipeline.fragment_bytes), (rest > 0).then(|| template(rest)));
+        Self::new(body, tail, fragments, Pipeline { depth: pipeline.depth.clamp(1, fragments), ..pipeline })
+    }
+
+    fn new(body: Graph, tail: Option<Graph>, fragments: usize, pipeline: Pipeline) -> Self {
+        let scratch_per_fragment = body.scratch_bytes.max(tail.as_ref().map_or(0, |tail| tail.scratch_bytes));
+        let is_fused = fragments == 1 && body.can_fuse();
+        let (body, tail) = (await_events(body, pipeline.order), tail.map(|tail| await_events(tail, pipeline.order)));
+        Self { body, tail, fragments, pipeline, is_fused, scratch_per_fragment }
     }
 
     /// The number of fragments; at least one.
@@ -94,12 +99,7 @@ impl Plan {
     /// The scratch memory that a schedule of this plan needs.
     #[inline]
     pub fn scratch_bytes(&self) -> usize {
-        self.scratch_per_fragment() * self.pipeline.depth
-    }
-
-    #[inline]
-    pub(crate) fn scratch_per_fragment(&self) -> usize {
-        self.body.scratch_bytes.max(self.tail.as_ref().map_or(0, |tail| tail.scratch_bytes))
+        self.scratch_per_fragment * self.pipeline.depth
     }
 
     /// The stages whose fragments wait for each other.

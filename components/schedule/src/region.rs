@@ -47,7 +47,7 @@ impl Region {
     /// `len` bytes, starting `offset` bytes into this region.
     #[inline]
     pub fn part(self, offset: usize, len: usize) -> Self {
-        assert!(offset <= self.len && len <= self.len - offset, "a task reached outside its buffer");
+        assert!(offset.checked_add(len).is_some_and(|end| end <= self.len), "a task reached outside its buffer");
         Self { address: self.address + offset, len }
     }
 

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use crate::event::Event;
 use crate::fragment::Fragment;
+use crate::fused::Fused;
 use crate::{Buffers, Fault, Machine, Order, Plan, Rank, Region, Transport};
 
 /// What every rank calls one post of one collective.
@@ -64,6 +65,8 @@ pub struct Schedule {
     /// Fragment `i` runs in place `i % depth`. Places past the depth are spare.
     window: Vec<Fragment>,
     gates: Vec<Gate>,
+    /// While this is set, the window is not in use.
+    fused: Option<Fused>,
     buffers: Buffers,
     call: CallId,
     is_started: bool,
@@ -78,14 +81,12 @@ impl Schedule {
     /// Resets everything and fills the window. No task runs before [`start`](Self::start).
     #[inline]
     pub fn arm(&mut self, plan: &Plan, buffers: Buffers) {
-        let depth = plan.pipeline().depth;
-        if self.window.len() < depth {
-            self.window.resize_with(depth, Fragment::default);
-        }
-        self.gates.clear();
-        self.gates.resize(plan.gated_stages(), Gate::default());
         (self.buffers, self.is_started, self.retired) = (buffers, false, 0);
-        (0..depth).for_each(|fragment| self.launch(plan, fragment, fragment));
+        if plan.is_fused {
+            self.fused = Some(Fused::default());
+        } else {
+            self.fill_window(plan);
+        }
     }
 
     /// Publishes schedule start.
@@ -96,14 +97,34 @@ impl Schedule {
         if self.sabotage == Some(Sabotage::NoStartDependency) {
             return;
         }
-        for fragment in &mut self.window[..plan.pipeline().depth] {
-            fragment.events.publish(plan.graph(fragment.index), Event::ScheduleStarted);
+        if !plan.is_fused {
+            for fragment in &mut self.window[..plan.pipeline().depth] {
+                fragment.events.publish(plan.graph(fragment.index), Event::ScheduleStarted);
+            }
         }
     }
 
+    /// Like [`advance`](Self::advance), but runs a small plan as one fused task. That waits for one thing at a time,
+    /// so a caller that stays blocked must go on to `advance`.
+    #[inline(always)]
+    pub fn sprint(&mut self, plan: &Plan, machine: &mut impl Machine) -> Result<Progress, Fault> {
+        let Some(fused) = self.fused.as_mut().filter(|fused| self.is_started && fused.stuck.is_none()) else {
+            return self.advance(plan, machine);
+        };
+        let is_done = fused.run(&plan.body, &self.buffers, self.call, machine, &mut self.operands)?;
+        Ok(if is_done { Progress::Finished } else { Progress::Blocked })
+    }
+
     /// Gives every running task one turn.
-    #[inline]
+    #[inline(never)]
     pub fn advance(&mut self, plan: &Plan, machine: &mut impl Machine) -> Result<Progress, Fault> {
+        if let Some(fused) = self.fused {
+            if !self.is_started {
+                return Ok(Progress::Blocked);
+            }
+            self.fill_window(plan);
+            self.window[0].resume(&plan.body, fused);
+        }
         let mut moved = false;
         for place in 0..plan.pipeline().depth {
             let fragment = &mut self.window[place];
@@ -135,6 +156,9 @@ impl Schedule {
 
     /// Where a stage of any fragment stands, for timelines.
     pub fn stage_state(&self, plan: &Plan, fragment: usize, stage: usize) -> StageState {
+        if self.fused.is_some() {
+            return StageState::Waiting;
+        }
         let (place, graph) = (&self.window[fragment % plan.pipeline().depth], plan.graph(fragment));
         match place.index.cmp(&fragment) {
             _ if graph.stage_tasks(stage).is_empty() => StageState::Empty,
@@ -148,7 +172,19 @@ impl Schedule {
     /// Stops a run for good. On return, nothing refers to its buffers.
     pub fn abandon(&mut self, machine: &mut impl Machine) {
         machine.transport().cancel(self.call.name);
+
         self.window.iter_mut().for_each(|fragment| fragment.abandon(machine));
+    }
+
+    fn fill_window(&mut self, plan: &Plan) {
+        self.fused = None;
+        let depth = plan.pipeline().depth;
+        if self.window.len() < depth {
+            self.window.resize_with(depth, Fragment::default);
+        }
+        self.gates.clear();
+        self.gates.resize(plan.gated_stages(), Gate::default());
+        (0..depth).for_each(|fragment| self.launch(plan, fragment, fragment));
     }
 
     #[inline]
@@ -156,7 +192,7 @@ impl Schedule {
         let (fragment, graph) = (&mut self.window[place], plan.graph(index));
         fragment.rewind(graph, index);
         fragment.buffers =
-            self.buffers.shifted(index * plan.pipeline().fragment_bytes, place * plan.scratch_per_fragment());
+            self.buffers.shifted(index * plan.pipeline().fragment_bytes, place * plan.scratch_per_fragment);
         #[cfg(feature = "sabotage")]
         if self.sabotage == Some(Sabotage::NoCounterReload) && !self.is_started && self.call != CallId::default() {
             return;

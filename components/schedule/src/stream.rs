@@ -35,6 +35,13 @@ pub(crate) struct Cursor {
     has_lent: bool,
 }
 
+impl Cursor {
+    /// A task of one chunk whose `result` some targets have.
+    pub fn sending(result: Region, targets_done: usize) -> Self {
+        Self { phase: Phase::Send(result), targets_done, ..Self::default() }
+    }
+}
+
 /// What one attempt achieved.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Step {
@@ -94,7 +101,7 @@ impl<M: Machine> Stream<'_, M> {
     }
 
     /// Produces the chunk once all its inputs are here, and says where to send it from.
-    #[inline]
+    #[inline(always)]
     fn combine(&mut self, len: usize) -> Result<Option<Region>, Fault> {
         let Self { task, buffers, .. } = *self;
         let done = self.cursor.done;
@@ -117,7 +124,7 @@ impl<M: Machine> Stream<'_, M> {
     }
 
     /// Asks every source, also after one has nothing: a sender may be waiting to be asked.
-    #[inline]
+    #[inline(always)]
     fn gather_operands(&mut self, len: usize) -> Result<bool, Fault> {
         self.operands.clear();
         for input in &self.task.inputs {
@@ -132,7 +139,7 @@ impl<M: Machine> Stream<'_, M> {
         Ok(self.operands.len() == self.task.inputs.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, data: Region) -> Result<bool, Fault> {
         let may_lend = !self.task.is_trailed && self.cursor.staged.is_none();
         let all_sent = self.for_each_target(|stream, lane| {
@@ -187,7 +194,7 @@ impl<M: Machine> Stream<'_, M> {
     }
 
     /// Goes on from the target at which the last attempt stopped.
-    #[inline]
+    #[inline(always)]
     fn for_each_target(&mut self, attempt: impl Fn(&mut Self, Lane) -> Result<bool, Fault>) -> Result<bool, Fault> {
         while let Some(&lane) = self.task.targets.get(self.cursor.targets_done) {
             if !attempt(self, lane)? {
@@ -200,23 +207,39 @@ impl<M: Machine> Stream<'_, M> {
         Ok(true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, lane: Lane, len: usize) -> Result<Option<Region>, Fault> {
         let expected = self.header(lane);
-        match self.machine.transport().receive(lane.rank, expected.tag)? {
-            Some(chunk) if chunk.signature == expected.signature && chunk.data.len() == len => Ok(Some(chunk.data)),
-            Some(_) => Err(Fault::Mismatch(lane.rank)),
-            None => {
-                self.cursor.awaited.get_or_insert(lane.rank);
-                Ok(None)
-            }
+        let chunk = receive(self.machine.transport(), lane.rank, expected, len)?;
+        if chunk.is_none() {
+            self.cursor.awaited.get_or_insert(lane.rank);
         }
+        Ok(chunk)
     }
 
     #[inline]
     fn header(&self, lane: Lane) -> Header {
-        let tag = Tag { call: self.call.name, fragment: self.fragment, lane: lane.number };
-        Header { tag, signature: self.call.signature }
+        header(self.call, self.fragment, lane)
+    }
+}
+
+#[inline(always)]
+pub(crate) fn header(call: CallId, fragment: u32, lane: Lane) -> Header {
+    Header { tag: Tag { call: call.name, fragment, lane: lane.number }, signature: call.signature }
+}
+
+/// The next chunk of a stream, if it has come and is what this rank expects.
+#[inline(always)]
+pub(crate) fn receive(
+    transport: &mut impl Transport,
+    from: Rank,
+    expected: Header,
+    len: usize,
+) -> Result<Option<Region>, Fault> {
+    match transport.receive(from, expected.tag)? {
+        Some(chunk) if chunk.signature == expected.signature && chunk.data.len() == len => Ok(Some(chunk.data)),
+        Some(_) => Err(Fault::Mismatch(from)),
+        None => Ok(None),
     }
 }
 

@@ -33,6 +33,8 @@ pub(crate) struct Request<'a> {
     /// How the latest result was computed.
     pub sums: Option<Sums>,
     pub is_started: bool,
+    /// The polls that are still to be sprints, as in a real post.
+    sprints: usize,
     /// The current post and those to come.
     posts: &'a [Post],
     buffers: Buffers,
@@ -48,7 +50,7 @@ impl<'a> Request<'a> {
             memory.allocate_guarded(dst, outputs.filter(|range| !range.is_empty()).collect()),
             memory.allocate(plan.scratch_bytes()),
         );
-        let mut request = Self { schedule, job, member, sums: None, is_started: false, posts, buffers };
+        let mut request = Self { schedule, job, member, sums: None, is_started: false, sprints: 0, posts, buffers };
         request.schedule.arm(plan, buffers);
         request
     }
@@ -68,14 +70,22 @@ impl<'a> Request<'a> {
             memory.fill(self.buffers.slot(slot), runs);
         }
         self.schedule.start(self.plan(), call);
-        self.is_started = true;
+        (self.is_started, self.sprints) = (true, (self.member + self.posts.len()) % 4 * 3);
     }
 
     /// Polls the schedule, started or not. Once it finishes, checks the result and arms it for the next post.
     pub fn poll(&mut self, world: &mut World) -> Result<Progress, Violation> {
         let (me, element) = (self.job.members[self.member], self.job.operation.grain());
         let mut endpoint = Endpoint { world, me, element, violation: None };
-        let progress = self.schedule.advance(self.plan(), &mut endpoint);
+        let progress = match self.sprints.checked_sub(1) {
+            None => self.schedule.advance(self.plan(), &mut endpoint),
+            // A blocked sprint is no sign of a deadlock, since the run goes on to `advance`.
+            Some(fewer) => {
+                self.sprints = fewer;
+                let progress = self.schedule.sprint(self.plan(), &mut endpoint);
+                progress.map(|progress| if progress == Progress::Blocked { Progress::Moved } else { progress })
+            }
+        };
         let progress = endpoint.violation.map_or(progress.map_err(Violation::Fault), Err)?;
         if progress == Progress::Finished {
             if !self.is_started {

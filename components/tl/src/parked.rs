@@ -48,10 +48,12 @@ impl Parked {
     }
 
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.streams.is_empty()
+    }
+
+    #[inline]
     pub fn oldest(&mut self, from: Rank, tag: Tag) -> Option<Message> {
-        if self.streams.is_empty() {
-            return None;
-        }
         let (oldest, _) = self.streams.get(&(from, tag))?;
         let packet = self.packets.get_mut(&((from, tag), *oldest))?;
         Some(Message { signature: packet.signature, data: region_of(&mut packet.buffer, packet.len) })

@@ -29,12 +29,6 @@ impl Router {
         Self { shm, network, spare: BufferPool::default(), staged: Vec::new() }
     }
 
-    /// The transport within the node.
-    #[inline]
-    pub fn shm(&mut self) -> &mut Shm {
-        &mut self.shm
-    }
-
     /// See [`Network::begin_round`].
     #[inline]
     pub fn begin_round(&mut self) {
@@ -51,8 +45,8 @@ impl Router {
     /// See [`Machine::stage`](allhands_schedule::Machine::stage). Also says how the memory is best written.
     #[inline]
     pub fn stage(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<(Region, Store)>, Fault> {
-        if targets.iter().any(|lane| self.shm.reaches(lane.rank))
-            && let Some(chunk) = self.shm.stage(len)?
+        if targets.iter().any(|lane| self.shm.index(lane.rank).is_some())
+            && let Some(chunk) = self.shm.outbox.stage(len)?
         {
             return Ok(Some(chunk));
         }
@@ -68,7 +62,7 @@ impl Router {
     /// See [`Machine::unstage`](allhands_schedule::Machine::unstage).
     #[inline]
     pub fn unstage(&mut self, staged: Region) {
-        if !self.shm.unstage(staged)
+        if !self.shm.outbox.unstage(staged)
             && let Some(place) = self.staged.iter().rposition(|buffer| buffer.as_ptr().addr() == staged.address())
         {
             self.spare.give(self.staged.swap_remove(place));
@@ -81,30 +75,39 @@ impl Router {
 }
 
 impl Transport for Router {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, to: Rank, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
-        match self.shm.reaches(to) {
-            true => self.shm.send(to, header, data, may_lend),
-            false => self.network().send(to, header, data, may_lend),
+        match self.shm.index(to) {
+            Some(peer) => self.shm.outbox.send(peer, header, data, may_lend),
+            None => self.network().send(to, header, data, may_lend),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
-        if self.shm.reaches(from) { self.shm.receive(from, tag) } else { self.network().receive(from, tag) }
+        match self.shm.index(from) {
+            Some(peer) => self.shm.inbox.receive(peer, from, tag),
+            None => self.network().receive(from, tag),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, from: Rank) {
-        if self.shm.reaches(from) { self.shm.release(from) } else { self.network().release(from) }
+        match self.shm.index(from) {
+            Some(peer) => self.shm.inbox.release(peer, from),
+            None => self.network().release(from),
+        }
     }
 
     fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
-        if self.shm.reaches(to) { self.shm.is_returned(to, tag) } else { self.network().is_returned(to, tag) }
+        match self.shm.index(to) {
+            Some(peer) => Ok(self.shm.outbox.is_returned(peer, tag)),
+            None => self.network().is_returned(to, tag),
+        }
     }
 
     fn cancel(&mut self, call: u64) {
-        self.shm.cancel(call);
+        self.shm.inbox.parked.forget(call);
         self.network.iter_mut().for_each(|network| network.cancel(call));
     }
 }

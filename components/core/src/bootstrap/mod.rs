@@ -119,7 +119,11 @@ pub(crate) fn join(
 fn prepare(oob: &dyn Oob, settings: &Settings, board: Arc<Board>) -> Result<Local, Error> {
     check_algorithm_names(&settings.tuning).map_err(Error::invalid)?;
     // A context without an OOB has one rank, whatever the job's placement says.
-    let pretend_node = settings.nodes.as_ref().filter(|_| oob.size() > 1).map_or(Ok(0), |nodes| nodes.node_of(oob.rank(), oob.size()))?;
+    let pretend_node = settings
+        .nodes
+        .as_ref()
+        .filter(|_| oob.size() > 1)
+        .map_or(Ok(0), |nodes| nodes.node_of(oob.rank(), oob.size()))?;
     let (log, host, reply) = (Log::new(settings)?, Host::probe(), Box::new(move |letter: &[u8]| board.answer(letter)));
     let mesh = OpenMesh(Mesh::start(oob.rank() as Rank, oob.size(), settings.link_timeout, reply)?);
     let local_name = mesh.listen_locally().unwrap_or_else(|error| {

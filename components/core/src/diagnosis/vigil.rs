@@ -58,6 +58,10 @@ pub(crate) struct Patient<'a> {
 }
 
 impl Vigil {
+    pub fn begin(&mut self) {
+        self.times = None;
+    }
+
     pub fn keep(&mut self, patient: &Patient, rounds: &Rounds) {
         let (Patient { case, callers, call, .. }, now) = (*patient, rounds.now);
         let fresh = |posted| Times {

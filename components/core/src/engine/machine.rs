@@ -33,7 +33,7 @@ impl Machine for HostMachine<'_> {
         self.router
     }
 
-    #[inline]
+    #[inline(always)]
     fn combine(&mut self, Combine { inputs, output, staged, divide }: Combine<'_>) -> Result<(), Fault> {
         let output = output.map(|region| Sink { at: region.start(), store: Store::Cached });
         let staged = staged.map(|region| Sink { at: region.start(), store: self.staged_store });
@@ -43,11 +43,15 @@ impl Machine for HostMachine<'_> {
         let source = match (inputs, self.arithmetic) {
             ([only], _) if !divide => *only,
             (_, Arithmetic::Builtin(reducer)) => {
-                let starts: SmallVec<[*const u8; 256]> =
-                    inputs.iter().map(|input| input.start().cast_const()).collect();
-                // SAFETY: all regions have this length, their makers vouched for them, and a plan's output is either
-                // exactly one of its inputs or apart from all.
-                unsafe { reducer.fold(&starts, first, second, bytes, divide.then_some(self.team_size)) };
+                let fold = |starts: &[*const u8]| {
+                    // SAFETY: all regions have this length, their makers vouched for them, and a plan's output is
+                    // either exactly one of its inputs or apart from all.
+                    unsafe { reducer.fold(starts, first, second, bytes, divide.then_some(self.team_size)) }
+                };
+                match inputs {
+                    [left, right] => fold(&[left.start(), right.start()]),
+                    _ => with_starts(inputs, fold),
+                }
                 return Ok(());
             }
             (_, Arithmetic::Custom(custom)) => self.fold_custom(custom, inputs)?,
@@ -68,6 +72,13 @@ impl Machine for HostMachine<'_> {
     fn unstage(&mut self, staged: Region) {
         self.router.unstage(staged);
     }
+}
+
+#[inline(never)]
+fn with_starts(regions: &[Region], use_them: impl FnOnce(&[*const u8])) {
+    let mut starts = SmallVec::<[*const u8; 256]>::new();
+    regions.iter().for_each(|region| starts.push(region.start()));
+    use_them(&starts);
 }
 
 impl HostMachine<'_> {

@@ -36,37 +36,54 @@ pub(crate) struct Prepared {
 
 #[derive(Default)]
 pub(crate) struct Plans {
-    prepared: HashMap<[u64; 4], Arc<Prepared>>,
+    prepared: HashMap<Key, Arc<Prepared>>,
+    /// The latest call in each of a few classes, which spares most calls the hash table.
+    recent: [Option<(Key, Arc<Prepared>)>; 32],
     weight: usize,
 }
 
+type Key = [u64; 4];
+
 impl Plans {
-    #[inline]
+    #[inline(always)]
     pub fn prepare(&mut self, job: &Job, layout: &Arc<Layout>, operation: &Operation) -> Result<&Arc<Prepared>, Error> {
         let key = key(layout, operation);
-        let is_same = |known: &Arc<Prepared>| {
-            !operation.collective.is_uneven()
-                || known.call.src_blocks == operation.src_blocks && known.call.dst_blocks == operation.dst_blocks
-        };
-        if !self.prepared.get(&key).is_some_and(is_same) {
-            self.insert(key, Prepared::new(job, layout, operation)?);
+        let class = (key.into_iter().fold(0, u64::wrapping_add).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 59) as usize;
+        let is_key = |known: &Key| known.iter().zip(key).all(|(known, wanted)| *known == wanted);
+        if !self.recent[class]
+            .as_ref()
+            .is_some_and(|(known, prepared)| is_key(known) && prepared.has_blocks_of(operation))
+        {
+            let prepared = self.find_or_make(job, layout, operation, key)?;
+            self.recent[class] = Some((key, prepared));
         }
-        Ok(&self.prepared[&key])
+        Ok(&self.recent[class].as_ref().expect("it was just filled").1)
     }
 
-    #[cold]
-    fn insert(&mut self, key: [u64; 4], prepared: Prepared) {
+    #[inline(never)]
+    fn find_or_make(
+        &mut self,
+        job: &Job,
+        layout: &Arc<Layout>,
+        operation: &Operation,
+        key: Key,
+    ) -> Result<Arc<Prepared>, Error> {
+        if let Some(known) = self.prepared.get(&key).filter(|known| known.has_blocks_of(operation)) {
+            return Ok(known.clone());
+        }
+        let prepared = Arc::new(Prepared::new(job, layout, operation)?);
         let weight = 4 + prepared.plan.graph(0).tasks().len() + prepared.layout.members().len() / 16;
         if self.weight + weight > MAX_WEIGHT {
             *self = Self::default();
         }
         self.weight += weight;
-        self.prepared.insert(key, Arc::new(prepared));
+        self.prepared.insert(key, prepared.clone());
+        Ok(prepared)
     }
 }
 
 #[inline]
-fn key(layout: &Layout, operation: &Operation) -> [u64; 4] {
+fn key(layout: &Layout, operation: &Operation) -> Key {
     let Operation { collective, root, aliasing, op, .. } = *operation;
     let element = match operation.element {
         Element::Builtin(datatype) => datatype as u64,
@@ -78,6 +95,13 @@ fn key(layout: &Layout, operation: &Operation) -> [u64; 4] {
 }
 
 impl Prepared {
+    /// A key holds only a digest of the blocks.
+    #[inline]
+    fn has_blocks_of(&self, operation: &Operation) -> bool {
+        !operation.collective.is_uneven()
+            || self.call.src_blocks == operation.src_blocks && self.call.dst_blocks == operation.dst_blocks
+    }
+
     #[cold]
     fn new(job: &Job, layout: &Arc<Layout>, operation: &Operation) -> Result<Self, Error> {
         let ranks = layout.members().len();

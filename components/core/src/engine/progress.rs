@@ -58,21 +58,22 @@ impl Engine {
         if self.job.network.is_some() { NETWORK_POLL_WEIGHT } else { 1 }
     }
 
-    /// Moves one run for a while. `patience` is how many fruitless polls of shared memory that may take.
-    #[inline]
-    pub fn drive(&mut self, index: usize, patience: u32) -> Turn {
+    /// Moves one run for a while: as a sprint if it is still being posted. `patience` is how many fruitless polls of
+    /// shared memory that may take.
+    #[inline(always)]
+    pub fn drive(&mut self, index: usize, is_sprint: bool, patience: u32) -> Turn {
         let (run, mut turns, mut idle) = (&mut self.runs[index], 0, 0);
         let weight = if run.prepared.uses_network { NETWORK_POLL_WEIGHT } else { 1 };
         loop {
             self.router.begin_round();
             let progress = match &mut self.recorder {
-                None => run.advance(&mut self.router),
+                None => run.advance(&mut self.router, is_sprint),
                 Some(recorder) => recorder.advance(index, run, &mut self.router),
             };
             match progress {
-                Progress::Finished => return Turn::Finished(self.complete(index, Ok(()))),
+                Progress::Finished => return Turn::Finished(self.complete(index)),
                 Progress::Moved if turns == TURNS => return Turn::Moved,
-                Progress::Moved => (turns, idle) = (turns + 1, 0),
+                Progress::Moved => (turns, idle, run.vigil.has_moved) = (turns + 1, 0, true),
                 Progress::Blocked if idle < patience => idle += weight,
                 Progress::Blocked => return if turns > 0 && patience == 0 { Turn::Moved } else { Turn::Blocked },
             }
@@ -81,6 +82,7 @@ impl Engine {
 
     #[inline]
     pub fn enqueue(&mut self, index: usize) {
+        self.runs[index].vigil.begin();
         self.running.push_back(index);
     }
 
@@ -112,7 +114,7 @@ impl Engine {
     /// Says whether the run has finished, and so left its place.
     #[inline]
     fn visit(&mut self, place: usize, pass: &mut Pass) -> bool {
-        let turn = self.drive(self.running[place], 0);
+        let turn = self.drive(self.running[place], false, 0);
         pass.has_moved |= !matches!(turn, Turn::Blocked);
         let Turn::Finished(due) = turn else { return false };
         self.running.remove(place);
@@ -154,6 +156,6 @@ impl Engine {
 
     fn fail(&mut self, index: usize, error: Error, pass: &mut Pass) {
         self.runs[index].abandon(&mut self.router);
-        pass.due.extend(self.complete(index, Err(error)));
+        pass.due.extend(self.complete_with(index, error));
     }
 }

@@ -69,7 +69,7 @@ impl Recorder {
     #[cold]
     pub fn advance(&mut self, index: usize, run: &mut Run, router: &mut Router) -> Progress {
         let before = self.now();
-        let progress = run.advance(router);
+        let progress = run.advance(router, false);
         if progress != Progress::Blocked {
             self.observe(index, run, before, self.now());
         }

@@ -7,7 +7,7 @@ use allhands_settings::Level;
 use super::progress::Due;
 use super::{Engine, Run};
 use crate::context::Shared;
-use crate::diagnosis::Vigil;
+
 use crate::request::{DONE, READY, RUNNING, Ticket};
 use crate::{Error, ErrorKind, Hooks, Operation, trace};
 
@@ -15,13 +15,13 @@ use crate::{Error, ErrorKind, Hooks, Operation, trace};
 const MAX_IDLE_SCRATCH: usize = 64 << 20;
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub fn init(&mut self, shared: &Arc<Shared>, team: usize, operation: &Operation) -> Result<Arc<Ticket>, Error> {
-        if let Some(verdict) = self.teams[team].case.log.verdict.get().cloned() {
-            self.announce_failure(team, &verdict);
-            return Err(verdict);
-        }
-        let index = self.load(shared, team, operation).inspect_err(|error| self.decline(team, operation, error))?;
+        self.check_team(team)?;
+        let index = match self.load(shared, team, operation) {
+            Ok(index) => index,
+            Err(reason) => return Err(self.decline(team, operation, reason)),
+        };
         let (run, state) = (&mut self.runs[index], &mut self.teams[team]);
         (run.team, run.identity) = (team, state.identify(operation, &run.prepared));
         run.ticket.set(READY);
@@ -37,12 +37,13 @@ impl Engine {
 
     /// Counts and traces a call that is not served.
     #[cold]
-    pub fn decline(&mut self, team: usize, operation: &Operation, reason: &Error) {
+    pub fn decline(&mut self, team: usize, operation: &Operation, reason: Error) -> Error {
         self.tally.declined[operation.collective as usize] += 1;
-        trace::declined(&self.teams[team].case, operation, reason);
+        trace::declined(&self.teams[team].case, operation, &reason);
         if reason.kind() == ErrorKind::OutOfMemory {
-            self.give_up(team, reason);
+            self.give_up(team, &reason);
         }
+        reason
     }
 
     pub fn set_hooks(&mut self, index: usize, hooks: Box<dyn Hooks>) {
@@ -56,17 +57,15 @@ impl Engine {
         if run.ticket.code() == RUNNING {
             return Err(Error::invalid("the request is still running"));
         }
-        let (team, state) = (run.team, &mut self.teams[run.team]);
-        if let Some(verdict) = state.case.log.verdict.get().cloned() {
-            self.announce_failure(team, &verdict);
-            return Err(verdict);
-        }
+        let team = run.team;
+        self.check_team(team)?;
+        let (run, state) = (&mut self.runs[index], &mut self.teams[team]);
         if let Some(Err(error)) = run.hooks.as_mut().map(|hooks| hooks.before_start()) {
             self.give_up(team, &error);
             return Err(error);
         }
         let (call, record) = state.name_post(&mut run.identity, &run.prepared);
-        (run.record, run.vigil) = (record, Vigil::default());
+        run.record = record;
         run.schedule.arm(&run.prepared.plan, run.buffers);
         run.schedule.start(&run.prepared.plan, call);
         run.ticket.set(RUNNING);
@@ -79,22 +78,41 @@ impl Engine {
         Ok(())
     }
 
-    /// Ends a post. The status comes last, as another thread may act on it at once.
-    #[inline]
-    pub(super) fn complete(&mut self, index: usize, outcome: Result<(), Error>) -> Option<Due> {
+    /// Ends a post whose schedule has finished.
+    #[inline(always)]
+    pub(super) fn complete(&mut self, index: usize) -> Option<Due> {
         let run = &mut self.runs[index];
-        let outcome = outcome.and_then(|()| run.hooks.as_mut().map_or(Ok(()), |hooks| hooks.after_finish()));
-        let (team, code) = (run.team, outcome.as_ref().map_or_else(|error| error.kind().status_code(), |()| DONE));
+        match run.hooks.as_mut().map(|hooks| hooks.after_finish()) {
+            Some(Err(error)) => self.complete_with(index, error),
+            _ => self.conclude(index, DONE),
+        }
+    }
+
+    #[cold]
+    pub(super) fn complete_with(&mut self, index: usize, error: Error) -> Option<Due> {
+        self.announce_failure(self.runs[index].team, &error);
+        let code = error.kind().status_code();
+        self.runs[index].error = Some(error);
+        self.conclude(index, code)
+    }
+
+    /// The status comes last, as another thread may act on it at once.
+    #[inline(always)]
+    fn conclude(&mut self, index: usize, code: i32) -> Option<Due> {
         if let Some(recorder) = &mut self.recorder {
             recorder.complete(index, code);
-        }
-        if let Err(error) = outcome {
-            self.announce_failure(team, &error);
-            self.runs[index].error = Some(error);
         }
         let run = &self.runs[index];
         run.ticket.set(code);
         run.callback.map(|callback| Due { callback, code })
+    }
+
+    #[inline(always)]
+    fn check_team(&mut self, team: usize) -> Result<(), Error> {
+        let Some(verdict) = self.teams[team].case.log.verdict.get() else { return Ok(()) };
+        let verdict = verdict.clone();
+        self.announce_failure(team, &verdict);
+        Err(verdict)
     }
 
     pub fn error(&self, index: usize) -> Option<Error> {
@@ -116,7 +134,7 @@ impl Engine {
         self.leave_team(team);
     }
 
-    #[inline]
+    #[inline(always)]
     fn load(&mut self, shared: &Arc<Shared>, team: usize, operation: &Operation) -> Result<usize, Error> {
         let (of_team, of_subset);
         of_team = &self.teams[team].case.team;
@@ -133,7 +151,10 @@ impl Engine {
             self.runs.len() - 1
         });
         self.idle_scratch_bytes -= self.runs[index].scratch.len();
-        self.runs[index].load(prepared, operation).inspect_err(|_| self.shelve(index))?;
+        if let Err(error) = self.runs[index].load(prepared, operation) {
+            self.shelve(index);
+            return Err(error);
+        }
         Ok(index)
     }
 

@@ -47,7 +47,7 @@ impl TeamState {
     }
 
     /// An ordered call takes its number at init, as in UCC, so ranks may post their requests in any order.
-    #[inline]
+    #[inline(always)]
     pub(super) fn identify(&mut self, operation: &Operation, prepared: &Prepared) -> Identity {
         if operation.tag.is_some() || operation.subset.is_some() {
             let number = digest_of(&(operation.tag, operation.subset));

@@ -9,6 +9,7 @@ use allhands_tl::Router;
 
 use super::machine::{Arithmetic, HostMachine};
 use super::plans::Prepared;
+
 use super::roster::Identity;
 use crate::diagnosis::{Record, Vigil};
 use crate::request::Ticket;
@@ -61,7 +62,7 @@ impl Run {
     }
 
     /// Takes on a call.
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, prepared: &Arc<Prepared>, operation: &Operation) -> Result<(), Error> {
         if !Arc::ptr_eq(&self.prepared, prepared) {
             self.prepared = prepared.clone();
@@ -94,22 +95,24 @@ impl Run {
     }
 
     /// Gives every task one turn. A fault stops the schedule, and leaves the rest to the vigil.
-    #[inline]
-    pub fn advance(&mut self, router: &mut Router) -> Progress {
+    #[inline(always)]
+    pub fn advance(&mut self, router: &mut Router, is_sprint: bool) -> Progress {
         if self.vigil.fault.is_some() {
             return Progress::Blocked;
         }
+        let (schedule, plan) = (&mut self.schedule, &self.prepared.plan);
         let mut machine = machine(router, &self.prepared, self.custom.as_deref(), &mut self.accumulator);
-        let progress = self.schedule.advance(&self.prepared.plan, &mut machine).unwrap_or_else(|fault| {
+        let outcome =
+            if is_sprint { schedule.sprint(plan, &mut machine) } else { schedule.advance(plan, &mut machine) };
+        outcome.unwrap_or_else(|fault| {
             self.vigil.fault = Some(fault);
             Progress::Blocked
-        });
-        self.vigil.has_moved |= progress != Progress::Blocked;
-        progress
+        })
     }
 
     #[cold]
     pub fn abandon(&mut self, router: &mut Router) {
+        self.vigil.fault = None;
         self.schedule.abandon(&mut machine(router, &self.prepared, None, &mut self.accumulator));
     }
 

@@ -48,6 +48,16 @@ pub fn thread_id() -> i64 {
     unsafe { libc::syscall(libc::SYS_gettid) }
 }
 
+/// How often this thread has lost its core while it could still run.
+pub fn preemptions() -> u64 {
+    // SAFETY: all zeros is a value of this plain C structure, which is valid to write.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_nivcsw as u64
+    }
+}
+
 /// Bytes fit for a secret.
 pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -51,7 +52,7 @@ impl Slot {
     }
 
     /// Copies a payload of at most [`INLINE`] bytes in.
-    #[inline]
+    #[inline(always)]
     pub fn write_inline(&self, header: &Header, data: Region) {
         assert!(data.len() <= INLINE);
         let sink = Sink { at: self.inline_payload(data.len()), store: Store::Cached };
@@ -136,31 +137,16 @@ impl Arena {
     }
 
     /// The word with which this arena's owner frees the slots of the node's `peer`-th rank.
-    #[inline]
-    pub(super) fn acknowledgement(&self, peer: usize) -> &AtomicU64 {
+    pub(super) fn acknowledgement(self: &Arc<Self>, peer: usize) -> View<AtomicU64> {
         assert!(peer < self.layout.ranks);
-        // SAFETY: the word is aligned, lies in the mapping, and is only ever accessed as an atomic.
-        unsafe { &*self.mapping.start().add(peer * ACKNOWLEDGEMENT_STRIDE).cast() }
+        View { target: self.mapping.start().wrapping_add(peer * ACKNOWLEDGEMENT_STRIDE).cast(), arena: self.clone() }
     }
 
-    /// A slot of the ring from this arena's owner to the node's `peer`-th rank.
-    #[inline]
-    pub(super) fn slot(&self, peer: usize, slot: usize) -> &Slot {
+    /// The ring from this arena's owner to the node's `peer`-th rank.
+    pub(super) fn ring(self: &Arc<Self>, peer: usize) -> View<[Slot; SLOTS]> {
         assert!(peer < self.layout.ranks);
-        // SAFETY: the slot is aligned, lies in the mapping, and consists of atomics, for which all bits are valid.
-        unsafe { &*self.mapping.start().add(self.layout.rings).cast::<Slot>().add(peer * SLOTS + slot % SLOTS) }
-    }
-
-    /// The message in a slot of this arena that the caller holds, unless it points outside.
-    #[inline]
-    pub(super) fn message(&self, slot: &Slot) -> Option<Message> {
-        let data = match slot.len.load(Relaxed) as usize {
-            // SAFETY: the payload lies in the slot, which its sender leaves alone until it is freed.
-            len @ ..=INLINE => unsafe { Region::new(slot.inline_payload(len), len) },
-            len @ ..=CHUNK_BYTES => self.region(slot.tiny[0].load(Relaxed) as usize, len)?,
-            _ => return None,
-        };
-        Some(Message { signature: slot.signature.load(Relaxed), data })
+        let rings = self.mapping.start().wrapping_add(self.layout.rings).cast::<[Slot; SLOTS]>();
+        View { target: rings.wrapping_add(peer), arena: self.clone() }
     }
 
     /// Bytes among the chunks or the shared buffers, unless they lie outside.
@@ -170,10 +156,38 @@ impl Arena {
         // SAFETY: the bytes lie in the mapping, and the slot protocol says who may touch them when.
         fits.then(|| unsafe { Region::new(self.mapping.start().add(offset), len) })
     }
+}
 
-    /// Where `data` lies in this arena, if it does.
-    #[inline]
-    pub(super) fn offset_of(&self, data: Region) -> Option<usize> {
-        Some(data.address().wrapping_sub(self.mapping.start().addr())).filter(|offset| *offset < self.size())
+/// Atomics in an arena, which this keeps mapped.
+pub(super) struct View<T> {
+    target: *const T,
+    arena: Arc<Arena>,
+}
+
+// SAFETY: a view only gives out shared references, to atomics.
+unsafe impl<T: Sync> Send for View<T> {}
+
+impl<T> std::ops::Deref for View<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the target is aligned, lies in the mapping, and consists of atomics, for which all bits are valid.
+        unsafe { &*self.target }
+    }
+}
+
+impl View<[Slot; SLOTS]> {
+    /// The message in a slot that the caller holds, unless it points outside the arena.
+    #[inline(always)]
+    pub fn message(&self, slot: usize) -> Option<Message> {
+        let slot = &self[slot];
+        let data = match slot.len.load(Relaxed) as usize {
+            // SAFETY: the payload lies in the slot, which its sender leaves alone until it is freed.
+            len @ ..=INLINE => unsafe { Region::new(slot.inline_payload(len), len) },
+            len @ ..=CHUNK_BYTES => self.arena.region(slot.tiny[0].load(Relaxed) as usize, len)?,
+            _ => return None,
+        };
+        Some(Message { signature: slot.signature.load(Relaxed), data })
     }
 }

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use allhands_schedule::Fault;
+use allhands_schedule::{Fault, Region};
 
-use super::arena::{CHUNK_BYTES, Layout};
+use super::arena::{Arena, CHUNK_BYTES};
 use crate::os;
 
 pub(super) type ChunkId = u16;
@@ -17,17 +17,24 @@ struct Chunk {
     committed: usize,
 }
 
+/// The default has no memory.
+#[derive(Default)]
 pub(super) struct Chunks {
-    file: Arc<File>,
-    layout: Layout,
+    backing: Option<(Arc<Arena>, Arc<File>)>,
+    /// The arena from the first chunk on, and where in it that is.
+    memory: Region,
+    start: usize,
+    capacity: usize,
     chunks: Vec<Chunk>,
     /// The latest freed comes first, as it is the likeliest to be in cache.
     free: Vec<ChunkId>,
 }
 
 impl Chunks {
-    pub fn new(file: Arc<File>, layout: Layout) -> Self {
-        Self { file, layout, chunks: Vec::new(), free: Vec::new() }
+    pub fn new(arena: Arc<Arena>, file: Arc<File>) -> Self {
+        let (start, capacity) = (arena.layout.chunks, (arena.layout.heap - arena.layout.chunks) / CHUNK_BYTES);
+        let memory = arena.region(start, arena.size() - start).expect("the chunks lie in their arena");
+        Self { backing: Some((arena, file)), memory, start, capacity, ..Self::default() }
     }
 
     /// The chunks that exist, if none of them is free.
@@ -41,18 +48,15 @@ impl Chunks {
     pub fn take(&mut self, len: usize) -> Result<ChunkId, Fault> {
         let id = self.free.pop().map_or_else(|| self.grow(), Ok)?;
         if self.chunks[id as usize].committed < len {
-            os::commit(&self.file, self.offset(id), len)
-                .map_err(|_| Fault::OutOfMemory)
-                .inspect_err(|_| self.free.push(id))?;
-            self.chunks[id as usize].committed = len;
+            self.commit(id, len).inspect_err(|_| self.free.push(id))?;
         }
-        self.share(id);
-        Ok(id)
+        Ok(self.share(id))
     }
 
     #[inline]
-    pub fn share(&mut self, id: ChunkId) {
+    pub fn share(&mut self, id: ChunkId) -> ChunkId {
         self.chunks[id as usize].users += 1;
+        id
     }
 
     #[inline]
@@ -64,22 +68,37 @@ impl Chunks {
         }
     }
 
+    /// Where a chunk is in the arena.
     #[inline]
     pub fn offset(&self, id: ChunkId) -> usize {
-        self.layout.chunks + id as usize * CHUNK_BYTES
+        self.start + id as usize * CHUNK_BYTES
     }
 
-    /// The chunk that holds an offset of the arena, if one does.
     #[inline]
-    pub fn at(&self, offset: usize) -> Option<ChunkId> {
-        (self.layout.chunks..self.layout.heap)
-            .contains(&offset)
-            .then(|| ((offset - self.layout.chunks) / CHUNK_BYTES) as ChunkId)
+    pub fn region(&self, id: ChunkId, len: usize) -> Region {
+        self.memory.part(id as usize * CHUNK_BYTES, len)
+    }
+
+    /// If `data` is in the arena: its offset there, and its chunk unless it is in a shared buffer.
+    #[inline]
+    pub fn find(&self, data: Region) -> Option<(usize, Option<ChunkId>)> {
+        let distance =
+            Some(data.address().wrapping_sub(self.memory.address())).filter(|bytes| *bytes < self.memory.len())?;
+        let chunk = Some(distance / CHUNK_BYTES).filter(|chunk| *chunk < self.capacity);
+        Some((self.start + distance, chunk.map(|chunk| chunk as ChunkId)))
     }
 
     #[cold]
     fn grow(&mut self) -> Result<ChunkId, Fault> {
-        let id = ChunkId::try_from(self.chunks.len()).ok().filter(|id| self.offset(*id) < self.layout.heap);
+        let id = ChunkId::try_from(self.chunks.len()).ok().filter(|id| usize::from(*id) < self.capacity);
         id.inspect(|_| self.chunks.push(Chunk::default())).ok_or(Fault::OutOfMemory)
+    }
+
+    #[cold]
+    fn commit(&mut self, id: ChunkId, len: usize) -> Result<(), Fault> {
+        let (_, file) = self.backing.as_ref().ok_or(Fault::OutOfMemory)?;
+        os::commit(file, self.offset(id), len).map_err(|_| Fault::OutOfMemory)?;
+        self.chunks[id as usize].committed = len;
+        Ok(())
     }
 }

@@ -3,10 +3,13 @@
 //! A message is read where it lies, and others may be consumed around it. Only when held messages block the one that
 //! is wanted are they moved to the heap. A ring that nobody asks about is left alone, which slows its sender down.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
 use allhands_schedule::{Fault, Message, Rank, Tag};
 
-use super::Node;
-use super::arena::SLOTS;
+use super::Arena;
+use super::arena::{SLOTS, Slot, View};
 use super::ring::Consumer;
 use crate::buffer::bytes_of;
 use crate::parked::Parked;
@@ -20,65 +23,91 @@ enum Found {
 
 struct Ring {
     consumer: Consumer<SLOTS>,
+    slots: View<[Slot; SLOTS]>,
+    acknowledgement: View<AtomicU64>,
     found: Found,
 }
 
-pub(super) struct Inbox {
+pub(crate) struct Inbox {
     rings: Vec<Ring>,
     pub parked: Parked,
 }
 
 impl Inbox {
-    pub fn new(ranks: usize, unexpected_limit: usize) -> Self {
-        let ring = |_| Ring { consumer: Consumer::default(), found: Found::InSlot(0) };
-        Self { rings: (0..ranks).map(ring).collect(), parked: Parked::new(unexpected_limit) }
+    pub fn new(arenas: &[Arc<Arena>], me: usize, unexpected_limit: usize) -> Self {
+        let ring = |(peer, theirs): (usize, &Arc<Arena>)| Ring {
+            consumer: Consumer::default(),
+            slots: theirs.ring(me),
+            acknowledgement: arenas[me].acknowledgement(peer),
+            found: Found::InSlot(0),
+        };
+        Self { rings: arenas.iter().enumerate().map(ring).collect(), parked: Parked::new(unexpected_limit) }
     }
 
-    #[inline]
-    pub fn receive(&mut self, node: &Node, peer: usize, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
-        let (ring, arena) = (&mut self.rings[peer], &*node.arenas[peer]);
-        if let Some(message) = self.parked.oldest(from, tag) {
-            ring.found = Found::Parked(tag);
+    /// Usually the wanted message is simply the next.
+    #[inline(always)]
+    pub fn receive(&mut self, peer: usize, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
+        let ring = &mut self.rings[peer];
+        if !ring.consumer.holds_any() && self.parked.is_empty() {
+            let next = ring.consumer.slot();
+            if !ring.consumer.take(&ring.slots[next].flag) {
+                return Ok(None);
+            }
+            if ring.slots[next].has_tag(tag) {
+                return ring.hand_out(next, from);
+            }
+        }
+        ring.search(from, tag, &mut self.parked)
+    }
+
+    #[inline(always)]
+    pub fn release(&mut self, peer: usize, from: Rank) {
+        let ring = &mut self.rings[peer];
+        match ring.found {
+            Found::InSlot(slot) => ring.consumer.free(slot, &*ring.acknowledgement),
+            Found::Parked(tag) => self.parked.drop_oldest(from, tag),
+        }
+    }
+}
+
+impl Ring {
+    #[inline(always)]
+    fn hand_out(&mut self, slot: usize, from: Rank) -> Result<Option<Message>, Fault> {
+        self.found = Found::InSlot(slot);
+        self.slots.message(slot).map(Some).ok_or(Fault::Garbled(from))
+    }
+
+    /// Looks from the oldest message to the newest.
+    #[inline(never)]
+    fn search(&mut self, from: Rank, tag: Tag, parked: &mut Parked) -> Result<Option<Message>, Fault> {
+        if let Some(message) = parked.oldest(from, tag) {
+            self.found = Found::Parked(tag);
             return Ok(Some(message));
         }
-        let is_wanted = |slot: &usize| arena.slot(node.me, *slot).has_tag(tag);
-        let mut wanted = if ring.consumer.holds_any() { ring.consumer.held().find(is_wanted) } else { None };
-        loop {
-            if let Some(slot) = wanted {
-                ring.found = Found::InSlot(slot);
-                return arena.message(arena.slot(node.me, slot)).map(Some).ok_or(Fault::Garbled(from));
-            }
-            let next = ring.consumer.slot();
-            if !ring.consumer.take(&arena.slot(node.me, next).flag) {
-                break;
-            }
-            wanted = Some(next).filter(is_wanted);
+        if let Some(slot) = self.consumer.held().find(|slot| self.slots[*slot].has_tag(tag)) {
+            return self.hand_out(slot, from);
         }
-        if ring.consumer.blocks_sender() {
-            self.park_all(node, peer, from)?;
+        while let next = self.consumer.slot()
+            && self.consumer.take(&self.slots[next].flag)
+        {
+            if self.slots[next].has_tag(tag) {
+                return self.hand_out(next, from);
+            }
+        }
+        if self.consumer.blocks_sender() {
+            self.park_all(from, parked)?;
         }
         Ok(None)
     }
 
-    #[inline]
-    pub fn release(&mut self, node: &Node, peer: usize, from: Rank) {
-        let ring = &mut self.rings[peer];
-        match ring.found {
-            Found::InSlot(slot) => ring.consumer.free(slot, node.own.acknowledgement(peer)),
-            Found::Parked(tag) => self.parked.drop_oldest(from, tag),
-        }
-    }
-
     #[cold]
-    fn park_all(&mut self, node: &Node, peer: usize, from: Rank) -> Result<(), Fault> {
-        let (consumer, arena) = (&mut self.rings[peer].consumer, &node.arenas[peer]);
-        for held in consumer.held() {
-            let slot = arena.slot(node.me, held);
-            let Message { signature, data } = arena.message(slot).ok_or(Fault::Garbled(from))?;
-            let mut packet = self.parked.reserve(from, signature, data.len())?;
+    fn park_all(&mut self, from: Rank, parked: &mut Parked) -> Result<(), Fault> {
+        for slot in self.consumer.held() {
+            let Message { signature, data } = self.slots.message(slot).ok_or(Fault::Garbled(from))?;
+            let mut packet = parked.reserve(from, signature, data.len())?;
             packet.buffer[..data.len()].copy_from_slice(bytes_of(&data));
-            self.parked.push(from, slot.tag(), packet);
-            consumer.free(held, node.own.acknowledgement(peer));
+            parked.push(from, self.slots[slot].tag(), packet);
+            self.consumer.free(slot, &*self.acknowledgement);
         }
         Ok(())
     }

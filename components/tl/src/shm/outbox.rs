@@ -1,133 +1,135 @@
 //! The sending half of shared memory.
 
-use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use allhands_kernels::{Sink, Store};
 use allhands_schedule::{Fault, Header, Region, Sent, Tag};
 
-use super::arena::{CHUNK_BYTES, INLINE, SLOTS, SPARE_CHUNKS};
+use super::Arena;
+use super::arena::{CHUNK_BYTES, INLINE, SLOTS, SPARE_CHUNKS, Slot, View};
 use super::chunks::{ChunkId, Chunks};
 use super::ring::{Producer, bits};
-use super::{Arena, Node};
+use super::stores::StoreChooser;
 
 /// Reading a peer's acknowledgements costs a cache miss, so the pool first grows to this many chunks.
 const CHUNKS_BEFORE_RECLAIM: usize = 16;
 
 struct Ring {
     producer: Producer<SLOTS>,
+    slots: View<[Slot; SLOTS]>,
+    acknowledgement: View<AtomicU64>,
     /// The slots that point at a chunk, and the chunk of each.
     with_chunk: u64,
     chunks: [ChunkId; SLOTS],
 }
 
-pub(super) struct Outbox {
+#[derive(Default)]
+pub(crate) struct Outbox {
     rings: Vec<Ring>,
     chunks: Chunks,
     staged: usize,
+    stores: StoreChooser,
 }
 
 impl Outbox {
-    pub fn new(own: &Arena, file: Arc<File>, ranks: usize) -> Self {
-        let ring = |_| Ring { producer: Producer::default(), with_chunk: 0, chunks: [0; SLOTS] };
-        Self { rings: (0..ranks).map(ring).collect(), chunks: Chunks::new(file, own.layout), staged: 0 }
+    pub(super) fn new(arenas: &[Arc<Arena>], me: usize, chunks: Chunks) -> Self {
+        let ring = |(peer, theirs): (usize, &Arc<Arena>)| Ring {
+            producer: Producer::default(),
+            slots: arenas[me].ring(peer),
+            acknowledgement: theirs.acknowledgement(me),
+            with_chunk: 0,
+            chunks: [0; SLOTS],
+        };
+        Self { rings: arenas.iter().enumerate().map(ring).collect(), chunks, ..Self::default() }
     }
 
-    #[inline]
-    pub fn send(
-        &mut self,
-        node: &Node,
-        peer: usize,
-        header: &Header,
-        data: Region,
-        may_lend: bool,
-    ) -> Result<Sent, Fault> {
-        if !self.rings[peer].producer.has_room() && !self.reclaim(node, peer) {
+    #[inline(always)]
+    pub fn send(&mut self, peer: usize, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
+        let ring = &mut self.rings[peer];
+        if !ring.producer.has_room() && !ring.reclaim(&mut self.chunks) {
             return Ok(Sent::NotYet);
         }
-        let slot = node.own.slot(peer, self.rings[peer].producer.slot());
-        let sent = if data.len() <= INLINE {
-            slot.write_inline(header, data);
-            Sent::Done
-        } else {
-            let (offset, sent) = self.place(node, peer, data, may_lend)?;
-            slot.write_reference(header, offset, data.len());
-            sent
-        };
-        self.rings[peer].producer.publish(&slot.flag);
-        Ok(sent)
+        if data.len() > INLINE {
+            return self.send_by_reference(peer, header, data, may_lend);
+        }
+        let slot = &ring.slots[ring.producer.slot()];
+        slot.write_inline(header, data);
+        ring.producer.publish(&slot.flag);
+        Ok(Sent::Done)
     }
 
-    /// Sees that `data` is in the arena and stays there until the peer frees the next slot. Says where.
-    fn place(&mut self, node: &Node, peer: usize, data: Region, may_lend: bool) -> Result<(usize, Sent), Fault> {
+    /// Sees that `data` is in the arena, and stays there until the peer frees the slot.
+    #[inline(never)]
+    fn send_by_reference(&mut self, peer: usize, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
         assert!(data.len() <= CHUNK_BYTES);
-        let offset = node.own.offset_of(data);
-        let chunk = match (offset, offset.and_then(|offset| self.chunks.at(offset))) {
-            (_, Some(staged)) => {
-                self.chunks.share(staged);
-                staged
-            }
-            (Some(shared), None) if may_lend => return Ok((shared, Sent::Lent)),
-            _ => {
-                let (chunk, region) = self.take_chunk(node, data.len())?;
-                let sink = Sink { at: region.start(), store: self.store() };
-                // SAFETY: the chunk has room and no other user, and the region's maker vouched for its bytes.
-                unsafe { allhands_kernels::copy(data.start(), sink, None, data.len()) };
-                chunk
-            }
+        let (offset, chunk) = match self.chunks.find(data) {
+            Some((offset, Some(staged))) => (offset, Some(self.chunks.share(staged))),
+            Some((shared, None)) if may_lend => (shared, None),
+            _ => self.copy_in(data).map(|chunk| (self.chunks.offset(chunk), Some(chunk)))?,
         };
         let ring = &mut self.rings[peer];
-        ring.with_chunk |= 1 << ring.producer.slot();
-        ring.chunks[ring.producer.slot()] = chunk;
-        Ok((self.chunks.offset(chunk), Sent::Done))
+        let place = ring.producer.slot();
+        if let Some(chunk) = chunk {
+            ring.with_chunk |= 1 << place;
+            ring.chunks[place] = chunk;
+        }
+        ring.slots[place].write_reference(header, offset, data.len());
+        ring.producer.publish(&ring.slots[place].flag);
+        Ok(if chunk.is_some() { Sent::Done } else { Sent::Lent })
     }
 
-    pub fn is_returned(&mut self, node: &Node, peer: usize, tag: Tag) -> bool {
-        self.reclaim(node, peer);
-        !bits(self.rings[peer].producer.taken()).any(|slot| node.own.slot(peer, slot).has_tag(tag))
+    pub fn is_returned(&mut self, peer: usize, tag: Tag) -> bool {
+        let ring = &mut self.rings[peer];
+        ring.reclaim(&mut self.chunks);
+        !bits(ring.producer.taken()).any(|slot| ring.slots[slot].has_tag(tag))
     }
 
     /// Only the spare chunks may be staged, so that a send always finds one.
     #[inline]
-    pub fn stage(&mut self, node: &Node, len: usize) -> Result<Option<(Region, Store)>, Fault> {
+    pub fn stage(&mut self, len: usize) -> Result<Option<(Region, Store)>, Fault> {
         if len <= INLINE || self.staged == SPARE_CHUNKS {
             return Ok(None);
         }
-        let (_, region) = self.take_chunk(node, len)?;
+        let chunk = self.take_chunk(len)?;
         self.staged += 1;
-        Ok(Some((region, self.store())))
+        Ok(Some((self.chunks.region(chunk, len), self.stores.choose(len))))
     }
 
+    /// Says whether `staged` came from here.
     #[inline]
-    pub fn unstage(&mut self, node: &Node, staged: Region) -> bool {
-        let Some(chunk) = node.own.offset_of(staged).and_then(|offset| self.chunks.at(offset)) else { return false };
+    pub fn unstage(&mut self, staged: Region) -> bool {
+        let Some((_, Some(chunk))) = self.chunks.find(staged) else { return false };
         self.chunks.leave(chunk);
         self.staged -= 1;
         true
     }
 
-    fn store(&self) -> Store {
-        Store::Cached
+    fn copy_in(&mut self, data: Region) -> Result<ChunkId, Fault> {
+        let chunk = self.take_chunk(data.len())?;
+        let sink = Sink { at: self.chunks.region(chunk, data.len()).start(), store: self.stores.choose(data.len()) };
+        // SAFETY: the chunk has room and no other user, and the region's maker vouched for its bytes.
+        unsafe { allhands_kernels::copy(data.start(), sink, None, data.len()) };
+        Ok(chunk)
     }
 
-    fn take_chunk(&mut self, node: &Node, len: usize) -> Result<(ChunkId, Region), Fault> {
+    fn take_chunk(&mut self, len: usize) -> Result<ChunkId, Fault> {
         if self.chunks.all_in_use().is_some_and(|count| count >= CHUNKS_BEFORE_RECLAIM) {
-            for peer in 0..self.rings.len() {
-                if self.rings[peer].with_chunk != 0 {
-                    self.reclaim(node, peer);
-                }
+            for ring in self.rings.iter_mut().filter(|ring| ring.with_chunk != 0) {
+                ring.reclaim(&mut self.chunks);
             }
         }
-        let chunk = self.chunks.take(len)?;
-        Ok((chunk, node.own.region(self.chunks.offset(chunk), len).expect("a chunk lies in its arena")))
+        self.chunks.take(len)
     }
+}
 
-    /// Takes back what a peer has freed, and says whether its ring has room now.
-    fn reclaim(&mut self, node: &Node, peer: usize) -> bool {
-        let ring = &mut self.rings[peer];
-        ring.producer.refresh(node.arenas[peer].acknowledgement(node.me));
-        bits(ring.with_chunk & !ring.producer.taken()).for_each(|slot| self.chunks.leave(ring.chunks[slot]));
-        ring.with_chunk &= ring.producer.taken();
-        ring.producer.has_room()
+impl Ring {
+    /// Takes back what the peer has freed, and says whether there is room now.
+    #[inline(never)]
+    fn reclaim(&mut self, chunks: &mut Chunks) -> bool {
+        self.producer.refresh(&*self.acknowledgement);
+        bits(self.with_chunk & !self.producer.taken()).for_each(|slot| chunks.leave(self.chunks[slot]));
+        self.with_chunk &= self.producer.taken();
+        self.producer.has_room()
     }
 }

@@ -1,0 +1,135 @@
+//! A small plan as one fused task: its steps run straight through, with no counters to load or events to publish.
+//!
+//! That is only a short cut. Whenever it cannot go on, the steps that remain become ordinary tasks.
+
+use crate::stream::{header, receive};
+use crate::{Buffers, CallId, Combine, Fault, Graph, Input, Lane, Machine, Region, Sent, Span, Task, Transport};
+
+/// Up to this size, copying a result once for each target costs less than staging it.
+pub(crate) const SMALL_BYTES: usize = 512;
+
+/// How far a fused task has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Fused {
+    pub steps_done: usize,
+    /// If the next step has found no room to send: its result, and the targets that have it.
+    pub stuck: Option<(Region, usize)>,
+}
+
+impl Graph {
+    /// Whether every step is small, and running them in order delays no send for a receive that it does not need.
+    pub(crate) fn can_fuse(&self) -> bool {
+        let (mut ancestors, mut receives) = ([0u64; 64], 0);
+        self.tasks.len() <= ancestors.len()
+            && self.tasks.iter().enumerate().all(|(id, task)| {
+                let lineage = ancestors[id] | 1 << id;
+                task.successors.iter().for_each(|successor| ancestors[*successor as usize] |= lineage);
+                receives |= u64::from(task.sources().next().is_some()) << id;
+                task.needs_no_staging() && (task.targets.is_empty() || receives & !lineage == 0)
+            })
+    }
+}
+
+impl Task {
+    fn needs_no_staging(&self) -> bool {
+        let has_result_in_memory = self.output.is_some() || matches!(self.inputs[..], [Input::Local(_)]);
+        has_result_in_memory && self.len <= self.streaming.chunk && (self.len <= SMALL_BYTES || self.targets.len() <= 1)
+    }
+}
+
+impl Fused {
+    /// Says whether all steps are done.
+    #[inline(always)]
+    pub fn run<M: Machine>(
+        &mut self,
+        graph: &Graph,
+        buffers: &Buffers,
+        call: CallId,
+        machine: &mut M,
+        operands: &mut Vec<Region>,
+    ) -> Result<bool, Fault> {
+        while let Some(task) = graph.tasks.get(self.steps_done) {
+            let mut step = Step { machine, buffers, call, task };
+            let result = match (task.output, &task.inputs[..]) {
+                (None, [Input::Local(src), ..]) => step.locate(*src),
+                (output, _) => {
+                    let output = step.locate(output.expect("a fused step has its result in memory"));
+                    if !step.combine(output, operands)? {
+                        return Ok(false);
+                    }
+                    output
+                }
+            };
+            for (targets_done, lane) in task.targets.iter().enumerate() {
+                if machine.transport().send(lane.rank, &header(call, 0, *lane), result, false)? == Sent::NotYet {
+                    self.stuck = Some((result, targets_done));
+                    return Ok(false);
+                }
+            }
+            self.steps_done += 1;
+        }
+        Ok(true)
+    }
+}
+
+struct Step<'a, M> {
+    machine: &'a mut M,
+    buffers: &'a Buffers,
+    call: CallId,
+    task: &'a Task,
+}
+
+impl<M: Machine> Step<'_, M> {
+    /// One or two operands, the usual case, stay in registers.
+    #[inline(always)]
+    fn combine(&mut self, output: Region, operands: &mut Vec<Region>) -> Result<bool, Fault> {
+        match self.task.inputs[..] {
+            [only] => {
+                let Some(only) = self.fetch(only)? else { return Ok(false) };
+                self.fold(&[only], output)
+            }
+            [left, right] => {
+                let Some(left) = self.fetch(left)? else { return Ok(false) };
+                let Some(right) = self.fetch(right)? else { return Ok(false) };
+                self.fold(&[left, right], output)
+            }
+            _ => self.combine_many(output, operands),
+        }
+    }
+
+    #[inline(never)]
+    fn combine_many(&mut self, output: Region, operands: &mut Vec<Region>) -> Result<bool, Fault> {
+        operands.clear();
+        for input in &self.task.inputs {
+            let Some(operand) = self.fetch(*input)? else { return Ok(false) };
+            operands.push(operand);
+        }
+        self.fold(operands, output)
+    }
+
+    #[inline(always)]
+    fn fold(&mut self, inputs: &[Region], output: Region) -> Result<bool, Fault> {
+        self.machine.combine(Combine { inputs, output: Some(output), staged: None, divide: self.task.divide })?;
+        for input in &self.task.inputs[..inputs.len()] {
+            if let Input::Peer(lane) = input {
+                self.machine.transport().release(lane.rank);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn fetch(&mut self, input: Input<Lane>) -> Result<Option<Region>, Fault> {
+        match input {
+            Input::Local(src) => Ok(Some(self.locate(src))),
+            Input::Peer(lane) => {
+                receive(self.machine.transport(), lane.rank, header(self.call, 0, lane), self.task.len)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn locate(&self, span: Span) -> Region {
+        self.buffers.locate(span, 0, self.task.len)
+    }
+}
