@@ -81,6 +81,11 @@ impl Plan {
         self.fragments
     }
 
+    /// Whether a [sprint](crate::Schedule::sprint) runs it as one fused task.
+    pub fn is_fused(&self) -> bool {
+        self.is_fused
+    }
+
     /// How the fragments overlap.
     #[inline]
     pub fn pipeline(&self) -> Pipeline {

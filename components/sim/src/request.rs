@@ -76,8 +76,10 @@ impl<'a> Request<'a> {
     /// Polls the schedule, started or not. Once it finishes, checks the result and arms it for the next post.
     pub fn poll(&mut self, world: &mut World) -> Result<Progress, Violation> {
         let (me, element) = (self.job.members[self.member], self.job.operation.grain());
+        // A fused task never lends, so it would hide what that mode is there to find.
+        let may_sprint = self.is_started && self.plan().is_fused() && !world.network.delivery.lends;
         let mut endpoint = Endpoint { world, me, element, violation: None };
-        let progress = match self.sprints.checked_sub(1) {
+        let progress = match self.sprints.checked_sub(1).filter(|_| may_sprint) {
             None => self.schedule.advance(self.plan(), &mut endpoint),
             // A blocked sprint is no sign of a deadlock, since the run goes on to `advance`.
             Some(fewer) => {
