@@ -25,7 +25,6 @@ pub use allhands_kernels::{Datatype, Op};
 pub use allhands_schedule::{Collective, Rank, Region, Slot, Span};
 pub use allhands_settings as settings;
 pub use allhands_tl::shm::SharedMemory;
-pub use allhands_tl::ucp::probe as probe_ucx;
 pub use bootstrap::{Oob, Solo};
 pub use context::{Context, Options};
 pub use engine::precision;

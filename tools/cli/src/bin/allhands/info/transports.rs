@@ -1,7 +1,7 @@
 //! Which transports can be used on this host, and why the others cannot.
 
 use allhands_core::settings::{Settings, TransportName, printable};
-use allhands_tl::{mesh, os};
+use allhands_tl::{mesh, os, ucp};
 use anyhow::Result;
 
 /// Says what it found, or why the transport cannot be used.
@@ -11,6 +11,7 @@ const PROBES: &[(TransportName, Probe)] = &[
     (TransportName::SelfLoop, |_| Ok("within a rank".to_owned())),
     (TransportName::Shm, shared_memory),
     (TransportName::Tcp, tcp),
+    (TransportName::Ucp, ucx),
 ];
 
 pub fn table(settings: &Settings) -> String {
@@ -39,4 +40,9 @@ fn tcp(settings: &Settings) -> Result<String> {
     let used = interfaces.iter().filter(|interface| published.contains(&interface.address));
     let used: Vec<_> = used.map(|interface| format!("{} ({})", interface.name, interface.address)).collect();
     Ok(format!("between nodes, on {}", used.join(", ")))
+}
+
+fn ucx(settings: &Settings) -> Result<String> {
+    let found = ucp::probe(settings.ucx_library.as_deref())?;
+    Ok(format!("between nodes{}: {found}", if found.has_rdma() { "" } else { " if UCC_TLS names it" }))
 }
