@@ -3,13 +3,15 @@
 import re
 
 import pytest
-from harness import PEERS, UCX_FOLDERS, mpirun, run_on_hosts
+from harness import LIBRARY, PEERS, UCX_FOLDERS, mpirun, run, run_on_hosts
 
 FAULTS = PEERS / "bin/faults.ompi"
 FORCED = {"UCC_TLS": "self,shm,ucp", "UCC_COLL_TRACE": "info", "UCC_LOG_LEVEL": "info"}
 NEWEST = str(UCX_FOLDERS["1.22"] / "libucp.so.0")
 
 each_version = pytest.mark.parametrize("version", UCX_FOLDERS)
+# Over TCP, UCX would rarely choose the protocol that it uses for large messages over RDMA.
+each_protocol = pytest.mark.parametrize("protocol", [{}, {"UCX_RNDV_THRESH": "1k"}], ids=["default", "rendezvous"])
 
 
 def on_version(version, outcome):
@@ -30,7 +32,7 @@ def under_mpi(version, *command, pml="ob1", **env):
 
 
 @each_version
-@pytest.mark.parametrize("protocol", [{}, {"UCX_RNDV_THRESH": "1k"}], ids=["default", "rendezvous"])
+@each_protocol
 def test_all_collectives(cluster, version, protocol):
     outcome = without_mpi(version, cluster, "all_collectives", **protocol)
     assert len(set(re.findall(r"coll_init: (\w+).*TL_UCP", outcome.output))) == 16
@@ -42,6 +44,14 @@ def test_all_collectives(cluster, version, protocol):
 )
 def test_abi_case(abi, version, case):
     without_mpi(version, abi, case)
+
+
+@each_version
+@each_protocol
+def test_survivors_regroup(cluster, version, protocol):
+    case = "survivors_regroup_after_a_death_with_data_on_the_way"
+    outcome = without_mpi(version, cluster, case, ALLHANDS_ON_ERROR="return", **protocol)
+    assert "rank 3 on host2 has died" in outcome.diagnosis()
 
 
 @each_version
@@ -128,3 +138,9 @@ def test_a_forced_ucx_that_cannot_be_loaded_is_named(cluster, library, cause):
 def test_a_second_copy_of_ucx_in_one_process_is_refused():
     outcome = mpirun("1,1", FAULTS, "init", ALLHANDS_UCX_LIBRARY=str(UCX_FOLDERS["1.13"] / "libucp.so.0"), **FORCED)
     assert "already uses another copy" in outcome.diagnosis()
+
+
+@pytest.mark.parametrize(("library", "row"), [(NEWEST, r"yes .*UCX 1\.22\.\d+ with .*tcp/"), ("/nowhere", "no .*cannot load UCX")])
+def test_info_says_what_it_finds(library, row):
+    outcome = run(LIBRARY.with_name("allhands"), "info", env={"ALLHANDS_UCX_LIBRARY": library}).succeeded()
+    assert re.search(f"ucp +{row}", outcome.output)

@@ -1,4 +1,5 @@
 /* Cases that need fake hosts, or are too large to run in every placement. */
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -33,6 +34,25 @@ CASE(a_call_that_was_given_up_leaves_other_teams_working, 2) {
     rendezvous();
     exercise(other);
     close_team(other), stop();
+}
+
+static void die(int number) { _exit(number != SIGALRM); }
+
+CASE(survivors_regroup_after_a_death_with_data_on_the_way, 4) {
+    start(), exercise(world);
+    struct call *call = new_call(world, UCC_COLL_TYPE_ALLTOALL, 1 << 20, 0, false);
+    for (int round = 0;; round++) {
+        begin(call, round);
+        if (rank == ranks - 1 && round == 1) signal(SIGALRM, die), ualarm(2000, 0);
+        ucc_status_t status = wait_for(world, call->request);
+        OK(ucc_collective_finalize(call->request));
+        if (status) break;
+        verify(call);
+    }
+    free_call(call);
+    struct team survivors = open_team(world.context, mapped_team_params(rank, strided(0, 1, ranks - 1), 1), ranks - 1);
+    EACH_COLLECTIVE(type) perform(new_call(survivors, type, 70000, 0, false));
+    close_team(survivors), stop();
 }
 
 CASE(sockets_are_listed, 2) {
