@@ -44,9 +44,10 @@ impl Link {
     /// Chunks in shared memory shrink as the group grows, so that one from each peer still fits in L2.
     pub(crate) fn streaming(self, ranks: usize) -> Streaming {
         match self.medium {
+            // A sender that loses its core should leave its receivers enough to do.
             Medium::Shared if self.crowding > 1.0 => Streaming { chunk: 64 << 10, window: 8 },
             Medium::Shared => {
-                Streaming { chunk: ((256 << 10) / ranks.next_power_of_two()).clamp(4 << 10, 16 << 10), window: 8 }
+                Streaming { chunk: ((1 << 20) / ranks.next_power_of_two()).clamp(8 << 10, 64 << 10), window: 4 }
             }
             Medium::Network => Streaming { chunk: 256 << 10, window: 8 },
         }

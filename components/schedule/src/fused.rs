@@ -109,7 +109,13 @@ impl<M: Machine> Step<'_, M> {
 
     #[inline(always)]
     fn fold(&mut self, inputs: &[Region], output: Region) -> Result<bool, Fault> {
-        self.machine.combine(Combine { inputs, output: Some(output), staged: None, divide: self.task.divide })?;
+        self.machine.combine(Combine {
+            inputs,
+            output: Some(output),
+            staged: None,
+            divide: self.task.divide,
+            is_final: false,
+        })?;
         for input in &self.task.inputs[..inputs.len()] {
             if let Input::Peer(lane) = input {
                 self.machine.transport().release(lane.rank);

@@ -94,6 +94,8 @@ pub struct Combine<'a> {
     pub staged: Option<Region>,
     /// Whether to divide the result by the team's size.
     pub divide: bool,
+    /// Whether the plan is done with `output` after this, so that it need not stay in cache.
+    pub is_final: bool,
 }
 
 /// A transport together with the arithmetic of one call.

@@ -118,7 +118,8 @@ impl<M: Machine> Stream<'_, M> {
         }
         let staged = self.cursor.staged;
         let Some(result) = staged.or(output) else { return Ok(Some(self.operands[0])) };
-        self.machine.combine(Combine { inputs: self.operands, output, staged, divide: task.divide })?;
+        let is_final = task.successors.is_empty() && (task.targets.is_empty() || staged.is_some());
+        self.machine.combine(Combine { inputs: self.operands, output, staged, divide: task.divide, is_final })?;
         task.sources().for_each(|lane| self.machine.transport().release(lane.rank));
         Ok(Some(result))
     }

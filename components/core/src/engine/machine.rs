@@ -21,6 +21,8 @@ pub(super) struct HostMachine<'a> {
     pub team_size: u32,
     /// How to write the memory that was staged last.
     pub staged_store: Store,
+    /// How to write results that the plan does not read again.
+    pub final_store: Store,
     /// Where a custom reduction keeps its running result.
     pub accumulator: &'a mut Vec<u128>,
 }
@@ -34,8 +36,9 @@ impl Machine for HostMachine<'_> {
     }
 
     #[inline(always)]
-    fn combine(&mut self, Combine { inputs, output, staged, divide }: Combine<'_>) -> Result<(), Fault> {
-        let output = output.map(|region| Sink { at: region.start(), store: Store::Cached });
+    fn combine(&mut self, Combine { inputs, output, staged, divide, is_final }: Combine<'_>) -> Result<(), Fault> {
+        let store = if is_final { self.final_store } else { Store::Cached };
+        let output = output.map(|region| Sink { at: region.start(), store });
         let staged = staged.map(|region| Sink { at: region.start(), store: self.staged_store });
         let (Some(first), second, bytes) = (output.or(staged), output.and(staged), inputs[0].len()) else {
             return Ok(());

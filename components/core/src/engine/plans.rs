@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use allhands_cl::{Call, Choice, Medium, Planned, Policy, Precision, Shape};
-use allhands_kernels::{Datatype, Op, Reducer};
+use allhands_kernels::{Datatype, Op, Reducer, Store};
 use allhands_schedule::{Collective, Plan, Span};
 use allhands_settings::TransportName;
 use foldhash::HashMap;
@@ -16,6 +16,8 @@ use crate::{Element, Error, Operation};
 
 /// The cache starts afresh when its plans have this many tasks, or its layouts this many members, in all.
 const MAX_WEIGHT: usize = 1 << 16;
+/// An output of this size outgrows a core's share of any cache, so it is written without being fetched first.
+const UNCACHEABLE_BYTES: usize = 8 << 20;
 /// An element must fit in the smallest chunk that any transport takes.
 const MAX_ELEMENT_BYTES: usize = 64 << 10;
 
@@ -32,6 +34,8 @@ pub(crate) struct Prepared {
     pub description: Description,
     pub signature: u64,
     pub uses_network: bool,
+    /// How to write the result.
+    pub final_store: Store,
 }
 
 #[derive(Default)]
@@ -127,7 +131,22 @@ impl Prepared {
         let description = Description::new(shape.collective, shape.root, bytes, reduction, detail);
         let signature = description.words().into_iter().fold(detail, mix);
         let (extents, uses_network) = (call.extents(layout.me, ranks), layout.group().link().medium == Medium::Network);
-        Ok(Self { call, layout: layout.clone(), plan, choice, extents, reducer, description, signature, uses_network })
+        // In place, the lines have just been read, so streaming would save no traffic.
+        let is_read_first = shape.aliasing != allhands_cl::Aliasing::Separate && shape.collective.reduces();
+        let final_store =
+            if extents[1] >= UNCACHEABLE_BYTES && !is_read_first { Store::Streaming } else { Store::Cached };
+        Ok(Self {
+            call,
+            layout: layout.clone(),
+            plan,
+            choice,
+            extents,
+            reducer,
+            description,
+            signature,
+            final_store,
+            uses_network,
+        })
     }
 }
 

@@ -135,7 +135,14 @@ fn machine<'a>(
 ) -> HostMachine<'a> {
     let arithmetic = prepared.reducer.as_ref().map(Arithmetic::Builtin).or(custom.map(Arithmetic::Custom));
     let (arithmetic, team_size) = (arithmetic.unwrap_or(Arithmetic::None), prepared.layout.members().len() as u32);
-    HostMachine { router, arithmetic, team_size, staged_store: Store::Cached, accumulator }
+    HostMachine {
+        router,
+        arithmetic,
+        team_size,
+        staged_store: Store::Cached,
+        final_store: prepared.final_store,
+        accumulator,
+    }
 }
 
 #[cold]

@@ -50,6 +50,7 @@ impl Inbox {
         let ring = &mut self.rings[peer];
         if !ring.consumer.holds_any() && self.parked.is_empty() {
             let next = ring.consumer.slot();
+
             if !ring.consumer.take(&ring.slots[next].flag) {
                 return Ok(None);
             }
@@ -73,8 +74,9 @@ impl Inbox {
 impl Ring {
     #[inline(always)]
     fn hand_out(&mut self, slot: usize, from: Rank) -> Result<Option<Message>, Fault> {
+        let message = self.slots.message(slot).ok_or(Fault::Garbled(from))?;
         self.found = Found::InSlot(slot);
-        self.slots.message(slot).map(Some).ok_or(Fault::Garbled(from))
+        Ok(Some(message))
     }
 
     /// Looks from the oldest message to the newest.

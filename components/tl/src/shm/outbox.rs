@@ -10,7 +10,7 @@ use super::Arena;
 use super::arena::{CHUNK_BYTES, INLINE, SLOTS, SPARE_CHUNKS, Slot, View};
 use super::chunks::{ChunkId, Chunks};
 use super::ring::{Producer, bits};
-use super::stores::StoreChooser;
+use super::stores::{StoreChooser, Write};
 
 /// Reading a peer's acknowledgements costs a cache miss, so the pool first grows to this many chunks.
 const CHUNKS_BEFORE_RECLAIM: usize = 16;
@@ -56,6 +56,7 @@ impl Outbox {
         let slot = &ring.slots[ring.producer.slot()];
         slot.write_inline(header, data);
         ring.producer.publish(&slot.flag);
+        ring.prepare_next();
         Ok(Sent::Done)
     }
 
@@ -63,6 +64,8 @@ impl Outbox {
     #[inline(never)]
     fn send_by_reference(&mut self, peer: usize, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
         assert!(data.len() <= CHUNK_BYTES);
+        // A staged chunk is sent as soon as it is written.
+        self.stores.end();
         let (offset, chunk) = match self.chunks.find(data) {
             Some((offset, Some(staged))) => (offset, Some(self.chunks.share(staged))),
             Some((shared, None)) if may_lend => (shared, None),
@@ -76,6 +79,7 @@ impl Outbox {
         }
         ring.slots[place].write_reference(header, offset, data.len());
         ring.producer.publish(&ring.slots[place].flag);
+        ring.prepare_next();
         Ok(if chunk.is_some() { Sent::Done } else { Sent::Lent })
     }
 
@@ -93,7 +97,7 @@ impl Outbox {
         }
         let chunk = self.take_chunk(len)?;
         self.staged += 1;
-        Ok(Some((self.chunks.region(chunk, len), self.stores.choose(len))))
+        Ok(Some((self.chunks.region(chunk, len), self.stores.begin(Write { len, is_staged: true }))))
     }
 
     /// Says whether `staged` came from here.
@@ -107,9 +111,11 @@ impl Outbox {
 
     fn copy_in(&mut self, data: Region) -> Result<ChunkId, Fault> {
         let chunk = self.take_chunk(data.len())?;
-        let sink = Sink { at: self.chunks.region(chunk, data.len()).start(), store: self.stores.choose(data.len()) };
+        let store = self.stores.begin(Write { len: data.len(), is_staged: false });
+        let sink = Sink { at: self.chunks.region(chunk, data.len()).start(), store: store };
         // SAFETY: the chunk has room and no other user, and the region's maker vouched for its bytes.
         unsafe { allhands_kernels::copy(data.start(), sink, None, data.len()) };
+        self.stores.end();
         Ok(chunk)
     }
 
@@ -124,6 +130,14 @@ impl Outbox {
 }
 
 impl Ring {
+    /// Takes the next slot's flag back from the peer ahead of time.
+    #[inline(always)]
+    fn prepare_next(&self) {
+        if self.producer.has_room() {
+            allhands_kernels::prefetch_for_write(self.slots[self.producer.slot()].flag.as_ptr().cast());
+        }
+    }
+
     /// Takes back what the peer has freed, and says whether there is room now.
     #[inline(never)]
     fn reclaim(&mut self, chunks: &mut Chunks) -> bool {
