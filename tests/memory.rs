@@ -1,0 +1,135 @@
+//! What calls allocate, seen by an allocator that counts and can refuse.
+
+mod harness;
+#[path = "harness/reference.rs"]
+mod reference;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use allhands::Collective::{self, *};
+use allhands::{Call, Context, InPlace, Op, Result};
+use harness::{DONE, Usage, argument, bare_job, job, own_rank, say};
+use reference::Case;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static REFUSED: Cell<usize> = const { Cell::new(usize::MAX) };
+    static HELD: Cell<isize> = const { Cell::new(0) };
+    static PEAK: Cell<isize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: all memory is the system allocator's.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if ALLOCATIONS.replace(ALLOCATIONS.get() + 1) == REFUSED.get() {
+            return std::ptr::null_mut();
+        }
+        HELD.set(HELD.get() + layout.size() as isize);
+        PEAK.set(PEAK.get().max(HELD.get()));
+        // SAFETY: the contract is the caller's.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        HELD.set(HELD.get() - layout.size() as isize);
+        // SAFETY: the contract is the caller's.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+/// Pools grow to the worst skew between ranks so far, so a batch may allocate now and then. If calls did, all would.
+#[track_caller]
+fn assert_settles(context: &Context, what: impl std::fmt::Debug, mut step: impl FnMut() -> Result<()>) -> Result<()> {
+    let (world, mut counts) = (context.world(), [0; 6]);
+    for count in &mut counts {
+        let before = ALLOCATIONS.get();
+        (0..20).try_for_each(|_| step().and_then(|()| world.barrier()))?;
+        *count = ALLOCATIONS.get() - before;
+    }
+    assert!(counts.contains(&0), "{what:?} allocated {counts:?} times in batches of 20");
+    Ok(())
+}
+
+#[test]
+fn steady_calls_allocate_nothing() {
+    job(|context| {
+        let world = context.world();
+        for (collective, count) in Collective::ALL.into_iter().flat_map(|it| [(it, 2), (it, 20_000)]) {
+            let case = Case::new(collective, count);
+            let (trial, (src, mut dst)) = (case.on(&world), case.on(&world).buffers(0));
+            assert_settles(&context, case, || trial.run_on(&src, &mut dst))?;
+            trial.check(0, Some(&src), &dst);
+        }
+        let mut values = [[0u64]; 40];
+        assert_settles(&context, "a scope", || {
+            allhands::scope(|scope| {
+                values.iter_mut().try_for_each(|it| world.start(scope, Call::allreduce(InPlace, it, Op::Sum)).map(drop))
+            })
+        })?;
+        let mut request = world.persistent(Call::allreduce(InPlace, vec![0u32; 200_000], Op::Sum))?;
+        assert_settles(&context, "a persistent request", || request.run())?;
+        assert!(ALLOCATIONS.get() > 0);
+        Ok(())
+    })
+    .pass_on(&["3", "2+2"]);
+}
+
+#[test]
+fn extra_memory_does_not_grow_with_the_message() {
+    const MIB: usize = 1 << 20;
+    job(|context| {
+        let (world, mut bytes) = (context.world(), vec![1u8; 160 * MIB]);
+        let (held, shared_kib) = (HELD.get(), Usage::now().shared_kib);
+        PEAK.set(held);
+        let mut extra = |len: usize| -> Result<usize> {
+            let bytes = &mut bytes[..len];
+            world.run(Call::allreduce(InPlace, &mut *bytes, Op::Max))?;
+            world.run(Call::reduce(InPlace, &mut *bytes, Op::Max, 1))?;
+            world.barrier()?;
+            world.bcast(bytes, 1)?;
+            world.barrier()?;
+            Ok((PEAK.get() - held) as usize + 1024 * (Usage::now().shared_kib - shared_kib))
+        };
+        let (small, large) = (extra(16 * MIB)?, extra(160 * MIB)?);
+        say(format_args!("extra: {} KiB at 16 MiB, {} KiB at 160 MiB", small / 1024, large / 1024));
+        assert!(large < 16 * MIB, "{Allreduce}, {Reduce} and {Bcast} took {small} and {large} bytes");
+        Ok(())
+    })
+    .pass_on(&["3", "2+2"]);
+}
+
+/// Rust ends a process whose allocation fails, unless the code asked for a fallible one.
+#[test]
+fn a_failed_allocation_in_set_up_leaves_nobody_waiting() {
+    let job = bare_job(|| {
+        let (config, identity) = (allhands::Config::from_env(None, None)?, allhands::Identity::from_env()?);
+        let mut rendezvous = allhands::Rendezvous::meet(&identity, &config.settings())?;
+        let refused = if own_rank() == 2 { argument() } else { usize::MAX };
+        ALLOCATIONS.set(0);
+        REFUSED.set(refused);
+        let world = Context::new(&mut rendezvous, config)?.world();
+        drop(rendezvous);
+        let sum = world.duplicate()?.allreduce_one(1, Op::Sum)?;
+        REFUSED.set(usize::MAX);
+        assert_eq!(sum, 4);
+        say(format_args!("allocations: {}", ALLOCATIONS.get()));
+        world.barrier()
+    });
+    let (job, mut failures) = (job.under(&["prlimit", "--core=0"]).on("2+2"), 0);
+    let text = job.with(usize::MAX / 2).pass();
+    let total: usize = text.lines().find_map(|line| line.strip_prefix("allocations: ")?.parse().ok()).unwrap();
+    for refused in (0..total).step_by(total / 25) {
+        let report = job.with(refused).run();
+        if report.text.matches(DONE).count() != 4 {
+            report.expect_errors(3 + usize::from(report.outcome.statuses[2].code().is_some()), "");
+            failures += 1;
+        }
+    }
+    assert!(failures > 10);
+}
