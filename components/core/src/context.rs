@@ -120,6 +120,11 @@ impl Context {
         fates.filter(|(_, fate)| *fate == Fate::Died).map(|(rank, _)| rank as usize).collect()
     }
 
+    /// Makes every rank that this one can reach count `rank` as dead.
+    pub fn write_off(&self, rank: Rank) {
+        self.job.mesh.write_off(rank);
+    }
+
     /// Memory that the other ranks of this node read in place.
     pub fn allocate_shared(&self, bytes: usize) -> Result<SharedMemory, Error> {
         let heap = self

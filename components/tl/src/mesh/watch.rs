@@ -65,16 +65,20 @@ impl Mesh {
         self.spread(peers, Purpose::Letter, letter);
     }
 
+    /// Counts `peer` as dead from now on, and tells the whole job.
+    pub fn write_off(&self, peer: Rank) {
+        self.record(peer, Fate::Died);
+        self.spread(&Vec::from_iter(0..self.size as Rank), Purpose::Obituary, &peer.to_le_bytes());
+    }
+
     /// Takes note of what was seen at first hand.
     pub(super) fn learn(self: &Arc<Self>, peer: Rank, fate: Fate) {
         let is_ward = self.state().ward == Some(peer);
         self.record(peer, fate.clone());
         if is_ward && fate == Fate::Died {
             let mesh = self.clone();
-            let announce =
-                move || mesh.spread(&Vec::from_iter(0..mesh.size as Rank), Purpose::Obituary, &peer.to_le_bytes());
             // Without the thread, those who wait for the dead rank still find out, and tell their teams.
-            let _ = os::spawn_without_signals("allhands-news", announce);
+            let _ = os::spawn_without_signals("allhands-news", move || mesh.write_off(peer));
         }
         // A ward that leaves is usually the start of the job's end, and following it would call every rank in turn.
         if is_ward && fate != Fate::Left {
@@ -114,7 +118,10 @@ impl Mesh {
 
     /// A shortage on this side says nothing about the peer, so a watch is just tried again when next wanted.
     fn fail_to_reach(self: &Arc<Self>, peer: Rank, purpose: Purpose, error: &io::Error) {
+        let is_ward = self.state().ward == Some(peer);
         match error.kind() {
+            // It went right after set-up, or together with its last watcher. Nobody else would tell the job.
+            ErrorKind::ConnectionRefused if is_ward && purpose == Purpose::Watch => self.learn(peer, Fate::Died),
             ErrorKind::ConnectionRefused => self.learn(peer, Fate::Left),
             ErrorKind::TimedOut | ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => {
                 self.learn(peer, Fate::Unreachable(error.to_string()));
