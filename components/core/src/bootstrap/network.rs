@@ -82,7 +82,8 @@ fn open_ucx(oob: &dyn Oob, settings: &Settings, log: &Log) -> Result<Option<(Wor
 /// Lets the mesh reach every rank over TCP.
 fn route(oob: &mut dyn Oob, mesh: &Mesh, profiles: &[Profile], settings: &Settings) -> Result<(), Error> {
     let is_confined = profiles.iter().all(|profile| profile.card.namespace == profiles[0].card.namespace);
-    let interfaces = os::interfaces().map_err(Error::from);
+    let interfaces = os::interfaces()
+        .map_err(|cause| Error::new(crate::ErrorKind::Io, format!("cannot list the network interfaces: {cause}")));
     let published = interfaces.clone().and_then(|interfaces| {
         let addresses = mesh::to_publish(&interfaces, &settings.net, is_confined)?;
         let start = Writer::default().words([mesh.listen(&addresses)?.into(), addresses.len() as u64]);

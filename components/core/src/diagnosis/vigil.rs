@@ -10,6 +10,7 @@ use allhands_tl::mesh::Fate;
 
 use super::Record;
 use super::inquiry::{Case, Concern};
+use crate::ErrorKind;
 use crate::layout::Layout;
 
 /// A call that has not moved for this long is stalled.
@@ -84,6 +85,10 @@ impl Vigil {
             return;
         }
         times.is_concluded = match (self.fault, patient.timeout.filter(|limit| now - times.posted >= *limit)) {
+            _ if quiet >= QUIET && case.job.mesh.is_starved() => {
+                case.conclude(case.given_up(ErrorKind::Io, "it has reached its limit on open files (ulimit -n)"));
+                true
+            }
             (Some(Fault::Mismatch(peer)), _) => case.inquire(callers, call, Concern::Mismatch(peer)),
             (Some(fault), _) => times.settle_fault(patient, rounds, fault),
             (None, _) if quiet >= QUIET && times.settle_loss(patient, rounds) => true,

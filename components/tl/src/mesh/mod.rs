@@ -7,6 +7,7 @@ mod address;
 mod dial;
 mod hello;
 mod race;
+mod reserve;
 mod service;
 mod watch;
 
@@ -24,6 +25,7 @@ pub use address::{MAX_ADDRESSES, to_publish};
 use allhands_schedule::Rank;
 use hello::Purpose;
 pub use hello::{LETTER_BYTES, Secret};
+use reserve::Reserve;
 use service::{Errand, Service};
 use socket2::{Domain, Socket, Type};
 pub use watch::Fate;
@@ -72,6 +74,7 @@ pub struct Mesh {
     link_timeout: Duration,
     reply: Reply,
     bell: Socket,
+    reserve: Reserve,
     arena: OnceLock<Arc<File>>,
     directory: OnceLock<Vec<Card>>,
     routes: OnceLock<Routes>,
@@ -91,6 +94,7 @@ impl Mesh {
             secret,
             link_timeout,
             reply,
+            reserve: Reserve::new(&bell)?,
             bell,
             arena,
             directory,
@@ -106,6 +110,11 @@ impl Mesh {
     /// This rank.
     pub fn rank(&self) -> Rank {
         self.rank
+    }
+
+    /// Whether a connection has failed for lack of descriptors. From then on this rank only sends letters.
+    pub fn is_starved(&self) -> bool {
+        self.reserve.is_spent()
     }
 
     /// What callers must present.

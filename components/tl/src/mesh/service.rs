@@ -10,7 +10,7 @@ use allhands_schedule::Rank;
 use socket2::Socket;
 
 use super::hello::{self, Hello, LETTER_BYTES, Parsed, Purpose};
-use super::{ACCEPTED, Fate, GOODBYE, Mesh, dial};
+use super::{ACCEPTED, Fate, GOODBYE, Mesh, dial, reserve};
 use crate::os;
 
 /// Past this many callers that have not yet proved themselves, the oldest is dropped.
@@ -18,6 +18,8 @@ const MAX_STRANGERS: usize = 128;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after an error that would otherwise repeat at once, such as having no descriptor for `accept`.
 const BACK_OFF: Duration = Duration::from_millis(20);
+/// How long a caller is kept waiting for a descriptor, before this rank gives up.
+const SHORTAGE_LIMIT: Duration = Duration::from_secs(2);
 
 /// What other threads hand to the service.
 pub(super) enum Errand {
@@ -38,6 +40,7 @@ pub(super) struct Service {
     strangers: VecDeque<Stranger>,
     watched: Vec<(Rank, Socket)>,
     watchers: Vec<Socket>,
+    short_since: Option<Instant>,
 }
 
 impl Service {
@@ -49,6 +52,7 @@ impl Service {
             strangers: VecDeque::new(),
             watched: Vec::new(),
             watchers: Vec::new(),
+            short_since: None,
         }
     }
 
@@ -99,13 +103,27 @@ impl Service {
     }
 
     fn accept(&mut self, listener: usize) {
-        let Ok((socket, address)) = self.listeners[listener].accept() else { return std::thread::sleep(BACK_OFF) };
+        let (socket, address) = match (!self.mesh.is_starved()).then(|| self.listeners[listener].accept()) {
+            Some(Ok(caller)) => caller,
+            Some(Err(error)) if reserve::is_shortage(&error) => return self.endure_shortage(),
+            _ => return std::thread::sleep(BACK_OFF),
+        };
+        self.short_since = None;
         let is_welcome = !address.is_unix() || os::peer_user(&socket).is_ok_and(|user| user == os::user_id());
         if is_welcome && socket.set_nonblocking(true).is_ok() {
             if self.strangers.len() == MAX_STRANGERS {
                 self.strangers.pop_front();
             }
             self.hear(Stranger { socket, received: Vec::new(), since: Instant::now() });
+        }
+    }
+
+    fn endure_shortage(&mut self) {
+        if self.strangers.pop_front().is_none() {
+            if self.short_since.get_or_insert_with(Instant::now).elapsed() > SHORTAGE_LIMIT {
+                self.mesh.reserve.spend();
+            }
+            std::thread::sleep(BACK_OFF);
         }
     }
 

@@ -13,9 +13,9 @@ use std::time::Duration;
 use allhands_schedule::Rank;
 use socket2::Socket;
 
-use super::Mesh;
 use super::hello::Purpose;
 use super::service::Errand;
+use super::{Mesh, reserve};
 use crate::os;
 
 /// How long one peer may hold up news for the others.
@@ -100,6 +100,9 @@ impl Mesh {
         purpose: Purpose,
         deliver: impl FnOnce(&Self, Socket) + Send + 'static,
     ) {
+        if self.is_starved() {
+            return;
+        }
         let mesh = self.clone();
         let dial = move || {
             let attempt = || mesh.dial(peer, purpose, &[], None);
@@ -127,6 +130,7 @@ impl Mesh {
                 self.learn(peer, Fate::Unreachable(error.to_string()));
             }
             _ if purpose == Purpose::Watch => drop(self.state().watched.remove(&peer)),
+            _ if reserve::is_shortage(error) => self.reserve.spend(),
             _ => self.record(peer, Fate::Unreachable(error.to_string())),
         }
     }
@@ -140,8 +144,9 @@ impl Mesh {
                 }
             }
         };
+        let couriers = if self.is_starved() { 1 } else { COURIERS.min(peers.len()) };
         std::thread::scope(|scope| {
-            (1..COURIERS.min(peers.len())).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, courier)));
+            (1..couriers).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, courier)));
             courier();
         });
     }
