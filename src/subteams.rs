@@ -88,21 +88,29 @@ impl Team {
             TeamId::Given(id) => id,
             _ => self.core().key() % REGROUPED_IDS,
         };
-        let (mut team, mut failure) = (self.clone(), self.failure());
+        let (context, mut team) = (&self.0.context, self.clone());
         loop {
-            let blamed = failure.as_ref().filter(|error| error.kind() == ErrorKind::PeerLost).and_then(Error::rank);
-            if let Some(error) = failure.filter(|_| blamed == Some(team.rank())) {
-                return Err(error);
+            match team.failure().filter(|error| error.kind() == ErrorKind::PeerLost).map(|error| (error.rank(), error))
+            {
+                Some((Some(lost), error)) if lost == team.rank() => return Err(error),
+                Some((Some(lost), _)) => team.members().nth(lost).into_iter().for_each(|member| self.write_off(member)),
+                _ => {}
             }
-            let dead = self.0.context.dead_ranks();
-            let survivors =
-                team.members().enumerate().filter(|(rank, member)| Some(*rank) != blamed && !dead.contains(member));
+            let dead = context.dead_ranks();
+            let survivors = team.members().enumerate().filter(|(_, member)| !dead.contains(member));
             team =
                 team.derive(survivors.map(|(rank, _)| rank), TeamOptions { id: TeamId::Given(id), ..self.0.options })?;
             match team.barrier() {
-                Err(error) if error.kind() == ErrorKind::PeerLost => failure = Some(error),
+                Err(error) if error.kind() == ErrorKind::PeerLost => {}
                 outcome => return outcome.and(Ok(team)),
             }
+        }
+    }
+
+    /// Only deaths become known to all by themselves, and survivors that left out different ranks would never meet.
+    fn write_off(&self, member: usize) {
+        if !self.0.context.dead_ranks().contains(&member) {
+            self.0.context.write_off(member as Rank);
         }
     }
 
