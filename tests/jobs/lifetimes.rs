@@ -83,10 +83,10 @@ fn a_rank_may_exit_right_after_its_last_call() {
 #[test]
 fn contexts_come_and_go_without_a_trace() {
     bare_job(|| {
-        let cycle = |_| Case::new(allhands::Collective::Allreduce, 100_000).on(&Context::from_env()?.world()).run(0);
+        let cycle = |_| Case::new(allhands::Collective::Allreduce, 2000).on(&Context::from_env()?.world()).run(0);
         (0..3).try_for_each(cycle)?;
         let before = Usage::now();
-        (0..40).try_for_each(cycle)?;
+        (0..150).try_for_each(cycle)?;
         before.assert_flat();
         Ok(())
     })
