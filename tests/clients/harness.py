@@ -1,6 +1,7 @@
 """Builds and runs client programs against the library, each with a time limit."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -17,6 +18,7 @@ ROOT = HERE.parents[1]
 INCLUDE = ROOT / "components/capi/include"
 BENCH = ROOT / "tools/bench"
 LIBRARY = Path(os.environ.get("ALLHANDS_TEST_LIB", ROOT / "target/release/libucc.so")).resolve()
+ALLHANDS = LIBRARY.with_name("allhands")
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/ucc-peers"))
 OMPI = PEERS / "ompi"
 DEBIAN_UCX = PEERS / "debian-ucx"
@@ -90,11 +92,16 @@ def end_session(process):
     process.wait()
 
 
+def environment(env=None):
+    """This process's variables without the user's own settings, and `env`."""
+    clean = {name: value for name, value in os.environ.items() if not re.match(r"(\w+_)?UCC_|ALLHANDS_|OMPI_MCA_", name)}
+    return clean | {"UCC_CONFIG_FILE": "", **(env or {})}
+
+
 def run(*command, env=None, limit=60):
     """Runs a command without the user's own settings. Its output is shown when the test fails."""
     command = [str(word) for word in command]
-    clean = {name: value for name, value in os.environ.items() if not re.match(r"(\w+_)?UCC_|ALLHANDS_|OMPI_MCA_", name)}
-    clean |= {"UCC_CONFIG_FILE": "", **(env or {})}
+    clean = environment(env)
     with tempfile.TemporaryFile("a+", errors="replace") as log:
         began = time.monotonic()
         process = subprocess.Popen(command, env=clean, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
@@ -148,3 +155,8 @@ def mpirun(layout, *command, rig=(), before=(), preload=(), limit=60, **env):
 
 def rank_count(layout):
     return sum(map(int, str(layout).split(",")))
+
+
+def document(output):
+    """The JSON that `perftest --json` printed, among a launcher's own messages."""
+    return json.JSONDecoder().raw_decode(output[output.index("{\n") :])[0]

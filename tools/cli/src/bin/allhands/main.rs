@@ -1,6 +1,7 @@
 //! The `allhands` command.
 
 mod choices;
+mod first_host;
 mod info;
 mod machine;
 mod mpirun;

@@ -7,9 +7,10 @@ use allhands::{Identity, Rendezvous};
 use allhands_cli::flags::number;
 use allhands_core::settings::{Config, Placement};
 use allhands_core::{Context, Options};
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 
+use crate::first_host;
 use crate::run::{self, MOST_RANKS, placement};
 
 #[derive(Args)]
@@ -20,7 +21,7 @@ pub struct Ranks {
     /// Pretend nodes, between which ranks use the network: 2, 3+1 or 0,1,0,1
     #[arg(long, value_name = "M", value_parser = placement)]
     nodes: Option<Placement>,
-    /// The host of rank 0, where the ranks of several hosts meet [default: that of ALLHANDS_RENDEZVOUS]
+    /// The host of rank 0, where the ranks of several hosts meet [default: ask the launcher]
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
     /// The TCP port at which they meet, or 0 for automatic [default: automatic, and none on one host]
@@ -59,15 +60,16 @@ impl Ranks {
     fn config(&self, identity: &Identity) -> Result<Config> {
         let mut config = Config::from_env(None, None)?;
         self.nodes.iter().try_for_each(|nodes| config.set("ALLHANDS_NODES", &nodes.to_string()))?;
-        if self.host.is_some() || self.port.is_some() {
-            let chosen = config.settings().rendezvous.unwrap_or_default();
-            let (host, port) = chosen.rsplit_once(':').unzip();
-            let implied = if identity.spans_hosts { identity.first_host.as_deref() } else { Some("127.0.0.1") };
-            let host =
-                self.host.as_deref().or(host).or(implied).context("the job spans hosts, so --port needs --host")?;
-            let port = self.port.map_or(port.unwrap_or("0").to_owned(), |port| port.to_string());
-            config.set("ALLHANDS_RENDEZVOUS", &format!("{host}:{port}"))?;
-        }
+        let chosen = config.settings().rendezvous.unwrap_or_default();
+        let (host, port) = chosen.rsplit_once(':').unzip();
+        let host = match self.host.as_deref().or(host) {
+            Some(host) => host.to_owned(),
+            None if identity.spans_hosts => first_host::find(identity)?,
+            None if self.port.is_some() => "127.0.0.1".to_owned(),
+            None => return Ok(config),
+        };
+        let port = self.port.map_or(port.unwrap_or("0").to_owned(), |port| port.to_string());
+        config.set("ALLHANDS_RENDEZVOUS", &format!("{host}:{port}"))?;
         Ok(config)
     }
 }

@@ -16,17 +16,17 @@ use crate::machine::Machine;
 pub struct Flags {
     #[command(flatten)]
     machine: Machine,
-    /// The cores of each node, which matter if its ranks must share them [default: one for each rank]
-    #[arg(long, value_name = "N", value_parser = number(1, 1 << 16))]
-    cores: Option<usize>,
+    /// The ranks for each core, if they must share cores
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = number(1, 1 << 16))]
+    crowding: usize,
     #[command(flatten)]
     calls: Calls,
 }
 
-pub fn explain(Flags { machine, cores, calls }: &Flags, config: &Config) -> Result<()> {
+pub fn explain(Flags { machine, crowding, calls }: &Flags, config: &Config) -> Result<()> {
     calls.check()?;
     let (tuning, mut layout) = (machine.tuning(config)?, machine.layout(config));
-    layout.crowding = cores.map_or(1.0, |cores| (machine.ranks.div_ceil(machine.nodes) as f64 / cores as f64).max(1.0));
+    layout.crowding = *crowding as f64;
     let topology = layout.topology(&Vec::from_iter(0..machine.ranks as Rank));
     let names_ucx = config.settings().transports.names(TransportName::Ucp);
     let policy = Policy { tuning: &tuning, network: if names_ucx { TransportName::Ucp } else { TransportName::Tcp } };

@@ -1,0 +1,135 @@
+"""`allhands run`, `mpirun`, `info`, `simulate` and `tune`."""
+
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from background import Background, until
+from harness import ALLHANDS, BENCH, OMPI, PEERS, run
+
+ON_PATH = {"PATH": f"{OMPI}/bin:/usr/bin:/bin:/usr/sbin:/sbin", "OMPI_MCA_mpi_yield_when_idle": "1"}
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
+SIZES = [PEERS / "bin/faults.ompi", "sizes"]
+
+
+def script(path, text):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(f"#!/bin/sh\n{text}\n")
+    Path(path).chmod(0o755)
+
+
+def test_run_starts_ranks_that_find_each_other():
+    output = run(ALLHANDS, "run", "--ranks", 3, "--nodes", "2+1", "--", ALLHANDS, "perftest", "-n", 1).succeeded().output
+    assert re.search(r"Ranks: +3\nNodes: +2\n", output)
+
+
+def test_run_reports_a_failed_rank_and_a_missing_program():
+    failed = run(ALLHANDS, "run", "--ranks", 3, "sh", "-c", "test $ALLHANDS_RANK != 2 || exit 7")
+    assert (failed.code, failed.diagnosis()) == (7, "allhands: rank 2 exited with status 7")
+    assert "cannot start ./absent" in run(ALLHANDS, "run", "--ranks", 2, "./absent").diagnosis()
+
+
+@pytest.mark.parametrize("launcher", [["run", "--ranks", 2], [*MPIRUN, "-n", 2]], ids=["run", "mpirun"])
+def test_a_signal_reaches_the_ranks(launcher):
+    with Background(ALLHANDS, *launcher, "sh", "-c", "echo up; exec sleep 60", env=ON_PATH) as job:
+        until(lambda: job.stdout().count("up") == 2)
+        job.process.send_signal(signal.SIGTERM)
+        assert job.exit_status() != 0
+
+
+@pytest.mark.parametrize(
+    ("hosts", "programs"),
+    [([], ["-n", 1, *SIZES, ":", "-n", 3, *SIZES]), ([BENCH / "hosts", "2,2", "--"], ["--tag-output", "-n", 4, *SIZES])],
+    ids=["two programs", "two hosts"],
+)
+def test_mpirun_shows_that_we_served(hosts, programs):
+    outcome = run(*hosts, ALLHANDS, *MPIRUN, *programs, env=ON_PATH | {"UCC_COLL_TRACE": "info"}).succeeded()
+    assert "correct up to" in outcome.output
+    assert ("CL_HIER" in outcome.output) == bool(hosts)
+    assert re.fullmatch(r"allhands: on 4 ranks together, served \d+ calls \(allreduce \d\d.*\) and declined none", outcome.diagnosis())
+    assert not re.search("^allhands: summary", outcome.output, re.MULTILINE)
+
+
+def test_mpirun_says_when_we_were_never_called():
+    outcome = run(ALLHANDS, *MPIRUN, "--mca", "coll_ucc_enable", 0, "-n", 2, *SIZES, env=ON_PATH).succeeded()
+    assert "never called Allhands" in outcome.diagnosis()
+
+
+def test_mpirun_refuses_what_could_not_work():
+    script("plain/mpirun", f'exec {OMPI}/bin/mpirun "$@"')
+    script("plain/ompi_info", f'{OMPI}/bin/ompi_info "$@" | grep -v ucc')
+    shutil.copy(ALLHANDS, "alone")
+    for program, flags, env, message in [
+        (ALLHANDS, ["--launcher", "plain/mpirun"], {}, "has no UCC support"),
+        (ALLHANDS, ["--launcher", PEERS / "mpich/bin/mpirun"], {}, "is not Open MPI"),
+        (ALLHANDS, ["--launcher", "absent"], {}, "absent was not found"),
+        (ALLHANDS, ["--library", OMPI / "lib/libucc.so.1"], {}, "is not the libucc.so.1 of Allhands"),
+        (ALLHANDS, [], {"UCC_CLS": "nonsense"}, "UCC_CLS"),
+        ("./alone", [], {}, "libucc.so.1 is not beside this program"),
+    ]:
+        outcome = run(program, "mpirun", *flags, "-n", 2, "true", env=ON_PATH | env)
+        assert outcome.code == 1
+        assert message in outcome.diagnosis()
+
+
+def test_info_under_uccs_name():
+    Path("ucc_info").symlink_to(ALLHANDS)
+    output = run("./ucc_info", "-vbsA", "-caf", env={"UCC_CLS": "basic"}).succeeded().output
+    assert output.startswith("# UCC version=1.8.0 ")
+    for line in r"# Library: .*libucc\.so", "UCC_CLS=basic", "Default CLs scores: basic=10 hier=50", " +1 : +sra_knomial : .*":
+        assert re.search(f"^{line}$", output, re.MULTILINE)
+
+
+def test_info_says_why_a_transport_is_missing():
+    output = run(ALLHANDS, "info", env={"UCC_TLS": "^shm", "ALLHANDS_NET": "absent0"}).succeeded().output
+    assert re.search(r"self +yes.*\n +shm +off .*UCC_TLS.*\n +tcp +no .*ALLHANDS_NET", output)
+
+
+@pytest.mark.parametrize(
+    ("env", "reason"),
+    [
+        ({}, "the hier layer has the higher score"),
+        ({"UCC_CLS": "basic"}, "UCC_CLS leaves the hier layer out"),
+        ({"UCC_CL_BASIC_TUNE": "allreduce:inf:@ring"}, "rule names this algorithm"),
+    ],
+)
+def test_info_names_the_algorithm_that_a_real_call_gets(env, reason):
+    call = ["--ranks", 4, "--nodes", 2, "-b", "256k"]
+    cores = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+    traced = run(*cores, ALLHANDS, "perftest", *call, "-n", 1, "-w", 0, env=env | {"UCC_COLL_TRACE": "info"}).succeeded().output
+    [real] = set(re.findall(r"262144, float32.*; algorithm ([\w()]+)", traced))
+    output = run(ALLHANDS, "info", "call", *call, "--crowding", 4, env=env).succeeded().output
+    assert output.startswith(f"allreduce of 262144 float32 on 4 ranks, 2 nodes: {real}\n")
+    assert reason in output
+
+
+def test_info_explains_every_collective_and_a_refusal():
+    assert run(ALLHANDS, "info", "call", "--ranks", 5, "--nodes", 2, "-c", "all").succeeded().output.count("Why:") == 16
+    assert "declined, because" in run(ALLHANDS, "info", "call", "--ranks", 2, env={"UCC_TL_SHM_TUNE": "0"}).output
+
+
+def test_simulate():
+    output = run(ALLHANDS, "simulate", "--ranks", 64, "--nodes", 8, "-c", "bcast", "-b", "1k", "-e", "2k").succeeded().output
+    assert output.count(": correct") == 2
+    assert re.search(r"node +8 .* 8192 \(8192\)", output)
+    assert "1 to 4 nodes" in run(ALLHANDS, "simulate", "--ranks", 4, "--nodes", 5).diagnosis()
+
+
+def test_tune_writes_rules_that_load_and_never_overwrites():
+    # Hundreds of fragments make the library's own choice lose at the larger size, on any machine.
+    handicap = {f"UCC_CL_HIER_ALLREDUCE_{name}_PIPELINE": "thresh=1k:fragsize=64:pdepth=1" for name in ("RAB", "SPLIT_RAIL")}
+    job = ["--ranks", 4, "--nodes", 2]
+    tune = [ALLHANDS, "tune", *job, "-c", "allreduce,barrier", "-b", 64, "-e", "4k", "-f", 64]
+    run(*tune, env=handicap).succeeded()
+    written = Path("ucc.conf").read_text()
+    winner = re.search(r"\[team_size=4 ppn=2 nnodes=2\]\nUCC_CL_BASIC_TUNE=.*allreduce:\d+-16385:\[4\]:inf:@(\w+)", written)[1]
+    traced = run(ALLHANDS, "perftest", *job, "-b", "4k", "-n", 1, env={"UCC_CONFIG_FILE": "ucc.conf", "UCC_COLL_TRACE": "info"})
+    assert re.search(rf"4096, float32.*CL_BASIC.*; algorithm {winner}", traced.succeeded().output)
+
+    assert "pass --force" in run(*tune).diagnosis()
+    assert Path("ucc.conf").read_text() == written
+    run(ALLHANDS, "tune", "--ranks", 2, "-c", "barrier", "--force").succeeded()
+    assert "[team_size=2 ppn=2 nnodes=1]" in Path("ucc.conf").read_text()

@@ -1,0 +1,103 @@
+//! The benchmark's check accepts every right result, and no wrong one.
+
+use std::cell::Cell;
+
+use allhands::{Config, Identity, Rendezvous};
+use allhands_cli::crew::Crew;
+use allhands_cli::perf::{Buffers, Call, Contender, Memory, Method, Runner, measure};
+use allhands_core::{Collective, Context, Datatype, Op, Options};
+use allhands_kernels::Reducer;
+use anyhow::Result;
+
+/// Runs `work` on a thread for each rank.
+fn on_ranks(name: &str, size: usize, work: impl Fn(&Crew) + Sync) {
+    let run = |rank| {
+        let job = format!("{name}-{size}-{}", std::process::id());
+        let config = Config::from_vars([("ALLHANDS_TIMEOUT", "30")], None, None).unwrap();
+        let identity = Identity { rank, size, job, spans_hosts: false, first_host: None };
+        let mut rendezvous = Rendezvous::meet(&identity, &config.settings()).unwrap();
+        work(&Crew::new(&Context::new(&mut rendezvous, Ok(config), Options::default()).unwrap()).unwrap());
+    };
+    std::thread::scope(|scope| (0..size).for_each(|rank| drop(scope.spawn(move || run(rank)))));
+}
+
+fn call(crew: &Crew, collective: Collective, datatype: Datatype, op: Op) -> Call {
+    let (rank, ranks) = (crew.team.rank(), crew.team.size());
+    Call { collective, count: 1100, datatype, op, in_place: false, persistent: false, root: 1, rank, ranks }
+}
+
+fn method() -> Method {
+    Method { warmup: 0, iterations: 1, root_shift: 0, buffer_sets: 1, seed: 7, memory: Memory::default() }
+}
+
+#[test]
+fn every_defined_reduction_passes() {
+    for size in [3, 18] {
+        on_ranks("reductions", size, |crew| {
+            let pairs = Datatype::ALL.into_iter().flat_map(|datatype| Op::ALL.map(|op| (datatype, op)));
+            // Only the narrow types come near the limits of their range and precision.
+            let pairs = pairs.filter(|(datatype, _)| size < 16 || datatype.size() <= 2);
+            for (datatype, op) in pairs.filter(|(datatype, op)| Reducer::new(*datatype, *op).is_some()) {
+                let outcome = measure(crew, crew, call(crew, Collective::Allreduce, datatype, op), &method());
+                assert!(outcome.is_ok(), "{op} of {datatype}: {outcome:?}");
+            }
+        });
+    }
+}
+
+/// Allhands, but each run after the first `sound_runs` goes wrong.
+struct Faulty<'a> {
+    crew: &'a Crew<'a>,
+    sound_runs: usize,
+    fault: fn(&Runner, &Buffers) -> Result<()>,
+}
+
+impl Contender for Faulty<'_> {
+    fn name(&self) -> &'static str {
+        "faulty"
+    }
+
+    fn any(&self, flag: bool) -> Result<bool> {
+        self.crew.any(flag)
+    }
+
+    fn prepare<'a>(&'a self, call: Call, buffers: &'a Buffers) -> Result<Runner<'a>> {
+        let (run, runs) = (self.crew.prepare(call, buffers)?, Cell::new(0));
+        Ok(Box::new(
+            move || if runs.replace(runs.get() + 1) < self.sound_runs { run() } else { (self.fault)(&run, buffers) },
+        ))
+    }
+}
+
+fn do_nothing(_: &Runner, _: &Buffers) -> Result<()> {
+    Ok(())
+}
+
+fn flip_last_bit(run: &Runner, buffers: &Buffers) -> Result<()> {
+    run()?;
+    // SAFETY: the buffer is live and idle, and the byte lies in it.
+    unsafe {
+        let output = buffers.dst.region();
+        if let Some(last_element) = output.len().checked_sub(4) {
+            *output.start().add(last_element) ^= 1;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_wrong_result_fails_every_rank_and_is_explained_once() {
+    on_ranks("faults", 3, |crew| {
+        for collective in Collective::ALL.into_iter().filter(|collective| !collective.is_dataless()) {
+            for (sound_runs, fault) in
+                [(0, do_nothing as fn(&Runner, &Buffers) -> _), (1, do_nothing), (1, flip_last_bit)]
+            {
+                let call = call(crew, collective, Datatype::Float32, Op::Sum);
+                let error = measure(crew, &Faulty { crew, sound_runs, fault }, call, &method()).unwrap_err();
+                let mut explanations = [u64::from(format!("{error:#}").contains("1100 float32 is wrong: on rank"))];
+                crew.combine(Op::Sum, &mut explanations).unwrap();
+                assert_eq!(explanations, [1], "{collective}: {error:#}");
+            }
+        }
+    });
+}

@@ -1,0 +1,39 @@
+//! `allhands perftest`, started through MPI and with the MPI's own collectives timed beside ours.
+
+mod rival;
+
+use std::process::ExitCode;
+
+use allhands::Config;
+use allhands_cli::crew::Crew;
+use allhands_cli::perf::{Options, sweep};
+use allhands_core::Context;
+use allhands_mpi::Exchange;
+use clap::Parser;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::Communicator;
+
+/// Check and time the collectives of Allhands and of this MPI, side by side
+#[derive(Parser)]
+#[command(version, args_override_self = true)]
+struct Flags {
+    #[command(flatten)]
+    options: Options,
+}
+
+fn main() -> ExitCode {
+    let flags = Flags::parse();
+    let universe = mpi::initialize().expect("MPI starts once");
+    allhands_cli::exit::conclude(run(&universe.world(), &flags.options))
+}
+
+fn run(world: &SimpleCommunicator, options: &Options) -> anyhow::Result<()> {
+    let mut config = Config::from_env(None, None).map_err(Into::into);
+    if let (0, Ok(config)) = (world.rank(), &mut config) {
+        allhands_core::report_notes(config);
+    }
+    let shared_bytes = options.shared_bytes(world.rank() as usize, world.size() as usize);
+    let context =
+        Context::new(&mut Exchange(world), config, allhands_core::Options { shared_bytes, ..Default::default() })?;
+    sweep(&Crew::new(&context)?, &[&rival::Mpi(world)], options)
+}

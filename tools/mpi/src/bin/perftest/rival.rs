@@ -1,0 +1,133 @@
+//! The MPI's own blocking collectives. It has no fanin or fanout, so a barrier stands for them.
+
+use std::ffi::{c_int, c_void};
+
+use allhands::{Collective, Datatype, Op};
+use allhands_cli::perf::{Buffers, Call, Contender, Runner};
+use anyhow::{Context, Result, bail, ensure};
+use mpi::collective::SystemOperation;
+use mpi::ffi::*;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{AsRaw, CommunicatorCollectives, Equivalence};
+
+pub struct Mpi<'a>(pub &'a SimpleCommunicator);
+
+/// A call as MPI takes it.
+struct Arguments {
+    collective: Collective,
+    src: *mut c_void,
+    dst: *mut c_void,
+    count: c_int,
+    counts: Vec<c_int>,
+    offsets: Vec<c_int>,
+    datatype: MPI_Datatype,
+    op: MPI_Op,
+    root: c_int,
+    communicator: MPI_Comm,
+}
+
+impl Contender for Mpi<'_> {
+    fn name(&self) -> &'static str {
+        "MPI"
+    }
+
+    fn any(&self, flag: bool) -> Result<bool> {
+        let mut any = 0;
+        self.0.all_reduce_into(&u8::from(flag), &mut any, SystemOperation::bitwise_or());
+        Ok(any != 0)
+    }
+
+    fn prepare<'a>(&'a self, call: Call, buffers: &'a Buffers) -> Result<Runner<'a>> {
+        let arguments = Arguments::new(call, buffers, self.0.as_raw())?;
+        Ok(Box::new(move || {
+            // SAFETY: the runner borrows the buffers, which are as large as the call needs.
+            let status = unsafe { arguments.run() };
+            ensure!(status == 0, "MPI's {} gives status {status}", call.collective);
+            Ok(())
+        }))
+    }
+}
+
+impl Arguments {
+    fn new(call: Call, buffers: &Buffers, communicator: MPI_Comm) -> Result<Self> {
+        let (count, datatype, op) = match call.collective.reduces() {
+            true => (call.count, datatype(call.datatype)?, op(call.op)?),
+            false => (call.bytes(), datatype(Datatype::Uint8)?, op(Op::Bor)?),
+        };
+        let int = |number: usize| c_int::try_from(number).context("MPI counts in 32 bits; lower -e");
+        let blocks = 0..if call.collective.is_uneven() { call.ranks } else { 0 };
+        let offsets: Vec<_> = blocks.map(|rank| int(rank * count)).collect::<Result<_>>()?;
+        // SAFETY: the regions go only to blocking calls, and the constant never changes.
+        let ([src, dst], in_place) =
+            unsafe { ([&buffers.src, &buffers.dst].map(|it| it.region().start().cast()), RSMPI_IN_PLACE) };
+        let (src, dst) = match call.collective {
+            _ if !call.is_in_place() => (src, dst),
+            Collective::Scatter | Collective::Scatterv => (src, in_place),
+            _ => (in_place, dst),
+        };
+        let (collective, count, root) = (call.collective, int(count)?, int(call.root)?);
+        let counts = vec![count; offsets.len()];
+        Ok(Self { collective, src, dst, count, counts, offsets, datatype, op, root, communicator })
+    }
+
+    /// # Safety
+    /// The buffers are alive.
+    unsafe fn run(&self) -> c_int {
+        use Collective::*;
+        let Self { src, dst, count, datatype: kind, op, root, communicator: all, .. } = *self;
+        let (counts, offsets) = (self.counts.as_ptr(), self.offsets.as_ptr());
+        // SAFETY: the lists have an entry for each rank wherever they are used.
+        unsafe {
+            match self.collective {
+                Allgather => MPI_Allgather(src, count, kind, dst, count, kind, all),
+                Allgatherv => MPI_Allgatherv(src, count, kind, dst, counts, offsets, kind, all),
+                Allreduce => MPI_Allreduce(src, dst, count, kind, op, all),
+                Alltoall => MPI_Alltoall(src, count, kind, dst, count, kind, all),
+                Alltoallv => MPI_Alltoallv(src, counts, offsets, kind, dst, counts, offsets, kind, all),
+                Barrier | Fanin | Fanout => MPI_Barrier(all),
+                Bcast => MPI_Bcast(dst, count, kind, root, all),
+                Gather => MPI_Gather(src, count, kind, dst, count, kind, root, all),
+                Gatherv => MPI_Gatherv(src, count, kind, dst, counts, offsets, kind, root, all),
+                Reduce => MPI_Reduce(src, dst, count, kind, op, root, all),
+                ReduceScatter => MPI_Reduce_scatter_block(src, dst, count, kind, op, all),
+                ReduceScatterv => MPI_Reduce_scatter(src, dst, counts, kind, op, all),
+                Scatter => MPI_Scatter(src, count, kind, dst, count, kind, root, all),
+                Scatterv => MPI_Scatterv(src, counts, offsets, kind, dst, count, kind, root, all),
+            }
+        }
+    }
+}
+
+fn datatype(datatype: Datatype) -> Result<MPI_Datatype> {
+    let equivalent = match datatype {
+        Datatype::Int8 => i8::equivalent_datatype(),
+        Datatype::Int16 => i16::equivalent_datatype(),
+        Datatype::Int32 => i32::equivalent_datatype(),
+        Datatype::Int64 => i64::equivalent_datatype(),
+        Datatype::Uint8 => u8::equivalent_datatype(),
+        Datatype::Uint16 => u16::equivalent_datatype(),
+        Datatype::Uint32 => u32::equivalent_datatype(),
+        Datatype::Uint64 => u64::equivalent_datatype(),
+        Datatype::Float32 => f32::equivalent_datatype(),
+        Datatype::Float64 => f64::equivalent_datatype(),
+        _ => bail!("MPI is not timed on reductions of {datatype}; the choices are int8 to uint64, float32 and float64"),
+    };
+    Ok(equivalent.as_raw())
+}
+
+fn op(op: Op) -> Result<MPI_Op> {
+    let equivalent = match op {
+        Op::Sum => SystemOperation::sum(),
+        Op::Prod => SystemOperation::product(),
+        Op::Max => SystemOperation::max(),
+        Op::Min => SystemOperation::min(),
+        Op::Land => SystemOperation::logical_and(),
+        Op::Lor => SystemOperation::logical_or(),
+        Op::Lxor => SystemOperation::logical_xor(),
+        Op::Band => SystemOperation::bitwise_and(),
+        Op::Bor => SystemOperation::bitwise_or(),
+        Op::Bxor => SystemOperation::bitwise_xor(),
+        _ => bail!("MPI has no {op}; the choices are sum, prod, max, min, land, lor, lxor, band, bor and bxor"),
+    };
+    Ok(equivalent.as_raw())
+}
