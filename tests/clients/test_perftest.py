@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -111,7 +112,7 @@ def test_a_second_ctrl_c_ends_a_job_that_cannot_stop(rank):
             job.process.send_signal(signal.SIGINT) if rank is None else job.signal_rank(rank, signal.SIGINT)
 
         interrupt()
-        with pytest.raises(Exception, match="timed out"):
+        with pytest.raises(subprocess.TimeoutExpired):
             job.process.wait(0.3)
         interrupt()
         assert job.exit_status() == 130

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::first_host;
-use crate::run::{self, MOST_RANKS, placement};
+use crate::run::{self, MOST_RANKS, Stop, placement};
 
 #[derive(Args)]
 pub struct Ranks {
@@ -49,7 +49,7 @@ impl Ranks {
         allhands_cl::check_algorithm_names(&config.settings().tuning).map_err(anyhow::Error::msg)?;
         check(ranks)?;
         let program = std::env::current_exe()?;
-        let outcome = run::launch(ranks, self.nodes.as_ref(), || {
+        let outcome = run::launch(ranks, self.nodes.as_ref(), Stop::Together, || {
             let mut command = Command::new(&program);
             command.arg0("allhands").args(&crate::arguments()[1..]);
             command

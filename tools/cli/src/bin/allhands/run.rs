@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use allhands::launch::{Launcher, Outcome};
 use allhands_cli::exit::Quiet;
@@ -16,6 +17,8 @@ use crate::signals;
 
 /// More processes than this on one host are most likely a slip.
 pub const MOST_RANKS: usize = 1024;
+/// How long ranks that stop together may take to follow the first.
+const LAST_WORDS: Duration = Duration::from_millis(300);
 
 #[derive(Args)]
 pub struct Flags {
@@ -30,8 +33,17 @@ pub struct Flags {
     command: Vec<OsString>,
 }
 
+/// How ranks answer a Ctrl-C.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stop {
+    /// As they see fit.
+    EachAlone,
+    /// None leaves before all have saved their work, unless it has had a second Ctrl-C.
+    Together,
+}
+
 pub fn main(Flags { ranks, nodes, command: words }: &Flags) -> Result<()> {
-    let outcome = launch(*ranks, nodes.as_ref(), || {
+    let outcome = launch(*ranks, nodes.as_ref(), Stop::EachAlone, || {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         command
@@ -59,7 +71,7 @@ pub fn check_placement(ranks: usize, nodes: Option<&Placement>) -> Result<()> {
 }
 
 /// Runs the ranks to their end. Rank 0 gets stdin, and a second Ctrl-C kills them all.
-pub fn launch(ranks: usize, nodes: Option<&Placement>, command: impl Fn() -> Command) -> Result<Outcome> {
+pub fn launch(ranks: usize, nodes: Option<&Placement>, stop: Stop, command: impl Fn() -> Command) -> Result<Outcome> {
     check_placement(ranks, nodes)?;
     signals::catch();
     let mut job = nodes.cloned().into_iter().fold(Launcher::new(ranks), Launcher::nodes).start(|rank| {
@@ -67,8 +79,13 @@ pub fn launch(ranks: usize, nodes: Option<&Placement>, command: impl Fn() -> Com
         command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
         command
     })?;
+    let mut first_left = None;
     loop {
-        if signals::interrupts() > 1 {
+        let was_interrupted = |child: &mut Child| child.try_wait().is_ok_and(|status| status.is_some_and(is_interrupt));
+        if stop == Stop::Together && job.children().iter_mut().any(was_interrupted) {
+            first_left.get_or_insert_with(Instant::now);
+        }
+        if signals::interrupts() > 1 || first_left.is_some_and(|since| since.elapsed() > LAST_WORDS) {
             return Err(Quiet::INTERRUPTED.into());
         }
         signals::to_pass_on().for_each(|signal| job.signal(signal));
@@ -82,12 +99,15 @@ pub fn launch(ranks: usize, nodes: Option<&Placement>, command: impl Fn() -> Com
 /// A rank that a signal killed could not say so itself. One that was interrupted explains the others' failures.
 pub fn conclude(outcome: &Outcome) -> Result<()> {
     let Some(first) = outcome.first_failure else { return Ok(()) };
-    let interrupted = Some(Quiet::INTERRUPTED.0.into());
-    if outcome.statuses.iter().any(|status| status.code() == interrupted || status.signal() == Some(libc::SIGINT)) {
+    if outcome.statuses.iter().copied().any(is_interrupt) {
         return Err(Quiet::INTERRUPTED.into());
     }
     if let Some(signal) = outcome.statuses[first].signal() {
         report(format_args!("rank {first} was killed by signal {signal}"));
     }
     Err(Quiet(outcome.exit_code()).into())
+}
+
+fn is_interrupt(status: ExitStatus) -> bool {
+    status.code() == Some(Quiet::INTERRUPTED.0.into()) || status.signal() == Some(libc::SIGINT)
 }

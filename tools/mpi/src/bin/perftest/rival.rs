@@ -10,6 +10,11 @@ use mpi::ffi::*;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{AsRaw, CommunicatorCollectives, Equivalence};
 
+#[link(name = "in_place", kind = "static")]
+unsafe extern "C" {
+    static ALLHANDS_MPI_IN_PLACE: *mut c_void;
+}
+
 pub struct Mpi<'a>(pub &'a SimpleCommunicator);
 
 /// A call as MPI takes it.
@@ -59,7 +64,7 @@ impl Arguments {
         let offsets: Vec<_> = blocks.map(|rank| int(rank * count)).collect::<Result<_>>()?;
         // SAFETY: the regions go only to blocking calls, and the constant never changes.
         let ([src, dst], in_place) =
-            unsafe { ([&buffers.src, &buffers.dst].map(|it| it.region().start().cast()), RSMPI_IN_PLACE) };
+            unsafe { ([&buffers.src, &buffers.dst].map(|it| it.region().start().cast()), ALLHANDS_MPI_IN_PLACE) };
         let (src, dst) = match call.collective {
             _ if !call.is_in_place() => (src, dst),
             Collective::Scatter | Collective::Scatterv => (src, in_place),

@@ -1,0 +1,14 @@
+//! `MPI_IN_PLACE` is a macro whose value differs between MPIs, and the mpi crate leaves it out.
+
+fn main() {
+    #[cfg(feature = "perftest")]
+    {
+        const SOURCE: &str = "src/bin/perftest/in_place.c";
+        println!("cargo::rerun-if-changed={SOURCE}");
+        let (mpi, mut build) = (build_probe_mpi::probe().expect("the mpi crate has found an MPI"), cc::Build::new());
+        if let Some(mpicc) = &mpi.mpicc {
+            build.compiler(mpicc);
+        }
+        build.includes(&mpi.include_paths).file(SOURCE).compile("in_place");
+    }
+}

@@ -1,0 +1,3 @@
+#include <mpi.h>
+
+void *const ALLHANDS_MPI_IN_PLACE = MPI_IN_PLACE;
