@@ -14,13 +14,12 @@ const CAUGHT: [c_int; 5] = [SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2];
 static PENDING: AtomicU32 = AtomicU32::new(0);
 static INTERRUPTS: AtomicUsize = AtomicUsize::new(0);
 
-/// A signal that is ignored, as under `nohup`, stays so for this process and its children.
+/// Under `nohup` a hang-up stays ignored, for this process and its children.
 pub fn catch() {
-    // SAFETY: the handler only touches atomics.
-    CAUGHT
-        .into_iter()
-        .filter(|signal| !is_ignored(*signal))
-        .for_each(|signal| unsafe { allhands_cli::interrupt::handle(signal, note) });
+    for signal in CAUGHT.into_iter().filter(|signal| *signal != SIGHUP || !is_ignored(SIGHUP)) {
+        // SAFETY: the handler only touches atomics.
+        unsafe { allhands_cli::interrupt::handle(signal, note) }
+    }
 }
 
 /// The signals that have come since the last call, and that the children have not had.
