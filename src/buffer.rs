@@ -19,17 +19,25 @@ pub struct View {
     pub(crate) bytes: usize,
     pub(crate) element_bytes: usize,
     pub(crate) datatype: Datatype,
+    pub(crate) may_be_on_device: bool,
 }
 
 impl View {
-    pub(crate) const EMPTY: Self = Self { start: 0, bytes: 0, element_bytes: 1, datatype: Datatype::Uint8 };
+    pub(crate) const EMPTY: Self =
+        Self { start: 0, bytes: 0, element_bytes: 1, datatype: Datatype::Uint8, may_be_on_device: false };
 
     /// `len` elements at `start`.
     #[inline]
     pub fn new<T: Pod>(start: *const T, len: usize) -> Self {
         const { assert!(size_of::<T>() > 0, "elements must have a size") };
         let (start, element_bytes) = (start.expose_provenance(), size_of::<T>());
-        Self { start, bytes: len * element_bytes, element_bytes, datatype: datatype_of::<T>() }
+        Self { start, bytes: len * element_bytes, element_bytes, datatype: datatype_of::<T>(), may_be_on_device: false }
+    }
+
+    /// The same for memory that may be a GPU's. A call then asks the driver where it is.
+    #[inline]
+    pub fn anywhere<T: Pod>(start: *const T, len: usize) -> Self {
+        Self { may_be_on_device: true, ..Self::new(start, len) }
     }
 
     /// # Safety

@@ -34,6 +34,7 @@
 mod buffer;
 mod call;
 mod context;
+pub mod cuda;
 mod element;
 pub mod launch;
 mod loan;

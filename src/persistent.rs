@@ -2,6 +2,7 @@
 
 use allhands_core::{Request, Status};
 
+use crate::cuda::RawStream;
 use crate::loan::Loan;
 use crate::{BufferMut, Call, Error, Result, Source, Team, View};
 
@@ -67,6 +68,18 @@ impl Team {
 impl<S: Source<D::Item>, D: BufferMut> Persistent<S, D> {
     /// Starts the call on what the buffers hold now, and returns at once.
     pub fn start(&mut self) -> Result<()> {
+        self.check_buffers()?;
+        self.request.post()
+    }
+
+    /// Starts the call in a CUDA stream's order, as [`Team::start_on`] does.
+    pub fn start_on(&mut self, stream: RawStream) -> Result<()> {
+        self.check_buffers()?;
+        self.request.post_on(stream)
+    }
+
+    #[inline]
+    fn check_buffers(&mut self) -> Result<()> {
         if self.request.status() == Status::Running {
             return Err(Error::invalid("the request is still running"));
         }
@@ -74,7 +87,7 @@ impl<S: Source<D::Item>, D: BufferMut> Persistent<S, D> {
         if self.loan.as_mut().map(|loan| unsafe { loan.views() }) != Some(self.views) {
             return Err(Error::invalid("a buffer of a persistent request has been replaced or resized"));
         }
-        self.request.post()
+        Ok(())
     }
 
     /// Starts the call and waits for it.

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use allhands_core::Request;
 use slab::Slab;
 
+use crate::cuda::RawStream;
 use crate::loan::Loan;
 use crate::{BufferMut, Call, Result, Source, Team};
 
@@ -114,6 +115,32 @@ impl Team {
         S: Source<D::Item> + 'scope,
         D: BufferMut + 'scope,
     {
+        self.start_with(scope, call, Request::post)
+    }
+
+    /// Like [`start`](Self::start), but the call follows the work that is in a CUDA stream now, and the stream's later
+    /// work waits for the call. It still moves only while it is tested or waited for, so do that before waiting for
+    /// the stream.
+    pub fn start_on<'scope, S, D>(
+        &self,
+        scope: &'scope Scope<'scope, '_>,
+        stream: RawStream,
+        call: Call<'_, S, D>,
+    ) -> Result<Pending<'scope, S, D>>
+    where
+        S: Source<D::Item> + 'scope,
+        D: BufferMut + 'scope,
+    {
+        self.start_with(scope, call, |request| request.post_on(stream))
+    }
+
+    #[inline]
+    fn start_with<'scope, S: Source<D::Item> + 'scope, D: BufferMut + 'scope>(
+        &self,
+        scope: &'scope Scope<'scope, '_>,
+        call: Call<'_, S, D>,
+        post: impl FnOnce(&Request) -> Result<()>,
+    ) -> Result<Pending<'scope, S, D>> {
         const { assert!(!std::mem::needs_drop::<(S, D)>(), "a scope only borrows buffers: pass references") };
         let mut loan = Loan::new(call.src, call.dst);
         // SAFETY: nothing runs yet. The buffers are never dropped and last as long as the scope, which waits for the
@@ -122,7 +149,7 @@ impl Team {
             let (src, dst) = loan.views();
             call.terms.init(self.core(), src, dst, |_| {})?
         };
-        request.post()?;
+        post(&request)?;
         let key = scope.running.borrow_mut().insert((request, self.clone()));
         Ok(Pending { running: &scope.running, key, loan })
     }

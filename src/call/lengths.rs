@@ -47,6 +47,7 @@ impl Terms<'_> {
             Operation { root, tag, timeout, op, element, aliasing: operands.aliasing, ..Operation::new(collective) };
         // SAFETY: the caller vouches for them.
         (operation.src, operation.dst) = unsafe { (operands.src.region(), operands.dst.region()) };
+        operation.may_be_on_device = operands.src.may_be_on_device | operands.dst.may_be_on_device;
         adjust(&mut operation);
         let refuse = |cause| {
             let error = Error::invalid(format!("{collective}: {cause}"));

@@ -22,6 +22,8 @@ const DISPLACEMENTS_64_BIT: u32 = 3;
 const TIMEOUT: u32 = 6;
 const HINT_LATENCY: u32 = 26;
 const MEMORY_HOST: c_int = 0;
+const MEMORY_CUDA: c_int = 1;
+const MEMORY_CUDA_MANAGED: c_int = 2;
 const MEMORY_UNKNOWN: c_int = 5;
 
 /// A caller's arguments, which keep to the header's contract.
@@ -203,7 +205,7 @@ impl Arguments {
         // SAFETY: the caller reads a side only where the call gives it a meaning.
         let (buffer, count, datatype, memory) =
             unsafe { ((*side).info.buffer, (*side).info.count as usize, (*side).info.datatype, (*side).info.mem_type) };
-        check_memory(memory)?;
+        note_memory(operation, memory)?;
         // SAFETY: as above.
         match unsafe { resolve(datatype) }? {
             Resolved::Contiguous(element) => {
@@ -318,7 +320,7 @@ fn merge_equal_buffers(operation: &mut Operation) {
 
 /// Takes note of a side's datatype, and gives its size.
 fn contiguous(operation: &mut Operation, datatype: u64, memory: c_int) -> Result<usize, Error> {
-    check_memory(memory)?;
+    note_memory(operation, memory)?;
     // SAFETY: the datatype comes from a side that has a meaning.
     let Resolved::Contiguous(element) = (unsafe { resolve(datatype) })? else {
         return Err(Error::unsupported("a datatype with gaps cannot have a count for each rank"));
@@ -328,8 +330,10 @@ fn contiguous(operation: &mut Operation, datatype: u64, memory: c_int) -> Result
 }
 
 #[inline(always)]
-fn check_memory(memory: c_int) -> Result<(), Error> {
-    if matches!(memory, MEMORY_HOST | MEMORY_UNKNOWN) { Ok(()) } else { Err(unknown("memory type", memory as u64)) }
+fn note_memory(operation: &mut Operation, memory: c_int) -> Result<(), Error> {
+    operation.may_be_on_device |= memory != MEMORY_HOST;
+    let is_served = matches!(memory, MEMORY_HOST | MEMORY_CUDA | MEMORY_CUDA_MANAGED | MEMORY_UNKNOWN);
+    if is_served { Ok(()) } else { Err(unknown("memory type", memory as u64)) }
 }
 
 #[inline(always)]

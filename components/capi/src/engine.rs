@@ -5,18 +5,24 @@ use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use allhands_core::Error;
+use allhands_core::cuda::{self, RawStream};
 
 use crate::abi::{EeParams, Event, NOT_FOUND, OK, Status};
 use crate::collective::borrow_request;
 use crate::guard::{borrow, export, hand_out, non_null, release};
 use crate::team::TeamHandle;
 
+const CUDA_STREAM: c_int = 0;
 const CPU_THREAD: c_int = 1;
 const COLLECTIVE_POST: c_int = 1;
 
 /// It refers to no team, since PyTorch destroys the team first.
 #[derive(Default)]
-pub struct Engine(Mutex<Queues>);
+pub struct Engine {
+    /// A stream orders the work by itself, so its requests need no event.
+    stream: Option<RawStream>,
+    queues: Mutex<Queues>,
+}
 
 #[derive(Default)]
 struct Queues {
@@ -29,7 +35,7 @@ struct Queues {
 
 impl Engine {
     fn queues(&self) -> MutexGuard<'_, Queues> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.queues.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Posts the oldest waiting request if there is an event for it.
@@ -40,6 +46,10 @@ impl Engine {
         drop(queues);
         // SAFETY: the header forbids finalizing a request that waits for its trigger.
         unsafe { borrow_request(request) }?.post()?;
+        self.note_posted(request)
+    }
+
+    fn note_posted(&self, request: *const Status) -> Result<Status, Error> {
         self.queues().posted.push_back(Event {
             kind: COLLECTIVE_POST,
             context: std::ptr::null_mut(),
@@ -56,6 +66,10 @@ unsafe extern "C" fn ucc_ee_create(_team: *const TeamHandle, params: *const EePa
     export(|| unsafe {
         match (*non_null(params)?).kind {
             CPU_THREAD => hand_out(out, Engine::default()),
+            CUDA_STREAM => {
+                cuda::device_count().map_err(Error::unsupported)?;
+                hand_out(out, Engine { stream: Some(RawStream::new((*params).context)), ..Engine::default() })
+            }
             kind => Err(Error::unsupported(format!("execution engines of type {kind} are not served"))),
         }
     })
@@ -66,6 +80,11 @@ unsafe extern "C" fn ucc_collective_triggered_post(engine: *const Engine, event:
     export(|| {
         // SAFETY: the header's contract.
         let (engine, request) = unsafe { (borrow(engine)?, non_null((*non_null(event)?).request)?) };
+        if let Some(stream) = engine.stream {
+            // SAFETY: as above.
+            unsafe { borrow_request(request) }?.post_on(stream)?;
+            return engine.note_posted(request);
+        }
         let mut queues = engine.queues();
         queues.waiting.push_back(request);
         engine.post_if_due(queues)

@@ -98,6 +98,15 @@ impl Call {
         [ends(Slot::Src), ends(Slot::Dst)]
     }
 
+    /// The blocks that rank `me` reads and those that it writes: one of each, or one for each rank. Some may be empty.
+    pub fn blocks(&self, me: usize, ranks: usize) -> [Vec<Span>; 2] {
+        let (Args { src, dst, .. }, kind) = (self.args(me, ranks), self.shape.collective);
+        let splits_src = matches!(kind, Alltoall | Alltoallv | ReduceScatter | ReduceScatterv | Scatter | Scatterv);
+        let splits_dst = matches!(kind, Alltoall | Alltoallv | Allgather | Allgatherv | Gather | Gatherv);
+        [(src, splits_src), (dst, splits_dst)]
+            .map(|(blocks, is_split)| (0..if is_split { ranks } else { 1 }).map(|index| blocks.at(index)).collect())
+    }
+
     /// The call on the first `bytes` of the vector, or of each block of a reduce-scatter.
     pub(crate) fn fragment(&self, ranks: usize, bytes: usize) -> Cow<'_, Self> {
         let shape = Shape { bytes, ..self.shape };

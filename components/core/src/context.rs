@@ -13,7 +13,7 @@ use crate::bootstrap::{self, Job};
 use crate::engine::{Due, Engine, Pass};
 use crate::lock::Lock;
 use crate::pacer::Pacer;
-use crate::{Error, ErrorKind, Oob, Operation, SharedMemory, Tally, Team, TeamId, TeamOptions, trace};
+use crate::{DeviceUsage, Error, ErrorKind, Oob, Operation, SharedMemory, Tally, Team, TeamId, TeamOptions, trace};
 
 /// The longest that a closing context stays to answer peers that are not done yet.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -63,6 +63,8 @@ impl Context {
         let (job, router) = bootstrap::join(oob, config, &options)?;
         let (pacer, job) = (Pacer::new(job.crowding > 1.0), Arc::new(job));
         trace::context(&job);
+        // The first look is slow, and pins the library that was loaded last: best while the program is starting.
+        allhands_cuda::is_loaded();
         // SAFETY: the caller's promise is the one that the lock needs.
         let engine = unsafe { Lock::new(Some(Engine::new(job.clone(), router)), is_threaded) };
         Ok(Self { shared: Arc::new(Shared { is_busy: AtomicBool::new(false), pacer, engine }), job })
@@ -107,6 +109,16 @@ impl Context {
     /// The calls served and declined so far.
     pub fn tally(&self) -> Tally {
         self.shared.engine.lock().as_ref().map(|engine| engine.tally.clone()).unwrap_or_default()
+    }
+
+    /// What the context has done with GPUs, and what it holds for them.
+    pub fn device_usage(&self) -> DeviceUsage {
+        self.shared.engine.lock().as_ref().map(Engine::device_usage).unwrap_or_default()
+    }
+
+    /// Gives back its pinned memory and unmaps its peers' GPU memory, unless a request is running. Says whether it did.
+    pub fn trim_device_memory(&self) -> bool {
+        self.shared.engine.lock().as_ref().is_none_or(Engine::trim_devices)
     }
 
     /// The ranks that are known to have died, left or become unreachable.

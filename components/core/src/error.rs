@@ -27,12 +27,14 @@ pub enum ErrorKind {
     Aborted,
     /// The context has been closed.
     Closed,
+    /// CUDA or NCCL is missing, or has failed.
+    Device,
 }
 
 impl ErrorKind {
-    pub(crate) const ALL: [Self; 9] = {
+    pub(crate) const ALL: [Self; 10] = {
         use ErrorKind::*;
-        [Unsupported, InvalidArgument, OutOfMemory, Io, Mismatch, TimedOut, PeerLost, Aborted, Closed]
+        [Unsupported, InvalidArgument, OutOfMemory, Io, Mismatch, TimedOut, PeerLost, Aborted, Closed, Device]
     };
 
     /// The nearest `ucc_status_t`.
@@ -43,7 +45,7 @@ impl ErrorKind {
             Self::OutOfMemory => -4,
             Self::Closed => -5,
             Self::TimedOut => -8,
-            Self::Io | Self::PeerLost | Self::Aborted => -9,
+            Self::Io | Self::PeerLost | Self::Aborted | Self::Device => -9,
         }
     }
 }

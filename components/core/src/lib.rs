@@ -5,6 +5,7 @@
 
 mod bootstrap;
 mod context;
+mod device;
 mod diagnosis;
 mod digest;
 mod engine;
@@ -21,12 +22,14 @@ mod trace;
 mod wire;
 
 pub use allhands_cl::Aliasing;
+pub use allhands_cuda as cuda;
 pub use allhands_kernels::{Datatype, Op};
 pub use allhands_schedule::{Collective, Rank, Region, Slot, Span};
 pub use allhands_settings as settings;
 pub use allhands_tl::shm::SharedMemory;
 pub use bootstrap::{Oob, Solo};
 pub use context::{Context, Options};
+pub use device::DeviceUsage;
 pub use engine::precision;
 pub use error::{Error, ErrorKind};
 pub use log::{report, report_notes};

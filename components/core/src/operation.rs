@@ -94,6 +94,8 @@ pub struct Operation<'a> {
     pub src_blocks: &'a [Span],
     /// Each rank's block of the output, where a v-form has them.
     pub dst_blocks: &'a [Span],
+    /// Whether to look where the buffers are. Otherwise they are the host's.
+    pub may_be_on_device: bool,
     /// Matches the call by this number instead of by its place among the team's calls.
     pub tag: Option<u16>,
     /// Restricts the call to some ranks. It is then matched like a tagged one.
@@ -123,6 +125,7 @@ impl Operation<'_> {
             dst: Region::default(),
             src_blocks: &[],
             dst_blocks: &[],
+            may_be_on_device: false,
             tag: None,
             subset: None,
             is_persistent: false,

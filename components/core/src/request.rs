@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 use crate::context::Shared;
-use crate::engine::{Due, Turn};
+use crate::engine::{Due, Engine, Turn};
 use crate::pacer::POLLS_BEFORE_YIELD;
 use crate::{Error, Hooks};
 
@@ -156,6 +156,10 @@ impl Request {
     pub unsafe fn from_raw(raw: *const i32) -> Self {
         // SAFETY: `into_raw` kept the reference that this takes over.
         Self(unsafe { Arc::from_raw(raw.cast()) })
+    }
+
+    pub(crate) fn with_engine<T>(&self, work: impl FnOnce(&mut Engine, usize) -> T) -> Result<T, Error> {
+        self.0.shared.engine.lock().as_mut().map(|engine| work(engine, self.0.index)).ok_or_else(Error::closed)
     }
 
     #[inline]

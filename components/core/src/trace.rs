@@ -4,9 +4,10 @@ use std::fmt::Write;
 
 use allhands_cl::{Aliasing, Layer};
 use allhands_schedule::{Collective, Slot};
-use allhands_settings::Level;
+use allhands_settings::{Level, Memory};
 
 use crate::bootstrap::Job;
+use crate::device::DeviceRun;
 use crate::diagnosis::{Case, Record};
 use crate::engine::Prepared;
 use crate::log::COLL;
@@ -29,19 +30,39 @@ pub(crate) fn context(job: &Job) {
 
 /// At level info only the team's first rank speaks.
 #[cold]
-pub(crate) fn init(case: &Case, operation: &Operation, prepared: &Prepared, request: &Ticket) {
+pub(crate) fn init(
+    case: &Case,
+    operation: &Operation,
+    prepared: &Prepared,
+    request: &Ticket,
+    device: Option<&DeviceRun>,
+) {
     let is_verbose = case.job.log.traces(Level::Debug);
     if prepared.layout.me != 0 && !is_verbose {
         return;
     }
-    let mut line = format!("{}: {}", title(operation), buffers(operation, prepared));
+    let mut line = format!("{}: {}", title(operation), buffers(operation, prepared, device));
     line.truncate(line.trim_end_matches([':', ' ']).len());
     let layer = if prepared.choice.algorithm.layer == Layer::Hier { "CL_HIER" } else { "CL_BASIC" };
-    let _ = write!(line, "; {layer} {{{}}}, team_id {}", transports(&case.job, prepared), case.log.label);
+    let (layer, transports, schedule) = match device.and_then(DeviceRun::route) {
+        Some((transport, algorithm)) => ("CL_BASIC", transport.to_owned(), format!("algorithm {algorithm}")),
+        None => (layer, transports(&case.job, prepared), schedule(prepared)),
+    };
+    let _ = write!(line, "; {layer} {{{transports}}}, team_id {}", case.log.label);
     if is_verbose {
         let _ = write!(line, " rank {}, ctx_rank {}, req {request:p}", case.team.me, case.job.rank);
     }
-    case.job.log.with(|| tracing::info!(target: COLL, "coll_init: {line}; {}", schedule(prepared)));
+    case.job.log.with(|| tracing::info!(target: COLL, "coll_init: {line}; {schedule}"));
+}
+
+/// A call on device buffers has not got the route that its init announced.
+#[cold]
+pub(crate) fn fallback(case: &Case, prepared: &Prepared, record: Record, reason: &str) {
+    if case.job.log.traces(Level::Info) {
+        let (call, team, rank, plan) = (record.place(), case.log.label, case.team.me, schedule(prepared));
+        let line = format!("team_id {team} rank {rank}, {call} is staged through host memory: {reason}; {plan}");
+        case.job.log.with(|| tracing::info!(target: COLL, "coll fallback: {line}"));
+    }
 }
 
 #[cold]
@@ -78,7 +99,7 @@ fn title(operation: &Operation) -> String {
     title
 }
 
-fn buffers(operation: &Operation, prepared: &Prepared) -> String {
+fn buffers(operation: &Operation, prepared: &Prepared, device: Option<&DeviceRun>) -> String {
     let datatype = if let Element::Builtin(datatype) = operation.element { datatype.name() } else { "generic" };
     let count = |bytes: usize| (bytes / operation.element.size()).to_string();
     let dst_name = if operation.collective == Collective::Bcast { "src" } else { "dst" };
@@ -90,7 +111,8 @@ fn buffers(operation: &Operation, prepared: &Prepared) -> String {
         let counts = blocks.map_or(count(prepared.extents[slot as usize]), |blocks| {
             format!("[{}]", blocks.iter().map(|block| count(block.len)).collect::<Vec<_>>().join(", "))
         });
-        format!("{name}={{{:p}, {counts}, {datatype}, Host}}", region.start())
+        let memory = device.map_or(Memory::Host, |device| device.memory(slot));
+        format!("{name}={{{:p}, {counts}, {datatype}, {memory:?}}}", region.start())
     });
     described.collect::<Vec<_>>().join(", ")
 }

@@ -149,6 +149,11 @@ impl Schedule {
         self.window.iter().flat_map(Fragment::awaited)
     }
 
+    /// The call that was started last.
+    pub fn call(&self) -> CallId {
+        self.call
+    }
+
     /// How many fragments have retired in this run.
     pub fn retired(&self) -> usize {
         self.retired

@@ -56,6 +56,10 @@ with_blank! {
         pub on_error: OnError,
         /// The most bytes held for calls that are not yet posted.
         pub unexpected_limit: usize,
+        /// The most pinned memory for staging on each GPU.
+        pub cuda_staging: usize,
+        /// Whether calls on streams run in a CUDA context of the library's own.
+        pub cuda_private_context: bool,
         /// Where timelines are written.
         pub trace_dir: Option<PathBuf>,
     }

@@ -149,4 +149,9 @@ pub(crate) static TABLE: &[Setting] = &[
         store!(on_error = str::parse)),
     row("ALLHANDS_UNEXPECTED_LIMIT", "1g", "The most bytes held for calls that this rank has not yet posted.",
         store!(unexpected_limit = parse_size)),
+    row("ALLHANDS_CUDA_STAGING", "16m", "The pinned host memory through which GPU buffers are staged; at least 128k is used.",
+        store!(cuda_staging = parse_size)),
+    row("ALLHANDS_CUDA_PRIVATE_CONTEXT", "y",
+        "Serve calls on CUDA streams from a context of our own, which no free or first launch of the caller's can block.",
+        store!(cuda_private_context = boolean)),
 ];

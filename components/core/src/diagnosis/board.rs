@@ -11,11 +11,13 @@ use allhands_tl::os::coarse_clock;
 use foldhash::HashMap;
 
 use super::history::{History, Record};
+use crate::device::Roll;
 use crate::wire::{Reader, Writer};
 use crate::{Error, ErrorKind};
 
 const QUESTION: u64 = 1;
 const VERDICT: u64 = 2;
+const ATTENDANCE: u64 = 3;
 /// A rank that has finished may still be asked by one that has not.
 const KEPT_DESTROYED_TEAMS: usize = 16;
 const KEPT_EARLY_VERDICTS: usize = 64;
@@ -30,6 +32,7 @@ pub(crate) struct TeamLog {
     /// What messages call the team.
     pub label: u64,
     pub history: History,
+    pub roll: Arc<Roll>,
     /// Once set, every call on the team fails with it.
     pub verdict: OnceLock<Error>,
     pub(super) is_under_inquiry: AtomicBool,
@@ -64,6 +67,12 @@ struct Teams {
     early_verdicts: VecDeque<(u64, Error)>,
 }
 
+impl Teams {
+    fn find(&self, key: u64) -> Option<&Arc<TeamLog>> {
+        self.live.get(&key).or_else(|| self.destroyed.iter().find(|log| log.key == key))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Board(Mutex<Teams>);
 
@@ -93,6 +102,10 @@ impl Board {
             Some([VERDICT, key]) => {
                 decode_verdict(&mut reader).into_iter().for_each(|verdict| self.pronounce(key, verdict))
             }
+            Some([ATTENDANCE, key]) => {
+                let log = self.teams().find(key).cloned().unwrap_or_default();
+                return reader.words().map(|[id]| log.roll.answer(&log.history, id)).unwrap_or_default();
+            }
             _ => {}
         }
         Vec::new()
@@ -101,7 +114,7 @@ impl Board {
     pub(super) fn testify(&self, key: u64) -> Testimony {
         let teams = self.teams();
         let stalled_on = teams.live.values().find(|log| log.key != key && log.is_stalled()).map(|log| log.label);
-        match teams.live.get(&key).or_else(|| teams.destroyed.iter().find(|log| log.key == key)) {
+        match teams.find(key) {
             Some(log) => {
                 Testimony { has_team: true, is_stalled: log.is_stalled(), stalled_on, records: log.history.latest() }
             }
@@ -126,6 +139,10 @@ impl Board {
 
 pub(super) fn question(key: u64) -> Vec<u8> {
     Writer::default().words([QUESTION, key]).0
+}
+
+pub(crate) fn attendance_question(key: u64, id: u64) -> Vec<u8> {
+    Writer::default().words([ATTENDANCE, key, id]).0
 }
 
 pub(super) fn encode_verdict(key: u64, verdict: &Error) -> Vec<u8> {

@@ -74,6 +74,13 @@ impl Record {
         (self.id & (TAGGED | 0xff_ffff) == 0).then_some(self.id >> 24)
     }
 
+    /// Whether a rank with this record must have made the call or post `id`.
+    pub fn is_at_or_after(self, id: u64) -> bool {
+        let is_first_post = Self { id, ..self }.sequence().is_some();
+        let is_comparable = (self.id | id) & TAGGED == 0 && (is_first_post || self.id >> 24 == id >> 24);
+        self.id == id || is_comparable && self.id > id
+    }
+
     /// Such as `call 7`.
     pub fn place(self) -> String {
         match (self.id & TAGGED, self.id >> 24, self.id & 0xff_ffff) {

@@ -10,7 +10,7 @@ mod inquiry;
 mod vigil;
 mod wording;
 
-pub(crate) use board::Board;
-pub(crate) use history::{Description, Record};
+pub(crate) use board::{Board, attendance_question};
+pub(crate) use history::{Description, History, Record};
 pub(crate) use inquiry::Case;
 pub(crate) use vigil::{Patient, Rounds, Vigil};

@@ -1,5 +1,6 @@
 //! Everything that changes as a context works. One lock guards it all.
 
+mod devices;
 mod machine;
 mod plans;
 mod progress;
@@ -26,6 +27,7 @@ use run::Run;
 use slab::Slab;
 
 use crate::bootstrap::Job;
+use crate::device::SharedFleet;
 use crate::diagnosis::Case;
 use crate::digest::{digest_of, mix};
 use crate::layout::Layouts;
@@ -51,6 +53,7 @@ pub(crate) struct Engine {
     rotation: usize,
     next_vigil: Duration,
     recorder: Option<Box<Recorder>>,
+    fleet: Option<SharedFleet>,
     pub tally: Tally,
 }
 
@@ -60,6 +63,7 @@ impl Engine {
         let (idle_scratch_bytes, rotation, next_vigil) = Default::default();
         Self {
             recorder: Recorder::open(&job),
+            fleet: None,
             job,
             router,
             layouts,

@@ -26,10 +26,14 @@ impl Engine {
         (run.team, run.identity) = (team, state.identify(operation, &run.prepared));
         run.ticket.set(READY);
         state.users += 1;
+        if operation.may_be_on_device && allhands_cuda::is_loaded() {
+            self.attach_device(index, operation)?;
+        }
+        let (run, state) = (&self.runs[index], &self.teams[team]);
         if !state.is_internal {
             self.tally.served[operation.collective as usize] += 1;
             if self.job.log.traces(Level::Info) {
-                trace::init(&state.case, operation, &run.prepared, &run.ticket);
+                trace::init(&state.case, operation, &run.prepared, &run.ticket, run.device.as_deref());
             }
         }
         Ok(run.ticket.clone())
@@ -191,7 +195,7 @@ impl Engine {
     }
 
     #[cold]
-    fn announce_failure(&mut self, team: usize, error: &Error) {
+    pub(super) fn announce_failure(&mut self, team: usize, error: &Error) {
         let state = &mut self.teams[team];
         if !std::mem::replace(&mut state.has_announced_failure, true)
             && !state.is_internal

@@ -32,6 +32,13 @@ pub(super) struct Identity {
     posts: u64,
 }
 
+impl Identity {
+    /// The id of the first post's record, where that is also the init's.
+    pub fn first_post(&self) -> Option<u64> {
+        (!self.is_tagged && self.posts == 0).then(|| Record::ordered_id(self.number, 0))
+    }
+}
+
 impl TeamState {
     pub fn new(case: Case, is_internal: bool) -> Self {
         let chain = case.log.key;

@@ -11,6 +11,7 @@ use super::machine::{Arithmetic, HostMachine};
 use super::plans::Prepared;
 
 use super::roster::Identity;
+use crate::device::DeviceRun;
 use crate::diagnosis::{Record, Vigil};
 use crate::request::Ticket;
 use crate::{Callback, CustomType, Element, Error, ErrorKind, Hooks, Operation};
@@ -32,6 +33,7 @@ pub(crate) struct Run {
     pub timeout: Option<Duration>,
     pub callback: Option<Callback>,
     pub hooks: Option<Box<dyn Hooks>>,
+    pub device: Option<Box<DeviceRun>>,
     pub error: Option<Error>,
     pub scratch: Vec<u8>,
     custom: Option<Arc<dyn CustomType>>,
@@ -54,6 +56,7 @@ impl Run {
             timeout: None,
             callback: None,
             hooks: None,
+            device: None,
             error: None,
             scratch: Vec::new(),
             custom: None,
@@ -91,7 +94,7 @@ impl Run {
     /// Lets go of what belongs to the caller.
     #[inline]
     pub fn unload(&mut self) {
-        (self.custom, self.hooks, self.error) = (None, None, None);
+        (self.custom, self.hooks, self.device, self.error) = (None, None, None, None);
     }
 
     /// Gives every task one turn. A fault stops the schedule, and leaves the rest to the vigil.
@@ -102,8 +105,11 @@ impl Run {
         }
         let (schedule, plan) = (&mut self.schedule, &self.prepared.plan);
         let mut machine = machine(router, &self.prepared, self.custom.as_deref(), &mut self.accumulator);
-        let outcome =
-            if is_sprint { schedule.sprint(plan, &mut machine) } else { schedule.advance(plan, &mut machine) };
+        let outcome = match &mut self.device {
+            Some(device) => device.advance(schedule, &self.prepared, self.record, &mut machine),
+            None if is_sprint => schedule.sprint(plan, &mut machine),
+            None => schedule.advance(plan, &mut machine),
+        };
         outcome.unwrap_or_else(|fault| {
             self.vigil.fault = Some(fault);
             Progress::Blocked
@@ -114,6 +120,7 @@ impl Run {
     pub fn abandon(&mut self, router: &mut Router) {
         self.vigil.fault = None;
         self.schedule.abandon(&mut machine(router, &self.prepared, None, &mut self.accumulator));
+        self.device.iter_mut().for_each(|device| device.abandon());
     }
 
     #[cold]

@@ -2,9 +2,12 @@
 
 use std::alloc::{self, Layout};
 
+use allhands_core::cuda::{DeviceMemory, RawStream, Stream};
 use allhands_core::{Context, Region, SharedMemory, Slot};
 use anyhow::{Context as _, Result, ensure};
 use clap::{Args, ValueEnum};
+
+use super::gpu::Gpu;
 
 const PAGE: usize = 4096;
 
@@ -20,12 +23,15 @@ pub struct Memory {
     /// Start each call from a GPU stream
     #[arg(short = 'T', long)]
     triggered: bool,
+    #[command(flatten)]
+    gpu: Gpu,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 enum Kind {
     #[default]
     Host,
+    Cuda,
 }
 
 /// UCC tells local registration from global. Here both mean shared memory.
@@ -55,6 +61,7 @@ pub struct Buffer {
 enum Owner {
     Heap(Layout),
     Shared { _memory: SharedMemory },
+    Device { memory: DeviceMemory, stream: Option<Stream> },
 }
 
 impl Memory {
@@ -63,6 +70,7 @@ impl Memory {
         match (self.kind, self.map) {
             (Kind::Host, Map::None) => "host",
             (Kind::Host, _) => "host, shared",
+            (Kind::Cuda, _) => "cuda",
         }
     }
 
@@ -73,11 +81,15 @@ impl Memory {
 
     pub(super) fn check(&self) -> Result<()> {
         ensure!(!self.triggered || self.kind != Kind::Host, "-T needs GPU memory, and -m is host");
-        Ok(())
+        ensure!(self.map == Map::None || self.kind == Kind::Host, "-M shares host memory, and -m is cuda");
+        self.gpu.check(self.kind == Kind::Cuda)
     }
 
     /// Linux promises more memory than it has, and kills some process when it is used.
     pub fn check_room(&self, bytes: usize) -> Result<()> {
+        if self.kind == Kind::Cuda {
+            return Ok(());
+        }
         let info = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
         let field = info.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"));
         let free = field.and_then(|kib| kib.trim().parse().ok()).map_or(usize::MAX, |kib: usize| kib >> 10);
@@ -87,6 +99,12 @@ impl Memory {
     }
 
     pub(super) fn allocate(&self, context: &Context, len: usize) -> Result<Buffer> {
+        if self.kind == Kind::Cuda {
+            let gpu = self.gpu.open(context)?;
+            let (memory, stream) =
+                (DeviceMemory::new(&gpu, len)?, self.triggered.then(|| Stream::new(&gpu)).transpose()?);
+            return Ok(Buffer { start: memory.start(), len, owner: Owner::Device { memory, stream } });
+        }
         if self.map != Map::None {
             let memory = context.allocate_shared(len)?;
             return Ok(Buffer { start: memory.start(), len, owner: Owner::Shared { _memory: memory } });
@@ -118,20 +136,46 @@ impl Buffer {
         unsafe { Region::new(self.start, self.len) }
     }
 
+    /// Whether it is in a GPU's memory.
+    pub fn is_on_device(&self) -> bool {
+        matches!(self.owner, Owner::Device { .. })
+    }
+
+    /// The stream on which calls are to be posted, if any.
+    ///
+    /// # Safety
+    /// It is used only while the buffer lives.
+    pub(super) unsafe fn stream(&self) -> Option<RawStream> {
+        // SAFETY: the caller's promise.
+        if let Owner::Device { stream: Some(stream), .. } = &self.owner {
+            Some(unsafe { stream.as_raw() })
+        } else {
+            None
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
-    pub(super) fn write(&self, offset: usize, bytes: &[u8]) {
+    pub(super) fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        if let Owner::Device { memory, .. } = &self.owner {
+            return Ok(memory.write(offset, bytes)?);
+        }
         assert!(offset + bytes.len() <= self.len);
         // SAFETY: the range lies in the buffer, to which no reference exists.
-        unsafe { self.start.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+        unsafe { self.start.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
     }
 
-    pub(super) fn read(&self, offset: usize, bytes: &mut [u8]) {
+    pub(super) fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        if let Owner::Device { memory, .. } = &self.owner {
+            return Ok(memory.read(offset, bytes)?);
+        }
         assert!(offset + bytes.len() <= self.len);
         // SAFETY: as above.
-        unsafe { self.start.add(offset).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
+        unsafe { self.start.add(offset).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        Ok(())
     }
 }
 

@@ -12,15 +12,15 @@ const STRIDE: usize = 256 << 10;
 /// What the output holds before the call, so that a result that is never written shows.
 const STALE: u8 = 0xa5;
 
-pub(super) fn fill(pattern: &Pattern, buffers: &Buffers) {
+pub(super) fn fill(pattern: &Pattern, buffers: &Buffers) -> Result<()> {
     let Span { slot, offset, len } = pattern.call.input();
-    repeat(&buffers.dst, 0, buffers.dst.len(), &[STALE]);
-    repeat(buffers.slot(slot), offset, len, &pattern.period(Some(pattern.call.rank), 0));
+    repeat(&buffers.dst, 0, buffers.dst.len(), &[STALE])?;
+    repeat(buffers.slot(slot), offset, len, &pattern.period(Some(pattern.call.rank), 0))
 }
 
 /// Zeros stay zeros, whereas other data that is reduced in place again and again becomes infinite.
-pub(super) fn clear(buffers: &Buffers) {
-    [&buffers.src, &buffers.dst].into_iter().for_each(|buffer| repeat(buffer, 0, buffer.len(), &[0]));
+pub(super) fn clear(buffers: &Buffers) -> Result<()> {
+    [&buffers.src, &buffers.dst].into_iter().try_for_each(|buffer| repeat(buffer, 0, buffer.len(), &[0]))
 }
 
 pub(super) fn verify(pattern: &Pattern, buffers: &Buffers) -> Result<()> {
@@ -30,7 +30,7 @@ pub(super) fn verify(pattern: &Pattern, buffers: &Buffers) -> Result<()> {
         let mut found = vec![0; expected.len()];
         for done in (0..block).step_by(expected.len().max(1)) {
             let (start, len) = (place * block + done, expected.len().min(block - done));
-            buffers.dst.read(start, &mut found[..len]);
+            buffers.dst.read(start, &mut found[..len])?;
             if let Some(at) = pattern.first_difference(&found[..len], &expected[..len]) {
                 let element = at - at % datatype.size();
                 let [found, expected] = [&found, &expected].map(|bytes| &bytes[element..][..datatype.size()]);
@@ -42,11 +42,11 @@ pub(super) fn verify(pattern: &Pattern, buffers: &Buffers) -> Result<()> {
     Ok(())
 }
 
-fn repeat(buffer: &Buffer, offset: usize, len: usize, period: &[u8]) {
+fn repeat(buffer: &Buffer, offset: usize, len: usize, period: &[u8]) -> Result<()> {
     let tile = tile(period, len);
-    for done in (0..len).step_by(tile.len().max(1)) {
-        buffer.write(offset + done, &tile[..tile.len().min(len - done)]);
-    }
+    (0..len)
+        .step_by(tile.len().max(1))
+        .try_for_each(|done| buffer.write(offset + done, &tile[..tile.len().min(len - done)]))
 }
 
 /// Whole periods, enough for one piece of `len` bytes.

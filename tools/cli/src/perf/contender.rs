@@ -36,7 +36,12 @@ impl Contender for Crew<'_> {
     fn prepare<'a>(&'a self, call: Call, buffers: &'a Buffers) -> Result<Runner<'a>> {
         let (operation, [src_blocks, dst_blocks]) = (operation(call, buffers), blocks(call));
         let init = move || self.team.init(&Operation { src_blocks: &src_blocks, dst_blocks: &dst_blocks, ..operation });
-        let run = |request: &Request| Ok(request.post().and_then(|()| request.wait())?);
+        // SAFETY: the runner borrows the buffers.
+        let stream = unsafe { buffers.dst.stream() };
+        let run = move |request: &Request| {
+            stream.map_or_else(|| request.post(), |stream| request.post_on(stream))?;
+            Ok(request.wait()?)
+        };
         if call.persistent {
             let request = init()?;
             return Ok(Box::new(move || run(&request)));
@@ -60,6 +65,7 @@ fn operation(call: Call, buffers: &Buffers) -> Operation<'_> {
         op: call.op,
         is_persistent: call.persistent,
         will_wait: true,
+        may_be_on_device: buffers.dst.is_on_device(),
         aliasing,
         src,
         dst,

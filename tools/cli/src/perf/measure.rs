@@ -89,7 +89,7 @@ pub fn measure(crew: &Crew, contender: &dyn Contender, call: Call, method: &Meth
     let variants: Vec<_> = crew.agree((0..roots.len().max(sets.len())).map(variant).collect())?;
     checked_run(crew, contender, &variants[0], method.seed)?;
     if call.in_place || sets.len() > 1 {
-        sets.iter().for_each(check::clear);
+        crew.agree(sets.iter().try_for_each(check::clear))?;
     }
     let nanos = timed_runs(contender, &variants, method)?;
     checked_run(crew, contender, &variants[variants.len() - 1], !method.seed)?;
@@ -99,7 +99,7 @@ pub fn measure(crew: &Crew, contender: &dyn Contender, call: Call, method: &Meth
 fn checked_run(crew: &Crew, contender: &dyn Contender, variant: &Variant, seed: u64) -> Result<()> {
     let pattern = Pattern { call: variant.call, seed };
     let Call { collective, count, datatype, .. } = variant.call;
-    check::fill(&pattern, variant.buffers);
+    crew.agree(check::fill(&pattern, variant.buffers))?;
     // The barrier lets a contender finish its sends before the ranks leave it to talk among themselves.
     let outcome = (variant.run)().and_then(|()| contender.any(false));
     let wrong = || format!("{}'s {collective} of {count} {datatype} is wrong", contender.name());

@@ -7,6 +7,7 @@ mod buffer;
 mod call;
 mod check;
 mod contender;
+mod gpu;
 mod json;
 mod measure;
 mod options;

@@ -1,5 +1,6 @@
 //! Which transports can be used on this host, and why the others cannot.
 
+use allhands_core::cuda;
 use allhands_core::settings::{Settings, TransportName, printable};
 use allhands_tl::{mesh, os, ucp};
 use anyhow::Result;
@@ -12,6 +13,8 @@ const PROBES: &[(TransportName, Probe)] = &[
     (TransportName::Shm, shared_memory),
     (TransportName::Tcp, tcp),
     (TransportName::Ucp, ucx),
+    (TransportName::Cuda, gpus),
+    (TransportName::Nccl, nccl),
 ];
 
 pub fn table(settings: &Settings) -> String {
@@ -32,6 +35,16 @@ fn shared_memory(_: &Settings) -> Result<String> {
     os::commit(&file, 0, PAGE)?;
     os::Mapping::new(&file, true)?;
     Ok("within a node, through anonymous shared memory".to_owned())
+}
+
+fn gpus(_: &Settings) -> Result<String> {
+    let ((major, minor), count) = (cuda::driver_version()?, cuda::device_count()?);
+    Ok(format!("GPU buffers within a node; driver for CUDA {major}.{minor}, GPUs: {count}"))
+}
+
+fn nccl(_: &Settings) -> Result<String> {
+    let (major, minor, patch) = cuda::device_count().and_then(|_| cuda::nccl::version())?;
+    Ok(format!("GPU buffers of teams with one rank a GPU; NCCL {major}.{minor}.{patch}"))
 }
 
 fn tcp(settings: &Settings) -> Result<String> {

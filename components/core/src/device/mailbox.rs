@@ -1,0 +1,115 @@
+//! Carries the notes of all meetings on one stream for each peer, so that any meeting clears away stale ones.
+
+use std::collections::VecDeque;
+
+use allhands_schedule::{CallId, Fault, Header, Rank, Region, Sent, Tag, Transport};
+use foldhash::HashMap;
+
+use super::note::Note;
+use crate::wire::{Reader, Writer};
+
+/// Calls have digests for names, so none has this one.
+const STREAM: Tag = Tag { call: u64::from_be_bytes(*b"GPUnotes"), fragment: 0, lane: 0 };
+/// A note goes in pieces that any transport takes. A piece's signature says how many follow it.
+const PIECE_BYTES: usize = 16 << 10;
+
+pub(super) struct Letter {
+    pub from: Rank,
+    pub signature: u64,
+    pub note: Note,
+}
+
+#[derive(Default)]
+struct Inbox {
+    is_open: bool,
+    letters: VecDeque<Letter>,
+}
+
+pub(super) struct Mailbox {
+    me: Rank,
+    inboxes: HashMap<u64, Inbox>,
+    unsent: HashMap<Rank, VecDeque<(Vec<u8>, u64)>>,
+    unfinished: HashMap<Rank, Vec<u8>>,
+}
+
+impl Mailbox {
+    pub fn new(me: Rank) -> Self {
+        Self { me, inboxes: HashMap::default(), unsent: HashMap::default(), unfinished: HashMap::default() }
+    }
+
+    pub fn open(&mut self, name: u64) {
+        self.inboxes.entry(name).or_default().is_open = true;
+    }
+
+    pub fn close(&mut self, name: u64) {
+        self.inboxes.remove(&name);
+    }
+
+    pub fn take(&mut self, name: u64) -> Option<Letter> {
+        self.inboxes.get_mut(&name)?.letters.pop_front()
+    }
+
+    pub fn post(&mut self, to: Rank, call: CallId, note: Note) {
+        if to == self.me {
+            return self.deliver(call.name, Letter { from: to, signature: call.signature, note });
+        }
+        let bytes = note.encode(Writer(Vec::with_capacity(512)).words([call.name, call.signature])).0;
+        let pieces =
+            bytes.chunks(PIECE_BYTES).map(<[u8]>::to_vec).rev().zip(0..bytes.len().div_ceil(PIECE_BYTES) as u32);
+        self.unsent.entry(to).or_default().extend(pieces.rev().map(|(piece, following)| (piece, following.into())));
+    }
+
+    pub fn has_unsent(&self, peer: Rank) -> bool {
+        self.unsent.get(&peer).is_some_and(|pieces| !pieces.is_empty())
+    }
+
+    /// Sends what it can. A peer that cannot be reached is the roll call's business.
+    pub fn flush(&mut self, transport: &mut dyn Transport, peers: &[Rank]) {
+        for peer in peers {
+            let Some(pieces) = self.unsent.get_mut(peer) else { continue };
+            while let Some((piece, following)) = pieces.front() {
+                // SAFETY: the piece stays in the queue, unchanged, until the transport is done with it.
+                let data = unsafe { Region::new(piece.as_ptr(), piece.len()) };
+                if transport.send(*peer, &Header { tag: STREAM, signature: *following }, data, false) != Ok(Sent::Done)
+                {
+                    break;
+                }
+                pieces.pop_front();
+            }
+        }
+    }
+
+    /// Sorts all that a peer has sent into the inboxes.
+    pub fn collect(&mut self, transport: &mut dyn Transport, from: Rank) -> Result<(), Fault> {
+        loop {
+            let piece = match transport.receive(from, STREAM) {
+                Ok(Some(piece)) => piece,
+                Ok(None) | Err(Fault::Lost(_)) => return Ok(()),
+                Err(fault) => return Err(fault),
+            };
+            let mut bytes = self.unfinished.remove(&from).unwrap_or_default();
+            if !piece.data.is_empty() {
+                // SAFETY: a message is readable until its release.
+                bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(piece.data.start(), piece.data.len()) });
+            }
+            transport.release(from);
+            if piece.signature > 0 {
+                self.unfinished.insert(from, bytes);
+                continue;
+            }
+            let mut reader = Reader(&bytes);
+            let ([name, signature], note) =
+                reader.words().zip(Note::decode(&mut reader)).ok_or(Fault::Garbled(from))?;
+            self.deliver(name, Letter { from, signature, note });
+        }
+    }
+
+    /// Only a greeting can come before its call is posted here. Anything else then means that the meeting is over.
+    fn deliver(&mut self, name: u64, letter: Letter) {
+        if letter.note == Note::Hello || self.inboxes.get(&name).is_some_and(|inbox| inbox.is_open) {
+            self.inboxes.entry(name).or_default().letters.push_back(letter);
+        } else {
+            self.close(name);
+        }
+    }
+}

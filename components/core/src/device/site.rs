@@ -1,0 +1,71 @@
+//! Where one post's buffers lie. It is found anew each time, since an address may by then be another allocation's.
+
+use std::ops::Range;
+
+use allhands_cuda::{Allocation, Error, View};
+
+use super::call::Blocks;
+use super::fleet::Fleet;
+
+pub(super) struct Site {
+    /// The worker in the buffers' own context.
+    pub home: usize,
+    /// The worker that does the work.
+    pub worker: usize,
+    pub allocations: Vec<Allocation>,
+    pub has_host_blocks: bool,
+    owner: u64,
+    ranges: Vec<Range<usize>>,
+}
+
+impl Site {
+    /// `None` if no block is on a GPU.
+    pub fn survey(fleet: &mut Fleet, blocks: &Blocks, owner: u64) -> Result<Option<Self>, Error> {
+        let mut blocks: Vec<_> = blocks.iter().flatten().filter(|block| !block.is_empty()).collect();
+        blocks.sort_unstable_by_key(|block| block.start);
+        let (mut allocations, mut ranges, mut has_host_blocks) =
+            (Vec::<Allocation>::new(), Vec::<Range<usize>>::new(), false);
+        for block in blocks {
+            let is_known = allocations.last().is_some_and(|known| known.holds(block.start, block.len()));
+            if !is_known {
+                let Some(found) = allocation_of(block)? else {
+                    has_host_blocks = true;
+                    continue;
+                };
+                allocations.push(found);
+            }
+            match ranges.last_mut() {
+                Some(last) if block.start < last.end + usize::from(is_known) => last.end = last.end.max(block.end),
+                _ => ranges.push(block.clone()),
+            }
+        }
+        let Some(first) = allocations.first() else { return Ok(None) };
+        if let Some(other) = allocations.iter().find(|other| other.device != first.device) {
+            let (one, other) = (first.device, other.device);
+            return Err(Error::Invalid(format!("a rank's buffers must be on one GPU, not on {one} and {other}")));
+        }
+        let home = fleet.home_of(first)?;
+        Ok(Some(Self {
+            home,
+            worker: fleet.twin_of(home).unwrap_or(home),
+            allocations,
+            has_host_blocks,
+            owner,
+            ranges,
+        }))
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View { owner: self.owner, ranges: &self.ranges }
+    }
+}
+
+/// Only memory from the virtual memory API may go on past the end of its allocation.
+fn allocation_of(block: &Range<usize>) -> Result<Option<Allocation>, Error> {
+    let Some(found) = Allocation::at(block.start)? else { return Ok(None) };
+    if found.holds(block.start, block.len()) || !found.is_exportable && Allocation::at(block.end - 1)?.is_some() {
+        return Ok(Some(found));
+    }
+    let (bytes, excess) = (block.len(), block.end - (found.base + found.len));
+    Err(Error::Invalid(format!("a device buffer of {bytes} bytes reaches {excess} past the end of its allocation")))
+}

@@ -1,0 +1,124 @@
+//! A machine that runs the host's plan on device buffers: each chunk of theirs is swapped for a copy in host memory.
+
+use allhands_cuda::{Error, View, Worker};
+use allhands_schedule::{Combine, Fault, Header, Lane, Machine, Message, Rank, Region, Sent, Tag, Transport};
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+/// The copies of chunks, which outlast one turn.
+#[derive(Default)]
+pub(super) struct Copies {
+    spare: Vec<Vec<u8>>,
+    /// A transport may keep pointing at a chunk that it has not yet taken.
+    unsent: HashMap<(Rank, Tag), Vec<u8>>,
+}
+
+pub(super) struct StagedMachine<'a, M> {
+    pub host: &'a mut M,
+    pub worker: &'a mut Worker,
+    pub view: View<'a>,
+    pub copies: &'a mut Copies,
+    /// The real cause of the fault that stopped the schedule, if the GPU failed.
+    pub error: Option<Error>,
+}
+
+impl<M> StagedMachine<'_, M> {
+    fn is_on_device(&self, region: Region) -> bool {
+        !region.is_empty() && self.view.range_at(region.address()).is_some()
+    }
+
+    fn blank(&mut self, len: usize) -> Vec<u8> {
+        let mut copy = self.copies.spare.pop().unwrap_or_default();
+        copy.resize(len, 0);
+        copy
+    }
+
+    fn fetch(&mut self, region: Region) -> Result<Vec<u8>, Fault> {
+        let mut copy = self.blank(region.len());
+        // SAFETY: the view is of the running request's buffers, and the run waits for the stream before it ends.
+        let outcome = unsafe { self.worker.read(self.view, region.address(), &mut copy) };
+        self.check(outcome).map(|()| copy)
+    }
+
+    fn check(&mut self, outcome: Result<(), Error>) -> Result<(), Fault> {
+        outcome.map_err(|error| {
+            self.error = Some(error);
+            Fault::OutOfMemory
+        })
+    }
+}
+
+fn region_of(copy: &mut [u8]) -> Region {
+    // SAFETY: each copy is kept, untouched, until the host's machine is done with it.
+    unsafe { Region::new(copy.as_mut_ptr(), copy.len()) }
+}
+
+impl<M: Machine> Machine for StagedMachine<'_, M> {
+    type Transport = Self;
+
+    fn transport(&mut self) -> &mut Self {
+        self
+    }
+
+    fn combine(&mut self, pass: Combine<'_>) -> Result<(), Fault> {
+        let (mut inputs, mut copies) = (SmallVec::<[Region; 16]>::from_slice(pass.inputs), SmallVec::<[_; 4]>::new());
+        for input in &mut inputs {
+            if self.is_on_device(*input) {
+                let mut copy = self.fetch(*input)?;
+                *input = region_of(&mut copy);
+                copies.push(copy);
+            }
+        }
+        let on_device = pass.output.filter(|output| self.is_on_device(*output));
+        let mut result = on_device.map(|output| (output.address(), self.blank(output.len())));
+        let output = result.as_mut().map(|(_, copy)| region_of(copy)).or(pass.output);
+        self.host.combine(Combine { inputs: &inputs, output, ..pass })?;
+        if let Some((address, copy)) = result {
+            // SAFETY: as for a fetch, and this is an output.
+            let outcome = unsafe { self.worker.write(self.view, address, &copy) };
+            self.check(outcome)?;
+            copies.push(copy);
+        }
+        self.copies.spare.extend(copies);
+        Ok(())
+    }
+
+    fn stage(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault> {
+        self.host.stage(targets, len, required)
+    }
+
+    fn unstage(&mut self, staged: Region) {
+        self.host.unstage(staged);
+    }
+}
+
+impl<M: Machine> Transport for StagedMachine<'_, M> {
+    fn send(&mut self, to: Rank, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
+        if !self.is_on_device(data) {
+            return self.host.transport().send(to, header, data, may_lend);
+        }
+        let mut copy = self.copies.unsent.remove(&(to, header.tag)).map_or_else(|| self.fetch(data), Ok)?;
+        let sent = self.host.transport().send(to, header, region_of(&mut copy), false);
+        match sent {
+            Ok(Sent::Done) => self.copies.spare.push(copy),
+            _ => drop(self.copies.unsent.insert((to, header.tag), copy)),
+        }
+        sent
+    }
+
+    fn receive(&mut self, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
+        self.host.transport().receive(from, tag)
+    }
+
+    fn release(&mut self, from: Rank) {
+        self.host.transport().release(from);
+    }
+
+    fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
+        self.host.transport().is_returned(to, tag)
+    }
+
+    fn cancel(&mut self, call: u64) {
+        self.host.transport().cancel(call);
+    }
+}

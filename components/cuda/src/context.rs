@@ -1,0 +1,172 @@
+//! CUDA contexts. Each is current only while we use it, so the caller's threads keep their own.
+
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUcontext, CUlimit, CUresult};
+
+use crate::error::{Error, Result, check, cu, may_free};
+use crate::{Allocation, RawStream, device_count};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Tenure {
+    Adopted,
+    Primary,
+    Private,
+}
+
+/// A CUDA context.
+#[derive(Debug)]
+pub struct Context {
+    raw: usize,
+    id: u64,
+    device: i32,
+    uuid: [u8; 16],
+    tenure: Tenure,
+}
+
+/// Keeps a context current on this thread.
+pub(crate) struct Current(std::marker::PhantomData<CUcontext>);
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        // SAFETY: this undoes the push that made it.
+        let _ = unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+    }
+}
+
+impl Context {
+    /// The primary context of a GPU, which the CUDA runtime uses too.
+    pub fn primary(device: usize) -> Result<Arc<Self>> {
+        let (count, mut raw) = (device_count()?, null_mut());
+        if device >= count {
+            return Err(Error::Invalid(format!("there is no GPU {device}: the ids are 0 to {}", count - 1)));
+        }
+        // SAFETY: the device exists, and the context is retained until it is dropped.
+        unsafe { cu!(cuDevicePrimaryCtxRetain(&mut raw, device as i32)).and_then(|()| Self::new(raw, Tenure::Primary)) }
+    }
+
+    /// The context that made an allocation, or the primary one if it belongs to none.
+    pub fn of(allocation: &Allocation) -> Result<Arc<Self>> {
+        match allocation.context {
+            0 => Self::primary(allocation.device),
+            // SAFETY: a context lives as long as its allocations.
+            raw => unsafe { Self::new(with_exposed_provenance_mut(raw), Tenure::Adopted) },
+        }
+    }
+
+    /// The context of a caller's stream. The default stream belongs to the thread's current one.
+    pub fn of_stream(stream: RawStream) -> Result<Arc<Self>> {
+        let mut raw = null_mut();
+        device_count()?;
+        // SAFETY: the stream's maker vouched for it, and its context outlives it.
+        unsafe { cu!(cuStreamGetCtx(stream.raw(), &mut raw)).and_then(|()| Self::new(raw, Tenure::Adopted)) }
+    }
+
+    /// A new context on the same GPU. Its kernels reach this one's memory, but never wait for its locks or queues.
+    pub fn private_twin(&self) -> Result<Arc<Self>> {
+        let mut raw = null_mut();
+        // SAFETY: the new context is current until the guard goes, and is destroyed when dropped.
+        unsafe {
+            cu!(cuCtxCreate_v2(&mut raw, 0, self.device))?;
+            let _current = Current(std::marker::PhantomData);
+            // Our kernels use none of these, which are half of what a context takes.
+            for limit in [CUlimit::CU_LIMIT_STACK_SIZE, CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE] {
+                let _ = sys::cuCtxSetLimit(limit, 0);
+            }
+            Self::new(raw, Tenure::Private)
+        }
+    }
+
+    unsafe fn new(raw: CUcontext, tenure: Tenure) -> Result<Arc<Self>> {
+        let mut context = Self { raw: raw.expose_provenance(), id: 0, device: 0, uuid: [0; 16], tenure };
+        let _current = context.enter()?;
+        // SAFETY: the caller vouches for the context, and each call writes a value of the type that it is given.
+        unsafe {
+            cu!(cuCtxGetDevice(&mut context.device))?;
+            cu!(cuCtxGetId(raw, &mut context.id))?;
+            cu!(cuDeviceGetUuid_v2((&raw mut context.uuid).cast(), context.device))?;
+        }
+        Ok(Arc::new(context))
+    }
+
+    /// The GPU's number in this process.
+    pub fn device(&self) -> usize {
+        self.device as usize
+    }
+
+    /// Tells the GPU from all others, in any process.
+    pub fn uuid(&self) -> [u8; 16] {
+        self.uuid
+    }
+
+    /// The GPU's free and total bytes.
+    pub fn memory(&self) -> Result<(usize, usize)> {
+        let (_current, mut free, mut total) = (self.enter()?, 0, 0);
+        // SAFETY: it writes two sizes.
+        unsafe { cu!(cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| (free, total))
+    }
+
+    /// Whether an allocation is this context's to work on.
+    pub fn owns(&self, allocation: &Allocation) -> bool {
+        self.raw == allocation.context || allocation.context == 0 && self.device() == allocation.device
+    }
+
+    /// Whether the caller has neither destroyed nor reset the context. A new one may have its handle, but not its id.
+    pub fn is_alive(&self) -> bool {
+        let mut id = 0;
+        // SAFETY: the driver checks the handle.
+        unsafe { sys::cuCtxGetId(self.raw(), &mut id) as u32 == 0 && id == self.id }
+    }
+
+    /// Lets this context's kernels reach memory of this process on another GPU.
+    pub fn reach(&self, allocation: &Allocation) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: a context lives as long as its allocations.
+        match unsafe { sys::cuCtxEnablePeerAccess(with_exposed_provenance_mut(allocation.context), 0) } {
+            code if code as u32 == CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED as u32 => Ok(()),
+            code => check("cuCtxEnablePeerAccess", code),
+        }
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Whether this is a [`private_twin`](Self::private_twin).
+    pub fn is_private(&self) -> bool {
+        self.tenure == Tenure::Private
+    }
+
+    pub(crate) fn enter(&self) -> Result<Current> {
+        // SAFETY: the driver checks the handle.
+        unsafe { cu!(cuCtxPushCurrent_v2(self.raw())) }.map(|()| Current(std::marker::PhantomData))
+    }
+
+    /// Runs a destructor's work in this context, unless that has become pointless or unsafe.
+    pub(crate) fn release(&self, free: impl FnOnce() -> CUresult) {
+        if may_free()
+            && self.is_alive()
+            && let Ok(_current) = self.enter()
+        {
+            let _ = check("a free", free());
+        }
+    }
+
+    fn raw(&self) -> CUcontext {
+        with_exposed_provenance_mut(self.raw)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: each undoes what made this context, and all that was made in it holds a reference to it.
+        let _ = unsafe {
+            match self.tenure {
+                Tenure::Primary if may_free() => sys::cuDevicePrimaryCtxRelease_v2(self.device),
+                Tenure::Private if may_free() => sys::cuCtxDestroy_v2(self.raw()),
+                _ => return,
+            }
+        };
+    }
+}

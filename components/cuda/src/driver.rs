@@ -1,0 +1,45 @@
+//! Loads the driver. cudarc panics over a missing library or function, so every path to it starts here.
+
+use std::sync::OnceLock;
+
+use cudarc::driver::sys;
+
+use crate::error::{Error, Result, cu};
+
+/// The first driver with all that we call, as `cuDriverGetVersion` counts.
+const OLDEST: i32 = 12000;
+
+/// Loads the driver if there is one, and gives its CUDA version as major and minor. It creates no context.
+pub fn driver_version() -> Result<(u32, u32)> {
+    static VERSION: OnceLock<Result<(u32, u32)>> = OnceLock::new();
+    VERSION.get_or_init(load).clone()
+}
+
+/// The number of GPUs that this process may use; at least one.
+pub fn device_count() -> Result<usize> {
+    driver_version()?;
+    let mut count = 0;
+    // SAFETY: the driver is loaded, and writes one integer.
+    let counted = unsafe { cu!(cuInit(0)).and_then(|()| cu!(cuDeviceGetCount(&mut count))) };
+    match counted {
+        Ok(()) if count > 0 => Ok(count as usize),
+        Ok(()) => Err(Error::Unavailable("the CUDA driver found no GPU".into())),
+        Err(error) => Err(Error::Unavailable(format!("the CUDA driver found no usable GPU: {error}"))),
+    }
+}
+
+fn load() -> Result<(u32, u32)> {
+    let mut version = 0;
+    // SAFETY: loading the driver is the purpose, and it writes one integer.
+    unsafe {
+        if !sys::is_culib_present() {
+            return Err(Error::Unavailable("no CUDA driver was found: libcuda.so.1 could not be loaded".into()));
+        }
+        cu!(cuDriverGetVersion(&mut version)).map_err(|error| Error::Unavailable(error.to_string()))?;
+    }
+    let (major, minor) = (version as u32 / 1000, version as u32 % 1000 / 10);
+    if version < OLDEST {
+        return Err(Error::Unavailable(format!("the driver is for CUDA {major}.{minor}, but 12.0 or later is needed")));
+    }
+    Ok((major, minor))
+}

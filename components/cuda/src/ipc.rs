@@ -1,0 +1,100 @@
+//! Device memory shared between processes. Allocations go by their ids, since addresses come back.
+
+use std::sync::Arc;
+
+use allhands_schedule::Rank;
+use cudarc::driver::sys::{self, CUipcMem_flags, CUipcMemHandle};
+use foldhash::HashMap;
+
+use crate::error::{Result, cu};
+use crate::{Allocation, Context};
+
+/// Lets another process map an allocation.
+pub type Handle = [u8; 64];
+
+/// The allocations that peers may have mapped.
+#[derive(Default)]
+pub struct Exports {
+    known: HashMap<u64, (usize, Handle)>,
+    epoch: u64,
+}
+
+impl Exports {
+    /// The handle of an allocation that [`is_exportable`](Allocation::is_exportable).
+    pub fn handle(&mut self, context: &Context, allocation: &Allocation) -> Result<Handle> {
+        if let Some((_, handle)) = self.known.get(&allocation.id) {
+            return Ok(*handle);
+        }
+        self.notice_frees();
+        let (_current, mut handle) = (context.enter()?, CUipcMemHandle { reserved: [0; 64] });
+        // SAFETY: it writes one handle, and checks the address.
+        unsafe { cu!(cuIpcGetMemHandle(&mut handle, allocation.base as u64)) }?;
+        let handle = handle.reserved.map(|byte| byte as u8);
+        self.known.insert(allocation.id, (allocation.base, handle));
+        Ok(handle)
+    }
+
+    /// Grows when an exported allocation is found freed. Its memory stays taken until the peers unmap it.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    fn notice_frees(&mut self) {
+        let before = self.known.len();
+        self.known.retain(|id, (base, _)| matches!(Allocation::at(*base), Ok(Some(now)) if now.id == *id));
+        self.epoch += u64::from(self.known.len() < before);
+    }
+}
+
+/// A peer's allocation, mapped here.
+pub struct Mapping {
+    context: Arc<Context>,
+    /// Where it starts in this process.
+    pub base: usize,
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and a launch that uses it keeps it.
+        self.context.release(|| unsafe { sys::cuIpcCloseMemHandle(self.base as u64) });
+    }
+}
+
+/// The mappings of one context, which are kept since each takes about as long as twenty small collectives.
+#[derive(Default)]
+pub struct Mappings(HashMap<Rank, PeerMappings>);
+
+#[derive(Default)]
+struct PeerMappings {
+    epoch: u64,
+    by_id: HashMap<u64, Arc<Mapping>>,
+}
+
+impl Mappings {
+    /// Unmaps all of a peer's memory if its [`epoch`](Exports::epoch) has moved on.
+    pub fn note_epoch(&mut self, peer: Rank, epoch: u64) {
+        let known = self.0.entry(peer).or_default();
+        if epoch > known.epoch {
+            *known = PeerMappings { epoch, by_id: HashMap::default() };
+        }
+    }
+
+    /// Maps a peer's allocation.
+    pub fn open(&mut self, context: &Arc<Context>, peer: Rank, id: u64, handle: &Handle) -> Result<Arc<Mapping>> {
+        let known = &mut self.0.entry(peer).or_default().by_id;
+        if let Some(mapping) = known.get(&id) {
+            return Ok(mapping.clone());
+        }
+        let (_current, mut base) = (context.enter()?, 0);
+        let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
+        let flags = CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        // SAFETY: it writes one address, and checks the handle.
+        unsafe { cu!(cuIpcOpenMemHandle_v2(&mut base, handle, flags)) }?;
+        Ok(known.entry(id).or_insert(Arc::new(Mapping { context: context.clone(), base: base as usize })).clone())
+    }
+
+    /// The number of allocations that are mapped.
+    pub fn count(&self) -> usize {
+        self.0.values().map(|peer| peer.by_id.len()).sum()
+    }
+}

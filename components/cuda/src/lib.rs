@@ -1,0 +1,31 @@
+//! Everything that talks to CUDA or NCCL. Both are loaded at run time, and only once something needs them.
+//!
+//! A [`Worker`] does one CUDA context's share of the collectives: it launches [`Move`]s over [`Mappings`] of the peers'
+//! memory, or stages data through pinned memory. A [`Gate`] holds a caller's stream meanwhile.
+
+mod context;
+mod driver;
+mod error;
+mod gate;
+mod ipc;
+mod launch;
+mod memory;
+pub mod nccl;
+mod pointer;
+mod presence;
+mod staging;
+mod stream;
+mod worker;
+
+pub use context::Context;
+pub use driver::{device_count, driver_version};
+pub use error::Error;
+pub use gate::Gate;
+pub use ipc::{Exports, Handle, Mapping, Mappings};
+pub use launch::{Kernel, MAX_POINTERS, Move};
+pub use memory::DeviceMemory;
+pub use pointer::Allocation;
+pub use presence::is_loaded;
+pub use staging::View;
+pub use stream::{Event, RawStream, Stream};
+pub use worker::Worker;

@@ -1,0 +1,103 @@
+//! Owned device memory and pinned host memory.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
+
+use crate::Context;
+use crate::error::{Error, Result, check_sticky, cu};
+
+/// Zeroed memory on a GPU. Dropping it never fails; [`free`](Self::free) says whether the GPU is still well.
+#[derive(Debug)]
+pub struct DeviceMemory {
+    context: Arc<Context>,
+    address: u64,
+    len: usize,
+}
+
+impl DeviceMemory {
+    /// `len` bytes on the context's GPU.
+    pub fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
+        let (_current, mut address) = (context.enter()?, 0);
+        // SAFETY: it writes one address.
+        unsafe { cu!(cuMemAlloc_v2(&mut address, len.max(1))) }.map_err(|error| match (error, context.memory()) {
+            (Error::OutOfMemory(_), Ok((free, total))) => Error::OutOfMemory(format!(
+                "{len} bytes were wanted on GPU {}, where {free} of {total} are free",
+                context.device()
+            )),
+            (error, _) => error,
+        })?;
+        let memory = Self { context: context.clone(), address, len };
+        // SAFETY: the bytes were just allocated.
+        unsafe { cu!(cuMemsetD8_v2(address, 0, len)).and_then(|()| cu!(cuStreamSynchronize(std::ptr::null_mut()))) }?;
+        Ok(memory)
+    }
+
+    /// The first byte, which the host must not touch.
+    pub fn start(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.address as usize)
+    }
+
+    /// Copies `bytes` to `offset`, and waits until they are there.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let (address, _current) = (self.locate(offset, bytes.len())?, self.context.enter()?);
+        // SAFETY: both sides have that many bytes.
+        unsafe {
+            cu!(cuMemcpyHtoD_v2(address, bytes.as_ptr().cast(), bytes.len()))?;
+            cu!(cuStreamSynchronize(std::ptr::null_mut()))
+        }
+    }
+
+    /// Fills `bytes` from `offset` on.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let (address, _current) = (self.locate(offset, bytes.len())?, self.context.enter()?);
+        // SAFETY: both sides have that many bytes.
+        unsafe { cu!(cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), address, bytes.len())) }
+    }
+
+    /// Frees the memory, or reports the fault that has broken its context.
+    pub fn free(mut self) -> Result<()> {
+        let address = std::mem::take(&mut self.address);
+        let _current = check_sticky().and_then(|()| self.context.enter())?;
+        // SAFETY: it is ours, and the destructor will leave it alone.
+        unsafe { cu!(cuMemFree_v2(address)) }
+    }
+
+    fn locate(&self, offset: usize, len: usize) -> Result<u64> {
+        let too_long =
+            || Error::Invalid(format!("{len} bytes at {offset} do not fit in {} of device memory", self.len));
+        (offset <= self.len && len <= self.len - offset).then(|| self.address + offset as u64).ok_or_else(too_long)
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        if self.address != 0 {
+            // SAFETY: it is ours.
+            self.context.release(|| unsafe { sys::cuMemFree_v2(self.address) });
+        }
+    }
+}
+
+/// Host memory that every GPU reaches at the same address.
+pub(crate) struct Pinned {
+    context: Arc<Context>,
+    pub address: usize,
+    pub len: usize,
+}
+
+impl Pinned {
+    pub fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
+        let (_current, mut start) = (context.enter()?, std::ptr::null_mut());
+        // SAFETY: it writes one pointer.
+        unsafe { cu!(cuMemHostAlloc(&mut start, len, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)) }?;
+        Ok(Self { context: context.clone(), address: start.expose_provenance(), len })
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and the driver first waits for the work that uses it.
+        self.context.release(|| unsafe { sys::cuMemFreeHost(std::ptr::with_exposed_provenance_mut(self.address)) });
+    }
+}

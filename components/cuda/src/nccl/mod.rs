@@ -1,0 +1,143 @@
+//! NCCL. Its calls may block on peers, so each communicator makes them on a thread of its own.
+
+mod api;
+mod work;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, Instant};
+
+use api::{Api, Comm};
+pub use api::{Id, new_id, version};
+pub use work::{Verb, Work};
+
+use crate::error::{Error, Result, may_free};
+use crate::{Context, Stream};
+
+/// How long a thread that may be stuck on a dead peer is waited for.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// The outcome of something that a communicator's thread does.
+#[derive(Clone, Default)]
+pub struct Receipt(Arc<OnceLock<Result<()>>>);
+
+impl Receipt {
+    /// Whether it is done.
+    pub fn is_done(&self) -> Result<bool> {
+        self.0.get().cloned().transpose().map(|done| done.is_some())
+    }
+
+    fn sign(&self, outcome: Result<()>) {
+        let _ = self.0.set(outcome);
+    }
+}
+
+#[derive(Default)]
+struct State {
+    joined: Receipt,
+    left: Receipt,
+    is_aborted: AtomicBool,
+}
+
+/// One rank of an NCCL communicator.
+pub struct Communicator {
+    queue: Option<mpsc::Sender<(Work, Receipt)>>,
+    state: Arc<State>,
+    submitted: u64,
+}
+
+impl Communicator {
+    /// Starts to join. All `size` ranks must, each with a GPU of its own.
+    pub fn join(context: &Arc<Context>, id: Id, rank: usize, size: usize) -> Result<Self> {
+        let (api, (queue, works), state) = (Api::get()?, mpsc::channel(), Arc::<State>::default());
+        let (context, shared) = (context.clone(), state.clone());
+        let serve = move || {
+            let outcome = shared.serve(api, context, || api.join(id, rank, size), works);
+            shared.joined.sign(outcome.clone());
+            shared.left.sign(outcome);
+        };
+        let thread = std::thread::Builder::new().name("allhands-nccl".into()).spawn(serve);
+        thread.map_err(|error| Error::Failed(format!("no thread for NCCL: {error}")))?;
+        Ok(Self { queue: Some(queue), state, submitted: 0 })
+    }
+
+    /// Whether it has joined and takes work.
+    pub fn is_ready(&self) -> Result<bool> {
+        if self.state.is_aborted.load(Relaxed) { Err(aborted()) } else { self.state.joined.is_done() }
+    }
+
+    /// How much work it has been given. All ranks must give theirs in the same order.
+    pub fn submitted(&self) -> u64 {
+        self.submitted
+    }
+
+    /// Queues a collective.
+    ///
+    /// # Safety
+    /// Its buffers are valid until the receipt is done or the communicator has been aborted.
+    pub unsafe fn submit(&mut self, work: Work) -> Result<Receipt> {
+        let receipt = Receipt::default();
+        self.submitted += 1;
+        self.queue.as_ref().and_then(|queue| queue.send((work, receipt.clone())).ok()).ok_or_else(aborted)?;
+        Ok(receipt)
+    }
+
+    /// Fails all its work, now and later.
+    pub fn abort(&mut self) {
+        self.state.is_aborted.store(true, Relaxed);
+        let (started, has_work) = (Instant::now(), self.queue.take().is_some() && self.state.joined.0.get().is_some());
+        while has_work && self.state.left.0.get().is_none() && started.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        if may_free() {
+            self.abort();
+        }
+    }
+}
+
+impl State {
+    fn serve(
+        &self,
+        api: &Api,
+        context: Arc<Context>,
+        join: impl FnOnce() -> Result<Comm>,
+        works: mpsc::Receiver<(Work, Receipt)>,
+    ) -> Result<()> {
+        let (_current, stream) = (context.enter()?, Stream::new(&context)?);
+        let mut comm = Some(join()?);
+        self.joined.sign(Ok(()));
+        for (work, receipt) in works {
+            let outcome = comm.ok_or_else(aborted).and_then(|comm| self.run(api, comm, &work, &stream));
+            if outcome.is_err() {
+                self.is_aborted.store(true, Relaxed);
+                comm.take().into_iter().for_each(|comm| api.abort(comm));
+            }
+            receipt.sign(outcome);
+        }
+        comm.filter(|_| may_free()).into_iter().for_each(|comm| api.abort(comm));
+        Ok(())
+    }
+
+    fn run(&self, api: &Api, comm: Comm, work: &Work, stream: &Stream) -> Result<()> {
+        // SAFETY: whoever submitted the work vouched for its buffers.
+        unsafe { work.enqueue(api, comm, stream) }?;
+        while !stream.is_idle()? {
+            api.check_health(comm)?;
+            if self.is_aborted.load(Relaxed) {
+                return Err(aborted());
+            }
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+}
+
+fn aborted() -> Error {
+    Error::Failed("the NCCL communicator has been aborted".into())
+}

@@ -1,0 +1,79 @@
+//! What the driver knows about an address.
+
+use std::ffi::c_void;
+
+use cudarc::driver::sys::CUpointer_attribute::*;
+use cudarc::driver::sys::{self, CUmemorytype, CUresult};
+
+use crate::driver_version;
+use crate::error::{Result, check};
+
+/// One allocation of device memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Allocation {
+    /// Never used again in this process, unlike the address.
+    pub id: u64,
+    /// The first byte.
+    pub base: usize,
+    /// The number of bytes.
+    pub len: usize,
+    /// The GPU's number in this process.
+    pub device: usize,
+    /// Whether it migrates between host and device.
+    pub is_managed: bool,
+    /// Whether another process can map it. Pools and the virtual memory API give memory that it cannot.
+    pub is_exportable: bool,
+    pub(crate) context: usize,
+}
+
+impl Allocation {
+    /// The allocation that holds `address`, unless that is host memory. It creates no context.
+    pub fn at(address: usize) -> Result<Option<Self>> {
+        driver_version()?;
+        let (mut found, mut kind, mut device, mut managed, mut exportable) = (Self::default(), 0u32, 0i32, 0u32, 0u32);
+        let (mut names, mut values): ([_; 8], [*mut c_void; 8]) = (
+            [
+                CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                CU_POINTER_ATTRIBUTE_CONTEXT,
+            ],
+            [
+                (&raw mut kind).cast(),
+                (&raw mut device).cast(),
+                (&raw mut managed).cast(),
+                (&raw mut exportable).cast(),
+                (&raw mut found.id).cast(),
+                (&raw mut found.base).cast(),
+                (&raw mut found.len).cast(),
+                (&raw mut found.context).cast(),
+            ],
+        );
+        // SAFETY: each value has room for its attribute, and any address may be asked about.
+        let code = unsafe { sys::cuPointerGetAttributes(8, names.as_mut_ptr(), values.as_mut_ptr(), address as u64) };
+        if WITHOUT_DEVICE_MEMORY.iter().any(|known| *known as u32 == code as u32) {
+            return Ok(None);
+        }
+        check("cuPointerGetAttributes", code)?;
+        let (device, is_managed, is_exportable) = (device as usize, managed != 0, exportable != 0);
+        let is_on_device = kind == CUmemorytype::CU_MEMORYTYPE_DEVICE as u32 || is_managed;
+        Ok(is_on_device.then_some(Self { device, is_managed, is_exportable, ..found }))
+    }
+
+    /// Whether all of these bytes lie inside.
+    pub fn holds(&self, address: usize, len: usize) -> bool {
+        address.checked_sub(self.base).is_some_and(|offset| offset <= self.len && len <= self.len - offset)
+    }
+}
+
+/// The answers of a driver that is loaded but not in use.
+const WITHOUT_DEVICE_MEMORY: [CUresult; 4] = [
+    CUresult::CUDA_ERROR_NOT_INITIALIZED,
+    CUresult::CUDA_ERROR_DEINITIALIZED,
+    CUresult::CUDA_ERROR_STUB_LIBRARY,
+    CUresult::CUDA_ERROR_NO_DEVICE,
+];

@@ -1,0 +1,152 @@
+//! All that the library keeps for one CUDA context. It takes no device memory beyond its kernels' code.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use crate::error::{Error, Result};
+use crate::launch::Module;
+use crate::staging::Staging;
+use crate::{Context, Event, Kernel, Mappings, Move, Stream, View};
+
+/// A stream, and the kernels once they are needed.
+pub(crate) struct Queue {
+    pub stream: Stream,
+    module: Option<Module>,
+}
+
+impl Queue {
+    fn load_kernels(&mut self) -> Result<()> {
+        if self.module.is_none() {
+            self.module = Some(Module::load(self.stream.context())?);
+        }
+        Ok(())
+    }
+
+    unsafe fn launch(&mut self, kernel: Kernel, moves: &[Move]) -> Result<()> {
+        self.load_kernels()?;
+        // SAFETY: the caller's promise.
+        self.module.iter().try_for_each(|module| unsafe { module.launch(&self.stream, kernel, moves) })
+    }
+
+    /// The driver's own copies lock the context of the memory, which is what a private context is there to avoid.
+    pub unsafe fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise, as for `Stream::copy`.
+        unsafe {
+            match self.stream.context().is_private() {
+                true => self.launch(Kernel::COPY, &[Move { inputs: smallvec![from], outputs: smallvec![to], bytes }]),
+                false => self.stream.copy(from, to, bytes),
+            }
+        }
+    }
+}
+
+/// Runs the device work of collectives, in order, on a stream of its own.
+pub struct Worker {
+    staging: Option<Staging>,
+    staging_limit: usize,
+    /// The peers' memory.
+    pub mappings: Mappings,
+    spare_events: Vec<Event>,
+    queue: Queue,
+}
+
+impl Worker {
+    /// A worker that will pin at most `staging_limit` bytes.
+    pub fn new(context: &Arc<Context>, staging_limit: usize) -> Result<Self> {
+        let queue = Queue { stream: Stream::new(context)?, module: None };
+        Ok(Self { staging: None, staging_limit, mappings: Mappings::default(), spare_events: Vec::new(), queue })
+    }
+
+    /// Its context.
+    pub fn context(&self) -> &Arc<Context> {
+        self.queue.stream.context()
+    }
+
+    /// Its stream.
+    pub fn stream(&self) -> &Stream {
+        &self.queue.stream
+    }
+
+    /// Loads the kernels, so that a launch cannot fail for want of memory.
+    pub fn load_kernels(&mut self) -> Result<()> {
+        self.queue.load_kernels()
+    }
+
+    /// Queues moves, which may run in any order.
+    ///
+    /// # Safety
+    /// This context reaches all their bytes until the stream has passed them, and they suit the kernel.
+    pub unsafe fn launch(&mut self, kernel: Kernel, moves: &[Move]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.queue.launch(kernel, moves) }
+    }
+
+    /// An event that follows all work so far.
+    pub fn mark(&mut self) -> Result<Event> {
+        let event = self.spare_events.pop().map_or_else(|| Event::new(self.context()), Ok)?;
+        event.record(self.queue.stream.raw()).map(|()| event)
+    }
+
+    /// Keeps one of its events for the next [`mark`](Self::mark).
+    pub fn recycle(&mut self, event: Event) {
+        self.spare_events.push(event);
+    }
+
+    /// Copies device memory to the host. It sees earlier [`write`](Self::write)s, and may wait for a page's copy.
+    ///
+    /// # Safety
+    /// The view's memory is valid and changed by nothing else, until the owner has been [`forget`](Self::forget)ten
+    /// and the stream has passed that point.
+    pub unsafe fn read(&mut self, view: View, address: usize, into: &mut [u8]) -> Result<()> {
+        self.staging().and_then(|(staging, queue)| staging.read(queue, view, address, into))
+    }
+
+    /// Copies to device memory, by the [`write_back`](Self::write_back) at the latest.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read), and the bytes are writable.
+    pub unsafe fn write(&mut self, view: View, address: usize, from: &[u8]) -> Result<()> {
+        self.staging().and_then(|(staging, queue)| staging.write(queue, view, address, from))
+    }
+
+    /// Queues the copies of all that an owner has written.
+    pub fn write_back(&mut self, owner: u64) -> Result<()> {
+        self.staging.iter_mut().try_for_each(|staging| staging.write_back(&mut self.queue, owner))
+    }
+
+    /// Ends an owner's staging.
+    pub fn forget(&mut self, owner: u64) {
+        self.staging.iter_mut().for_each(|staging| staging.forget(owner));
+    }
+
+    /// The bytes of pinned memory that it holds.
+    pub fn pinned_bytes(&self) -> usize {
+        self.staging.as_ref().map_or(0, |staging| staging.memory.len)
+    }
+
+    /// Gives back the pinned memory and the mappings that no call is using.
+    pub fn trim(&mut self) {
+        self.staging.take_if(|staging| !staging.is_in_use());
+        self.mappings = Mappings::default();
+    }
+
+    /// Adds the state of memory to an error that is about it.
+    pub fn explain(&self, error: Error) -> Error {
+        let Error::OutOfMemory(wanted) = error else { return error };
+        let (device, pinned, mapped) = (self.context().device(), self.pinned_bytes(), self.mappings.count());
+        let free = self.context().memory().map_or("an unknown number of".into(), |(free, _)| free.to_string());
+        Error::OutOfMemory(format!(
+            "{wanted}; GPU {device} has {free} bytes free; Allhands holds {pinned} pinned bytes and {mapped} of its \
+             peers' allocations there"
+        ))
+    }
+
+    fn staging(&mut self) -> Result<(&mut Staging, &mut Queue)> {
+        let staging = match &mut self.staging {
+            Some(staging) => staging,
+            none => none.insert(Staging::new(self.queue.stream.context(), self.staging_limit)?),
+        };
+        Ok((staging, &mut self.queue))
+    }
+}

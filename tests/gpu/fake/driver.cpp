@@ -1,0 +1,215 @@
+// A stand-in for libcuda.so.1 with just the functions that Allhands and its tests call.
+#include <cstring>
+#include <fcntl.h>
+#include <string>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <utility>
+#include <vector>
+
+#include "../../../components/cuda/kernels/moves.cu"
+#include "machine.h"
+
+typedef void (*Kernel)(Batch);
+typedef std::unique_lock<std::recursive_mutex> Guard;
+
+struct Handle {
+    int process, file;
+    size_t len;
+    char padding[48];
+};
+
+static bool is_initialized;
+static Context primaries[DEVICES] = {{0, 100}, {1, 101}, {2, 102}, {3, 103}};
+static thread_local std::vector<Context *> current;
+
+static bool run(Stream *stream) {
+    while (stream && !stream->queue.empty() && !sticky && stream->queue.front()()) stream->queue.pop_front();
+    return !stream || stream->queue.empty() || sticky;
+}
+
+template <class Done> static Code await(Guard &guard, Done done) {
+    while (!done()) guard.unlock(), usleep(50), guard.lock();
+    return sticky;
+}
+
+static bool run_all(Context *context) {
+    bool is_idle = true;
+    for (Stream *stream : streams) is_idle &= stream->context != context || run(stream);
+    return is_idle;
+}
+
+static Code enqueue(Guard &guard, Stream *stream, std::function<bool()> work) {
+    if (current.empty() || current.back() != stream->context) return INVALID_CONTEXT;
+    await(guard, [&] { return !stream->context->is_locked; });
+    stream->queue.push_back(work);
+    return sticky;
+}
+
+static Code add(uintptr_t *address, Kind kind, size_t len, int file = -1) {
+    const char *pinnable = getenv("FAKE_CUDA_PINNABLE");
+    if (current.empty()) return INVALID_CONTEXT;
+    if (kind == PINNED ? pinnable && len > strtoul(pinnable, nullptr, 10) : len > TOTAL - used) return OUT_OF_MEMORY;
+    if (file < 0 && ftruncate(file = memfd_create("fake-gpu", MFD_CLOEXEC), len)) return OUT_OF_MEMORY;
+    auto *bytes = (char *)mmap(nullptr, len, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    *address = uintptr_t(kind == PINNED ? bytes : mmap(nullptr, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    allocations[*address] = {kind, len, bytes, current.back(), ++last_id, file};
+    used += kind == PINNED ? 0 : len;
+    return OK;
+}
+
+static Code drop(uintptr_t address) {
+    HEALTHY;
+    if (!allocations.count(address)) return INVALID_VALUE;
+    Allocation gone = allocations[address];
+    gone.context->is_locked = true;
+    await(guard, [&] { return run_all(gone.context); });
+    gone.context->is_locked = false;
+    if (sticky) return sticky;
+    allocations.erase(address);
+    used -= gone.kind == PINNED ? 0 : gone.len;
+    munmap(gone.bytes, gone.len), close(gone.file);
+    if (gone.kind != PINNED) munmap((void *)address, gone.len);
+    return OK;
+}
+
+static Code transfer(char *to, const char *from, size_t len) {
+    if (len && !(to && from)) return INVALID_VALUE;
+    return memmove(to, from, len), OK;
+}
+
+static void execute(Kernel kernel, Batch batch, unsigned moves) {
+    for (blockIdx.y = 0; blockIdx.y < moves; blockIdx.y++) {
+        const Move move = batch.moves[blockIdx.y];
+        for (int index = move.first; index < move.first + move.inputs + move.outputs; index++)
+            if (!(batch.pointers[index] = u64(behind(batch.pointers[index], move.bytes)))) sticky = ILLEGAL_ADDRESS;
+        if (!sticky) kernel(batch);
+    }
+}
+
+extern "C" {
+
+Code cuInit(unsigned) { return is_initialized = true, OK; }
+Code cuDriverGetVersion(int *version) { return *version = 12000, OK; }
+Code cuDeviceGetCount(int *count) { return *count = DEVICES, OK; }
+Code cuDeviceGetUuid_v2(char *uuid, int device) { return memset(uuid, device + 1, 16), OK; }
+Code cuGetErrorName(Code code, const char **name) {
+    *name = code == ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : code == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_OTHER";
+    return OK;
+}
+
+Code cuDevicePrimaryCtxRetain(Context **context, int device) { return *context = &primaries[device], OK; }
+Code cuDevicePrimaryCtxRelease_v2(int) { return OK; }
+Code cuCtxCreate_v2(Context **context, unsigned, int device) {
+    HEALTHY;
+    if (CONTEXT_BYTES > TOTAL - used) return OUT_OF_MEMORY;
+    return used += CONTEXT_BYTES, current.push_back(*context = new Context{device, 1000 + ++last_id}), OK;
+}
+Code cuCtxDestroy_v2(Context *context) { LOCKED; return used -= CONTEXT_BYTES, context->id = 0, OK; }
+Code cuCtxPushCurrent_v2(Context *context) { return current.push_back(context), OK; }
+Code cuCtxPopCurrent_v2(Context **context) { return *context = current.back(), current.pop_back(), OK; }
+Code cuCtxGetCurrent(Context **context) { return *context = current.empty() ? nullptr : current.back(), OK; }
+Code cuCtxGetDevice(int *device) { return *device = current.back()->device, OK; }
+Code cuCtxGetId(Context *context, uint64_t *id) { return *id = context->id, OK; }
+Code cuCtxSetLimit(int, size_t) { return OK; }
+Code cuCtxEnablePeerAccess(Context *, unsigned) { return OK; }
+
+Code cuMemGetInfo_v2(size_t *free, size_t *total) { HEALTHY; return *free = TOTAL - used, *total = TOTAL, OK; }
+Code cuMemAlloc_v2(uintptr_t *address, size_t len) { HEALTHY; return add(address, PLAIN, len); }
+Code cuMemAllocAsync(uintptr_t *address, size_t len, Stream *) { HEALTHY; return add(address, POOLED, len); }
+Code cuMemHostAlloc(uintptr_t *address, size_t len, unsigned) { HEALTHY; return add(address, PINNED, len); }
+Code cuMemFree_v2(uintptr_t address) { return drop(address); }
+Code cuMemFreeHost(uintptr_t address) { return drop(address); }
+Code cuMemsetD8_v2(uintptr_t to, char byte, size_t len) { HEALTHY; return len <= 1 << 20 || byte ? memset(behind(to, len), byte, len) : 0, OK; }
+Code cuMemcpyHtoD_v2(uintptr_t to, char *from, size_t len) { HEALTHY; return transfer(behind(to, len), from, len); }
+Code cuMemcpyDtoH_v2(char *to, uintptr_t from, size_t len) { HEALTHY; return transfer(to, behind(from, len), len); }
+Code cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t len, Stream *stream) {
+    HEALTHY;
+    if (!behind(to, len) || !behind(from, len)) return INVALID_VALUE;
+    await(guard, [&] { return !allocation_at(to)->second.context->is_locked && !allocation_at(from)->second.context->is_locked; });
+    return enqueue(guard, stream, [=] { return transfer(behind(to, len), behind(from, len), len) ? sticky = ILLEGAL_ADDRESS : true; });
+}
+
+Code cuPointerGetAttributes(unsigned count, int *names, void **values, uintptr_t address) {
+    LOCKED;
+    auto *found = allocation_at(address);
+    for (unsigned index = 0; found && index < count; index++) {
+        const Allocation &it = found->second;
+        switch (names[index]) {
+        case 1: *(Context **)values[index] = it.kind == POOLED ? nullptr : it.context; break;
+        case 2: *(int *)values[index] = it.kind == PINNED ? 1 : 2; break;
+        case 7: *(uint64_t *)values[index] = it.id; break;
+        case 9: *(int *)values[index] = it.context->device; break;
+        case 10: *(int *)values[index] = it.kind == PLAIN; break;
+        case 11: *(uintptr_t *)values[index] = found->first; break;
+        case 12: *(size_t *)values[index] = it.len; break;
+        }
+    }
+    return is_initialized ? OK : NOT_INITIALIZED;
+}
+
+Code cuIpcGetMemHandle(Handle *handle, uintptr_t address) {
+    HEALTHY;
+    if (!allocations.count(address) || allocations[address].kind != PLAIN) return INVALID_VALUE;
+    return *handle = {getpid(), allocations[address].file, allocations[address].len}, OK;
+}
+Code cuIpcOpenMemHandle_v2(uintptr_t *address, Handle handle, unsigned) {
+    HEALTHY;
+    if (handle.process == getpid()) return INVALID_CONTEXT;
+    int file = open(("/proc/" + std::to_string(handle.process) + "/fd/" + std::to_string(handle.file)).c_str(), O_RDWR);
+    return file < 0 ? INVALID_VALUE : add(address, MAPPED, handle.len, file);
+}
+Code cuIpcCloseMemHandle(uintptr_t address) { return drop(address); }
+
+Code cuStreamCreate(Stream **stream, unsigned) { HEALTHY; return streams.insert(*stream = new Stream{current.back()}), OK; }
+Code cuStreamDestroy_v2(Stream *stream) { LOCKED; return run(stream), streams.erase(stream), OK; }
+Code cuStreamGetCtx(Stream *stream, Context **context) { return *context = stream->context, OK; }
+Code cuStreamIsCapturing(Stream *, int *status) { return *status = 0, OK; }
+Code cuStreamQuery(Stream *stream) { HEALTHY; return run(stream) ? sticky : NOT_READY; }
+Code cuStreamSynchronize(Stream *stream) { HEALTHY; return await(guard, [&] { return run(stream); }); }
+Code cuStreamWaitValue32_v2(Stream *stream, volatile uint32_t *word, uint32_t value, unsigned) {
+    HEALTHY;
+    return enqueue(guard, stream, [=] { return int32_t(*word - value) >= 0; });
+}
+
+Code cuEventCreate(Event **event, unsigned) { HEALTHY; return *event = new Event{}, OK; }
+Code cuEventDestroy_v2(Event *) { return OK; }
+Code cuEventRecord(Event *event, Stream *stream) {
+    HEALTHY;
+    event->stream = stream, event->was_asked = false;
+    return enqueue(guard, stream, [event, number = ++event->recorded] { return event->passed = std::max(event->passed, number); });
+}
+Code cuEventQuery(Event *event) {
+    HEALTHY;
+    if (std::exchange(event->was_asked, true)) run(event->stream);
+    return sticky || event->passed == event->recorded ? sticky : NOT_READY;
+}
+Code cuEventSynchronize(Event *event) {
+    HEALTHY;
+    Stream *stream = event->stream;
+    while (!sticky && event->passed != event->recorded && stream->queue.front()()) stream->queue.pop_front();
+    return await(guard, [&] { return event->passed == event->recorded || run(stream); });
+}
+
+Code cuModuleLoadData(void **module, char *text) {
+    HEALTHY;
+    if (MODULE_BYTES > TOTAL - used) return OUT_OF_MEMORY;
+    return used += MODULE_BYTES, *module = text, OK;
+}
+Code cuModuleUnload(void *) { LOCKED; return used -= MODULE_BYTES, OK; }
+
+// Any function that is not one of the library's is the tests' one, which writes to address zero.
+Code cuModuleGetFunction(Kernel *function, void *, const char *name) {
+    std::map<std::string, Kernel> kernels = {
+        {"copy", copy}, {"fold_int8", fold_int8}, {"fold_int16", fold_int16}, {"fold_int32", fold_int32},
+        {"fold_int64", fold_int64}, {"fold_float16", fold_float16}, {"fold_bfloat16", fold_bfloat16},
+        {"fold_float32", fold_float32}, {"fold_float64", fold_float64}};
+    return *function = kernels[name], OK;
+}
+Code cuLaunchKernel(Kernel kernel, unsigned, unsigned moves, unsigned, unsigned, unsigned, unsigned, unsigned, Stream *stream, Batch **arguments, void **) {
+    HEALTHY;
+    if (!kernel) return enqueue(guard, stream, [] { return sticky = ILLEGAL_ADDRESS; });
+    return enqueue(guard, stream, [=, batch = **arguments] { return execute(kernel, batch, moves), true; });
+}
+
+}

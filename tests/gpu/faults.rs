@@ -1,0 +1,96 @@
+//! Every rank gets an error that names the cause, and nothing hangs.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::time::Duration;
+
+use allhands::cuda::ForeignBuffer;
+use allhands::{Call, ErrorKind, InPlace, Op};
+
+use crate::driver::Stream;
+use crate::rank::Rank;
+
+const LEN: usize = 100_000;
+
+fn sum(rank: &Rank, len: usize) -> allhands::Result<()> {
+    rank.team.run(Call::allreduce(InPlace, &mut rank.gpu.zeros::<f32>(len)?, Op::Sum))
+}
+
+/// Rank 1 faults while all are inside the call.
+pub fn illegal_address() {
+    let (rank, stream) = (Rank::join(|_| 0), Stream::new(0));
+    let ([freed, unwound, buffer], fault) = ([0; 3].map(|_| rank.gpu.zeros::<i32>(LEN).unwrap()), stream.fault());
+    let mut request = rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
+    request.start_on(stream.raw()).and_then(|()| request.wait()).unwrap();
+    if rank.me == 1 {
+        stream.pause();
+        fault();
+    }
+    request.start_on(stream.raw()).unwrap();
+    rank.control.barrier().unwrap();
+    stream.resume();
+    let error = request.wait().unwrap_err();
+    assert_eq!((error.kind(), error.rank()), (ErrorKind::Device, Some(1)), "{error}");
+    assert!(error.to_string().contains("CUDA_ERROR_ILLEGAL_ADDRESS"), "{error}");
+    if rank.me != 1 {
+        stream.synchronize();
+        return freed.free().unwrap();
+    }
+    let first = freed.free().unwrap_err();
+    assert!(error.to_string().ends_with(&first.to_string()), "{first}");
+    assert_eq!(rank.gpu.zeros::<u8>(1).unwrap_err(), first);
+    let unwinding = panic::catch_unwind(AssertUnwindSafe(move || {
+        let _dropped_while_unwinding = (unwound, request, rank);
+        panic::resume_unwind(Box::new(first));
+    }));
+    assert!(unwinding.unwrap_err().is::<allhands::Error>());
+}
+
+pub fn mismatch(rank: &Rank) {
+    let error = sum(rank, if rank.me == 2 { LEN + 1 } else { LEN }).unwrap_err();
+    assert_eq!((error.kind(), error.rank()), (ErrorKind::Mismatch, Some(2)), "{error}");
+}
+
+/// No signature covers the counts of a gatherv.
+pub fn uneven_mismatch(rank: &Rank) {
+    let (src, mut dst) = (rank.gpu.zeros::<u8>(4 + rank.me).unwrap(), rank.gpu.zeros(8).unwrap());
+    let error = rank.team.run(Call::gatherv(&src, &mut dst, &[4, 4], 0)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
+}
+
+pub fn overlong_buffer(rank: &Rank) {
+    let buffer = rank.gpu.zeros::<u8>((4 - 2 * rank.me) << 20).unwrap();
+    // SAFETY: the library is to notice that it is too short, before it touches it.
+    let error = rank.team.run(Call::bcast(unsafe { ForeignBuffer::new(buffer.as_ptr(), 4 << 20) }, 0)).unwrap_err();
+    assert!(error.rank() == Some(1) && error.to_string().contains("past the end of its allocation"), "{error}");
+}
+
+/// The failure also lets the stream go on.
+pub fn timeout(rank: &Rank) {
+    let (stream, mut buffer) = (Stream::new(0), rank.gpu.zeros::<f32>(LEN).unwrap());
+    allhands::scope(|scope| rank.team.start_on(scope, stream.raw(), Call::bcast(&mut buffer, 0)).map(drop)).unwrap();
+    if rank.me != 1 {
+        let call = Call::allreduce(InPlace, &mut buffer, Op::Sum).timeout(Duration::from_millis(200));
+        let error = allhands::scope(|scope| rank.team.start_on(scope, stream.raw(), call).map(drop)).unwrap_err();
+        assert_eq!((error.kind(), error.rank()), (ErrorKind::TimedOut, Some(1)), "{error}");
+        stream.synchronize();
+    }
+    rank.control.barrier().unwrap();
+}
+
+/// The victim goes in mid-meeting, without a goodbye.
+pub fn dead_rank(victim: usize) {
+    let rank = Rank::join(|_| 0);
+    sum(&rank, LEN).unwrap();
+    let (stream, buffer) = (Stream::new(0), rank.gpu.zeros::<f32>(LEN).unwrap());
+    let mut request = rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
+    request.start_on(stream.raw()).and_then(|()| request.wait()).unwrap();
+    if rank.me == victim {
+        stream.pause();
+        request.start_on(stream.raw()).unwrap();
+        std::thread::sleep(Duration::from_millis(50));
+        // SAFETY: it only ends the process.
+        unsafe { libc::_exit(0) };
+    }
+    let error = request.run().unwrap_err();
+    assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerLost, Some(victim)), "{error}");
+}

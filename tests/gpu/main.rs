@@ -1,0 +1,142 @@
+//! Calls on GPU buffers. Each case is a job whose ranks are copies of this program.
+//!
+//! By default they load a fake driver, which is built here. With `ALLHANDS_TEST_GPU=1` they use the real one.
+//! Arguments pick the cases whose names contain them.
+
+mod arithmetic;
+mod collectives;
+mod driver;
+mod faults;
+mod memory;
+mod rank;
+mod streams;
+mod threads;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use allhands::launch::Launcher;
+use rank::Rank;
+
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+const SMALL_STAGING: (&str, &str) = ("ALLHANDS_CUDA_STAGING", "128k");
+/// NCCL accepts ranks on one GPU if it takes them for ranks on different hosts.
+const NCCL_APART: [(&str, &str); 3] =
+    [("NCCL_HOSTID", "host-{rank}"), ("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_IB_DISABLE", "1")];
+const NCCL_FIRST: [(&str, &str); 4] = [NCCL_APART[0], NCCL_APART[1], NCCL_APART[2], ("UCC_TL_NCCL_TUNE", "inf")];
+
+struct Case {
+    name: &'static str,
+    /// The ranks on each pretend node.
+    nodes: &'static str,
+    settings: &'static [(&'static str, &'static str)],
+    body: fn(),
+}
+
+const fn case(name: &'static str, nodes: &'static str, body: fn()) -> Case {
+    Case { name, nodes, settings: &[], body }
+}
+
+impl Case {
+    const fn with(self, settings: &'static [(&'static str, &'static str)]) -> Self {
+        Self { settings, ..self }
+    }
+}
+
+const CASES: &[Case] = &[
+    case("host_only_program", "2", memory::host_only_program),
+    case("small", "2", || Rank::run(collectives::small)),
+    case("fused_1", "1", || Rank::run(collectives::fused)),
+    case("fused_2", "2", || Rank::run(collectives::fused)),
+    case("fused_3", "3", || Rank::run(collectives::fused)),
+    case("fused_4", "4", || Rank::run(collectives::fused)),
+    case("fused_spread", "3", || Rank::run_on(|rank| rank.min(1), collectives::fused)),
+    case("staged_1+1", "1+1", || Rank::run(collectives::staged)),
+    case("staged_2+1", "2+1", || Rank::run(collectives::staged)).with(&[SMALL_STAGING]),
+    case("staged_2+2", "2+2", || Rank::run(collectives::staged)),
+    case("staged_by_setting", "3", || Rank::run(collectives::staged)).with(&[("UCC_TLS", "^cuda,nccl")]),
+    case("mixed", "3", || Rank::run(collectives::mixed)),
+    case("mixed_nodes", "2+1", || Rank::run(collectives::mixed)),
+    case("host_root_runs_ahead", "3", || Rank::run(collectives::host_root_runs_ahead)),
+    case("any_order", "3", || Rank::run(collectives::any_order)),
+    case("late_rank", "3", || Rank::run(collectives::late_rank)),
+    case("arithmetic", "2", || Rank::run(arithmetic::matches_the_hosts_bits)),
+    case("nccl_nodes", "1+1", || Rank::run(collectives::nccl)).with(&NCCL_APART),
+    case("nccl_by_setting", "2", || Rank::run(collectives::nccl)).with(&NCCL_FIRST),
+    case("reused_address", "2", || Rank::run(memory::reused_address)),
+    case("pool_memory", "2", || Rank::run(memory::pool_memory)),
+    case("nearly_full", "2", || Rank::run(memory::nearly_full)),
+    case("trim", "2", || Rank::run(memory::trim)),
+    case("stream", "2", || Rank::run(streams::keeps_order)),
+    case("stream_nodes", "1+1", || Rank::run(streams::keeps_order)),
+    case("stream_and_free", "2", || Rank::run(streams::survives_a_free)),
+    case("stream_and_free_nodes", "1+1", || Rank::run(streams::survives_a_free)),
+    case("threads", "2", || Rank::run(threads::eight_teams)),
+    case("threads_nodes", "1+1", || Rank::run(threads::eight_teams)).with(&[SMALL_STAGING]),
+    case("threads_as_ranks", "1", threads::as_ranks),
+    case("illegal_address", "3", faults::illegal_address),
+    case("illegal_address_nodes", "2+1", faults::illegal_address),
+    case("mismatch", "3", || Rank::run(faults::mismatch)),
+    case("uneven_mismatch", "2", || Rank::run(faults::uneven_mismatch)),
+    case("overlong_buffer", "2", || Rank::run(faults::overlong_buffer)),
+    case("timeout", "3", || Rank::run(faults::timeout)),
+    case("dead_chair", "3", || faults::dead_rank(0)),
+    case("dead_member", "3", || faults::dead_rank(2)),
+];
+
+/// These need a limit on pinned memory, which only the fake has.
+const FAKE_CASES: &[Case] = &[
+    case("pinned_short", "1+1", || Rank::run(memory::pinned_short)).with(&[("FAKE_CUDA_PINNABLE", "600000")]),
+    case("pinned_gone", "1+1", || Rank::run(memory::pinned_gone)).with(&[("FAKE_CUDA_PINNABLE", "1000")]),
+];
+
+fn main() -> ExitCode {
+    let is_real = env::var_os("ALLHANDS_TEST_GPU").is_some();
+    let cases = || CASES.iter().chain(if is_real { &[] } else { FAKE_CASES });
+    if let Ok(name) = env::var("ALLHANDS_TEST_CASE") {
+        (cases().find(|case| case.name == name).expect("a known case").body)();
+        return ExitCode::SUCCESS;
+    }
+    let filters: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_wanted = |case: &&Case| filters.is_empty() || filters.iter().any(|filter| case.name.contains(filter));
+    let fake = (!is_real && cases().any(|case| is_wanted(&case))).then(build_fake);
+    let failures = cases().filter(is_wanted).filter(|case| !passes(case, fake.as_deref())).count();
+    println!("{} cases, {failures} failed", cases().filter(is_wanted).count());
+    if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn passes(case: &Case, fake: Option<&Path>) -> bool {
+    let (ranks, started) = (case.nodes.split('+').map(|ranks| ranks.parse::<usize>().unwrap()).sum(), Instant::now());
+    let launcher = Launcher::new(ranks).time_limit(TIME_LIMIT);
+    let launcher = if case.nodes.contains('+') { launcher.nodes(case.nodes.parse().unwrap()) } else { launcher };
+    let command = |rank: usize| {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.env("ALLHANDS_TEST_CASE", case.name).env("UCC_CONFIG_FILE", "");
+        command.envs(case.settings.iter().map(|(name, value)| (name, value.replace("{rank}", &rank.to_string()))));
+        command.envs(fake.map(|folder| ("LD_LIBRARY_PATH", folder)));
+        command
+    };
+    let code = launcher.start(command).and_then(|mut ranks| ranks.wait()).unwrap().exit_code();
+    let verdict = if code == 0 { "ok".to_owned() } else { format!("FAILED with status {code}") };
+    println!("case {} ... {verdict} ({:.1?})", case.name, started.elapsed());
+    code == 0
+}
+
+/// One library goes by all three names.
+fn build_fake() -> PathBuf {
+    let (source, folder) = (
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gpu/fake"),
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("fake-gpu"),
+    );
+    fs::create_dir_all(&folder).unwrap();
+    let mut compiler = Command::new("c++");
+    compiler.args(["-std=c++20", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-I.", "-Wl,-soname,libcuda.so.1"]);
+    compiler.args(["driver.cpp", "nccl.cpp", "-o"]).arg(folder.join("libcuda.so.1")).current_dir(source);
+    assert!(compiler.status().expect("a C++ compiler").success());
+    for alias in ["libcuda.so", "libnccl.so.2"] {
+        let _ = std::os::unix::fs::symlink("libcuda.so.1", folder.join(alias));
+    }
+    folder
+}

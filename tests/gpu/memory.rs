@@ -1,0 +1,113 @@
+//! Where buffers come from, and what happens when memory is short.
+
+use allhands::cuda::{ForeignBuffer, Gpu};
+use allhands::{Call, Context, ErrorKind, InPlace, Op};
+
+use crate::driver::{self, Stream};
+use crate::rank::{Rank, sums, terms};
+
+/// Buffers of unknown kind load no driver, and are still recognised once the program has loaded one.
+pub fn host_only_program() {
+    let has_driver = || std::fs::read_to_string("/proc/self/maps").unwrap().contains("libcuda");
+    let context = Context::from_env().unwrap();
+    let sum = |start, len| {
+        // SAFETY: the callers keep their buffers until this returns.
+        context.world().run(Call::allreduce(InPlace, unsafe { ForeignBuffer::new(start, len) }, Op::Sum)).unwrap();
+    };
+    let mut numbers = [1];
+    sum(numbers.as_mut_ptr(), 1);
+    assert!(numbers == [2] && !has_driver());
+
+    let on_gpu = Gpu::open(0).unwrap().upload(&[1]).unwrap();
+    sum(numbers.as_mut_ptr(), 1);
+    sum(on_gpu.as_ptr(), 1);
+    assert_eq!((numbers, on_gpu.to_vec().unwrap(), context.device_usage().fused), ([4], vec![2], 1));
+    assert!(has_driver() && !driver::has_current_context());
+}
+
+/// A mapping that went by address would still show the old buffer.
+pub fn reused_address(rank: &Rank) {
+    let mut addresses = Vec::new();
+    for seed in 0..6 {
+        let mut buffer = rank.gpu.upload(&terms(rank.me, 1 << 20, seed)).unwrap();
+        rank.team.run(Call::allreduce(InPlace, &mut buffer, Op::Sum)).unwrap();
+        assert!(buffer.to_vec().unwrap() == sums(rank.size, 1 << 20, seed));
+        addresses.push(buffer.as_ptr());
+        assert!(rank.context.device_usage().mapped_allocations <= 1, "freed buffers are still mapped");
+    }
+    assert!(rank.me == 0 || (1..6).any(|turn| addresses[..turn].contains(&addresses[turn])), "no address came back");
+    assert_eq!(rank.routes(), [6, 0, 0]);
+}
+
+pub fn pool_memory(rank: &Rank) {
+    const LEN: usize = 300_000;
+    let (stream, plain) = (Stream::new(0), rank.gpu.zeros(LEN).unwrap());
+    let (pooled, input) = (stream.allocate(LEN), rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap());
+    // SAFETY: it is freed after the request is dropped.
+    let call = Call::allreduce(InPlace, unsafe { ForeignBuffer::new(pooled, LEN) }, Op::Sum);
+    let mut request = rank.team.persistent(call).unwrap();
+    for is_on_stream in [false, true] {
+        stream.copy_buffer(&input, pooled);
+        stream.synchronize();
+        if is_on_stream { request.start_on(stream.raw()) } else { request.start() }
+            .and_then(|()| request.wait())
+            .unwrap();
+        stream.copy(pooled, plain.as_ptr(), LEN);
+        stream.synchronize();
+        assert!(plain.to_vec().unwrap() == sums(rank.size, LEN, 0));
+    }
+    drop(request);
+    stream.free(pooled);
+    assert_eq!(rank.routes(), [0, 0, 2]);
+}
+
+pub fn nearly_full(rank: &Rank) {
+    const LEN: usize = 1 << 20;
+    let (stream, mut buffer) = (Stream::new(0), rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap());
+    let mut ballast = Vec::new();
+    rank.control.barrier().unwrap();
+    for bytes in (20..36).rev().map(|power| 1usize << power).filter(|_| rank.me == 0) {
+        ballast.extend(std::iter::from_fn(|| rank.gpu.zeros::<u8>(bytes).ok()));
+    }
+    rank.control.barrier().unwrap();
+    if rank.me == 0 {
+        let error = rank.gpu.zeros::<u8>(4 << 20).unwrap_err();
+        assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("4194304 bytes were wanted"));
+    }
+    rank.team.run(Call::allreduce(InPlace, &mut buffer, Op::Sum)).unwrap();
+    assert!(buffer.to_vec().unwrap() == sums(rank.size, LEN, 0));
+
+    let call = Call::allreduce(InPlace, &mut buffer, Op::Sum);
+    let error = allhands::scope(|scope| rank.team.start_on(scope, stream.raw(), call).map(drop)).unwrap_err();
+    assert_says_what_is_short(&error, "ALLHANDS_CUDA_PRIVATE_CONTEXT");
+    stream.synchronize();
+    rank.control.barrier().unwrap();
+}
+
+pub fn pinned_short(rank: &Rank) {
+    rank.check_sum(&rank.team, 1 << 20, 0);
+    assert_eq!(rank.context.device_usage().pinned_bytes, 512 << 10);
+}
+
+pub fn pinned_gone(rank: &Rank) {
+    let error = rank.team.run(Call::bcast(&mut rank.gpu.zeros::<u8>(9).unwrap(), 0)).unwrap_err();
+    assert_says_what_is_short(&error, "ALLHANDS_CUDA_STAGING");
+}
+
+fn assert_says_what_is_short(error: &allhands::Error, setting: &str) {
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
+    let parts = ["were wanted", "bytes free", "Allhands holds", setting];
+    assert!(parts.iter().all(|part| error.to_string().contains(part)), "{error}");
+}
+
+pub fn trim(rank: &Rank) {
+    let held = || (rank.context.device_usage().pinned_bytes, rank.context.device_usage().mapped_allocations);
+    let reproducible = rank.team.reproducible().unwrap();
+    for seed in 0..2 {
+        rank.check_sum(&rank.team, 1000, seed);
+        rank.check_sum(&reproducible, 1000, seed);
+        assert_eq!(held(), (16 << 20, if rank.me == 0 { 2 } else { 0 }));
+        assert!(rank.context.trim_device_memory());
+        assert_eq!(held(), (0, 0));
+    }
+}

@@ -1,0 +1,126 @@
+//! What every case starts from, and the check that it gives all GPU memory back.
+
+use allhands::cuda::{DeviceBuffer, ForeignBuffer, Gpu};
+use allhands::{Call, Config, Context, Datatype, Error, Oob, Raw, Team};
+
+/// No case but the one that fills the card needs more.
+const NEEDED_BYTES: usize = 512 << 20;
+
+pub struct Rank {
+    pub context: Context,
+    pub team: Team,
+    pub gpu: Gpu,
+    /// The same ranks in another context, which never sees a GPU buffer or a failure.
+    pub control: Team,
+    pub me: usize,
+    pub size: usize,
+}
+
+impl Rank {
+    pub fn run(body: fn(&Rank)) {
+        Self::run_on(|_| 0, body);
+    }
+
+    pub fn run_on(gpu_of: fn(usize) -> usize, body: fn(&Rank)) {
+        let rank = Self::join(gpu_of);
+        let (control, gpus) =
+            (rank.control.clone(), Vec::from_iter((0..Gpu::count().unwrap()).map(|id| Gpu::open(id).unwrap())));
+        let free_bytes = || {
+            control.barrier().unwrap();
+            let free: Vec<_> = gpus.iter().map(|gpu| gpu.free_bytes().unwrap()).collect();
+            control.barrier().map(|()| free).unwrap()
+        };
+        let before = free_bytes();
+        assert!(before.iter().all(|free| *free >= NEEDED_BYTES), "a GPU is too full for the tests: {before:?}");
+        body(&rank);
+        drop(rank);
+        assert_eq!(free_bytes(), before, "the free GPU memory has changed");
+    }
+
+    pub fn join(gpu_of: fn(usize) -> usize) -> Self {
+        let control = Context::from_env().unwrap().world();
+        let context = Context::new(&mut Through(&control), Config::from_env(None, None).unwrap()).unwrap();
+        let (me, size) = (control.rank(), control.size());
+        let gpu = Gpu::open(gpu_of(me) % Gpu::count().unwrap()).unwrap();
+        Self { team: context.world(), context, gpu, control, me, size }
+    }
+
+    /// The posts so far that were fused, served by NCCL, and staged.
+    pub fn routes(&self) -> [u64; 3] {
+        let usage = self.context.device_usage();
+        [usage.fused, usage.nccl, usage.staged]
+    }
+
+    /// Sums `len` integers on the GPU that differ with `seed`, and checks the result.
+    pub fn check_sum(&self, team: &Team, len: usize, seed: i32) {
+        let (src, mut dst) = (self.gpu.upload(&terms(self.me, len, seed)).unwrap(), self.gpu.zeros(len).unwrap());
+        team.run(Call::allreduce(&src, &mut dst, allhands::Op::Sum)).unwrap();
+        assert!(dst.to_vec().unwrap() == sums(self.size, len, seed));
+    }
+}
+
+pub fn terms(rank: usize, len: usize, seed: i32) -> Vec<i32> {
+    (0..len).map(|at| (at * (rank + 1)) as i32 + seed).collect()
+}
+
+pub fn sums(ranks: usize, len: usize, seed: i32) -> Vec<i32> {
+    (0..len).map(|at| (at * ranks * (ranks + 1) / 2) as i32 + seed * ranks as i32).collect()
+}
+
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let word = |at: u64| {
+        let stirred = (at ^ seed << 32).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (stirred ^ stirred >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9).to_be_bytes()
+    };
+    (0..).flat_map(word).take(len).collect()
+}
+
+/// Bytes on the host or on a GPU, behind one type.
+pub enum Bytes {
+    Host(Vec<u8>),
+    Device(DeviceBuffer<u8>),
+}
+
+impl Bytes {
+    pub fn new(gpu: Option<&Gpu>, bytes: Vec<u8>) -> Self {
+        match gpu {
+            Some(gpu) => Self::Device(gpu.upload(&bytes).unwrap()),
+            None => Self::Host(bytes),
+        }
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        match self {
+            Self::Host(bytes) => bytes.clone(),
+            Self::Device(buffer) => buffer.to_vec().unwrap(),
+        }
+    }
+
+    /// # Safety
+    /// The part is in bounds, and is used only in blocking calls while these bytes live.
+    pub unsafe fn part(&mut self, offset: usize, len: usize, datatype: Datatype) -> Raw<ForeignBuffer<u8>> {
+        let start = match self {
+            Self::Host(bytes) => bytes.as_mut_ptr(),
+            Self::Device(buffer) => buffer.as_ptr(),
+        };
+        // SAFETY: the caller's promise.
+        Raw(unsafe { ForeignBuffer::new(start.wrapping_add(offset), len) }, datatype)
+    }
+}
+
+struct Through<'a>(&'a Team);
+
+impl Oob for Through<'_> {
+    fn rank(&self) -> usize {
+        self.0.rank()
+    }
+
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    fn allgather(&mut self, mine: &[u8]) -> Result<Vec<u8>, Error> {
+        let mut all = vec![0; mine.len() * self.size()];
+        self.0.run(Call::allgather(mine, &mut all)).map(|()| all)
+    }
+}

@@ -1,0 +1,62 @@
+//! Calls that take their place in a stream's order.
+
+use std::time::{Duration, Instant};
+
+use allhands::{Call, InPlace, Op};
+use cudarc::driver::sys::CUresult;
+
+use crate::driver::Stream;
+use crate::rank::{Rank, sums, terms};
+
+const LEN: usize = 200_000;
+
+/// The input is written after the post, and the result is read by work that was queued before it was there.
+pub fn keeps_order(rank: &Rank) {
+    let (stream, result, buffer) = (Stream::new(0), rank.gpu.zeros(LEN).unwrap(), rank.gpu.zeros(LEN).unwrap());
+    let (address, mut request) =
+        (buffer.as_ptr(), rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap());
+    for seed in 0..4 {
+        let (input, is_late) =
+            (rank.gpu.upload(&terms(rank.me, LEN, seed)).unwrap(), seed > 0 && seed as usize % 2 == rank.me);
+        if is_late {
+            stream.pause();
+        }
+        stream.copy_buffer(&input, address);
+        request.start_on(stream.raw()).unwrap();
+        stream.copy(address, result.as_ptr(), LEN);
+        let started = Instant::now();
+        while is_late && started.elapsed() < Duration::from_millis(30) {
+            assert!(!request.test().unwrap() && stream.query() == CUresult::CUDA_ERROR_NOT_READY);
+        }
+        if is_late {
+            stream.resume();
+        }
+        request.wait().unwrap();
+        stream.synchronize();
+        assert!(result.to_vec().unwrap() == sums(rank.size, LEN, seed));
+    }
+    stream.pause();
+    allhands::scope(|scope| {
+        let barrier = rank.team.start_on(scope, stream.raw(), Call::barrier())?;
+        assert!((0..1000).all(|_| !barrier.test().unwrap()));
+        stream.resume();
+        Ok(())
+    })
+    .unwrap();
+}
+
+/// The free waits for the held stream, and keeps other threads from launching in its context.
+pub fn survives_a_free(rank: &Rank) {
+    let (stream, spare) = (Stream::new(0), rank.gpu.zeros::<u8>(8 << 20).unwrap());
+    let buffer = rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap();
+    let mut request = rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
+    stream.pause();
+    request.start_on(stream.raw()).unwrap();
+    std::thread::scope(|threads| {
+        threads.spawn(|| spare.free().unwrap());
+        std::thread::sleep(Duration::from_millis(50));
+        stream.resume();
+        request.wait().unwrap();
+    });
+    assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, 0));
+}
