@@ -34,11 +34,21 @@ impl Parked {
     /// Room for a chunk from `from`, to be filled and then [`push`](Self::push)ed or [`discard`](Self::discard)ed.
     pub fn reserve(&mut self, from: Rank, signature: u64, len: usize) -> Result<Packet, Fault> {
         if self.bytes > self.limit {
-            return Err(Fault::Flooded(from));
+            return Err(Fault::Flooded(self.furthest_ahead().unwrap_or(from)));
         }
         let buffer = self.pool.take(len)?;
         self.bytes += buffer.len() + BOOKKEEPING;
         Ok(Packet { signature, len, buffer })
+    }
+
+    /// All senders share the limit, so the one that hits it may be innocent.
+    #[cold]
+    fn furthest_ahead(&self) -> Option<Rank> {
+        let mut held = HashMap::<Rank, usize>::default();
+        for (((sender, _), _), packet) in &self.packets {
+            *held.entry(*sender).or_default() += packet.buffer.len() + BOOKKEEPING;
+        }
+        held.into_iter().max_by_key(|(_, bytes)| *bytes).map(|(sender, _)| sender)
     }
 
     pub fn push(&mut self, from: Rank, tag: Tag, packet: Packet) {

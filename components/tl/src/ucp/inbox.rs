@@ -148,6 +148,14 @@ mod tests {
     }
 
     #[test]
+    fn a_flood_is_blamed_on_the_sender_that_is_furthest_ahead() {
+        let mut inbox = Inbox::new(4, 10_000);
+        deliver(&mut inbox, 1, 0, &[0; 10_000]);
+        deliver(&mut inbox, 2, 0, b"a");
+        assert_eq!(inbox.source(2).fault, Some(Fault::Flooded(1)));
+    }
+
+    #[test]
     fn unexpected_chunks_are_bounded_even_if_empty_and_out_of_order() {
         let mut inbox = Inbox::new(4, 10_000);
         (1..1000).for_each(|number| deliver(&mut inbox, 2, number * weight(0), b""));
