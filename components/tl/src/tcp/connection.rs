@@ -32,6 +32,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub fn new(peer: Rank, socket: Socket) -> Self {
+        avoid_pacing(&socket);
         Self {
             peer,
             socket,
@@ -96,6 +97,14 @@ impl Connection {
             Err(error) if is_transient(&error) => Ok(0),
             result => result.map_err(|_| Fault::Lost(self.peer)),
         }
+    }
+}
+
+/// BBR paces a connection by the rate that it has seen, which for bursts with pauses between them is far too low.
+fn avoid_pacing(socket: &Socket) {
+    if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
+        // Any user may pick Reno. If even that fails, the connection is only slower.
+        let _ = socket.set_tcp_congestion(b"cubic").or_else(|_| socket.set_tcp_congestion(b"reno"));
     }
 }
 
