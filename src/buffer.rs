@@ -205,7 +205,7 @@ pub struct InPlace;
 
 /// A call's input of `T`: any [`Buffer`], or [`InPlace`]. Its type must be that of the output:
 ///
-/// ```compile_fail,E0277
+/// ```compile_fail,E0271
 /// # use allhands::*;
 /// Call::allgather(&[1.0f32], &mut [0i32]);
 /// ```

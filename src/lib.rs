@@ -65,3 +65,7 @@ pub use team::Team;
 
 /// A result whose error is by default this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;
