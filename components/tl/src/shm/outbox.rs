@@ -68,7 +68,7 @@ impl Outbox {
         self.stores.end();
         let (offset, chunk) = match self.chunks.find(data) {
             Some((offset, Some(staged))) => (offset, Some(self.chunks.share(staged))),
-            Some((shared, None)) if may_lend => (shared, None),
+            Some((shared, None)) if may_lend && self.stores.favours_lending(data.len()) => (shared, None),
             _ => self.copy_in(data).map(|chunk| (self.chunks.offset(chunk), Some(chunk)))?,
         };
         let ring = &mut self.rings[peer];

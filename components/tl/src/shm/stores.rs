@@ -53,6 +53,18 @@ impl StoreChooser {
         if (self.score > 0) != is_second_half { Store::Streaming } else { Store::Cached }
     }
 
+    /// Whether a peer should read a shared buffer where it lies. Its owner writes that with ordinary stores, so where
+    /// streaming wins, so does a copy. Trials need copies too.
+    #[inline]
+    pub fn favours_lending(&mut self, len: usize) -> bool {
+        if len < SMALLEST_STREAMED {
+            return true;
+        }
+        let favours = self.score <= 0 && self.countdown > 0 && self.first.is_none();
+        self.countdown -= u32::from(favours);
+        favours
+    }
+
     /// The write that began last is done.
     #[inline]
     pub fn end(&mut self) {
