@@ -1,4 +1,4 @@
-//! Times 10,000 outstanding allreduces against 1,000. If the cost is linear, the ratio is 10.
+//! Times 10,000 outstanding allreduces against 1,000. A linear cost gives a ratio of 10, and a quadratic one 100.
 //!
 //! `allhands run --ranks 2 -- target/release/examples/outstanding`
 

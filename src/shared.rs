@@ -9,7 +9,7 @@ use crate::{Buffer, BufferMut, Context, Error, ErrorKind, Pod, Result, View};
 
 const PAGE_BYTES: usize = 4096;
 
-/// A slice in memory that the other ranks of this node have mapped, so that large calls need not copy it for them. It
+/// A slice in memory that the other ranks of this node have mapped, so that large calls may skip a copy. It
 /// comes from [`Context::allocate_shared`], and may outlive the context.
 pub struct SharedBuffer<T> {
     memory: SharedMemory,
