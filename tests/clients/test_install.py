@@ -125,7 +125,7 @@ def mpi_tools():
 
 
 def under_mpirun(*command):
-    return run(BENCH / "hosts", "2,2", "--", BENCH / "with-ucc", "none", "-n", 4, *command, env=YIELDING).succeeded().output
+    return run(BENCH / "hosts", "2,2", "--", *MPIRUN, "--mca", "btl", "self,sm,tcp", "-n", 4, *command, env=YIELDING).succeeded().output
 
 
 def test_a_team_from_an_rsmpi_communicator(mpi_tools):

@@ -122,7 +122,7 @@ def test_tune_writes_rules_that_load_and_never_overwrites():
     # Hundreds of fragments make the library's own choice lose at the larger size, on any machine.
     handicap = {f"UCC_CL_HIER_ALLREDUCE_{name}_PIPELINE": "thresh=1k:fragsize=64:pdepth=1" for name in ("RAB", "SPLIT_RAIL")}
     job = ["--ranks", 4, "--nodes", 2]
-    tune = [ALLHANDS, "tune", *job, "-c", "allreduce,barrier", "-b", 64, "-e", "4k", "-f", 64]
+    tune = [ALLHANDS, "tune", *job, "-c", "allreduce,barrier,allreduce", "-b", 64, "-e", "4k", "-f", 64]
     run(*tune, env=handicap).succeeded()
     written = Path("ucc.conf").read_text()
     winner = re.search(r"\[team_size=4 ppn=2 nnodes=2\]\nUCC_CL_BASIC_TUNE=.*allreduce:\d+-16385:\[4\]:inf:@(\w+)", written)[1]

@@ -1,4 +1,5 @@
-//! `MPI_IN_PLACE` is a macro whose value differs between MPIs, and the mpi crate leaves it out.
+//! `MPI_IN_PLACE` is a macro whose value differs between MPIs, and the mpi crate leaves it out. It also gives programs
+//! no run path to the MPI that they were built with.
 
 fn main() {
     #[cfg(feature = "perftest")]
@@ -9,6 +10,7 @@ fn main() {
         if let Some(mpicc) = &mpi.mpicc {
             build.compiler(mpicc);
         }
+        mpi.lib_paths.iter().for_each(|path| println!("cargo::rustc-link-arg=-Wl,-rpath,{}", path.display()));
         build.includes(&mpi.include_paths).file(SOURCE).compile("in_place");
     }
 }

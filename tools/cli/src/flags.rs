@@ -1,5 +1,7 @@
 //! Flags that several commands share, and parsers whose errors list the valid values.
 
+use std::collections::HashSet;
+
 use allhands_core::settings::parse_size;
 use allhands_core::{Collective, Datatype, Op};
 use allhands_kernels::Reducer;
@@ -36,9 +38,12 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// The collectives, with `all` spelt out.
+    /// The collectives, each once, with `all` spelt out.
     pub fn collectives(&self) -> Vec<Collective> {
-        self.collectives.iter().copied().collect::<Option<_>>().unwrap_or_else(|| Collective::ALL.to_vec())
+        let named = self.collectives.iter().copied().collect::<Option<Vec<_>>>();
+        let (mut named, mut seen) = (named.unwrap_or_else(|| Collective::ALL.to_vec()), HashSet::new());
+        named.retain(|collective| seen.insert(*collective));
+        named
     }
 
     /// The element counts to try for a collective, rising.
