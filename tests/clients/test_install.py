@@ -89,6 +89,9 @@ def test_another_ucc_is_not_overwritten():
 
 
 def test_cargo_install_from_git():
+    # Cargo would take what it built from an earlier commit to be up to date.
+    for fingerprint in Path(QUICK_BUILD["CARGO_TARGET_DIR"]).glob("debug/.fingerprint/allhands*"):
+        shutil.rmtree(fingerprint)
     root = Path.cwd() / "root"
     cargo("install", "--git", ROOT.as_uri(), "allhands-cli", "--locked", "--debug", "--root", root)
     assert_runs_the_main_job(root / "bin/allhands", "perftest")
