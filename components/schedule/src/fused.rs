@@ -48,6 +48,11 @@ impl Fused {
         machine: &mut M,
         operands: &mut Vec<Region>,
     ) -> Result<bool, Fault> {
+        if let Some((result, targets_done)) = self.stuck.take()
+            && !self.send(&graph.tasks[self.steps_done], result, targets_done, call, machine)?
+        {
+            return Ok(false);
+        }
         while let Some(task) = graph.tasks.get(self.steps_done) {
             let mut step = Step { machine, buffers, call, task };
             let result = match (task.output, &task.inputs[..]) {
@@ -60,14 +65,23 @@ impl Fused {
                     output
                 }
             };
-            for (targets_done, lane) in task.targets.iter().enumerate() {
-                if machine.transport().send(lane.rank, &header(call, 0, *lane), result, false)? == Sent::NotYet {
-                    self.stuck = Some((result, targets_done));
-                    return Ok(false);
-                }
+            if !self.send(task, result, 0, call, machine)? {
+                return Ok(false);
             }
-            self.steps_done += 1;
         }
+        Ok(true)
+    }
+
+    /// Ends a step by sending its result to the targets from `first` on.
+    #[inline(always)]
+    fn send(&mut self, task: &Task, result: Region, first: usize, call: CallId, machine: &mut impl Machine) -> Result<bool, Fault> {
+        for (targets_done, lane) in (first..).zip(&task.targets[first..]) {
+            if machine.transport().send(lane.rank, &header(call, 0, *lane), result, false)? == Sent::NotYet {
+                self.stuck = Some((result, targets_done));
+                return Ok(false);
+            }
+        }
+        self.steps_done += 1;
         Ok(true)
     }
 }

@@ -108,7 +108,7 @@ impl Schedule {
     /// so a caller that stays blocked must go on to `advance`.
     #[inline(always)]
     pub fn sprint(&mut self, plan: &Plan, machine: &mut impl Machine) -> Result<Progress, Fault> {
-        let Some(fused) = self.fused.as_mut().filter(|fused| self.is_started && fused.stuck.is_none()) else {
+        let Some(fused) = self.fused.as_mut().filter(|_| self.is_started) else {
             return self.advance(plan, machine);
         };
         let is_done = fused.run(&plan.body, &self.buffers, self.call, machine, &mut self.operands)?;

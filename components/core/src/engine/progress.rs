@@ -14,6 +14,8 @@ use crate::{Callback, Error};
 const FRONT: usize = 8;
 /// The most turns that one run gets in a row, so that the lock is never held for long.
 const TURNS: u32 = 32;
+/// The visits for which a queued run stays fused. Most finish by then, and never need the memory for their tasks.
+const SPRINTS_IN_QUEUE: u8 = 16;
 const VIGIL_INTERVAL: Duration = Duration::from_millis(20);
 /// A look at a socket costs about as much as this many at shared memory.
 const NETWORK_POLL_WEIGHT: u32 = 20;
@@ -58,7 +60,7 @@ impl Engine {
         if self.job.network.is_some() { NETWORK_POLL_WEIGHT } else { 1 }
     }
 
-    /// Moves one run for a while: as a sprint if it is still being posted. `patience` is how many fruitless polls of
+    /// Moves one run for a while: perhaps as a sprint. `patience` is how many fruitless polls of
     /// shared memory that may take.
     #[inline(always)]
     pub fn drive(&mut self, index: usize, is_sprint: bool, patience: u32) -> Turn {
@@ -83,6 +85,7 @@ impl Engine {
     #[inline]
     pub fn enqueue(&mut self, index: usize) {
         self.runs[index].vigil.begin();
+        self.runs[index].sprints_left = SPRINTS_IN_QUEUE;
         self.running.push_back(index);
     }
 
@@ -114,7 +117,11 @@ impl Engine {
     /// Says whether the run has finished, and so left its place.
     #[inline]
     fn visit(&mut self, place: usize, pass: &mut Pass) -> bool {
-        let turn = self.drive(self.running[place], false, 0);
+        let index = self.running[place];
+        let sprints = &mut self.runs[index].sprints_left;
+        *sprints = sprints.saturating_sub(1);
+        let is_sprint = *sprints > 0;
+        let turn = self.drive(index, is_sprint, 0);
         pass.has_moved |= !matches!(turn, Turn::Blocked);
         let Turn::Finished(due) = turn else { return false };
         self.running.remove(place);
