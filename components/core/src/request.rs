@@ -74,7 +74,8 @@ impl Request {
                 return Ok(());
             };
             let (lingers, shares_core) = (engine.may_linger(index), shared.pacer.shares_core());
-            let turn = engine.drive(index, true, if lingers && !shares_core { POLLS_BEFORE_YIELD } else { 0 });
+            let patience = if lingers && !shares_core { POLLS_BEFORE_YIELD } else { 0 };
+            let turn = if engine.has_backlog() { Turn::Blocked } else { engine.drive(index, true, patience) };
             let is_idle = match turn {
                 Turn::Finished(due) => {
                     drop(guard);

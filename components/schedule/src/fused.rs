@@ -74,7 +74,14 @@ impl Fused {
 
     /// Ends a step by sending its result to the targets from `first` on.
     #[inline(always)]
-    fn send(&mut self, task: &Task, result: Region, first: usize, call: CallId, machine: &mut impl Machine) -> Result<bool, Fault> {
+    fn send(
+        &mut self,
+        task: &Task,
+        result: Region,
+        first: usize,
+        call: CallId,
+        machine: &mut impl Machine,
+    ) -> Result<bool, Fault> {
         for (targets_done, lane) in (first..).zip(&task.targets[first..]) {
             if machine.transport().send(lane.rank, &header(call, 0, *lane), result, false)? == Sent::NotYet {
                 self.stuck = Some((result, targets_done));

@@ -21,7 +21,6 @@ pub use oob::{Oob, Solo};
 use profile::{PROFILE_BYTES, Profile};
 
 use crate::diagnosis::Board;
-use crate::digest::digest_of;
 use crate::log::{self, Log};
 use crate::{Error, Options};
 
@@ -107,7 +106,7 @@ pub(crate) fn join(
         spans_nodes.then(|| network::join(oob, &mesh, &profiles, &settings, &log)).transpose()?.unzip();
     mesh.watch_successor();
 
-    let id = digest_of(&profiles[0].card.secret);
+    let id = profiles[0].nonce;
     let locations = profile::locations(&profiles, &node.of_rank, settings.topology.as_deref());
     let (crowding, hosts) = (profile::crowding(&profiles), profiles.into_iter().map(|profile| profile.name).collect());
     let (rank, heap, on_failure) = (mesh.rank(), node.heap, options.on_failure);
@@ -135,6 +134,13 @@ fn prepare(oob: &dyn Oob, settings: &Settings, board: Arc<Board>) -> Result<Loca
         0
     });
     let card = Card { namespace: host.namespace(), local_name, secret: mesh.secret() };
-    let profile = Profile { name: log::host(), host, card, pretend_node, settings: profile::shared_settings(settings) };
+    let profile = Profile {
+        name: log::host(),
+        host,
+        card,
+        nonce: u64::from_le_bytes(allhands_tl::os::random()?),
+        pretend_node,
+        settings: profile::shared_settings(settings),
+    };
     Ok(Local { log, mesh, profile })
 }

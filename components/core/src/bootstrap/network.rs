@@ -27,7 +27,7 @@ pub(super) fn join(
         [TransportName::Tcp, TransportName::Ucp].map(|name| settings.transports.allows(name));
     if !allows_tcp && !allows_ucp {
         return Err(Error::invalid(
-            "the job spans nodes, but UCC_TLS allows no transport between them; add tcp or ucp",
+            "UCC_TLS allows no transport between some ranks; add shm for ranks on one node, and tcp or ucp for others",
         ));
     }
     route(oob, mesh, profiles, settings)?;

@@ -11,7 +11,7 @@ use crate::wire::{Reader, Writer};
 use crate::{Error, ErrorKind};
 
 const NAME_BYTES: usize = 64;
-pub(super) const PROFILE_BYTES: usize = 16 + 8 * (11 + 16 + 1) + NAME_BYTES;
+pub(super) const PROFILE_BYTES: usize = 16 + 8 * (12 + 16 + 1) + NAME_BYTES;
 
 /// The groups of settings that must be equal on all ranks.
 const SHARED_SETTINGS: [&str; 3] =
@@ -22,6 +22,8 @@ pub(super) struct Profile {
     pub name: String,
     pub host: Host,
     pub card: Card,
+    /// A random number that, unlike the secret, may be shown.
+    pub nonce: u64,
     pub pretend_node: u32,
     pub settings: [u64; 3],
 }
@@ -37,7 +39,14 @@ impl Profile {
         let Self { host, card, .. } = self;
         Writer::default()
             .bytes(&card.secret)
-            .words([card.namespace, card.local_name, host.kernel, host.quota.into(), self.pretend_node.into()])
+            .words([
+                card.namespace,
+                card.local_name,
+                host.kernel,
+                host.quota.into(),
+                self.pretend_node.into(),
+                self.nonce,
+            ])
             .words(host.domains.map(u64::from))
             .words(host.cpus)
             .words(self.settings)
@@ -45,11 +54,11 @@ impl Profile {
     }
 
     pub fn decode(reader: &mut Reader) -> Option<Self> {
-        let (secret, [namespace, local_name, kernel, quota, pretend_node]) = (reader.bytes()?, reader.words()?);
+        let (secret, [namespace, local_name, kernel, quota, pretend_node, nonce]) = (reader.bytes()?, reader.words()?);
         let (domains, cpus, settings) = (reader.words()?.map(|domain| domain as u32), reader.words()?, reader.words()?);
         let (host, card) =
             (Host { kernel, cpus, quota: quota as u32, domains }, Card { namespace, local_name, secret });
-        Some(Self { name: reader.text()?, host, card, pretend_node: pretend_node as u32, settings })
+        Some(Self { name: reader.text()?, host, card, nonce, pretend_node: pretend_node as u32, settings })
     }
 }
 

@@ -11,6 +11,7 @@ mod run;
 mod trace_file;
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +37,9 @@ use crate::{Error, Tally, TeamId, TeamOptions};
 /// UCC shows a caller's team id with this added, and its own ids below it.
 const CALLER_ID_BIT: u64 = 1 << 15;
 
+/// Requests whose memory is taken at set-up, half a MiB. A page fault costs several times what a small call does.
+const POOLED_RUNS: usize = 1024;
+
 pub(crate) struct Engine {
     job: Arc<Job>,
     router: Router,
@@ -51,6 +55,7 @@ pub(crate) struct Engine {
     running: VecDeque<usize>,
     /// Where in `running` the next look past the oldest ones starts.
     rotation: usize,
+    urge: u32,
     next_vigil: Duration,
     recorder: Option<Box<Recorder>>,
     fleet: Option<SharedFleet>,
@@ -59,8 +64,10 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub fn new(job: Arc<Job>, router: Router) -> Self {
-        let (layouts, plans, teams, generations, runs, idle, running, tally) = Default::default();
-        let (idle_scratch_bytes, rotation, next_vigil) = Default::default();
+        let (layouts, plans, teams, generations, idle, running, tally) = Default::default();
+        let mut runs = Vec::with_capacity(POOLED_RUNS);
+        runs.spare_capacity_mut().fill_with(MaybeUninit::zeroed);
+        let (idle_scratch_bytes, rotation, urge, next_vigil) = Default::default();
         Self {
             recorder: Recorder::open(&job),
             fleet: None,
@@ -75,6 +82,7 @@ impl Engine {
             idle_scratch_bytes,
             running,
             rotation,
+            urge,
             next_vigil,
             tally,
         }

@@ -12,6 +12,10 @@ use crate::{Callback, Error};
 
 /// One pass looks at this many of the oldest unfinished runs, and as many of the others in turn.
 const FRONT: usize = 8;
+/// The runs behind those get a look at least once in this many passes, and sooner if the oldest are blocked.
+const URGE_TO_LOOK_BEHIND: u32 = 64;
+/// With this many runs in the queue, a post leaves its own for progress to start in turn.
+const BACKLOG: usize = 64;
 /// The most turns that one run gets in a row, so that the lock is never held for long.
 const TURNS: u32 = 32;
 /// The visits for which a queued run stays fused. Most finish by then, and never need the memory for their tasks.
@@ -52,6 +56,12 @@ impl Engine {
     #[inline]
     pub fn may_linger(&self, index: usize) -> bool {
         self.runs[index].will_wait && self.running.is_empty()
+    }
+
+    /// Whether a new run had better wait its turn than overtake the others.
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        self.running.len() >= BACKLOG
     }
 
     /// What one fruitless poll costs, in looks at shared memory.
@@ -95,12 +105,10 @@ impl Engine {
             place += usize::from(!self.visit(place, pass));
         }
         if self.running.len() > FRONT {
-            self.visit(self.running.len() - 1, pass);
-        }
-        for _ in 0..self.running.len().saturating_sub(FRONT).min(FRONT) {
-            self.rotation =
-                if (FRONT..self.running.len()).contains(&(self.rotation + 1)) { self.rotation + 1 } else { FRONT };
-            self.visit(self.rotation, pass);
+            self.urge += if pass.has_moved { 1 } else { URGE_TO_LOOK_BEHIND / 8 };
+            if self.urge >= URGE_TO_LOOK_BEHIND {
+                self.look_behind(pass);
+            }
         }
         let now = coarse_clock();
         if now >= self.next_vigil {
@@ -112,6 +120,21 @@ impl Engine {
     /// Fails everything that still runs, as the context closes.
     pub fn fail_all(&mut self, pass: &mut Pass) {
         std::mem::take(&mut self.running).into_iter().for_each(|index| self.fail(index, Error::closed(), pass));
+    }
+
+    /// Visits the newest run and a few others in turn. Their messages overtake older ones, which costs the receiver a
+    /// copy, so this goes on only while the oldest runs are blocked.
+    fn look_behind(&mut self, pass: &mut Pass) {
+        if pass.has_moved {
+            self.urge = 0;
+        }
+        self.urge = self.urge.min(URGE_TO_LOOK_BEHIND);
+        self.visit(self.running.len() - 1, pass);
+        for _ in 0..self.running.len().saturating_sub(FRONT).min(FRONT) {
+            self.rotation =
+                if (FRONT..self.running.len()).contains(&(self.rotation + 1)) { self.rotation + 1 } else { FRONT };
+            self.visit(self.rotation, pass);
+        }
     }
 
     /// Says whether the run has finished, and so left its place.

@@ -112,7 +112,7 @@ impl Outbox {
     fn copy_in(&mut self, data: Region) -> Result<ChunkId, Fault> {
         let chunk = self.take_chunk(data.len())?;
         let store = self.stores.begin(Write { len: data.len(), is_staged: false });
-        let sink = Sink { at: self.chunks.region(chunk, data.len()).start(), store: store };
+        let sink = Sink { at: self.chunks.region(chunk, data.len()).start(), store };
         // SAFETY: the chunk has room and no other user, and the region's maker vouched for its bytes.
         unsafe { allhands_kernels::copy(data.start(), sink, None, data.len()) };
         self.stores.end();
