@@ -174,7 +174,7 @@ impl Drop for Context {
                 engine.tally.report(self.rank());
             }
         }
-        pass.due.into_iter().for_each(Due::fire);
+        pass.due.drain(..).for_each(Due::fire);
     }
 }
 
@@ -211,7 +211,7 @@ impl Shared {
             self.note_running(engine);
             weight = engine.poll_weight();
         }
-        pass.due.into_iter().for_each(Due::fire);
+        pass.due.drain(..).for_each(Due::fire);
         if pass.has_moved { Ok(()) } else { Err(weight) }
     }
 }

@@ -66,7 +66,8 @@ impl Engine {
     pub fn new(job: Arc<Job>, router: Router) -> Self {
         let (layouts, plans, teams, generations, idle, running, tally) = Default::default();
         let mut runs = Vec::with_capacity(POOLED_RUNS);
-        runs.spare_capacity_mut().fill_with(MaybeUninit::zeroed);
+        // The compiler would otherwise ask for zeroed pages, and leave them untouched.
+        std::hint::black_box(runs.spare_capacity_mut()).fill_with(MaybeUninit::zeroed);
         let (idle_scratch_bytes, rotation, urge, next_vigil) = Default::default();
         Self {
             recorder: Recorder::open(&job),

@@ -11,7 +11,7 @@ use crate::diagnosis::{Patient, Rounds};
 use crate::{Callback, Error};
 
 /// One pass looks at this many of the oldest unfinished runs, and as many of the others in turn.
-const FRONT: usize = 8;
+const FRONT: usize = 32;
 /// The runs behind those get a look at least once in this many passes, and sooner if the oldest are blocked.
 const URGE_TO_LOOK_BEHIND: u32 = 64;
 /// With this many runs in the queue, a post leaves its own for progress to start in turn.
@@ -48,7 +48,7 @@ pub(crate) enum Turn {
 #[derive(Default)]
 pub(crate) struct Pass {
     pub has_moved: bool,
-    pub due: SmallVec<[Due; 16]>,
+    pub due: SmallVec<[Due; 4 * FRONT]>,
 }
 
 impl Engine {
