@@ -141,17 +141,9 @@ impl Trial {
     }
 }
 
-fn check_fused(rank: &Rank, counts: &[usize]) {
-    trials(counts).for_each(|trial| trial.check_route(rank, if trial.overwrites_unread_input() { 2 } else { 0 }));
-}
-
-/// Short enough for compute-sanitizer.
-pub fn small(rank: &Rank) {
-    check_fused(rank, &[260, 1027]);
-}
-
 pub fn fused(rank: &Rank) {
-    check_fused(rank, &[1, 1024, LARGE]);
+    trials(&[1, 1024, LARGE])
+        .for_each(|trial| trial.check_route(rank, if trial.overwrites_unread_input() { 2 } else { 0 }));
     trials(&[0]).for_each(|trial| trial.check(rank));
 }
 

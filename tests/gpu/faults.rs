@@ -17,7 +17,7 @@ fn sum(rank: &Rank, len: usize) -> allhands::Result<()> {
 
 /// Rank 1 faults while all are inside the call.
 pub fn illegal_address() {
-    let (rank, stream) = (Rank::join(|_| 0), Stream::new(0));
+    let (rank, stream) = (Rank::join(), Stream::new(0));
     let ([freed, unwound, buffer], fault) = ([0; 3].map(|_| rank.gpu.zeros::<i32>(LEN).unwrap()), stream.fault());
     let mut request = rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
     request.start_on(stream.raw()).and_then(|()| request.wait()).unwrap();
@@ -79,7 +79,7 @@ pub fn timeout(rank: &Rank) {
 
 /// The victim goes in mid-meeting, without a goodbye.
 pub fn dead_rank(victim: usize) {
-    let rank = Rank::join(|_| 0);
+    let rank = Rank::join();
     sum(&rank, LEN).unwrap();
     let (stream, buffer) = (Stream::new(0), rank.gpu.zeros::<f32>(LEN).unwrap());
     let mut request = rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();

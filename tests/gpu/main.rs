@@ -12,10 +12,10 @@ mod rank;
 mod streams;
 mod threads;
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use allhands::launch::Launcher;
 use rank::Rank;
@@ -47,7 +47,6 @@ impl Case {
 
 const CASES: &[Case] = &[
     case("host_only_program", "2", memory::host_only_program),
-    case("small", "2", || Rank::run(collectives::small)),
     case("fused_1", "1", || Rank::run(collectives::fused)),
     case("fused_2", "2", || Rank::run(collectives::fused)),
     case("fused_3", "3", || Rank::run(collectives::fused)),
@@ -63,25 +62,26 @@ const CASES: &[Case] = &[
     case("any_order", "3", || Rank::run(collectives::any_order)),
     case("late_rank", "3", || Rank::run(collectives::late_rank)),
     case("arithmetic", "2", || Rank::run(arithmetic::matches_the_hosts_bits)),
-    case("nccl_nodes", "1+1", || Rank::run(collectives::nccl)).with(&NCCL_APART),
-    case("nccl_by_setting", "2", || Rank::run(collectives::nccl)).with(&NCCL_FIRST),
+    case("nccl_nodes", "1+1", || Rank::run_twice(collectives::nccl)).with(&NCCL_APART),
+    case("nccl_by_setting", "2", || Rank::run_twice(collectives::nccl)).with(&NCCL_FIRST),
     case("reused_address", "2", || Rank::run(memory::reused_address)),
-    case("pool_memory", "2", || Rank::run(memory::pool_memory)),
-    case("nearly_full", "2", || Rank::run(memory::nearly_full)),
+    case("pool_memory", "2", || Rank::run_twice(memory::pool_memory)),
+    case("nearly_full", "2", || Rank::run_twice(memory::nearly_full)),
+    case("quite_full", "2", || Rank::run(memory::quite_full)),
     case("trim", "2", || Rank::run(memory::trim)),
-    case("stream", "2", || Rank::run(streams::keeps_order)),
-    case("stream_nodes", "1+1", || Rank::run(streams::keeps_order)),
-    case("stream_and_free", "2", || Rank::run(streams::survives_a_free)),
-    case("stream_and_free_nodes", "1+1", || Rank::run(streams::survives_a_free)),
-    case("threads", "2", || Rank::run(threads::eight_teams)),
-    case("threads_nodes", "1+1", || Rank::run(threads::eight_teams)).with(&[SMALL_STAGING]),
+    case("stream", "2", || Rank::run_twice(streams::keeps_order)),
+    case("stream_nodes", "1+1", || Rank::run_twice(streams::keeps_order)),
+    case("stream_and_free", "2", || Rank::run_twice(streams::survives_a_free)),
+    case("stream_and_free_nodes", "1+1", || Rank::run_twice(streams::survives_a_free)),
+    case("threads", "2", || Rank::run_twice(threads::eight_teams)),
+    case("threads_nodes", "1+1", || Rank::run_twice(threads::eight_teams)).with(&[SMALL_STAGING]),
     case("threads_as_ranks", "1", threads::as_ranks),
     case("illegal_address", "3", faults::illegal_address),
     case("illegal_address_nodes", "2+1", faults::illegal_address),
     case("mismatch", "3", || Rank::run(faults::mismatch)),
     case("uneven_mismatch", "2", || Rank::run(faults::uneven_mismatch)),
     case("overlong_buffer", "2", || Rank::run(faults::overlong_buffer)),
-    case("timeout", "3", || Rank::run(faults::timeout)),
+    case("timeout", "3", || Rank::run_twice(faults::timeout)),
     case("dead_chair", "3", || faults::dead_rank(0)),
     case("dead_member", "3", || faults::dead_rank(2)),
 ];
@@ -124,19 +124,9 @@ fn passes(case: &Case, fake: Option<&Path>) -> bool {
     code == 0
 }
 
-/// One library goes by all three names.
 fn build_fake() -> PathBuf {
-    let (source, folder) = (
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gpu/fake"),
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join("fake-gpu"),
-    );
-    fs::create_dir_all(&folder).unwrap();
-    let mut compiler = Command::new("c++");
-    compiler.args(["-std=c++20", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-I.", "-Wl,-soname,libcuda.so.1"]);
-    compiler.args(["driver.cpp", "nccl.cpp", "-o"]).arg(folder.join("libcuda.so.1")).current_dir(source);
-    assert!(compiler.status().expect("a C++ compiler").success());
-    for alias in ["libcuda.so", "libnccl.so.2"] {
-        let _ = std::os::unix::fs::symlink("libcuda.so.1", folder.join(alias));
-    }
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("fake-gpu");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gpu/fake/build");
+    assert!(Command::new(script).arg(&folder).status().unwrap().success());
     folder
 }

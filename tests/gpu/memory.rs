@@ -1,6 +1,6 @@
 //! Where buffers come from, and what happens when memory is short.
 
-use allhands::cuda::{ForeignBuffer, Gpu};
+use allhands::cuda::{DeviceBuffer, ForeignBuffer, Gpu};
 use allhands::{Call, Context, ErrorKind, InPlace, Op};
 
 use crate::driver::{self, Stream};
@@ -61,19 +61,23 @@ pub fn pool_memory(rank: &Rank) {
     assert_eq!(rank.routes(), [0, 0, 2]);
 }
 
-pub fn nearly_full(rank: &Rank) {
-    const LEN: usize = 1 << 20;
-    let (stream, mut buffer) = (Stream::new(0), rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap());
-    let mut ballast = Vec::new();
+/// Rank 0 takes all of the card but `spare_bytes`, until the result is dropped.
+fn fill_card(rank: &Rank, spare_bytes: usize) -> Vec<DeviceBuffer<u8>> {
+    let (spare, mut ballast) =
+        ((spare_bytes > 0).then(|| rank.gpu.zeros::<u8>(spare_bytes / rank.size).unwrap()), Vec::new());
     rank.control.barrier().unwrap();
     for bytes in (20..36).rev().map(|power| 1usize << power).filter(|_| rank.me == 0) {
         ballast.extend(std::iter::from_fn(|| rank.gpu.zeros::<u8>(bytes).ok()));
     }
-    rank.control.barrier().unwrap();
-    if rank.me == 0 {
-        let error = rank.gpu.zeros::<u8>(4 << 20).unwrap_err();
-        assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("4194304 bytes were wanted"));
-    }
+    rank.control.barrier().map(|()| drop(spare)).and_then(|()| rank.control.barrier()).unwrap();
+    ballast
+}
+
+/// The buffer is larger than what is left, but a stream's context does not fit.
+pub fn nearly_full(rank: &Rank) {
+    const LEN: usize = 10 << 20;
+    let (stream, mut buffer) = (Stream::new(0), rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap());
+    let _ballast = fill_card(rank, 32 << 20);
     rank.team.run(Call::allreduce(InPlace, &mut buffer, Op::Sum)).unwrap();
     assert!(buffer.to_vec().unwrap() == sums(rank.size, LEN, 0));
 
@@ -81,6 +85,21 @@ pub fn nearly_full(rank: &Rank) {
     let error = allhands::scope(|scope| rank.team.start_on(scope, stream.raw(), call).map(drop)).unwrap_err();
     assert_says_what_is_short(&error, "ALLHANDS_CUDA_PRIVATE_CONTEXT");
     stream.synchronize();
+    rank.control.barrier().unwrap();
+}
+
+/// Whether a stream still fits depends on the crumbs that are left.
+pub fn quite_full(rank: &Rank) {
+    let mut buffer = rank.gpu.upload(&[rank.me as u8; 9]).unwrap();
+    let _ballast = fill_card(rank, 0);
+    if rank.me == 0 {
+        let error = rank.gpu.zeros::<u8>(4 << 20).unwrap_err();
+        assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("4194304 bytes were wanted"));
+    }
+    match rank.team.run(Call::bcast(&mut buffer, 1)) {
+        Ok(()) => assert_eq!(buffer.to_vec().unwrap(), [1; 9]),
+        Err(error) => assert_says_what_is_short(&error, ""),
+    }
     rank.control.barrier().unwrap();
 }
 
@@ -106,7 +125,7 @@ pub fn trim(rank: &Rank) {
     for seed in 0..2 {
         rank.check_sum(&rank.team, 1000, seed);
         rank.check_sum(&reproducible, 1000, seed);
-        assert_eq!(held(), (16 << 20, if rank.me == 0 { 2 } else { 0 }));
+        assert_eq!((held().0, rank.control.allreduce_one(held().1, Op::Sum).unwrap()), (16 << 20, 2));
         assert!(rank.context.trim_device_memory());
         assert_eq!(held(), (0, 0));
     }

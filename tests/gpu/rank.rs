@@ -22,27 +22,40 @@ impl Rank {
     }
 
     pub fn run_on(gpu_of: fn(usize) -> usize, body: fn(&Rank)) {
-        let rank = Self::join(gpu_of);
-        let (control, gpus) =
-            (rank.control.clone(), Vec::from_iter((0..Gpu::count().unwrap()).map(|id| Gpu::open(id).unwrap())));
+        Self::run_after(|_| {}, gpu_of, body);
+    }
+
+    /// The driver keeps NCCL's kernels, and a few MiB once streams have been held.
+    /// So only the second run must give everything back.
+    pub fn run_twice(body: fn(&Rank)) {
+        Self::run_after(body, |_| 0, body);
+    }
+
+    fn run_after(warm_up: fn(&Rank), gpu_of: fn(usize) -> usize, body: fn(&Rank)) {
+        let control = Context::from_env().unwrap().world();
+        let gpus: Vec<_> = (0..Gpu::count().unwrap()).map(|id| Gpu::open(id).unwrap()).collect();
         let free_bytes = || {
             control.barrier().unwrap();
             let free: Vec<_> = gpus.iter().map(|gpu| gpu.free_bytes().unwrap()).collect();
             control.barrier().map(|()| free).unwrap()
         };
+        assert!(free_bytes().iter().all(|free| *free >= NEEDED_BYTES), "a GPU is too full for the tests");
+        warm_up(&Self::beside(&control, gpu_of));
         let before = free_bytes();
-        assert!(before.iter().all(|free| *free >= NEEDED_BYTES), "a GPU is too full for the tests: {before:?}");
-        body(&rank);
-        drop(rank);
+        body(&Self::beside(&control, gpu_of));
         assert_eq!(free_bytes(), before, "the free GPU memory has changed");
     }
 
-    pub fn join(gpu_of: fn(usize) -> usize) -> Self {
-        let control = Context::from_env().unwrap().world();
-        let context = Context::new(&mut Through(&control), Config::from_env(None, None).unwrap()).unwrap();
+    /// For cases after which memory cannot be given back.
+    pub fn join() -> Self {
+        Self::beside(&Context::from_env().unwrap().world(), |_| 0)
+    }
+
+    fn beside(control: &Team, gpu_of: fn(usize) -> usize) -> Self {
+        let context = Context::new(&mut Through(control), Config::from_env(None, None).unwrap()).unwrap();
         let (me, size) = (control.rank(), control.size());
         let gpu = Gpu::open(gpu_of(me) % Gpu::count().unwrap()).unwrap();
-        Self { team: context.world(), context, gpu, control, me, size }
+        Self { team: context.world(), context, gpu, control: control.clone(), me, size }
     }
 
     /// The posts so far that were fused, served by NCCL, and staged.

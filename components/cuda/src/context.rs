@@ -2,11 +2,16 @@
 
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::Arc;
+use std::time::Duration;
 
+use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::{self, CUcontext, CUlimit, CUresult};
 
 use crate::error::{Error, Result, check, cu, may_free};
 use crate::{Allocation, RawStream, device_count};
+
+/// About what a new context takes.
+const CONTEXT_BYTES: usize = 550 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Tenure {
@@ -22,6 +27,8 @@ pub struct Context {
     id: u64,
     device: i32,
     uuid: [u8; 16],
+    /// The memory's peak bytes a second; zero if the driver does not say.
+    bandwidth: u64,
     tenure: Tenure,
 }
 
@@ -68,7 +75,11 @@ impl Context {
         let mut raw = null_mut();
         // SAFETY: the new context is current until the guard goes, and is destroyed when dropped.
         unsafe {
-            cu!(cuCtxCreate_v2(&mut raw, 0, self.device))?;
+            cu!(cuCtxCreate_v2(&mut raw, 0, self.device)).map_err(|error| match self.memory() {
+                // The driver has several names for this.
+                Ok((free, _)) if free < CONTEXT_BYTES => Error::OutOfMemory(error.to_string()),
+                _ => error,
+            })?;
             let _current = Current(std::marker::PhantomData);
             // Our kernels use none of these, which are half of what a context takes.
             for limit in [CUlimit::CU_LIMIT_STACK_SIZE, CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE] {
@@ -79,13 +90,19 @@ impl Context {
     }
 
     unsafe fn new(raw: CUcontext, tenure: Tenure) -> Result<Arc<Self>> {
-        let mut context = Self { raw: raw.expose_provenance(), id: 0, device: 0, uuid: [0; 16], tenure };
+        let mut context = Self { raw: raw.expose_provenance(), id: 0, device: 0, uuid: [0; 16], bandwidth: 0, tenure };
         let _current = context.enter()?;
         // SAFETY: the caller vouches for the context, and each call writes a value of the type that it is given.
         unsafe {
             cu!(cuCtxGetDevice(&mut context.device))?;
             cu!(cuCtxGetId(raw, &mut context.id))?;
             cu!(cuDeviceGetUuid_v2((&raw mut context.uuid).cast(), context.device))?;
+            let [kilohertz, bits] =
+                [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH].map(|name| {
+                    let mut value = 0;
+                    cu!(cuDeviceGetAttribute(&mut value, name, context.device)).map_or(0, |()| value as u64)
+                });
+            context.bandwidth = 2 * 1000 * kilohertz * bits / 8;
         }
         Ok(Arc::new(context))
     }
@@ -98,6 +115,11 @@ impl Context {
     /// Tells the GPU from all others, in any process.
     pub fn uuid(&self) -> [u8; 16] {
         self.uuid
+    }
+
+    /// A generous guess at how long a kernel takes to read and write this many bytes; very long if there is none.
+    pub fn time_to_move(&self, bytes: usize) -> Duration {
+        Duration::from_nanos((bytes as f64 * 1.5e9 / self.bandwidth as f64) as u64)
     }
 
     /// The GPU's free and total bytes.

@@ -22,6 +22,14 @@ pub enum Error {
     Failed(String),
 }
 
+impl Error {
+    /// Says what was wanted and what would help, if this is about memory.
+    pub fn wanting(self, wanted: &str, remedy: &str) -> Self {
+        let Self::OutOfMemory(cause) = self else { return self };
+        Self::OutOfMemory(format!("{wanted}, but {cause} ({remedy})"))
+    }
+}
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// After a kernel has faulted, CUDA refuses all work until the process ends.

@@ -20,7 +20,7 @@ mod worker;
 pub use context::Context;
 pub use driver::{device_count, driver_version};
 pub use error::Error;
-pub use gate::Gate;
+pub use gate::{Gate, Latches};
 pub use ipc::{Exports, Handle, Mapping, Mappings};
 pub use launch::{Kernel, MAX_POINTERS, Move};
 pub use memory::DeviceMemory;

@@ -64,14 +64,12 @@ impl Staging {
                 Err(Error::OutOfMemory(_)) if page_bytes > SMALLEST_PAGE => {
                     page_bytes = page_bytes / SMALLEST_PAGE / 2 * SMALLEST_PAGE;
                 }
-                Err(Error::OutOfMemory(_)) => {
-                    let least = PAGES * page_bytes;
-                    return Err(Error::OutOfMemory(format!(
-                        "{limit} bytes of pinned memory were wanted for staging, and not even {least} could be had \
-                         (ALLHANDS_CUDA_STAGING sets the amount)"
-                    )));
+                Err(error) => {
+                    let wanted =
+                        format!("{limit} bytes of pinned memory were wanted, or at least {}", PAGES * page_bytes);
+                    return Err(error.wanting(&wanted, "ALLHANDS_CUDA_STAGING sets the amount"));
                 }
-                outcome => break outcome?,
+                Ok(memory) => break memory,
             }
         };
         let pages = (0..PAGES).map(|index| Page::new(context, memory.address + index * page_bytes));

@@ -54,7 +54,10 @@ pub struct Worker {
 impl Worker {
     /// A worker that will pin at most `staging_limit` bytes.
     pub fn new(context: &Arc<Context>, staging_limit: usize) -> Result<Self> {
-        let queue = Queue { stream: Stream::new(context)?, module: None };
+        let stream = Stream::new(context).map_err(|error| {
+            explain(error.wanting("a few MiB were wanted for a stream", "no setting makes that smaller"), context, 0, 0)
+        })?;
+        let queue = Queue { stream, module: None };
         Ok(Self { staging: None, staging_limit, mappings: Mappings::default(), spare_events: Vec::new(), queue })
     }
 
@@ -133,13 +136,7 @@ impl Worker {
 
     /// Adds the state of memory to an error that is about it.
     pub fn explain(&self, error: Error) -> Error {
-        let Error::OutOfMemory(wanted) = error else { return error };
-        let (device, pinned, mapped) = (self.context().device(), self.pinned_bytes(), self.mappings.count());
-        let free = self.context().memory().map_or("an unknown number of".into(), |(free, _)| free.to_string());
-        Error::OutOfMemory(format!(
-            "{wanted}; GPU {device} has {free} bytes free; Allhands holds {pinned} pinned bytes and {mapped} of its \
-             peers' allocations there"
-        ))
+        explain(error, self.context(), self.pinned_bytes(), self.mappings.count())
     }
 
     fn staging(&mut self) -> Result<(&mut Staging, &mut Queue)> {
@@ -149,4 +146,14 @@ impl Worker {
         };
         Ok((staging, &mut self.queue))
     }
+}
+
+fn explain(error: Error, context: &Context, pinned: usize, mapped: usize) -> Error {
+    let Error::OutOfMemory(wanted) = error else { return error };
+    let free = context.memory().map_or("an unknown number of".into(), |(free, _)| free.to_string());
+    Error::OutOfMemory(format!(
+        "{wanted}; GPU {} has {free} bytes free; Allhands holds {pinned} pinned bytes and {mapped} of its peers' \
+         allocations there",
+        context.device()
+    ))
 }

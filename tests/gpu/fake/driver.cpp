@@ -92,6 +92,7 @@ extern "C" {
 Code cuInit(unsigned) { return is_initialized = true, OK; }
 Code cuDriverGetVersion(int *version) { return *version = 12000, OK; }
 Code cuDeviceGetCount(int *count) { return *count = DEVICES, OK; }
+Code cuDeviceGetAttribute(int *value, int, int) { return *value = 100000, OK; }
 Code cuDeviceGetUuid_v2(char *uuid, int device) { return memset(uuid, device + 1, 16), OK; }
 Code cuGetErrorName(Code code, const char **name) {
     *name = code == ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : code == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_OTHER";
@@ -108,6 +109,8 @@ Code cuCtxCreate_v2(Context **context, unsigned, int device) {
 Code cuCtxDestroy_v2(Context *context) { LOCKED; return used -= CONTEXT_BYTES, context->id = 0, OK; }
 Code cuCtxPushCurrent_v2(Context *context) { return current.push_back(context), OK; }
 Code cuCtxPopCurrent_v2(Context **context) { return *context = current.back(), current.pop_back(), OK; }
+Code cuCtxSetCurrent(Context *context) { return current = {context}, OK; }
+Code cuCtxSynchronize() { HEALTHY; return await(guard, [] { return run_all(current.back()); }); }
 Code cuCtxGetCurrent(Context **context) { return *context = current.empty() ? nullptr : current.back(), OK; }
 Code cuCtxGetDevice(int *device) { return *device = current.back()->device, OK; }
 Code cuCtxGetId(Context *context, uint64_t *id) { return *id = context->id, OK; }
@@ -120,9 +123,15 @@ Code cuMemAllocAsync(uintptr_t *address, size_t len, Stream *) { HEALTHY; return
 Code cuMemHostAlloc(uintptr_t *address, size_t len, unsigned) { HEALTHY; return add(address, PINNED, len); }
 Code cuMemFree_v2(uintptr_t address) { return drop(address); }
 Code cuMemFreeHost(uintptr_t address) { return drop(address); }
-Code cuMemsetD8_v2(uintptr_t to, char byte, size_t len) { HEALTHY; return len <= 1 << 20 || byte ? memset(behind(to, len), byte, len) : 0, OK; }
+// Only new memory is cleared, and that holds zeros already.
+Code cuMemsetD8_v2(uintptr_t, char byte, size_t) { HEALTHY; return byte ? INVALID_VALUE : OK; }
 Code cuMemcpyHtoD_v2(uintptr_t to, char *from, size_t len) { HEALTHY; return transfer(behind(to, len), from, len); }
 Code cuMemcpyDtoH_v2(char *to, uintptr_t from, size_t len) { HEALTHY; return transfer(to, behind(from, len), len); }
+Code cuMemcpy(char *to, char *from, size_t len) {
+    HEALTHY;
+    auto anywhere = [&](char *start) { return allocation_at(uintptr_t(start)) ? behind(uintptr_t(start), len) : start; };
+    return transfer(anywhere(to), anywhere(from), len);
+}
 Code cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t len, Stream *stream) {
     HEALTHY;
     if (!behind(to, len) || !behind(from, len)) return INVALID_VALUE;
@@ -161,8 +170,12 @@ Code cuIpcOpenMemHandle_v2(uintptr_t *address, Handle handle, unsigned) {
 }
 Code cuIpcCloseMemHandle(uintptr_t address) { return drop(address); }
 
-Code cuStreamCreate(Stream **stream, unsigned) { HEALTHY; return streams.insert(*stream = new Stream{current.back()}), OK; }
-Code cuStreamDestroy_v2(Stream *stream) { LOCKED; return run(stream), streams.erase(stream), OK; }
+Code cuStreamCreate(Stream **stream, unsigned) {
+    HEALTHY;
+    if (STREAM_BYTES > TOTAL - used) return OUT_OF_MEMORY;
+    return used += STREAM_BYTES, streams.insert(*stream = new Stream{current.back()}), OK;
+}
+Code cuStreamDestroy_v2(Stream *stream) { LOCKED; return used -= STREAM_BYTES, run(stream), streams.erase(stream), OK; }
 Code cuStreamGetCtx(Stream *stream, Context **context) { return *context = stream->context, OK; }
 Code cuStreamIsCapturing(Stream *, int *status) { return *status = 0, OK; }
 Code cuStreamQuery(Stream *stream) { HEALTHY; return run(stream) ? sticky : NOT_READY; }

@@ -17,7 +17,7 @@ enum Code {
 };
 
 constexpr int DEVICES = 4;
-constexpr size_t TOTAL = 1 << 30, MODULE_BYTES = 4 << 20, CONTEXT_BYTES = 64 << 20;
+constexpr size_t TOTAL = 1 << 30, STREAM_BYTES = 1 << 20, MODULE_BYTES = 48 << 20, CONTEXT_BYTES = 64 << 20;
 
 struct Context {
     int device;

@@ -1,6 +1,7 @@
 //! The first rank's part in a meeting: it gathers the offers, picks the route, and keeps the workers in step.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use allhands_cuda::nccl::{self, Id};
 use allhands_schedule::{Fault, Rank};
@@ -38,6 +39,8 @@ pub(super) struct Chair {
     offers: Vec<Offer>,
     workers: Ranks,
     charter: Option<u64>,
+    /// If the rota chose the launcher: how long its kernel should take, and when it was told to go.
+    trial: Option<(Duration, Instant)>,
 }
 
 impl Chair {
@@ -50,7 +53,8 @@ impl Chair {
             }
         }
         let offers = vec![Offer::default(); members.len()];
-        Self { step: Step::Gathering, pending: members.into(), ungreeted, offers, workers: Ranks::new(), charter: None }
+        let (workers, charter, trial) = Default::default();
+        Self { step: Step::Gathering, pending: members.into(), ungreeted, offers, workers, charter, trial }
     }
 
     pub fn awaited(&self, room: &Room) -> Ranks {
@@ -69,6 +73,7 @@ impl Chair {
             (Step::Preparing, Note::Ready) | (Step::Working, Note::Finished) => {}
             (Step::Preparing, Note::Unable(reason)) => {
                 self.revoke_charter(room.fleet);
+                room.fleet.rotas.remove(&room.prepared.layout.id);
                 self.close(room, Note::FallBack(reason));
                 return Ok(());
             }
@@ -124,18 +129,34 @@ impl Chair {
                 let turn = charter.as_ref().map_or(0, |charter| charter.turns);
                 charter.into_iter().for_each(|charter| charter.turns += 1);
                 self.workers.iter().for_each(|worker| room.tell(*worker, Note::Go(turn)));
+                self.trial = self.trial.map(|(expected, _)| (expected, Instant::now()));
                 self.step = Step::Working;
             }
-            Step::Working | Step::Closed => return self.close(room, Note::Done),
+            Step::Working | Step::Closed => {
+                if let Some(((expected, started), rota)) =
+                    self.trial.zip(room.fleet.rotas.get_mut(&room.prepared.layout.id))
+                {
+                    rota.note(started.elapsed(), expected, room.prepared.layout.members().len());
+                }
+                return self.close(room, Note::Done);
+            }
         }
         self.pending.clone_from(&self.workers);
     }
 
-    /// Processes that share a GPU take turns on it, so only the first rank on each launches.
+    /// Processes that share a GPU take turns on it, so only one rank on each launches.
     fn assign_launches(&mut self, room: &mut Room, offers: &Arc<[Offer]>) -> bool {
         if offers.iter().all(|offer| offer.may_fuse) {
             let is_first = |member: &usize| !offers[..*member].iter().any(|other| other.gpu == offers[*member].gpu);
             self.workers = (0..offers.len()).filter(is_first).map(|member| room.members()[member]).collect();
+        }
+        let context = room.fleet.workers[room.site.worker].context();
+        // A private context is never the one that used the GPU last.
+        if self.workers.len() == 1 && !context.is_private() {
+            let bytes = offers.iter().flat_map(|offer| offer.blocks.iter().flatten()).map(|block| block.len()).sum();
+            self.trial = Some((context.time_to_move(bytes), Instant::now()));
+            self.workers[0] =
+                room.members()[room.fleet.rotas.entry(room.prepared.layout.id).or_default().next(offers.len())];
         }
         for (share, worker) in self.workers.iter().enumerate() {
             room.tell(

@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use allhands_cuda::nccl::{Communicator, Id};
-use allhands_cuda::{Allocation, Context, Error, Exports, Worker};
+use allhands_cuda::{Allocation, Context, Error, Exports, Latches, Worker};
 use allhands_schedule::Rank;
 use foldhash::{HashMap, HashSet};
 
 use super::chair::Charter;
 use super::mailbox::Mailbox;
+use super::rota::Rota;
 use crate::bootstrap::Job;
 use crate::report;
 
@@ -33,8 +34,11 @@ pub(super) struct Fleet {
     pub communicators: HashMap<Id, Communicator>,
     /// For the groups that this rank chairs, by their members and GPUs.
     pub charters: HashMap<u64, Charter>,
+    /// For the groups that this rank chairs, by their layouts.
+    pub rotas: HashMap<u64, Rota>,
     pub workers: Vec<Worker>,
     pub exports: Exports,
+    latches: Latches,
     pub mailbox: Mailbox,
     /// The peers that missed their latest meeting. They get no notes until they are seen at one.
     pub absentees: HashSet<Rank>,
@@ -61,13 +65,9 @@ impl Fleet {
     /// context could then never open the gate.
     pub fn add_twin(&mut self, home: usize) -> Result<(), Error> {
         if self.twin_of(home).is_none() && self.job.settings.cuda_private_context {
-            let explain = |error| match error {
-                Error::OutOfMemory(cause) => self.workers[home].explain(Error::OutOfMemory(format!(
-                    "about 550 MiB were wanted to create the context that serves streams, but {cause} \
-                     (ALLHANDS_CUDA_PRIVATE_CONTEXT=n does without it)"
-                ))),
-                error => error,
-            };
+            let wanted = "about 550 MiB were wanted to create the context that serves streams";
+            let remedy = "ALLHANDS_CUDA_PRIVATE_CONTEXT=n does without it";
+            let explain = |error: Error| self.workers[home].explain(error.wanting(wanted, remedy));
             let context = self.workers[home].context().private_twin().map_err(explain)?;
             let mut twin = Worker::new(&context, self.job.settings.cuda_staging).map_err(explain)?;
             twin.load_kernels().map_err(explain)?;
@@ -98,13 +98,18 @@ pub(crate) struct SharedFleet(Arc<Mutex<Fleet>>);
 
 impl SharedFleet {
     pub fn new(job: &Arc<Job>) -> Self {
-        let (communicators, charters, workers, exports, absentees, usage) = Default::default();
+        let (communicators, charters, rotas, workers, exports, latches, absentees, usage) = Default::default();
         let (mailbox, job) = (Mailbox::new(job.rank), job.clone());
-        Self(Arc::new(Mutex::new(Fleet { job, communicators, charters, workers, exports, mailbox, absentees, usage })))
+        let fleet = Fleet { job, communicators, charters, rotas, workers, exports, latches, mailbox, absentees, usage };
+        Self(Arc::new(Mutex::new(fleet)))
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Fleet> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn latches(&self) -> Latches {
+        self.lock().latches.clone()
     }
 
     pub fn usage(&self) -> DeviceUsage {

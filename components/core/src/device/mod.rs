@@ -13,6 +13,7 @@ mod member;
 mod moves;
 mod note;
 mod roll_call;
+mod rota;
 mod run;
 mod site;
 mod staged;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allhands_cuda::{self as cuda, Gate, RawStream};
+use allhands_cuda::{self as cuda, Gate, Latches, RawStream};
 
 use super::Engine;
 use crate::device::{DeviceRun, DeviceUsage, SharedFleet};
@@ -26,14 +26,15 @@ impl Engine {
         Ok(())
     }
 
-    /// Readies a request for a post on a stream, and gives the context of its buffers.
-    pub fn prepare_for_gate(&mut self, index: usize) -> Result<Option<Arc<cuda::Context>>, Error> {
+    /// Readies a request for a post on a stream, and gives what its gate needs, with the context of its buffers.
+    pub fn prepare_for_gate(&mut self, index: usize) -> Result<(Latches, Option<Arc<cuda::Context>>), Error> {
         let (run, fleet) = (&mut self.runs[index], self.fleet.get_or_insert_with(|| SharedFleet::new(&self.job)));
         if run.ticket.code() == RUNNING {
             return Err(Error::invalid("the request is still running"));
         }
         let device = run.device.get_or_insert_with(|| DeviceRun::on_host(fleet.clone(), &self.teams[run.team].case));
-        device.prepare_for_gate().inspect_err(|error| self.fail_on_device(index, error))
+        let latches = fleet.latches();
+        device.prepare_for_gate().map(|home| (latches, home)).inspect_err(|error| self.fail_on_device(index, error))
     }
 
     pub fn set_gate(&mut self, index: usize, gate: Option<Gate>) {
@@ -65,10 +66,10 @@ impl crate::Request {
     /// Posts the collective after the work that is in a CUDA stream now, and holds the stream's later work until the
     /// request has stopped running. Someone must make progress meanwhile.
     pub fn post_on(&self, stream: RawStream) -> Result<(), Error> {
-        let home = self.with_engine(Engine::prepare_for_gate)??;
+        let (latches, home) = self.with_engine(Engine::prepare_for_gate)??;
         // Without the engine's lock: CUDA may make this thread wait for another, which waits for an earlier gate.
         let context = cuda::Context::of_stream(stream).or_else(|error| home.ok_or(error));
-        let gate = context.and_then(|context| Gate::close(&context, stream)).map_err(Error::from);
+        let gate = context.and_then(|context| Gate::close(latches, &context, stream)).map_err(Error::from);
         let gate =
             gate.inspect_err(|error| drop(self.with_engine(|engine, index| engine.fail_on_device(index, error))))?;
         self.with_engine(|engine, index| engine.set_gate(index, Some(gate)))?;

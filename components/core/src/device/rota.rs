@@ -1,0 +1,72 @@
+//! Picks the launcher among ranks that share a GPU.
+//!
+//! A GPU takes about 80 us to switch between processes, so the best launcher is the rank that used it last. The driver
+//! does not say which that is, but programs repeat themselves: the launcher moves on by a fixed stride from call to
+//! call, and a stride that keeps meeting slow launches is replaced at random.
+
+use std::time::Duration;
+
+use crate::digest::mix;
+
+/// More than a launch takes, and less than a switch.
+const LAUNCH_ALLOWANCE: Duration = Duration::from_micros(50);
+/// A switch cannot be told from the noise of a longer kernel, and matters little beside it.
+const LONGEST_JUDGED: Duration = Duration::from_micros(150);
+/// A slow launch adds two to the doubt and a quick one takes one off, so a stray one changes nothing.
+const MAX_DOUBT: u32 = 5;
+
+#[derive(Default)]
+pub(super) struct Rota {
+    launcher: usize,
+    stride: usize,
+    doubt: u32,
+    draws: u64,
+}
+
+impl Rota {
+    /// The member that launches next.
+    pub fn next(&mut self, members: usize) -> usize {
+        self.launcher = (self.launcher + self.stride) % members;
+        self.launcher
+    }
+
+    /// Notes how long a launch took whose kernel should have needed `expected`.
+    pub fn note(&mut self, took: Duration, expected: Duration, members: usize) {
+        let is_slow = expected <= LONGEST_JUDGED && took > expected + LAUNCH_ALLOWANCE;
+        self.doubt = if is_slow { self.doubt + 2 } else { self.doubt.saturating_sub(1) };
+        if self.doubt >= MAX_DOUBT {
+            self.draws += 1;
+            let [stays, stride, launcher] = [0, 1, 2].map(|part| (mix(self.draws, part) >> 32) as usize);
+            (self.stride, self.launcher) = (if stays % 3 == 0 { 0 } else { stride % members }, launcher % members);
+            self.doubt = 0;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The switches in calls 200 to 1000, if `resident` says who has the GPU given the call and the last launcher.
+    fn late_switches(members: usize, resident: impl Fn(usize, usize) -> usize) -> usize {
+        let (mut rota, mut last) = (Rota::default(), 0);
+        let switches = |call: &usize| {
+            let previous = std::mem::replace(&mut last, rota.next(members));
+            let is_switch = resident(*call, previous) % members != last;
+            let is_stray = call % 50 == 0;
+            rota.note(Duration::from_micros(if is_switch || is_stray { 100 } else { 12 }), Duration::ZERO, members);
+            is_switch && *call >= 200
+        };
+        (0..1000).filter(switches).count()
+    }
+
+    #[test]
+    fn it_settles_on_the_rank_that_has_the_gpu() {
+        for members in 2..=4 {
+            assert_eq!(late_switches(members, |_, launcher| launcher), 0, "nobody else uses it");
+            assert_eq!(late_switches(members, |_, launcher| launcher + members - 1), 0, "all do, the launcher first");
+            assert_eq!(late_switches(members, |_, _| 1), 0, "one rank does");
+            assert_eq!(late_switches(members, |call, _| call), 0, "they take turns");
+        }
+    }
+}

@@ -1,0 +1,58 @@
+"""GPU buffers through the C ABI and the benchmark, on the fake driver of tests/gpu."""
+
+import re
+
+import pytest
+from harness import BENCH, LIBRARY, ROOT, compile_for_ompi, mpirun, run
+
+ALLHANDS = LIBRARY.with_name("allhands")
+ROUTES = re.compile(r"on the GPU: (\d+) fused, (\d+) by NCCL, (\d+) staged")
+
+
+@pytest.fixture(scope="module")
+def fake(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fake-gpu")
+    run(ROOT / "tests/gpu/fake/build", folder).succeeded()
+    return {"LD_LIBRARY_PATH": str(folder), "ALLHANDS_SUMMARY": "y"}
+
+
+def perftest(*flags, env):
+    return run(ALLHANDS, "perftest", "--ranks", 3, "-m", "cuda", "-n", 3, "-w", 0, *flags, env=env)
+
+
+def routes_used(outcome):
+    """For each rank, the names of the routes that served its calls."""
+    names = "fused", "nccl", "staged"
+    return [{name for name, calls in zip(names, row, strict=True) if int(calls)} for row in ROUTES.findall(outcome.output)]
+
+
+def test_open_mpi_passes_device_pointers_from_a_driver_loaded_after_mpi_init(fake, tmp_path):
+    collbench = compile_for_ompi(tmp_path / "collbench", BENCH / "collbench.c", "-w", "-lmpi", "-ldl", "-lm")
+    env = {**fake, "COLLBENCH_CUDA": "1", "COLLBENCH_CHECK_ONLY": "1", "UCC_COLL_TRACE": "info"}
+    outcome = mpirun(2, collbench, "allreduce,bcast,alltoall", "4096", **env).served(2, allreduce=1, bcast=1, alltoall=1)
+    assert routes_used(outcome) == [{"fused"}] * 2
+    assert re.search(r"Allreduce sum: src=\{\w+, 1024, float32, Cuda\}.*\{TL_CUDA\}", outcome.output)
+
+
+@pytest.mark.parametrize("flags", [(), ("--gpu", "3"), ("--gpu", "-1", "-T", "-p")])
+def test_perftest_checks_every_collective(fake, flags):
+    assert routes_used(perftest("-c", "all", *flags, env=fake).succeeded()) == [{"fused"}] * 3
+
+
+def test_a_fallback_is_traced_with_its_reason(fake):
+    outcome = perftest("--gpu", "0", env={**fake, "ALLHANDS_NODES": "2+1", "UCC_COLL_TRACE": "info"}).succeeded()
+    assert routes_used(outcome) == [{"staged"}] * 3
+    assert "{TL_NCCL}" in outcome.output and "is staged through host memory: no fast route" in outcome.output
+
+
+@pytest.mark.parametrize("gpu", ["-2", "4"])
+def test_perftest_refuses_a_gpu_that_is_not_there(fake, gpu):
+    outcome = perftest("--gpu", gpu, env=fake)
+    assert outcome.code != 0 and "the choices are 0 to 3, or -1 for all" in outcome.output
+
+
+def test_perftest_says_that_there_is_no_driver(tmp_path):
+    for name in "libcuda.so", "libcuda.so.1":
+        (tmp_path / name).write_text("This hides a driver that may be installed.")
+    outcome = perftest(env={"LD_LIBRARY_PATH": str(tmp_path)})
+    assert outcome.code != 0 and "no CUDA driver was found" in outcome.output
