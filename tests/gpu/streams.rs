@@ -45,18 +45,27 @@ pub fn keeps_order(rank: &Rank) {
     .unwrap();
 }
 
-/// The free waits for the held stream, and keeps other threads from launching in its context.
+/// The free waits for the held stream, and keeps other threads from launching in its context. That must stop neither
+/// the call on the stream, nor one that rank 0 had started before it knew of any stream.
 pub fn survives_a_free(rank: &Rank) {
     let (stream, spare) = (Stream::new(0), rank.gpu.zeros::<u8>(8 << 20).unwrap());
-    let buffer = rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap();
-    let mut request = rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
-    stream.pause();
-    request.start_on(stream.raw()).unwrap();
+    let [mut earlier, mut on_stream] = [0, 1].map(|seed| {
+        let buffer = rank.gpu.upload(&terms(rank.me, LEN, seed)).unwrap();
+        rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap()
+    });
+    for turn in 0..rank.size {
+        if turn == rank.me {
+            earlier.start().unwrap();
+            on_stream.start_on(stream.raw()).unwrap();
+        }
+        rank.control.barrier().unwrap();
+    }
     std::thread::scope(|threads| {
         threads.spawn(|| spare.free().unwrap());
         std::thread::sleep(Duration::from_millis(50));
-        stream.resume();
-        request.wait().unwrap();
+        earlier.wait().and_then(|()| on_stream.wait()).unwrap();
     });
-    assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, 0));
+    for (request, seed) in [(&mut earlier, 0), (&mut on_stream, 1)] {
+        assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, seed));
+    }
 }

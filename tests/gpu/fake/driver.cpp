@@ -206,6 +206,7 @@ Code cuEventSynchronize(Event *event) {
 
 Code cuModuleLoadData(void **module, char *text) {
     HEALTHY;
+    await(guard, [] { return run_all(current.back()); });
     if (MODULE_BYTES > TOTAL - used) return OUT_OF_MEMORY;
     return used += MODULE_BYTES, *module = text, OK;
 }

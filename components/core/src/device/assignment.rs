@@ -19,6 +19,7 @@ pub(super) enum Assignment {
     #[default]
     Nothing,
     Fused {
+        duty: Duty,
         worker: usize,
         kernel: Kernel,
         moves: Vec<Move>,
@@ -36,7 +37,7 @@ impl Assignment {
     pub fn prepare(room: &mut Room, duty: Duty) -> Result<Self, Trouble> {
         let (Room { prepared, call, site, .. }, members) = (&*room, room.members());
         let (shape, me) = (prepared.call.shape, prepared.layout.me);
-        match (duty, call.kernel, call.verb) {
+        match (duty.clone(), call.kernel, call.verb) {
             (Duty::Fused { offers, share, shares }, Some(kernel), _) if offers.len() == members.len() => {
                 let (index, mut mappings) = (site.worker, Vec::new());
                 let worker = &mut room.fleet.workers[index];
@@ -47,7 +48,7 @@ impl Assignment {
                 let all =
                     all.map_err(|member| Fault::Mismatch(members[if member.0 == me { member.1 } else { member.0 }]))?;
                 let moves = all.into_iter().filter_map(|whole| moves::share_of(whole, share, shares)).collect();
-                Ok(Self::Fused { worker: index, kernel, moves, _mappings: mappings, end: None })
+                Ok(Self::Fused { duty, worker: index, kernel, moves, _mappings: mappings, end: None })
             }
             (Duty::Nccl(id), _, Some(verb)) => {
                 let [src, dst] = call.blocks.each_ref().map(|blocks| blocks[0].start);
@@ -71,11 +72,15 @@ impl Assignment {
     }
 
     /// Starts the work if its turn has come, and says whether it is done.
-    pub fn carry_out(&mut self, room: &mut Room, turn: u64) -> Result<bool, Error> {
+    pub fn carry_out(&mut self, room: &mut Room, turn: u64) -> Result<bool, Trouble> {
         match self {
             // Once the team has failed, the other ranks have their buffers back.
             _ if room.case.log.verdict.get().is_some() => Ok(false),
             Self::Nothing => Ok(true),
+            Self::Fused { duty, worker, end: None, .. } if *worker != room.site.worker => {
+                *self = Self::prepare(room, duty.clone())?;
+                Ok(false)
+            }
             Self::Fused { worker, kernel, moves, end: end @ None, .. } => {
                 let worker = &mut room.fleet.workers[*worker];
                 // SAFETY: each rank has offered these blocks until it hears Done, and their mappings are held here.
@@ -88,7 +93,7 @@ impl Assignment {
                 end.take_if(|_| is_done).into_iter().for_each(|event| room.fleet.workers[*worker].recycle(event));
                 Ok(is_done)
             }
-            Self::Nccl { receipt: Some(receipt), .. } => receipt.is_done(),
+            Self::Nccl { receipt: Some(receipt), .. } => Ok(receipt.is_done()?),
             Self::Nccl { id, work, receipt } => {
                 let communicator = room.fleet.communicators.get_mut(&**id).expect("it was joined in preparing");
                 if communicator.is_ready()? && communicator.submitted() == turn {

@@ -108,6 +108,10 @@ impl SharedFleet {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn worker_count(&self) -> usize {
+        self.lock().workers.len()
+    }
+
     pub fn latches(&self) -> Latches {
         self.lock().latches.clone()
     }

@@ -84,6 +84,23 @@ impl DeviceRun {
         Ok(Some(fleet.workers[home].context().clone()))
     }
 
+    /// Moves a running post out of the caller's context, if that has got a twin since, and before a gate can block it.
+    pub fn move_to_twin(&mut self) -> Result<(), Error> {
+        let mut fleet = self.fleet.lock();
+        let Some(site) = &mut self.site else { return Ok(()) };
+        let Some(twin) = fleet.twin_of(site.home).filter(|twin| *twin != site.worker) else { return Ok(()) };
+        let old = &mut fleet.workers[std::mem::replace(&mut site.worker, twin)];
+        let outcome = old.write_back(self.name).and_then(|()| old.stream().synchronize());
+        old.forget(self.name);
+        if let Phase::Landing(end) = &mut self.phase {
+            end.take().into_iter().for_each(|event| old.recycle(event));
+        }
+        if outcome.is_err() {
+            self.phase = Phase::Failed;
+        }
+        Ok(outcome?)
+    }
+
     /// Stands in for [`Schedule::advance`]. The first call after a post begins it.
     #[inline(never)]
     pub fn advance(

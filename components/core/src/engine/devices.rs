@@ -33,8 +33,16 @@ impl Engine {
             return Err(Error::invalid("the request is still running"));
         }
         let device = run.device.get_or_insert_with(|| DeviceRun::on_host(fleet.clone(), &self.teams[run.team].case));
-        let latches = fleet.latches();
-        device.prepare_for_gate().map(|home| (latches, home)).inspect_err(|error| self.fail_on_device(index, error))
+        let (latches, workers) = (fleet.latches(), fleet.worker_count());
+        let home = device.prepare_for_gate().inspect_err(|error| self.fail_on_device(index, error))?;
+        if self.fleet.as_ref().is_some_and(|fleet| fleet.worker_count() > workers) {
+            for other in 0..self.runs.len() {
+                if let Some(Err(error)) = self.runs[other].device.as_mut().map(|device| device.move_to_twin()) {
+                    self.fail_on_device(other, &error);
+                }
+            }
+        }
+        Ok((latches, home))
     }
 
     pub fn set_gate(&mut self, index: usize, gate: Option<Gate>) {
