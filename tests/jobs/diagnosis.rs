@@ -113,3 +113,91 @@ fn a_long_call_is_traced_in_one_whole_line() {
     let lines: Vec<_> = text.lines().filter(|line| line.contains("coll_init")).collect();
     assert!(matches!(lines[..], [line] if line.contains("Alltoallv") && line.contains("pairwise")), "{text}");
 }
+
+#[test]
+fn a_call_may_be_persistent_on_some_ranks_only() {
+    let job = job(|context| {
+        let (world, mut sum) = (context.world(), vec![1]);
+        if world.rank() == 0 {
+            let mut request = world.persistent(Call::allreduce(InPlace, sum, Op::Sum))?;
+            request.run()?;
+            sum = request.into_buffers().1;
+        } else {
+            world.run(Call::allreduce(InPlace, &mut sum, Op::Sum))?;
+        }
+        assert_eq!(sum, [3]);
+        Ok(())
+    });
+    job.pass_on(&["3", "2+1"]);
+}
+
+#[test]
+fn a_mismatch_is_found_behind_many_waiting_teams() {
+    let job = job(|context| {
+        let (world, rank) = (context.world(), context.rank());
+        let teams = (0..20).map(|_| world.duplicate()).collect::<allhands::Result<Vec<_>>>()?;
+        allhands::scope(|scope| {
+            let start_barriers = || teams.iter().try_for_each(|team| team.start(scope, Call::barrier()).map(drop));
+            if rank == 0 {
+                start_barriers()?;
+            }
+            // Each takes the other for the root, so no message ever shows the mismatch.
+            let error = world.bcast(&mut [0u8], 1 - rank).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
+            if rank == 0 { Ok(()) } else { start_barriers() }
+        })
+    });
+    job.pass_on(&["2"]);
+}
+
+#[test]
+fn a_flood_from_outside_the_team_is_named() {
+    let job = bare_job(|| {
+        let context = context_with(&[("ALLHANDS_UNEXPECTED_LIMIT", "100k")])?;
+        let (world, rank) = (context.world(), context.rank());
+        let partners = if rank == 0 { vec![2, 1] } else { vec![rank] };
+        // Rank 0 must take a partner's broadcasts off the link to get at its barrier. Rank 2's fill most of the limit.
+        for partner in partners {
+            let (pair, unread) = (world.subteam([0, partner])?, world.subteam([0, partner])?);
+            let calls = if rank == 0 { 0 } else { 10 * rank };
+            let sent = (0..calls).try_for_each(|_| unread.bcast(&mut [0u8; 4096], 1));
+            match (sent.and_then(|()| pair.barrier()), rank, partner) {
+                (outcome, 0, 1) => {
+                    let error = outcome.unwrap_err();
+                    assert!(error.to_string().contains("rank 2 on") && error.rank().is_none(), "{error}");
+                }
+                (_, 1, _) => {}
+                (outcome, ..) => outcome?,
+            }
+        }
+        Ok(())
+    });
+    job.pass_on(&["1+1+1"]);
+}
+
+#[test]
+fn memory_that_a_failed_rank_had_lent_is_never_taken_for_its_data() {
+    let job = job(|context| {
+        let (world, side) = (context.world(), context.world().duplicate()?);
+        if world.rank() == 0 {
+            side.barrier()?;
+            let mut shared = context.allocate_shared::<u8>(1 << 17)?;
+            shared.fill(1);
+            // Whether the buffer is lent or copied, the call ends; only a lent one has to time out.
+            let _ = world.run(Call::bcast(&mut shared, 0).timeout(Duration::from_millis(100)));
+            shared.fill(2);
+            return std::fs::write(argument::<String>(), "").map_err(Into::into);
+        }
+        let mut request = world.persistent(Call::bcast(vec![0u8; 1 << 17], 0))?;
+        request.start()?;
+        side.barrier()?;
+        while !std::fs::exists(argument::<String>())? {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        assert!(request.wait().is_err() || request.dst()?.iter().all(|byte| *byte == 1));
+        Ok(())
+    });
+    let overwritten = std::env::temp_dir().join(format!("allhands-overwritten-{}", std::process::id()));
+    job.with(overwritten.display()).pass_on(&["2"]);
+    std::fs::remove_file(overwritten).unwrap();
+}

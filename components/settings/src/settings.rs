@@ -54,7 +54,7 @@ with_blank! {
         pub rendezvous: Option<String>,
         /// What the C ABI does when a collective fails.
         pub on_error: OnError,
-        /// The most bytes held for calls that are not yet posted.
+        /// The most bytes held that have arrived before any call could use them.
         pub unexpected_limit: usize,
         /// The most pinned memory for staging on each GPU.
         pub cuda_staging: usize,

@@ -1,5 +1,7 @@
 //! Chunks that have been taken off a link before anyone consumed them, found again by sender and tag.
 
+use std::collections::VecDeque;
+
 use allhands_schedule::{Fault, Message, Rank, Tag};
 use foldhash::HashMap;
 
@@ -7,6 +9,8 @@ use crate::buffer::{BufferPool, region_of};
 
 /// What a chunk costs beside its buffer, so that empty ones count against the limit too.
 const BOOKKEEPING: usize = 128;
+
+const REMEMBERED_CALLS: usize = 64;
 
 type Stream = (Rank, Tag);
 
@@ -24,11 +28,20 @@ pub(crate) struct Parked {
     pool: BufferPool,
     bytes: usize,
     limit: usize,
+    /// The latest calls that were given up. More of their chunks may still be on the way.
+    forgotten: VecDeque<u64>,
 }
 
 impl Parked {
     pub fn new(limit: usize) -> Self {
-        Self { streams: HashMap::default(), packets: HashMap::default(), pool: BufferPool::default(), bytes: 0, limit }
+        Self {
+            streams: HashMap::default(),
+            packets: HashMap::default(),
+            pool: BufferPool::default(),
+            bytes: 0,
+            limit,
+            forgotten: VecDeque::new(),
+        }
     }
 
     /// Room for a chunk from `from`, to be filled and then [`push`](Self::push)ed or [`discard`](Self::discard)ed.
@@ -52,6 +65,9 @@ impl Parked {
     }
 
     pub fn push(&mut self, from: Rank, tag: Tag, packet: Packet) {
+        if self.forgotten.contains(&tag.call) {
+            return self.discard(packet);
+        }
         let (_, next) = self.streams.entry((from, tag)).or_default();
         self.packets.insert(((from, tag), *next), packet);
         *next = next.wrapping_add(1);
@@ -86,8 +102,26 @@ impl Parked {
 
     /// Drops all chunks of a call that has been given up.
     pub fn forget(&mut self, call: u64) {
+        self.forgotten.truncate(REMEMBERED_CALLS - 1);
+        self.forgotten.push_front(call);
         self.streams.retain(|(_, tag), _| tag.call != call);
         let packets: Vec<_> = self.packets.extract_if(|((_, tag), _), _| tag.call == call).collect();
         packets.into_iter().for_each(|(_, packet)| self.discard(packet));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_that_come_after_their_call_was_given_up_are_not_kept() {
+        let (mut parked, tag) = (Parked::new(1000), Tag { call: 9, ..Tag::default() });
+        parked.forget(tag.call);
+        for _ in 0..100 {
+            let packet = parked.reserve(1, 0, 500).unwrap();
+            parked.push(1, tag, packet);
+        }
+        assert!(parked.is_empty());
     }
 }

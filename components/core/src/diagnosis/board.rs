@@ -1,8 +1,8 @@
 //! What a rank can tell its peers about its teams, and the letters in which they ask and tell.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -21,6 +21,8 @@ const ATTENDANCE: u64 = 3;
 /// A rank that has finished may still be asked by one that has not.
 const KEPT_DESTROYED_TEAMS: usize = 16;
 const KEPT_EARLY_VERDICTS: usize = 64;
+/// Each inquiry is a thread.
+const MAX_INQUIRIES: usize = 16;
 /// A rank that has not looked at its stalled call for this long will not report it either.
 const STALL_MEMORY: Duration = Duration::from_secs(1);
 
@@ -35,7 +37,7 @@ pub(crate) struct TeamLog {
     pub roll: Arc<Roll>,
     /// Once set, every call on the team fails with it.
     pub verdict: OnceLock<Error>,
-    pub(super) is_under_inquiry: AtomicBool,
+
     stalled_until_millis: AtomicU64,
 }
 
@@ -65,6 +67,7 @@ struct Teams {
     destroyed: VecDeque<Arc<TeamLog>>,
     /// For teams that do not exist here yet.
     early_verdicts: VecDeque<(u64, Error)>,
+    under_inquiry: Vec<u64>,
 }
 
 impl Teams {
@@ -92,6 +95,18 @@ impl Board {
             teams.destroyed.truncate(KEPT_DESTROYED_TEAMS - 1);
             teams.destroyed.push_front(log);
         }
+    }
+
+    /// Says whether the team may start an inquiry. It has one at a time.
+    pub(super) fn open_inquiry(&self, key: u64) -> bool {
+        let open = &mut self.teams().under_inquiry;
+        let may_open = open.len() < MAX_INQUIRIES && !open.contains(&key);
+        open.extend(may_open.then_some(key));
+        may_open
+    }
+
+    pub(super) fn close_inquiry(&self, key: u64) {
+        self.teams().under_inquiry.retain(|open| *open != key);
     }
 
     /// Runs on the mesh's thread. A letter that makes no sense gets an empty reply.

@@ -1,7 +1,7 @@
 //! Asks a team's members what they did, and tells them the outcome. It all runs on threads of its own.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::sync::{Arc, mpsc};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -79,19 +79,19 @@ impl Case {
         }
     }
 
-    /// Starts an inquiry about `call` among `callers`, unless the team has one going. Says whether it did.
+    /// Starts an inquiry about `call` among `callers`, unless too many are going. Says whether it did.
     pub(super) fn inquire(&self, callers: &Arc<Layout>, call: Record, concern: Concern) -> bool {
-        if self.log.is_under_inquiry.swap(true, Relaxed) {
+        if !self.job.board.open_inquiry(self.log.key) {
             return false;
         }
         let (case, layout, asked) = (self.clone(), callers.clone(), concern.clone());
         let inquiry = move || {
             case.investigate(layout.members(), call, &asked).into_iter().for_each(|verdict| case.announce(verdict));
-            case.log.is_under_inquiry.store(false, Relaxed);
+            case.job.board.close_inquiry(case.log.key);
         };
         if spawn_without_signals("allhands-inquiry", inquiry).is_err() {
             self.uninformed(call, &concern).into_iter().for_each(|verdict| drop(self.log.verdict.set(verdict)));
-            self.log.is_under_inquiry.store(false, Relaxed);
+            self.job.board.close_inquiry(self.log.key);
         }
         true
     }

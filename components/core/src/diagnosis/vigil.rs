@@ -31,6 +31,8 @@ pub(crate) struct Rounds<'a> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Vigil {
     pub has_moved: bool,
+    /// Whether it has had a turn since the last look. If not, what it seems to wait for may have come.
+    pub has_had_turn: bool,
     /// What has stopped the schedule, which then waits for its verdict.
     pub fault: Option<Fault>,
     times: Option<Times>,
@@ -60,7 +62,7 @@ pub(crate) struct Patient<'a> {
 
 impl Vigil {
     pub fn begin(&mut self) {
-        self.times = None;
+        (self.times, self.has_had_turn) = (None, false);
     }
 
     pub fn keep(&mut self, patient: &Patient, rounds: &Rounds) {
@@ -77,7 +79,7 @@ impl Vigil {
         if std::mem::take(&mut self.has_moved) && !times.is_concluded {
             *times = fresh(times.posted);
         }
-        let quiet = now - times.moved;
+        let (quiet, has_had_turn) = (now - times.moved, std::mem::take(&mut self.has_had_turn));
         if quiet >= QUIET {
             case.log.note_stall(now);
         }
@@ -91,7 +93,7 @@ impl Vigil {
             }
             (Some(Fault::Mismatch(peer)), _) => case.inquire(callers, call, Concern::Mismatch(peer)),
             (Some(fault), _) => times.settle_fault(patient, rounds, fault),
-            (None, _) if quiet >= QUIET && times.settle_loss(patient, rounds) => true,
+            (None, _) if quiet >= QUIET && has_had_turn && times.settle_loss(patient, rounds) => true,
             (None, Some(limit)) => case.inquire(callers, call, Concern::Timeout(limit)),
             (None, None) => {
                 times.ask_around(patient, quiet);

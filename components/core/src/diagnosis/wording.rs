@@ -38,7 +38,7 @@ impl Case {
     pub(super) fn timeout(&self, call: Record, limit: Duration, callers: &[Rank], heard: &Testimonies) -> Error {
         let (first, absences) = self.absences(call, callers, heard);
         let text = format!("timeout on team {} after {} s in {call}: {absences}", self.log.label, limit.as_secs_f64());
-        Error::blaming(ErrorKind::TimedOut, first.map(|rank| self.team_rank(rank)), text)
+        Error::blaming(ErrorKind::TimedOut, first.and_then(|rank| self.team_rank(rank)), text)
     }
 
     pub(super) fn stall(&self, call: Record, waited: Duration, callers: &[Rank], heard: &Testimonies) -> String {
@@ -111,19 +111,25 @@ impl Case {
     }
 
     fn blame(&self, kind: ErrorKind, rank: Rank, text: String) -> Error {
-        Error::blaming(kind, Some(self.team_rank(rank)), text)
+        Error::blaming(kind, self.team_rank(rank), text)
     }
 
-    fn team_rank(&self, rank: Rank) -> usize {
-        self.team.members().iter().position(|member| *member == rank).expect("only members are blamed")
+    /// A flood may come from a rank outside the team.
+    fn team_rank(&self, rank: Rank) -> Option<usize> {
+        self.team.members().iter().position(|member| *member == rank)
     }
 
     fn name(&self, rank: Rank) -> String {
-        format!("rank {} on {}", self.team_rank(rank), self.job.hosts[rank as usize])
+        let host = &self.job.hosts[rank as usize];
+        match self.team_rank(rank) {
+            Some(rank) => format!("rank {rank} on {host}"),
+            None => format!("the context's rank {rank} on {host}, which is not in this team,"),
+        }
     }
 
     fn list(&self, ranks: &[Rank]) -> String {
-        let numbers: Vec<_> = ranks.iter().take(LISTED).map(|rank| self.team_rank(*rank).to_string()).collect();
+        let numbers: Vec<_> =
+            ranks.iter().take(LISTED).filter_map(|rank| Some(self.team_rank(*rank)?.to_string())).collect();
         match ranks.len() {
             1 => format!("rank {}", numbers[0]),
             ..=LISTED => format!("ranks {}", numbers.join(", ")),

@@ -141,9 +141,10 @@ impl Engine {
     #[inline]
     fn visit(&mut self, place: usize, pass: &mut Pass) -> bool {
         let index = self.running[place];
-        let sprints = &mut self.runs[index].sprints_left;
-        *sprints = sprints.saturating_sub(1);
-        let is_sprint = *sprints > 0;
+        let run = &mut self.runs[index];
+        run.sprints_left = run.sprints_left.saturating_sub(1);
+        let is_sprint = run.sprints_left > 0;
+        run.vigil.has_had_turn = true;
         let turn = self.drive(index, is_sprint, 0);
         pass.has_moved |= !matches!(turn, Turn::Blocked);
         let Turn::Finished(due) = turn else { return false };
@@ -155,17 +156,17 @@ impl Engine {
     #[cold]
     fn keep_vigils(&mut self, now: Duration, pass: &mut Pass) {
         let (rounds, mut failed) = (Rounds { now, fates: self.job.mesh.fates(), router: &self.router }, Vec::new());
-        let mut seen_teams = SmallVec::<[usize; 16]>::new();
+
         self.running.retain(|index| {
             let run = &mut self.runs[*index];
-            let team = &self.teams[run.team];
+            let team = &mut self.teams[run.team];
             if let Some(verdict) = team.case.log.verdict.get() {
                 failed.push((*index, verdict.clone()));
                 return false;
             }
             if !team.is_internal {
-                let is_oldest = seen_teams.len() < seen_teams.inline_size() && !seen_teams.contains(&run.team);
-                seen_teams.extend(is_oldest.then_some(run.team));
+                let is_oldest = std::mem::replace(&mut team.last_vigil, now) != now;
+
                 let (callers, timeout) = (&run.prepared.layout, run.timeout.or(self.job.settings.timeout));
                 run.vigil.keep(
                     &Patient {

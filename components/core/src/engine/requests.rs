@@ -86,6 +86,10 @@ impl Engine {
     #[inline(always)]
     pub(super) fn complete(&mut self, index: usize) -> Option<Due> {
         let run = &mut self.runs[index];
+        // A peer that has failed may have changed memory that it lent.
+        if let Some(verdict) = self.teams[run.team].case.log.verdict.get() {
+            return self.complete_with(index, verdict.clone());
+        }
         match run.hooks.as_mut().map(|hooks| hooks.after_finish()) {
             Some(Err(error)) => self.complete_with(index, error),
             _ => self.conclude(index, DONE),

@@ -1,5 +1,7 @@
 //! A team's run state, and how its calls get names that are equal on all ranks.
 
+use std::time::Duration;
+
 use allhands_schedule::CallId;
 use foldhash::HashMap;
 
@@ -15,6 +17,8 @@ pub(crate) struct TeamState {
     /// Whether the library made the team for itself, so that nobody needs to hear of it.
     pub is_internal: bool,
     pub has_announced_failure: bool,
+    /// When the vigils last met a call of this team.
+    pub last_vigil: Duration,
     sequence: u64,
     /// A digest of all ordered calls so far, so that a mismatch which nobody read shows at the next call.
     chain: u64,
@@ -28,6 +32,7 @@ pub(super) struct Identity {
     /// The call's place in the team's order, or a digest of its tag and subset.
     number: u64,
     is_tagged: bool,
+    is_persistent: bool,
     signature: u64,
     posts: u64,
 }
@@ -47,6 +52,7 @@ impl TeamState {
             users: 1,
             is_internal,
             has_announced_failure: false,
+            last_vigil: Duration::ZERO,
             sequence: 0,
             chain,
             tagged: HashMap::default(),
@@ -58,7 +64,7 @@ impl TeamState {
     pub(super) fn identify(&mut self, operation: &Operation, prepared: &Prepared) -> Identity {
         if operation.tag.is_some() || operation.subset.is_some() {
             let number = digest_of(&(operation.tag, operation.subset));
-            return Identity { number, is_tagged: true, signature: prepared.signature, posts: 0 };
+            return Identity { number, is_tagged: true, signature: prepared.signature, ..Identity::default() };
         }
         self.sequence += 1;
         self.chain = mix(self.chain, prepared.signature);
@@ -70,7 +76,8 @@ impl TeamState {
             number: self.sequence,
             is_tagged: false,
             signature: self.chain,
-            posts: u64::from(operation.is_persistent),
+            is_persistent: operation.is_persistent,
+            posts: 0,
         }
     }
 
@@ -81,9 +88,11 @@ impl TeamState {
             if identity.is_tagged { self.tagged.entry(identity.number).or_default() } else { &mut identity.posts };
         let post = std::mem::replace(posts, *posts + 1);
         let name = mix(mix(self.case.log.key, identity.number), post);
-        let id = if identity.is_tagged { Record::tagged_id(name) } else { Record::ordered_id(identity.number, post) };
+        // A plain call's init stands for its first post in the history.
+        let start = post + u64::from(identity.is_persistent);
+        let id = if identity.is_tagged { Record::tagged_id(name) } else { Record::ordered_id(identity.number, start) };
         let record = Record { id, description: prepared.description };
-        if identity.is_tagged || post > 0 {
+        if identity.is_tagged || start > 0 {
             self.case.log.history.push(record);
         }
         (CallId { name, signature: identity.signature }, record)

@@ -74,8 +74,10 @@ impl Mesh {
     /// Takes note of what was seen at first hand.
     pub(super) fn learn(self: &Arc<Self>, peer: Rank, fate: Fate) {
         let is_ward = self.state().ward == Some(peer);
+        let is_news = self.state().fates.get(&peer) != Some(&fate);
         self.record(peer, fate.clone());
-        if is_ward && fate == Fate::Died {
+        // Whoever sees a death first tells it, since the dead rank's own watcher may have died too.
+        if (is_ward || is_news) && fate == Fate::Died {
             let mesh = self.clone();
             // Without the thread, those who wait for the dead rank still find out, and tell their teams.
             let _ = os::spawn_without_signals("allhands-news", move || mesh.write_off(peer));
