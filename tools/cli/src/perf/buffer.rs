@@ -146,12 +146,9 @@ impl Buffer {
     /// # Safety
     /// It is used only while the buffer lives.
     pub(super) unsafe fn stream(&self) -> Option<RawStream> {
+        let Owner::Device { stream: Some(stream), .. } = &self.owner else { return None };
         // SAFETY: the caller's promise.
-        if let Owner::Device { stream: Some(stream), .. } = &self.owner {
-            Some(unsafe { stream.as_raw() })
-        } else {
-            None
-        }
+        Some(unsafe { stream.as_raw() })
     }
 
     pub(super) fn len(&self) -> usize {
