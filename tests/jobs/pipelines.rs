@@ -60,9 +60,9 @@ fn a_short_last_fragment_is_exact() {
 #[test]
 fn two_slots_serve_140_000_fragments() {
     let job = job(|context| {
-        [(300, 3), (argument(), 1)].into_iter().try_for_each(|(fragments, starts)| {
+        [300, argument()].into_iter().try_for_each(|fragments| {
             let mut request = Case::new(Allreduce, 16 * fragments).on(&context.world()).persistent()?;
-            (0..starts).try_for_each(|round| request.start(round).and_then(|()| request.finish()))
+            (0..3).try_for_each(|round| request.start(round).and_then(|()| request.finish()))
         })
     });
     for (order, fragments) in ORDERS.into_iter().zip([140_000, 1000, 1000]) {
