@@ -199,7 +199,7 @@ pub fn any_order(rank: &Rank) {
         rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap()
     };
     let mut requests: Vec<_> = (0..100).map(request).collect();
-    (0..100).for_each(|turn| requests[if rank.me % 2 == 0 { turn } else { 99 - turn }].start().unwrap());
+    (0..100).for_each(|turn| requests[if rank.me.is_multiple_of(2) { turn } else { 99 - turn }].start().unwrap());
     for (request, seed) in requests.iter_mut().zip(0..) {
         assert_eq!(request.dst().unwrap().to_vec().unwrap(), sums(rank.size, 100, seed));
     }

@@ -53,7 +53,7 @@ mod tests {
         let switches = |call: &usize| {
             let previous = std::mem::replace(&mut last, rota.next(members));
             let is_switch = resident(*call, previous) % members != last;
-            let is_stray = call % 50 == 0;
+            let is_stray = call.is_multiple_of(50);
             rota.note(Duration::from_micros(if is_switch || is_stray { 100 } else { 12 }), Duration::ZERO, members);
             is_switch && *call >= 200
         };
