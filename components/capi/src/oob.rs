@@ -33,12 +33,9 @@ impl CallerOob {
     pub fn start(&self, mine: &[u8]) -> Result<Exchange, Error> {
         let (mut mine, mut all, mut request) = (mine.to_vec(), vec![0; mine.len() * self.size()], std::ptr::null_mut());
         let (src, dst, len) = (mine.as_mut_ptr().cast(), all.as_mut_ptr().cast(), mine.len());
+        let Some(allgather) = self.0.allgather else { unreachable!("`new` has checked the callbacks") };
         // SAFETY: the buffers have these sizes, and live until the exchange has ended.
-        check(
-            self.0
-                .allgather
-                .map_or(OK, |allgather| unsafe { allgather(src, dst, len, self.0.coll_info, &mut request) }),
-        )?;
+        check(unsafe { allgather(src, dst, len, self.0.coll_info, &mut request) })?;
         Ok(Exchange { oob: self.0, request, buffers: Some((mine, all)) })
     }
 }

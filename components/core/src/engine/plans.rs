@@ -86,7 +86,7 @@ impl Plans {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn key(layout: &Layout, operation: &Operation) -> Key {
     let Operation { collective, root, aliasing, op, .. } = *operation;
     let element = match operation.element {

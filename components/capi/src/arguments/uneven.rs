@@ -1,0 +1,141 @@
+//! Reads the v-forms, whose blocks are given by arrays of counts and displacements.
+
+use std::ffi::{c_int, c_void};
+
+use allhands_core::Collective::*;
+use allhands_core::{Aliasing, Error, Operation, Region, Slot, Span};
+
+use super::{Arguments, IN_PLACE, merge_equal_buffers, note_memory, region, too_large};
+use crate::abi::has;
+use crate::datatype::{Resolved, resolve};
+use crate::packing::Role;
+
+const COUNTS_64_BIT: u32 = 2;
+const DISPLACEMENTS_64_BIT: u32 = 3;
+
+impl Arguments {
+    /// Reads the buffers of a v-form. The arrays are copied, since callers change or free them once init has returned.
+    pub fn read_uneven<'a>(
+        &mut self,
+        operation: &mut Operation<'a>,
+        lists: &'a mut [Vec<Span>; 2],
+    ) -> Result<(), Error> {
+        let (collective, is_root, [src_list, dst_list]) = (operation.collective, operation.root == self.me, lists);
+        let in_place = has(self.flags, IN_PLACE) && (is_root || !collective.is_rooted());
+        operation.aliasing = if in_place { Aliasing::InPlace } else { Aliasing::Separate };
+        src_list.clear();
+        dst_list.clear();
+        match collective {
+            Gatherv if !is_root => {}
+            Allgatherv | Gatherv | Alltoallv => operation.dst = self.blocks(operation, Slot::Dst, dst_list)?,
+            Scatterv if is_root && in_place => {}
+            Scatterv => operation.dst = self.vector(operation, Slot::Dst, Role::Output)?,
+            _ => return self.read_reduce_scatterv(operation, src_list),
+        }
+        match collective {
+            Scatterv if !is_root => {}
+            Scatterv => operation.src = self.blocks(operation, Slot::Src, src_list)?,
+            _ if in_place => {}
+            Alltoallv => operation.src = self.blocks(operation, Slot::Src, src_list)?,
+            _ => operation.src = self.vector(operation, Slot::Src, Role::Input)?,
+        }
+        operation.bytes = match collective {
+            Alltoallv => 0,
+            Scatterv if in_place => src_list[self.me].len,
+            Scatterv => operation.dst.len(),
+            _ if in_place => dst_list[self.me].len,
+            _ => operation.src.len(),
+        };
+        let is_same = |(src, dst): (&Span, &Span)| (src.offset, src.len) == (dst.offset, dst.len);
+        if collective == Alltoallv && operation.src == operation.dst && src_list.iter().zip(&*dst_list).all(is_same) {
+            operation.aliasing = Aliasing::InPlace;
+        }
+        (operation.src_blocks, operation.dst_blocks) = (src_list, dst_list);
+        Ok(())
+    }
+
+    /// Its blocks lie back to back, and its displacements are never read.
+    fn read_reduce_scatterv<'a>(
+        &mut self,
+        operation: &mut Operation<'a>,
+        list: &'a mut Vec<Span>,
+    ) -> Result<(), Error> {
+        let (dst, in_place) = (self.side(Slot::Dst), has(self.flags, IN_PLACE));
+        // SAFETY: the output of this collective is described by counts.
+        let (buffer, counts, datatype, memory) =
+            unsafe { ((*dst).info_v.buffer, (*dst).info_v.counts, (*dst).info_v.datatype, (*dst).info_v.mem_type) };
+        let (size, mut total) = (contiguous(operation, datatype, memory)?, 0usize);
+        if !in_place {
+            operation.src = self.vector(operation, Slot::Src, Role::Input)?;
+        }
+        for rank in 0..self.ranks {
+            let len = self.block_bytes(counts, rank, size)?;
+            list.push(Span::new(Slot::Src, total, len));
+            total = total.checked_add(len).ok_or_else(too_large)?;
+        }
+        operation.bytes = list[self.me].len;
+        operation.dst = region(buffer, if in_place { total } else { operation.bytes })?;
+        merge_equal_buffers(operation);
+        if operation.aliasing != Aliasing::Separate {
+            list.iter_mut().for_each(|block| block.slot = Slot::Dst);
+        }
+        operation.src_blocks = list;
+        Ok(())
+    }
+
+    /// One block for each rank. Displacements may be negative, or be addresses with a NULL buffer.
+    fn blocks(&self, operation: &mut Operation, slot: Slot, list: &mut Vec<Span>) -> Result<Region, Error> {
+        // SAFETY: the caller reads a side only where the call gives it a meaning.
+        let info = unsafe { (*self.side(slot)).info_v };
+        let size = contiguous(operation, info.datatype, info.mem_type)?;
+        for rank in 0..self.ranks {
+            let len = self.block_bytes(info.counts, rank, size)?;
+            let displacement = if len == 0 { 0 } else { self.entry(info.displacements, rank, DISPLACEMENTS_64_BIT)? };
+            let address = (displacement as isize)
+                .checked_mul(size as isize)
+                .and_then(|bytes| (info.buffer as usize).checked_add_signed(bytes));
+            list.push(Span::new(
+                slot,
+                address.filter(|address| address.checked_add(len).is_some()).ok_or_else(too_large)?,
+                len,
+            ));
+        }
+        let used = || list.iter().filter(|block| block.len > 0);
+        let (first, end) =
+            (used().map(|block| block.offset).min().unwrap_or(0), used().map(|block| block.end()).max().unwrap_or(0));
+        list.iter_mut().for_each(|block| block.offset = if block.len > 0 { block.offset - first } else { 0 });
+        region(std::ptr::with_exposed_provenance_mut(first), end - first)
+    }
+
+    fn block_bytes(&self, counts: *const c_void, rank: usize, size: usize) -> Result<usize, Error> {
+        let count = self.entry(counts, rank, COUNTS_64_BIT)?;
+        let count =
+            usize::try_from(count).map_err(|_| Error::invalid(format!("the count for rank {rank} is {count}")))?;
+        count.checked_mul(size).ok_or_else(too_large)
+    }
+
+    fn entry(&self, array: *const c_void, rank: usize, wide_flag: u32) -> Result<i64, Error> {
+        if array.is_null() {
+            return Err(Error::invalid("an array of counts or displacements is NULL"));
+        }
+        // SAFETY: the array has an entry for each rank, as wide as the flag says.
+        Ok(unsafe {
+            if has(self.flags, wide_flag) {
+                array.cast::<i64>().add(rank).read_unaligned()
+            } else {
+                array.cast::<i32>().add(rank).read_unaligned().into()
+            }
+        })
+    }
+}
+
+/// Takes note of a side's datatype, and gives its size.
+fn contiguous(operation: &mut Operation, datatype: u64, memory: c_int) -> Result<usize, Error> {
+    note_memory(operation, memory)?;
+    // SAFETY: the datatype comes from a side that has a meaning.
+    let Resolved::Contiguous(element) = (unsafe { resolve(datatype) })? else {
+        return Err(Error::unsupported("a datatype with gaps cannot have a count for each rank"));
+    };
+    operation.element = element;
+    Ok(element.size())
+}
