@@ -70,6 +70,8 @@ const CASES: &[Case] = &[
     case("quite_full", "2", || Rank::run(memory::quite_full)),
     case("trim", "2", || Rank::run(memory::trim)),
     case("stream", "2", || Rank::run_twice(streams::keeps_order)),
+    case("stream_in_own_context", "2", || Rank::run_twice(streams::keeps_order))
+        .with(&[("ALLHANDS_CUDA_PRIVATE_CONTEXT", "n")]),
     case("stream_nodes", "1+1", || Rank::run_twice(streams::keeps_order)),
     case("stream_and_free", "2", || Rank::run_twice(streams::survives_a_free)),
     case("stream_and_free_nodes", "1+1", || Rank::run_twice(streams::survives_a_free)),

@@ -64,7 +64,11 @@ impl Fleet {
     /// A free or a first launch by the caller waits for a held stream, and meanwhile locks its context. Work in that
     /// context could then never open the gate.
     pub fn add_twin(&mut self, home: usize) -> Result<(), Error> {
-        if self.twin_of(home).is_none() && self.job.settings.cuda_private_context {
+        if !self.job.settings.cuda_private_context {
+            // Later on, this would wait for the very stream that the kernels are to release.
+            return self.workers[home].load_kernels().map_err(|error| self.workers[home].explain(error));
+        }
+        if self.twin_of(home).is_none() {
             let wanted = "about 550 MiB were wanted to create the context that serves streams";
             let remedy = "ALLHANDS_CUDA_PRIVATE_CONTEXT=n does without it";
             let explain = |error: Error| self.workers[home].explain(error.wanting(wanted, remedy));
