@@ -94,7 +94,7 @@ def end_session(process):
 
 def environment(env=None):
     """This process's variables without the user's own settings, and `env`."""
-    clean = {name: value for name, value in os.environ.items() if not re.match(r"(\w+_)?UCC_|ALLHANDS_|OMPI_MCA_", name)}
+    clean = {name: value for name, value in os.environ.items() if not re.match(r"(\w+_)?UCC_|UCX_|ALLHANDS_|OMPI_MCA_", name)}
     return clean | {"UCC_CONFIG_FILE": "", **(env or {})}
 
 
