@@ -75,7 +75,7 @@ impl Request {
             };
             let (lingers, shares_core) = (engine.may_linger(index), shared.pacer.shares_core());
             let patience = if lingers && !shares_core { POLLS_BEFORE_YIELD } else { 0 };
-            let turn = if engine.has_backlog() { Turn::Blocked } else { engine.drive(index, true, patience) };
+            let turn = if engine.has_backlog() { Turn::Blocked } else { engine.drive(index, false, patience) };
             let is_idle = match turn {
                 Turn::Finished(due) => {
                     drop(guard);

@@ -22,6 +22,6 @@ mod tests;
 pub use copy::copy;
 pub use isa::instruction_set;
 pub use names::{Datatype, Op};
-pub use prefetch::prefetch_for_write;
+pub use prefetch::{prefetch, prefetch_for_write};
 pub use reducer::Reducer;
 pub use sink::{Sink, Store};

@@ -70,11 +70,12 @@ impl Engine {
         if self.job.network.is_some() { NETWORK_POLL_WEIGHT } else { 1 }
     }
 
-    /// Moves one run for a while: perhaps as a sprint. `patience` is how many fruitless polls of
+    /// Moves one run for a while, from its post or from the queue. `patience` is how many fruitless polls of
     /// shared memory that may take.
     #[inline(always)]
-    pub fn drive(&mut self, index: usize, is_sprint: bool, patience: u32) -> Turn {
+    pub fn drive(&mut self, index: usize, is_queued: bool, patience: u32) -> Turn {
         let (run, mut turns, mut idle) = (&mut self.runs[index], 0, 0);
+        let is_sprint = !is_queued || run.sprints_left > 0;
         let weight = if run.prepared.uses_network { NETWORK_POLL_WEIGHT } else { 1 };
         loop {
             self.router.begin_round();
@@ -83,7 +84,14 @@ impl Engine {
                 Some(recorder) => recorder.advance(index, run, &mut self.router),
             };
             match progress {
-                Progress::Finished => return Turn::Finished(self.complete(index)),
+                Progress::Finished => {
+                    // A peer that has failed since the post may have changed memory that it lent.
+                    let verdict = if is_queued { self.teams[run.team].case.log.verdict.get().cloned() } else { None };
+                    return Turn::Finished(match verdict {
+                        Some(verdict) => self.complete_with(index, verdict),
+                        None => self.complete(index),
+                    });
+                }
                 Progress::Moved if turns == TURNS => return Turn::Moved,
                 Progress::Moved => (turns, idle, run.vigil.has_moved) = (turns + 1, 0, true),
                 Progress::Blocked if idle < patience => idle += weight,
@@ -143,9 +151,8 @@ impl Engine {
         let index = self.running[place];
         let run = &mut self.runs[index];
         run.sprints_left = run.sprints_left.saturating_sub(1);
-        let is_sprint = run.sprints_left > 0;
         run.vigil.has_had_turn = true;
-        let turn = self.drive(index, is_sprint, 0);
+        let turn = self.drive(index, true, 0);
         pass.has_moved |= !matches!(turn, Turn::Blocked);
         let Turn::Finished(due) = turn else { return false };
         self.running.remove(place);

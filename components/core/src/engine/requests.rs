@@ -17,7 +17,6 @@ const MAX_IDLE_SCRATCH: usize = 64 << 20;
 impl Engine {
     #[inline(always)]
     pub fn init(&mut self, shared: &Arc<Shared>, team: usize, operation: &Operation) -> Result<Arc<Ticket>, Error> {
-        self.check_team(team)?;
         let index = match self.load(shared, team, operation) {
             Ok(index) => index,
             Err(reason) => return Err(self.decline(team, operation, reason)),
@@ -86,10 +85,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn complete(&mut self, index: usize) -> Option<Due> {
         let run = &mut self.runs[index];
-        // A peer that has failed may have changed memory that it lent.
-        if let Some(verdict) = self.teams[run.team].case.log.verdict.get() {
-            return self.complete_with(index, verdict.clone());
-        }
+
         match run.hooks.as_mut().map(|hooks| hooks.after_finish()) {
             Some(Err(error)) => self.complete_with(index, error),
             _ => self.conclude(index, DONE),

@@ -62,6 +62,13 @@ impl Slot {
         self.write_header(header, data.len());
     }
 
+    /// The cache lines, besides the flag's, that a payload of `len` bytes takes in a slot.
+    #[inline(always)]
+    pub fn payload_lines(&self, len: usize) -> impl Iterator<Item = *const u8> {
+        let words = if (TINY + 1..=INLINE).contains(&len) { len.div_ceil(8) } else { 0 };
+        self.inline[..words].iter().step_by(8).map(|word| word.as_ptr().cast_const().cast())
+    }
+
     /// Points at a payload elsewhere in the arena.
     #[inline]
     pub fn write_reference(&self, header: &Header, offset: usize, len: usize) {

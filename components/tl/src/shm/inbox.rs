@@ -26,6 +26,7 @@ struct Ring {
     slots: View<[Slot; SLOTS]>,
     acknowledgement: View<AtomicU64>,
     found: Found,
+    latest_len: usize,
 }
 
 pub(crate) struct Inbox {
@@ -40,6 +41,7 @@ impl Inbox {
             slots: theirs.ring(me),
             acknowledgement: arenas[me].acknowledgement(peer),
             found: Found::InSlot(0),
+            latest_len: 0,
         };
         Self { rings: arenas.iter().enumerate().map(ring).collect(), parked: Parked::new(unexpected_limit) }
     }
@@ -51,6 +53,8 @@ impl Inbox {
         if !ring.consumer.holds_any() && self.parked.is_empty() {
             let next = ring.consumer.slot();
 
+            // If the payload is as long as the last, it then arrives along with the flag instead of after it.
+            ring.slots[next].payload_lines(ring.latest_len).for_each(allhands_kernels::prefetch);
             if !ring.consumer.take(&ring.slots[next].flag) {
                 return Ok(None);
             }
@@ -75,7 +79,7 @@ impl Ring {
     #[inline(always)]
     fn hand_out(&mut self, slot: usize, from: Rank) -> Result<Option<Message>, Fault> {
         let message = self.slots.message(slot).ok_or(Fault::Garbled(from))?;
-        self.found = Found::InSlot(slot);
+        (self.found, self.latest_len) = (Found::InSlot(slot), message.data.len());
         Ok(Some(message))
     }
 
