@@ -24,6 +24,10 @@ pub(super) fn failure(kind: ErrorKind, cause: impl fmt::Display) -> Error {
     Error::new(kind, format!("start-up failed: {cause}"))
 }
 
+pub(super) fn refusal(cause: impl fmt::Display) -> Error {
+    failure(ErrorKind::InvalidArgument, cause)
+}
+
 /// The error for a connection to `rank` that has failed.
 pub(super) fn loss(rank: usize, cause: &io::Error) -> Error {
     use io::ErrorKind::*;

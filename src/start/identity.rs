@@ -1,7 +1,13 @@
 //! Who this process is, according to whatever launched it.
 
+use std::ffi::OsString;
+use std::net::IpAddr;
+
+use super::conventions::{Convention, Hosts, INNER, OUTER, SRUN_RANKS, Size};
+use super::frame::refusal;
+use super::hydra;
 use crate::settings::printable;
-use crate::{Error, Result, processes};
+use crate::{Result, processes};
 
 /// A process's place in its job.
 ///
@@ -24,50 +30,29 @@ pub struct Identity {
     pub first_host: Option<String>,
 }
 
-/// The variables of one launcher.
-struct Convention {
-    /// Tells it from a launcher that sets some of the same variables.
-    mark: &'static str,
-    rank: &'static str,
-    size: &'static str,
-    /// The ranks on this host.
-    local_size: &'static str,
-    job: &'static [&'static str],
-}
-
-/// The innermost launcher comes first: torchrun may run under mpirun, and either under Slurm.
-#[rustfmt::skip]
-const CONVENTIONS: [Convention; 5] = [
-    Convention { mark: "ALLHANDS_RANK", rank: "ALLHANDS_RANK", size: "ALLHANDS_SIZE", local_size: "ALLHANDS_SIZE",
-        job: &[] },
-    Convention { mark: "TORCHELASTIC_RUN_ID", rank: "RANK", size: "WORLD_SIZE", local_size: "LOCAL_WORLD_SIZE",
-        job: &["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"] },
-    Convention { mark: "OMPI_COMM_WORLD_RANK", rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE",
-        local_size: "OMPI_COMM_WORLD_LOCAL_SIZE", job: &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"] },
-    Convention { mark: "MPI_LOCALNRANKS", rank: "PMI_RANK", size: "PMI_SIZE", local_size: "MPI_LOCALNRANKS",
-        job: &["I_MPI_HYDRA_UUID"] },
-    Convention { mark: "SLURM_STEP_NUM_TASKS", rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS",
-        local_size: "SLURM_STEP_TASKS_PER_NODE", job: &["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"] },
-];
-
 impl Identity {
-    /// Reads `ALLHANDS_RANK` and `ALLHANDS_SIZE`, or else the variables of torchrun, Open MPI, Hydra or Slurm's `srun`.
-    /// With none of them it is the only rank. `ALLHANDS_JOB` is added to the launcher's name for the job.
+    /// Reads `ALLHANDS_RANK` and `ALLHANDS_SIZE`, or else the variables of a launcher such as torchrun, `mpirun` or
+    /// `srun`. With none of them it is the only rank, and with too few it fails. `ALLHANDS_JOB` is added to the
+    /// launcher's name for the job.
     pub fn from_env() -> Result<Self> {
-        let is_set = |name| text(name).is_some();
-        let Some(launcher) =
-            CONVENTIONS.iter().find(|it| is_set(it.mark) || it.size == "ALLHANDS_SIZE" && is_set(it.size))
-        else {
+        Self::from_variables(|name| std::env::var_os(name))
+    }
+
+    /// The same as [`from_env`](Self::from_env), with the variables that `lookup` gives.
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
+        let variables = Variables(&lookup);
+        let Some(launcher) = variables.launcher()? else {
             return Ok(Self { rank: 0, size: 1, job: String::new(), spans_hosts: false, first_host: None });
         };
-        let (rank, size) = (number(launcher.rank)?, number(launcher.size)?);
-        let spans_hosts = text(launcher.local_size).is_some_and(|local| local != size.to_string());
-        let mut names: Vec<_> = launcher.job.iter().filter_map(|name| text(name)).collect();
-        if launcher.rank == "PMI_RANK" && names.is_empty() {
-            names.extend(hydra_job(spans_hosts));
+        let rank = variables.number(launcher.rank)?;
+        let size = variables.size(launcher, rank)?;
+        let spans_hosts = variables.spans_hosts(launcher.hosts, size);
+        let mut names: Vec<_> = launcher.job.iter().filter_map(|name| variables.text(name)).collect();
+        if names.is_empty() && launcher.marks.contains(&"MPI_LOCALNRANKS") {
+            names.extend(hydra::job(spans_hosts));
         }
-        names.extend(text("ALLHANDS_JOB"));
-        let first_host = text("MASTER_ADDR").filter(|_| launcher.job.contains(&"MASTER_ADDR"));
+        names.extend(variables.text("ALLHANDS_JOB"));
+        let first_host = variables.text("MASTER_ADDR").filter(|_| launcher.hosts == Hosts::Torch);
         Ok(Self { rank, size, job: names.join("/"), spans_hosts, first_host })
     }
 
@@ -83,18 +68,97 @@ impl Identity {
     }
 }
 
-fn text(name: &str) -> Option<String> {
-    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+struct Variables<'a>(&'a dyn Fn(&str) -> Option<OsString>);
+
+impl Variables<'_> {
+    /// The launcher that started this process, if any did.
+    fn launcher(&self) -> Result<Option<&'static Convention>> {
+        let found = match INNER.iter().find(|launcher| self.shows(launcher)) {
+            Some(launcher) => Some(launcher),
+            None => self.outer_launcher()?,
+        };
+        if self.text("ALLHANDS_SIZE").is_some() && found.is_none_or(|launcher| launcher.has_own_size()) {
+            self.number("ALLHANDS_RANK")?;
+        }
+        Ok(found)
+    }
+
+    fn outer_launcher(&self) -> Result<Option<&'static Convention>> {
+        let is_in_srun_shell = self.is_in_srun_shell();
+        let mut largest: Option<(&Convention, usize)> = None;
+        for launcher in OUTER.iter().filter(|launcher| self.shows(launcher)) {
+            if is_in_srun_shell && SRUN_RANKS.contains(&launcher.rank) && self.is(launcher.rank, "0") {
+                continue;
+            }
+            let size = match launcher.size {
+                Size::Variable(name) => self.number(name)?,
+                Size::HydraPort | Size::Untold => 0,
+            };
+            if largest.is_none_or(|(_, most)| size > most) {
+                largest = Some((launcher, size));
+            }
+        }
+        Ok(largest.map(|(launcher, _)| launcher))
+    }
+
+    /// Only the first task of `srun --pty bash` reads what is typed, so a command there runs once. The variables alone
+    /// cannot tell: `srun --pty ./program` has them too, and so has a further `srun` from that shell.
+    fn is_in_srun_shell(&self) -> bool {
+        self.text("SLURM_PTY_PORT").is_some()
+            && processes::ancestors()
+                .take_while(|(_, words)| !words[0].contains("slurmstepd"))
+                .any(|(_, words)| is_interactive_shell(&words))
+    }
+
+    fn size(&self, launcher: &Convention, rank: usize) -> Result<usize> {
+        match launcher.size {
+            Size::Variable(name) => self.number(name),
+            _ if self.text("ALLHANDS_SIZE").is_some() => self.number("ALLHANDS_SIZE"),
+            Size::HydraPort => hydra::size(&self.text("PMI_PORT").unwrap_or_default(), rank),
+            Size::Untold => Err(refusal(format!(
+                "a launcher has set {}, but does not say how many ranks there are; set ALLHANDS_SIZE",
+                launcher.rank
+            ))),
+        }
+    }
+
+    fn spans_hosts(&self, hosts: Hosts, size: usize) -> bool {
+        let differs = |name, expected: usize| self.text(name).map(|text| text != expected.to_string());
+        match hosts {
+            Hosts::LocalSize(name) => differs(name, size).unwrap_or(false),
+            Hosts::Count(name) => differs(name, 1).unwrap_or(false),
+            Hosts::Torch => differs("LOCAL_WORLD_SIZE", size)
+                .unwrap_or_else(|| size > 1 && self.text("MASTER_ADDR").is_some_and(|host| !is_loopback(&host))),
+            Hosts::Untold => false,
+        }
+    }
+
+    fn shows(&self, launcher: &Convention) -> bool {
+        launcher.marks.iter().all(|name| self.text(name).is_some())
+    }
+
+    fn is(&self, name: &str, value: &str) -> bool {
+        self.text(name).is_some_and(|text| text == value)
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        Some(self.0(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    fn number(&self, name: &str) -> Result<usize> {
+        let text = self.text(name).ok_or_else(|| refusal(format!("{name} is not set")))?;
+        text.parse().map_err(|_| refusal(format!("{name} is '{}', not a number", printable(&text))))
+    }
 }
 
-fn number(name: &str) -> Result<usize> {
-    let text = text(name).ok_or_else(|| Error::invalid(format!("start-up failed: {name} is not set")))?;
-    text.parse().map_err(|_| Error::invalid(format!("start-up failed: {name} is '{}', not a number", printable(&text))))
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-/// Hydra names the job in no variable, but the proxy that starts a host's ranks is told where `mpiexec` listens.
-fn hydra_job(spans_hosts: bool) -> Option<String> {
-    let (proxy, words) = processes::ancestors().find(|(_, words)| words[0].ends_with("pmi_proxy"))?;
-    let control_port = words.into_iter().skip_while(|word| word != "--control-port").nth(1);
-    control_port.or((!spans_hosts).then(|| format!("hydra proxy {proxy}")))
+/// Whether this is the command line of a shell that was given neither a script nor a command.
+fn is_interactive_shell(words: &[String]) -> bool {
+    const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"];
+    // A login shell has a dash before its name.
+    let name = words[0].rsplit(['/', '-']).next().unwrap_or_default();
+    SHELLS.contains(&name) && words[1..].iter().all(|word| word.is_empty() || word.starts_with('-'))
 }

@@ -1,8 +1,10 @@
 //! Start-up without MPI: rank 0 listens, the others call it, and it relays the few exchanges that set a context up.
 
+mod conventions;
 mod frame;
 mod guest;
 mod hub;
+mod hydra;
 mod identity;
 mod place;
 

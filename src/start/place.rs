@@ -7,9 +7,9 @@ use allhands_tl::os;
 use socket2::{SockAddr, Socket, Type};
 
 use super::Identity;
-use super::frame::failure;
+use super::frame::{failure, refusal};
 use crate::settings::{Settings, printable};
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// Below the range from which Linux picks ports for outgoing connections, and below torchrun's usual ones.
 const AUTOMATIC_PORTS: std::ops::Range<u32> = 20_000..29_000;
@@ -115,10 +115,6 @@ fn listen_at(address: &SockAddr) -> io::Result<Socket> {
     socket.bind(address)?;
     socket.listen(i32::MAX)?;
     Ok(socket)
-}
-
-fn refusal(cause: impl fmt::Display) -> Error {
-    failure(ErrorKind::InvalidArgument, cause)
 }
 
 impl fmt::Display for Place {

@@ -1,5 +1,6 @@
 //! Ranks find each other without MPI, or say why not.
 
+use std::collections::HashMap;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::Duration;
 
@@ -45,8 +46,52 @@ fn each_launchers_variables_start_two_jobs_that_never_mix() {
         "PMI_RANK=$r PMI_SIZE=3 MPI_LOCALNRANKS=3 I_MPI_HYDRA_UUID=$j",
         "SLURM_PROCID=$r SLURM_STEP_NUM_TASKS=3 SLURM_STEP_TASKS_PER_NODE=3 SLURM_JOB_ID=7 SLURM_STEP_ID=$j PMI_RANK=9",
         "RANK=$r WORLD_SIZE=3 LOCAL_WORLD_SIZE=3 TORCHELASTIC_RUN_ID=$j MASTER_ADDR=localhost MASTER_PORT=29500",
+        "RANK=$r WORLD_SIZE=3 MASTER_ADDR=localhost MASTER_PORT=$j",
+        "RANK=$r WORLD_SIZE=3 ALLHANDS_JOB=$j SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1",
+        "SLURM_PROCID=$r SLURM_STEP_NUM_TASKS=3 SLURM_STEP_ID=$j RANK=0 WORLD_SIZE=1 PMIX_RANK=$r",
+        "PMI_RANK=$r PMI_SIZE=3 PMI_JOBID=$j",
+        "FLUX_TASK_RANK=$r FLUX_JOB_SIZE=3 FLUX_JOB_NNODES=1 FLUX_JOB_ID=$j PMI_RANK=$r PMI_SIZE=3",
+        "JSM_NAMESPACE_RANK=$r JSM_NAMESPACE_SIZE=3 JSM_NAMESPACE_LOCAL_SIZE=3 PMIX_NAMESPACE=$j PMIX_RANK=$r",
+        "MV2_COMM_WORLD_RANK=$r MV2_COMM_WORLD_SIZE=3 MV2_COMM_WORLD_LOCAL_SIZE=3 MPIRUN_ID=$j PMI_ID=$r",
+        "PALS_RANKID=$r PALS_APID=$j ALLHANDS_SIZE=3",
     ] {
         side_by_side(&[1, 2], 2, |number| as_launched_by(&job, variables).with(number).pass_on(&["3"]));
+    }
+}
+
+#[test]
+fn torchruns_nodes_meet_although_they_have_counted_other_restarts() {
+    let variables = "RANK=$r WORLD_SIZE=2 TORCHELASTIC_RUN_ID=$j TORCHELASTIC_RESTART_COUNT=$r";
+    as_launched_by(&job(|context| context.world().barrier()), variables)
+        .env("ALLHANDS_START_TIMEOUT", 20)
+        .pass_on(&["2"]);
+}
+
+#[test]
+fn a_launcher_that_tells_too_little_never_gives_jobs_of_one_rank() {
+    let job = job(|_| Ok(())).on("2");
+    for (variables, words) in [
+        ("PMI_RANK=$r", "has set PMI_RANK, but does not say how many ranks there are; set ALLHANDS_SIZE"),
+        ("PMIX_RANK=$r", "has set PMIX_RANK"),
+        ("PMIX_RANK=$r PRTE_LAUNCHED=1 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1", "has set PMIX_RANK"),
+        ("PMI_ID=$r", "has set PMI_ID"),
+        ("PALS_RANKID=$r", "has set PALS_RANKID"),
+        ("ALPS_APP_PE=$r", "has set ALPS_APP_PE"),
+        ("LOCAL_RANK=$r WORLD_SIZE=2", "RANK is not set"),
+        ("RANK=$r WORLD_SIZE=2", "set ALLHANDS_JOB"),
+        ("PMI_RANK=$r PMI_SIZE=2", "set ALLHANDS_JOB"),
+        ("FLUX_TASK_RANK=$r FLUX_JOB_SIZE=2 FLUX_JOB_NNODES=2", "set ALLHANDS_RENDEZVOUS"),
+    ] {
+        as_launched_by(&job, variables).run().expect_errors(2, words);
+    }
+}
+
+#[test]
+fn without_a_local_size_the_master_address_tells_whether_a_job_spans_hosts() {
+    for (master, spans_hosts) in [("localhost", false), ("::1", false), ("node7", true)] {
+        let variables = HashMap::from([("RANK", "1"), ("WORLD_SIZE", "2"), ("MASTER_ADDR", master)]);
+        let identity = Identity::from_variables(|name| variables.get(name).map(Into::into)).unwrap();
+        assert_eq!((identity.spans_hosts, identity.first_host.as_deref()), (spans_hosts, Some(master)));
     }
 }
 

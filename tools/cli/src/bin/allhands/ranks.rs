@@ -1,5 +1,6 @@
 //! How the ranks of `perftest` and `tune` come to be: from a launcher such as `mpirun`, or from `--ranks`.
 
+use std::env;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -39,7 +40,7 @@ impl Ranks {
     /// Gives this process's place in the job, or `None` once it has run the whole job as its children.
     /// `check` gets the number of ranks, so that a mistake is reported once and before any rank starts.
     pub fn start(&self, check: impl FnOnce(usize) -> Result<()>) -> Result<Option<Member>> {
-        let identity = Identity::from_env()?;
+        let identity = self.identity()?;
         let config = self.config(&identity)?;
         let Some(ranks) = self.ranks.filter(|ranks| *ranks != identity.size) else {
             run::check_placement(identity.size, self.nodes.as_ref())?;
@@ -48,13 +49,21 @@ impl Ranks {
         ensure!(identity.size == 1, "a launcher has started {} ranks already; leave --ranks out", identity.size);
         allhands_cl::check_algorithm_names(&config.settings().tuning).map_err(anyhow::Error::msg)?;
         check(ranks)?;
-        let program = std::env::current_exe()?;
-        let outcome = run::launch(ranks, self.nodes.as_ref(), Stop::Together, || {
+        let program = env::current_exe()?;
+        let outcome = run::launch(run::launcher(ranks, self.nodes.as_ref())?, Stop::Together, || {
             let mut command = Command::new(&program);
             command.arg0("allhands").args(&crate::arguments()[1..]);
             command
         })?;
         run::conclude(&outcome).map(|()| None)
+    }
+
+    /// Training clusters set `RANK` and `WORLD_SIZE` for a whole container, so `--ranks` overrules those two alone.
+    fn identity(&self) -> Result<Identity> {
+        let is_overruled = self.ranks.is_some() && env::var_os("TORCHELASTIC_RUN_ID").is_none();
+        Ok(Identity::from_variables(
+            |name| if is_overruled && name == "WORLD_SIZE" { None } else { env::var_os(name) },
+        )?)
     }
 
     fn config(&self, identity: &Identity) -> Result<Config> {

@@ -28,6 +28,9 @@ pub struct Flags {
     /// Pretend nodes, between which ranks use the network: 2, 3+1 or 0,1,0,1
     #[arg(long, value_name = "M", value_parser = placement)]
     nodes: Option<Placement>,
+    /// Let the other ranks go on when one fails, so that they can regroup [default: kill them after 3 s]
+    #[arg(long)]
+    keep_going: bool,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -42,8 +45,12 @@ pub enum Stop {
     Together,
 }
 
-pub fn main(Flags { ranks, nodes, command: words }: &Flags) -> Result<()> {
-    let outcome = launch(*ranks, nodes.as_ref(), Stop::EachAlone, || {
+pub fn main(Flags { ranks, nodes, keep_going, command: words }: &Flags) -> Result<()> {
+    let mut launcher = launcher(*ranks, nodes.as_ref())?;
+    if *keep_going {
+        launcher = launcher.grace(Duration::MAX);
+    }
+    let outcome = launch(launcher, Stop::EachAlone, || {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         command
@@ -70,11 +77,18 @@ pub fn check_placement(ranks: usize, nodes: Option<&Placement>) -> Result<()> {
     Ok(())
 }
 
-/// Runs the ranks to their end. Rank 0 gets stdin, and a second Ctrl-C kills them all.
-pub fn launch(ranks: usize, nodes: Option<&Placement>, stop: Stop, command: impl Fn() -> Command) -> Result<Outcome> {
+pub fn launcher(ranks: usize, nodes: Option<&Placement>) -> Result<Launcher> {
     check_placement(ranks, nodes)?;
+    Ok(match nodes {
+        Some(nodes) => Launcher::new(ranks).nodes(nodes.clone()),
+        None => Launcher::new(ranks),
+    })
+}
+
+/// Runs the ranks to their end. Rank 0 gets stdin, and a second Ctrl-C kills them all.
+pub fn launch(launcher: Launcher, stop: Stop, command: impl Fn() -> Command) -> Result<Outcome> {
     signals::catch();
-    let mut job = nodes.cloned().into_iter().fold(Launcher::new(ranks), Launcher::nodes).start(|rank| {
+    let mut job = launcher.start(|rank| {
         let mut command = command();
         command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
         command

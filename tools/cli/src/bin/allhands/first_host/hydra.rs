@@ -2,14 +2,18 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
-use std::os::fd::FromRawFd;
+use std::net::TcpStream;
+use std::os::fd::{FromRawFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
 
 const KEY: &str = "allhands-first-host";
 
 pub fn first_host(rank: usize) -> Result<String> {
-    let mut server = Server::connect()?;
+    let mut server = match (std::env::var("PMI_PORT"), std::env::var_os("PMI_ID")) {
+        (Ok(endpoint), Some(_)) => Server::call(&endpoint, rank)?,
+        _ => Server::inherit()?,
+    };
     server.ask("init pmi_version=1 pmi_subversion=1")?;
     let store = field(&server.ask("get_my_kvsname")?, "kvsname").context("Hydra names no store")?.to_owned();
     if rank == 0 {
@@ -24,7 +28,18 @@ pub fn first_host(rank: usize) -> Result<String> {
 struct Server(BufReader<File>);
 
 impl Server {
-    fn connect() -> Result<Self> {
+    /// Under `mpiexec -pmi-port` a rank makes the connection itself, and says who it is.
+    fn call(endpoint: &str, rank: usize) -> Result<Self> {
+        let socket = TcpStream::connect(endpoint).context("PMI_PORT")?;
+        let mut server = Self(BufReader::new(OwnedFd::from(socket).into()));
+        server.ask(&format!("initack pmiid={rank}"))?;
+        for _setting in ["size", "rank", "debug"] {
+            server.reply()?;
+        }
+        Ok(server)
+    }
+
+    fn inherit() -> Result<Self> {
         let descriptor = std::env::var("PMI_FD").context("PMI_FD")?.parse().context("PMI_FD")?;
         // SAFETY: the call takes no pointers, and only fails if the descriptor is not open.
         let copy = unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0) };
@@ -34,8 +49,12 @@ impl Server {
     }
 
     fn ask(&mut self, command: &str) -> Result<String> {
-        let mut reply = String::new();
         self.0.get_mut().write_all(format!("cmd={command}\n").as_bytes())?;
+        self.reply()
+    }
+
+    fn reply(&mut self) -> Result<String> {
+        let mut reply = String::new();
         self.0.read_line(&mut reply)?;
         ensure!(!reply.is_empty() && field(&reply, "rc").is_none_or(|code| code == "0"), "Hydra answers {reply:?}");
         Ok(reply)
