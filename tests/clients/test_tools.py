@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from background import Background, until
-from harness import ALLHANDS, BENCH, OMPI, PEERS, run
+from harness import ALLHANDS, BENCH, LIBRARY, OMPI, PEERS, run
 
 ON_PATH = {"PATH": f"{OMPI}/bin:/usr/bin:/bin:/usr/sbin:/sbin", "OMPI_MCA_mpi_yield_when_idle": "1"}
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
@@ -32,9 +32,15 @@ def test_run_reports_a_failed_rank_and_a_missing_program():
     assert "cannot start ./absent" in run(ALLHANDS, "run", "--ranks", 2, "./absent").diagnosis()
 
 
-@pytest.mark.parametrize("launcher", [["run", "--ranks", 2], [*MPIRUN, "-n", 2]], ids=["run", "mpirun"])
-def test_a_signal_reaches_the_ranks(launcher):
-    with Background(ALLHANDS, *launcher, "sh", "-c", "echo up; exec sleep 60", env=ON_PATH) as job:
+@pytest.mark.parametrize(("flags", "survivors"), [([], 0), (["--keep-going"], 2)], ids=["default", "keep going"])
+def test_run_lets_survivors_live_only_when_asked(flags, survivors):
+    outcome = run(ALLHANDS, "run", "--ranks", 3, *flags, "sh", "-c", "test $ALLHANDS_RANK != 1 || kill -9 $$; sleep 6; echo survived")
+    assert (outcome.code, outcome.output.count("survived")) == (128 + signal.SIGKILL, survivors)
+
+
+@pytest.mark.parametrize(("launcher", "env"), [(["run", "--ranks", 2], {}), ([*MPIRUN, "-n", 2], ON_PATH)], ids=["run", "mpirun"])
+def test_a_signal_reaches_the_ranks(launcher, env):
+    with Background(ALLHANDS, *launcher, "sh", "-c", "echo up; exec sleep 60", env=env) as job:
         until(lambda: job.stdout().count("up") == 2)
         job.process.send_signal(signal.SIGTERM)
         assert job.exit_status() != 0
@@ -51,6 +57,32 @@ def test_mpirun_shows_that_we_served(hosts, programs):
     assert ("CL_HIER" in outcome.output) == bool(hosts)
     assert re.fullmatch(r"allhands: on 4 ranks together, served \d+ calls \(allreduce \d\d.*\) and declined none", outcome.diagnosis())
     assert not re.search("^allhands: summary", outcome.output, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "preloads"),
+    [
+        ("-x LD_PRELOAD=libm.so.6 ./show", {}, ["libm.so.6:"]),
+        ("--x=LD_PRELOAD=libm.so.6 ./show", {"LD_PRELOAD": "libdl.so.2"}, ["libm.so.6:"]),
+        ("-x LD_PRELOAD ./show", {"LD_PRELOAD": "libdl.so.2"}, ["libdl.so.2:"]),
+        ("--mca mca_base_env_list A=1;LD_PRELOAD=libm.so.6 ./show", {}, ["libm.so.6:"]),
+        ("./show", {"OMPI_MCA_mca_base_env_list": "LD_PRELOAD=libm.so.6"}, ["libm.so.6:"]),
+        ("./show -x LD_PRELOAD=libm.so.6", {}, [""]),
+        ("-x LD_PRELOAD=libm.so.6 ./show : -n 1 ./show", {}, ["libm.so.6:", "libm.so.6:"]),
+        ("./show : -n 1 -x LD_PRELOAD=libm.so.6 ./show", {}, ["", "libm.so.6:"]),
+    ],
+)
+def test_mpirun_keeps_the_users_preload(flags, env, preloads):
+    script("show", "echo rank $PMIX_RANK $LD_PRELOAD")
+    output = run(ALLHANDS, *MPIRUN, "-n", 1, *flags.split(), env=ON_PATH | env).succeeded().output
+    assert sorted(re.findall(r"^rank \d .*", output, re.MULTILINE)) == [f"rank {n} {text}{LIBRARY}" for n, text in enumerate(preloads)]
+
+
+def test_mpirun_lets_the_users_exports_beat_the_environment():
+    exports = ["-x", "UCC_COLL_TRACE=info", "-x", "ALLHANDS_SUMMARY=y"]
+    outcome = run(ALLHANDS, *MPIRUN, *exports, "-n", 2, *SIZES, env=ON_PATH | {"UCC_COLL_TRACE": "warn"})
+    assert "coll_init" in outcome.output
+    outcome.served(2, allreduce=12)
 
 
 def test_mpirun_says_when_we_were_never_called():

@@ -1,6 +1,7 @@
 //! `allhands mpirun`: the user's own Open MPI, with its collectives sent to our library.
 
 mod evidence;
+mod exports;
 mod library;
 mod open_mpi;
 
@@ -42,7 +43,11 @@ pub struct Flags {
 
 pub fn main(flags: &Flags) -> Result<()> {
     // With a bad setting the library would not start, and Open MPI would go on without it.
-    let settings = crate::config()?.settings();
+    let mut config = crate::config()?;
+    if let Some(choice) = exports::users_value(&flags.arguments, exports::SUMMARY) {
+        config.set(exports::SUMMARY, &choice.to_string_lossy())?;
+    }
+    let settings = config.settings();
     let library = library::to_preload(flags.library.as_deref())?;
     let launcher = open_mpi::find(&flags.launcher)?;
     let mut command = command(&launcher, &library, &flags.arguments);
@@ -75,21 +80,6 @@ fn watch(launcher: &mut Child) -> io::Result<ExitStatus> {
 fn command(launcher: &Path, library: &Path, arguments: &[OsString]) -> Command {
     let mut command = Command::new(launcher);
     command.envs(SWITCHES.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
-    // Each program of a job such as `-n 1 ./a : -n 3 ./b` has its own variables.
-    for (index, program) in arguments.split(|argument| argument == ":").enumerate() {
-        command.args((index > 0).then_some(":"));
-        command.args(exports(library).into_iter().flat_map(|export| ["-x".into(), export])).args(program);
-    }
+    command.args(exports::added_to(arguments, library));
     command
-}
-
-/// `LD_LIBRARY_PATH` would not do, since a run path in `libmpi` beats it.
-fn exports(library: &Path) -> Vec<OsString> {
-    let mut preload = OsString::from("LD_PRELOAD=");
-    preload.extend(std::env::var_os("LD_PRELOAD").into_iter().flat_map(|earlier| [earlier, ":".into()]));
-    preload.push(library);
-    let is_setting =
-        |name: &str| name != "ALLHANDS_SUMMARY" && (name.starts_with("UCC_") || name.starts_with("ALLHANDS_"));
-    let settings = std::env::vars_os().map(|(name, _)| name).filter(|name| name.to_str().is_some_and(is_setting));
-    settings.chain([preload, "ALLHANDS_SUMMARY=y".into()]).collect()
 }
