@@ -20,6 +20,7 @@ ENDLESS = ["-b", 1, "-e", "4M", "-f", 2048, "-n", 2000, "--progress"]
 LAUNCHERS = {
     "ompi": [OMPI / "bin/mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", 4],
     "mpich": [PEERS / "mpich/bin/mpirun", "-n", 4],
+    "mpich by port": [PEERS / "mpich/bin/mpirun", "-pmi-port", "-n", 4],
 }
 
 
@@ -51,13 +52,24 @@ def test_table_and_plot_under_uccs_name():
     Path("ucc_perftest").symlink_to(ALLHANDS)
     flags = ["--gen", "exp:min=64k@max=256k", "-F", "--percentiles", "-c", "allreduce,barrier,alltoall", "--plot", "plot.svg"]
     rows = table_rows(run("./ucc_perftest", "--ranks", 4, *QUICK, *flags).succeeded().output)
-    assert [row[0] for row in rows] == ["65536", "131072", "262144", "N/A", "65536", "131072", "262144"]
+    assert [row[0] for row in rows] == ["65536", "131072", "262144", "N/A", "262144", "524288", "1048576"]
     assert {len(row) for row in rows} == {11}
-    for row, factor in (rows[0], 1.5), (rows[-1], 3):
+    for row, factor in (rows[0], 1.5), (rows[-1], 0.75):
         assert float(row[5]) == pytest.approx(factor * int(row[1]) / float(row[2]) / 1e3, abs=0.011)
     plot = ElementTree.parse("plot.svg")
     assert {"allreduce", "alltoall", "1 MiB"} <= {text.text for text in plot.findall(".//{*}text")}
     assert sum(len(line.get("points").split()) == 3 for line in plot.findall(".//{*}polyline")) == 4
+
+
+def test_count_and_size_are_uccs_only_in_the_table_under_its_name():
+    Path("ucc_perftest").symlink_to(ALLHANDS)
+    whole = ["alltoall", "alltoallv", "reduce_scatter", "reduce_scatterv", "scatter", "scatterv"]
+    block = ["allgather", "allgatherv", "allreduce", "bcast", "gather", "gatherv", "reduce"]
+    flags = ["--ranks", 3, *QUICK, "-b", 1, "-e", 1, "-c", ",".join(whole + block)]
+    assert [row[:2] for row in table_rows(run("./ucc_perftest", *flags).succeeded().output)] == [["3", "12"]] * 6 + [["1", "4"]] * 7
+    assert [row[:2] for row in table_rows(run(*PERFTEST, *flags).succeeded().output)] == [["1", "4"]] * 13
+    rows = document(run("./ucc_perftest", *flags, "--json").succeeded().output)["rows"]
+    assert {(row["count"], row["bytes"]) for row in rows} == {(1, 4)}
 
 
 @pytest.mark.parametrize("hosts", [[], [BENCH / "hosts", "2,2", "--"]], ids=["one host", "two hosts"])
@@ -65,6 +77,53 @@ def test_table_and_plot_under_uccs_name():
 def test_under_mpirun(mpi, hosts):
     [row] = document(run(*hosts, *LAUNCHERS[mpi], *PERFTEST, *QUICK, "--json").succeeded().output)["rows"]
     assert (row["ranks"], row["nodes"]) == (4, 2 if hosts else 1)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "remedy"),
+    [
+        ([OMPI / "bin/prterun", "--allow-run-as-root", "--map-by", ":oversubscribe"], "ALLHANDS_SIZE"),
+        ([PEERS / "mpich/bin/mpiexec.gforker"], "ALLHANDS_JOB"),
+    ],
+    ids=["prterun", "gforker"],
+)
+def test_a_launcher_that_tells_too_little_fails_with_a_remedy_that_works(launcher, remedy):
+    command = [*launcher, "-n", 3, *PERFTEST, *QUICK, "--json"]
+    assert f"set {remedy}" in run(*command).diagnosis()
+    value = {"ALLHANDS_SIZE": "3", "ALLHANDS_JOB": os.getcwd()}[remedy]
+    assert document(run(*command, env={remedy: value}).succeeded().output)["rows"][0]["ranks"] == 3
+
+
+def test_hydras_port_is_left_to_an_mpi_in_the_same_process():
+    command = [*LAUNCHERS["mpich by port"], "env", f"LD_PRELOAD={PEERS}/mpich/lib/libmpi.so", *PERFTEST, *QUICK]
+    assert "set ALLHANDS_SIZE" in run(*command).diagnosis()
+    assert re.search(r"Ranks: +4\n", run(*command, env={"ALLHANDS_SIZE": "4"}).succeeded().output)
+
+
+def srun_pty(**more):
+    """The variables of the first task of `srun -n 4 --pty`."""
+    slurm = {"JOB_ID": str(os.getpid()), "STEP_ID": "0", "PROCID": "0", "STEP_NUM_TASKS": "4", "PTY_PORT": "40000"}
+    return {f"SLURM_{name}": value for name, value in slurm.items()} | {"ALLHANDS_START_TIMEOUT": "20", **more}
+
+
+@pytest.mark.parametrize("plugin", [{}, {"PMIX_RANK": "0"}, {"PMI_RANK": "0", "PMI_SIZE": "4"}], ids=["none", "pmix", "pmi2"])
+def test_a_command_typed_into_the_shell_of_srun_is_no_rank_of_its_step(plugin):
+    Path("typed").write_text("".join(f"{ALLHANDS} perftest -n 1 {flags}\n" for flags in ["--ranks 4", "--ranks 2", ""]))
+    output = run("sh", "-c", "exec bash --norc <typed", env=srun_pty(**plugin)).succeeded().output
+    assert re.findall(r"Ranks: +(\d)", output) == ["4", "2", "1"]
+
+
+def test_the_tasks_of_an_srun_from_that_shell_are_ranks():
+    Path("slurmstepd").symlink_to("/bin/sh")
+    Path("step").write_text(f"for rank in 0 1 2 3; do SLURM_PROCID=$rank {ALLHANDS} perftest -n 1 & done; wait")
+    Path("typed").write_text("./slurmstepd step\nexit\n")
+    output = run("sh", "-c", "exec bash --norc <typed", env=srun_pty()).succeeded().output
+    assert re.findall(r"Ranks: +(\d)", output) == ["4"]
+
+
+def test_ranks_overrules_the_variables_of_a_training_container():
+    container = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "localhost", "ALLHANDS_START_TIMEOUT": "20"}
+    assert re.search(r"Ranks: +2\n", run(*PERFTEST, "--ranks", 2, *QUICK, env=container).succeeded().output)
 
 
 def test_with_the_variables_of_srun():

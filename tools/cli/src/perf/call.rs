@@ -42,6 +42,14 @@ impl Call {
         self.count * self.datatype.size()
     }
 
+    /// The elements in the largest input of any rank, which is what `ucc_perftest` calls the count.
+    pub(super) fn input_count(&self) -> usize {
+        match self.collective {
+            Alltoall | Alltoallv | ReduceScatter | ReduceScatterv | Scatter | Scatterv => self.count * self.ranks,
+            _ => self.count,
+        }
+    }
+
     /// Whether the collective has an in-place form.
     pub fn can_be_in_place(&self) -> bool {
         self.collective != Bcast && !self.collective.is_dataless()

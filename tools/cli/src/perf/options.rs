@@ -64,6 +64,9 @@ pub struct Options {
     /// Say on stderr which size comes next, even if that is no terminal
     #[arg(long)]
     pub progress: bool,
+    /// Show the whole input under Count and Size, as the name ucc_perftest implies
+    #[arg(long, hide = true)]
+    pub ucc_counts: bool,
 }
 
 impl Options {

@@ -44,7 +44,8 @@ impl Table<'_> {
         let (ours, has_data) = (timings[0], !call.collective.is_dataless());
         let if_data = |text: String| if has_data { text } else { "N/A".to_owned() };
         let (figure, times) = (|value: f64| format!("{value:.2}"), [ours.avg, ours.min, ours.max]);
-        let mut row = Vec::from([call.count, call.bytes()].map(|size| if_data(size.to_string())));
+        let count = if self.options.ucc_counts { call.input_count() } else { call.count };
+        let mut row = Vec::from([count, count * call.datatype.size()].map(|size| if_data(size.to_string())));
         row.extend(times.map(figure));
         if self.options.full {
             row.extend(times.map(|micros| if_data(figure(bandwidth(call, micros)))));

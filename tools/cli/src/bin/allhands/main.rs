@@ -57,11 +57,12 @@ fn main() -> ExitCode {
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     let name = arguments.first().and_then(|path| Path::new(path).file_name()?.to_str());
-    if let Some(command) =
-        name.and_then(|name| name.strip_prefix("ucc_")).filter(|it| matches!(*it, "perftest" | "info"))
-    {
-        arguments.insert(1, command.into());
-    }
+    let command: &[&str] = match name {
+        Some("ucc_perftest") => &["perftest", "--ucc-counts"],
+        Some("ucc_info") => &["info"],
+        _ => return arguments,
+    };
+    arguments.splice(1..1, command.iter().map(OsString::from));
     arguments
 }
 
