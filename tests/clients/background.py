@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import end_session, environment, session_members
+from needs import require_for
 
 
 def until(condition, limit=30):
@@ -23,6 +24,7 @@ def until(condition, limit=30):
 class Background(contextlib.AbstractContextManager):
     def __init__(self, *command, env=None, terminal=None):
         """With `terminal`, the descriptor of one, the command runs in its foreground."""
+        require_for(command, env)
         command = [*(["setsid", "--ctty"] if terminal else []), *map(str, command)]
         with open("stdout", "w") as out, open("stderr", "w") as err:
             options = {"stdin": terminal or subprocess.DEVNULL, "stdout": out, "stderr": err, "start_new_session": not terminal}

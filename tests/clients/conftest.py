@@ -1,15 +1,34 @@
+from collections import Counter, defaultdict
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import HERE, INCLUDE, LIBRARY, PEERS, compile_abi_cases, compile_for_ompi  # noqa: E402
+from harness import HERE, INCLUDE, LIBRARY, compile_abi_cases, compile_for_ompi  # noqa: E402
+from needs import IS_CI, PREFIX, require  # noqa: E402
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*names): what the test needs, by the names in needs.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        require(*marker.args)
+
+
+def unmet_need(report):
+    reason = report.longrepr[2].removeprefix("Skipped: ") if isinstance(report.longrepr, tuple) else ""
+    return reason.removeprefix(PREFIX) if reason.startswith(PREFIX) else None
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """A test that did not run has shown nothing, so a skip is a failure."""
+    """A test that did not run has shown nothing, so a skip is a failure, except for an unmet need outside CI."""
     report = yield
-    if report.skipped:
+    if report.skipped and (IS_CI or not unmet_need(report)):
         report.outcome, report.longrepr = "failed", f"skipped, which is not allowed: {report.longrepr}"
         vars(report).pop("wasxfail", None)
     return report
@@ -23,11 +42,21 @@ def pytest_make_collect_report():
     return report
 
 
+def pytest_terminal_summary(terminalreporter):
+    left_out = defaultdict(Counter)
+    for report in terminalreporter.stats.get("skipped", []):
+        file, test = report.nodeid.partition("[")[0].split("::", 1)
+        left_out[unmet_need(report)][f"{Path(file).name}: {test}"] += 1
+    for need, tests in left_out.items():
+        terminalreporter.line(f"Left out, since they need {need}:")
+        for test, cases in tests.items():
+            terminalreporter.line(f"  {test}" + (f" ({cases} cases)" if cases > 1 else ""))
+
+
 @pytest.fixture(scope="session", autouse=True)
-def prerequisites():
-    for path, remedy in (LIBRARY, "cargo build --release"), (PEERS / "mpi4py", "tests/clients/install"):
-        if not path.exists():
-            pytest.exit(f"{path} is missing: run `{remedy}`", 1)
+def built_library():
+    if not LIBRARY.exists():
+        pytest.exit(f"{LIBRARY} is missing: run `cargo build --release`", 1)
 
 
 @pytest.fixture(autouse=True)

@@ -12,14 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from needs import PEERS, ROOT, require_for
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
 INCLUDE = ROOT / "components/capi/include"
 BENCH = ROOT / "tools/bench"
 LIBRARY = Path(os.environ.get("ALLHANDS_TEST_LIB", ROOT / "target/release/libucc.so")).resolve()
 ALLHANDS = LIBRARY.with_name("allhands")
-PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/ucc-peers"))
 OMPI = PEERS / "ompi"
 DEBIAN_UCX = PEERS / "debian-ucx"
 UCX_FOLDERS = {"1.13": DEBIAN_UCX / "usr/lib/x86_64-linux-gnu", "1.22": OMPI / "lib"}
@@ -100,6 +99,7 @@ def environment(env=None):
 
 def run(*command, env=None, limit=60):
     """Runs a command without the user's own settings. Its output is shown when the test fails."""
+    require_for(command, env)
     command = [str(word) for word in command]
     clean = environment(env)
     with tempfile.TemporaryFile("a+", errors="replace") as log:

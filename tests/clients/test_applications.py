@@ -21,6 +21,7 @@ def test_lammps_melt(layout):
     assert "250 1.6645597 -4.7774327 0 -2.2812174 5.7526089" in " ".join(outcome.output.split())
 
 
+@pytest.mark.needs("applications")
 def test_hpcc():
     sample = (DEBIAN / "share/doc/hpcc/examples/_hpccinf.txt").read_text()
     Path("hpccinf.txt").write_text(re.sub(r"2( +Ps)", r"1\1", re.sub(r"1000( +Ns)", r"300\1", sample)))

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from harness import INCLUDE, LIBRARY, OMPI, compile_abi_cases, run, run_case
 
+pytestmark = pytest.mark.needs("mpi")
+
 STOCK = OMPI / "include"
 HEADERS = sorted(path.name for path in STOCK.glob("ucc/api/*.h"))
 NOT_EXPORTED = {"ucc_init", "ucc_collective_test", "ucc_team_create_from_parent"}

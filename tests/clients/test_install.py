@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import BENCH, LIBRARY, OMPI, PEERS, ROOT, compile_c, document, run
+from needs import require
 
 # The installer finds the build under test up to date.
 INSTALL = [ROOT / "tools/install", "--profile", "dev" if LIBRARY.parent.name == "debug" else LIBRARY.parent.name]
@@ -81,6 +82,7 @@ def test_a_c_program_builds_with_pkg_config_and_with_cmake(prefix):
     assert re.fullmatch(r"UCC 1\.8\.0.* from allhands\n", run("build/user").output)
 
 
+@pytest.mark.needs("mpi")
 def test_another_ucc_is_not_overwritten():
     Path("theirs/lib").mkdir(parents=True)
     shutil.copy(OMPI / "lib/libucc.so.1", "theirs/lib")
@@ -88,6 +90,7 @@ def test_another_ucc_is_not_overwritten():
     assert [path.name for path in Path("theirs").rglob("*")] == ["lib", "libucc.so.1"]
 
 
+@pytest.mark.needs("git")
 def test_cargo_install_from_git():
     # Cargo would take what it built from an earlier commit to be up to date.
     for fingerprint in Path(QUICK_BUILD["CARGO_TARGET_DIR"]).glob("debug/.fingerprint/allhands*"):
@@ -122,6 +125,7 @@ def test_a_new_crate_builds_against_the_packages(prefix):
 
 @pytest.fixture(scope="module")
 def mpi_tools():
+    require("root", "libclang")
     env = {"MPICC": f"{OMPI}/bin/mpicc", "OMPI_CC": "gcc"}
     cargo("build", "--bins", "--examples", "--manifest-path", ROOT / "tools/mpi/Cargo.toml", **env)
     return Path(QUICK_BUILD["CARGO_TARGET_DIR"]) / "debug"

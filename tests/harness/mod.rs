@@ -99,7 +99,11 @@ impl Job {
         let binary = std::env::current_exe().unwrap().to_str().unwrap().to_owned();
         let mut words = self.wrapper.iter().chain([&binary]);
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).args(["--exact", &self.test, "--nocapture"]).stdin(Stdio::null()).stdout(Stdio::null());
+        command
+            .args(words)
+            .args(["--exact", &self.test, "--include-ignored", "--nocapture"])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
         command.env(IS_RANK, "1").env("UCC_CONFIG_FILE", "").env("UCC_LOG_FILE", "stderr");
         command.envs(self.variables.iter().cloned());
         command

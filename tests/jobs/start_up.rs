@@ -112,6 +112,7 @@ fn missing_or_bad_variables_are_named() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn torchrun_across_hosts_needs_no_settings_although_its_port_is_taken() {
     let job = bare_job(|| {
         let _store = (Identity::from_env()?.rank == 0).then(|| TcpListener::bind("127.0.0.1:29500").unwrap());
@@ -172,6 +173,7 @@ fn a_taken_port_is_an_error_that_says_so() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_automatic_port_passes_over_a_taken_one_and_writes_nothing_to_it() {
     in_private_network(bare_job(|| {
         let endpoint = || Some("127.0.0.1:0".to_owned());
@@ -186,6 +188,7 @@ fn an_automatic_port_passes_over_a_taken_one_and_writes_nothing_to_it() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn strangers_and_other_jobs_at_the_port_do_no_harm() {
     in_private_network(bare_job(|| {
         let (port, endpoint) = (7000, || Some("localhost:7000".to_owned()));
@@ -203,6 +206,7 @@ fn strangers_and_other_jobs_at_the_port_do_no_harm() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn another_user_cannot_join_on_the_local_socket() {
     in_private_network(bare_job(|| {
         use std::os::linux::net::SocketAddrExt;

@@ -88,6 +88,7 @@ fn limits_on_address_space_and_file_size_are_lived_with() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn ranks_in_their_own_pid_ipc_and_mount_namespaces_still_share_memory() {
     let full_shm = r#"mount -t tmpfs -o size=4k tmpfs /dev/shm && head -c 4096 /dev/zero >/dev/shm/full && exec "$@""#;
     let wrapper = ["unshare", "--pid", "--ipc", "--mount-proc", "--kill-child", "sh", "-c", full_shm, "sh"];
@@ -96,6 +97,7 @@ fn ranks_in_their_own_pid_ipc_and_mount_namespaces_still_share_memory() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn hosts_with_one_name_are_two_nodes_and_meet_at_an_automatic_port() {
     let script = r#"for rank in 0 1 2 3; do
         $HOSTS_RSH host$((rank % 2 + 1)) "hostname twin && ALLHANDS_RANK=$rank ALLHANDS_SIZE=4 $*" &
@@ -107,6 +109,7 @@ fn hosts_with_one_name_are_two_nodes_and_meet_at_an_automatic_port() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_cut_link_is_an_error_on_both_sides() {
     let job = job(|context| {
         context.world().barrier()?;
