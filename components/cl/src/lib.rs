@@ -25,4 +25,4 @@ pub use planner::Planned;
 pub use select::{Choice, Policy, Refusal};
 pub use table::{ALGORITHMS, Algorithm, Layer, algorithms_for};
 pub use topology::{LEVELS, Location, Topology};
-pub use ucc_names::check_algorithm_names;
+pub use ucc_names::{check_algorithm_names, names_one_sided_alltoallv};

@@ -67,7 +67,9 @@ impl Policy<'_> {
     /// The algorithm for a call on a team.
     pub fn choose(&self, team: Group, call: &Call) -> Result<Choice, Refusal> {
         let question = Question::about(team, call);
-        if question.score(self.transport_rules(team), 1) == 0 {
+        // In UCC, tl/ucp takes over on a node where tl/shm is turned off.
+        let has_stand_in = team.link().medium == Medium::Shared && question.score(&self.tuning.ucp_rules, 1) > 0;
+        if question.score(self.transport_rules(team), 1) == 0 && !has_stand_in {
             return Err(Refusal("its transport's score is 0"));
         }
         let mut layers = [Layer::Hier, Layer::Basic].map(|layer| (self.score(layer, &question), layer));

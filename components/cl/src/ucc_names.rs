@@ -5,14 +5,16 @@ use allhands_settings::{AlgorithmChoice, Tuning};
 
 use crate::{Algorithm, Layer, algorithms_for};
 
+const ONE_SIDED: &str = "onesided";
+
 /// UCC's algorithms in the order of their indices. A name that we lack is accepted, and leaves the choice to the model.
 fn ucc_algorithms(layer: Layer, collective: Collective) -> &'static [&'static str] {
     match (layer, collective) {
         (Layer::Hier, _) => &[],
         (_, Allgather) => &["knomial", "ring", "neighbor", "bruck", "sparbit", "linear", "batched"],
         (_, Allreduce) => &["knomial", "sra_knomial", "sliding_window", "dbt", "ring"],
-        (_, Alltoall) => &["pairwise", "bruck", "onesided"],
-        (_, Alltoallv) => &["pairwise", "hybrid", "onesided"],
+        (_, Alltoall) => &["pairwise", "bruck", ONE_SIDED],
+        (_, Alltoallv) => &["pairwise", "hybrid", ONE_SIDED],
         (_, Bcast) => &["knomial", "sag_knomial", "dbt"],
         (_, Reduce) => &["knomial", "dbt", "srg"],
         (_, Allgatherv | ReduceScatter) => &["ring", "knomial"],
@@ -39,6 +41,12 @@ fn name_of(layer: Layer, collective: Collective, choice: &AlgorithmChoice) -> Op
 pub(crate) fn resolve(layer: Layer, collective: Collective, choice: &AlgorithmChoice) -> Option<&'static Algorithm> {
     let name = name_of(layer, collective, choice)?;
     algorithms_for(collective).find(|algorithm| algorithm.layer == layer && algorithm.name == name)
+}
+
+/// Whether a rule asks for UCC's one-sided alltoallv, which gives the displacements another meaning.
+pub fn names_one_sided_alltoallv(tuning: &Tuning) -> bool {
+    let rules = tuning.ucp_rules.iter().filter(|rule| rule.collectives().any(|collective| collective == Alltoallv));
+    rules.filter_map(|rule| name_of(Layer::Basic, Alltoallv, rule.algorithm.as_ref()?)).any(|name| name == ONE_SIDED)
 }
 
 impl Algorithm {

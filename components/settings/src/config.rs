@@ -1,12 +1,12 @@
 //! Raw values in layers, and which of them wins.
 
-use std::{collections::BTreeSet, mem};
+use std::{collections::BTreeSet, hash::Hash, mem};
 
 use crate::error::quoted;
 use crate::names::{self, Meaning};
 use crate::section::Section;
 use crate::table::{Setting, TABLE};
-use crate::{Error, Invalid, Level, Settings, TeamFacts, printable};
+use crate::{Error, Invalid, Level, Settings, TeamFacts, Tuning, printable};
 
 /// Checked, raw values from the file, the environment and the program.
 #[derive(Clone, Debug, Default)]
@@ -84,17 +84,27 @@ impl Config {
 
     /// The settings, leaving the file's sections aside.
     pub fn settings(&self) -> Settings {
-        self.resolve(None)
+        self.resolve(&|_| false)
     }
 
     /// The settings of one team, with the file's sections that match it and this CPU.
     pub fn settings_for(&self, facts: &TeamFacts) -> Settings {
-        self.resolve(Some(facts))
+        self.resolve(&|section| section.matches(facts))
     }
 
     /// Whether [`settings_for`](Self::settings_for) can differ from [`settings`](Self::settings).
     pub fn has_sections(&self) -> bool {
         self.values.iter().any(|value| value.section.is_some())
+    }
+
+    /// The sections that can apply on this CPU, each with the tuning that it gives by itself. Set-up checks these
+    /// on all ranks together, since a team that found a fault later would refuse calls on some ranks only.
+    pub fn section_tunings(&self) -> Vec<(impl Hash + use<>, Tuning)> {
+        let mut sections: Vec<_> = self.values.iter().filter_map(|value| value.section.as_ref()).collect();
+        sections.dedup();
+        sections.retain(|section| section.matches_cpu());
+        let tuning_of = |section| self.resolve(&|other| other == section).tuning;
+        sections.into_iter().map(|section| (section.team_conditions(), tuning_of(section))).collect()
     }
 
     pub(crate) fn warn(&mut self, text: String) {
@@ -126,26 +136,27 @@ impl Config {
         (setting.apply)(&mut Settings::blank(), text)?;
         let ignored = (setting.ignored_parts)(text);
         self.lacking.extend(ignored.iter().map(|part| format!("{} in {}", quoted(part), setting.name)));
+        for problem in (setting.doubtful_parts)(text) {
+            self.warn(format!("{}; it is left out", problem.at(assignment.origin)));
+        }
         self.values.push(Value { name: setting.name, text: text.to_owned(), source, section: section.cloned() });
         Ok(())
     }
 
     /// The value in force: the strongest source wins, then the full name over the short one, then the latest.
-    pub(crate) fn text_of(&self, setting: &Setting, facts: Option<&TeamFacts>) -> &str {
+    pub(crate) fn text_of(&self, setting: &Setting, applies: &dyn Fn(&Section) -> bool) -> &str {
         self.values
             .iter()
             .filter(|value| value.name == setting.name || Some(value.name) == setting.inherits)
-            .filter(|value| {
-                value.section.as_ref().is_none_or(|section| facts.is_some_and(|team| section.matches(team)))
-            })
+            .filter(|value| value.section.as_ref().is_none_or(applies))
             .max_by_key(|value| (value.source, value.name == setting.name))
             .map_or(setting.default, |value| &value.text)
     }
 
-    fn resolve(&self, facts: Option<&TeamFacts>) -> Settings {
+    fn resolve(&self, applies: &dyn Fn(&Section) -> bool) -> Settings {
         let mut settings = Settings::blank();
         for setting in TABLE {
-            (setting.apply)(&mut settings, self.text_of(setting, facts)).expect("values are checked when stored");
+            (setting.apply)(&mut settings, self.text_of(setting, applies)).expect("values are checked when stored");
         }
         settings
     }

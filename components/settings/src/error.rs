@@ -1,9 +1,9 @@
 //! What can be wrong with a configuration, in words that are safe to print.
 
-use std::{io, path::PathBuf};
+use std::{fmt, io, path::PathBuf};
 
 /// Why a configuration was refused.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 pub enum Error {
     /// Neither Allhands nor UCC 1.8 has a setting of this name.
     #[error("{} is not a setting; the nearest is {nearest}", quoted(.name))]
@@ -35,6 +35,13 @@ pub enum Error {
         /// What the system said.
         source: io::Error,
     },
+}
+
+/// The message, since this is what a user sees when `main` returns the error.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 /// A token that a parser refused, and what may stand in its place.

@@ -1,11 +1,12 @@
 //! Fills a [`Config`] from the environment and the file.
 
 use std::ffi::OsStr;
+use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
 use std::path::{Path, PathBuf};
 
 use crate::config::{Assignment, Source};
 use crate::file::{self, Line};
-use crate::names::is_in_namespace;
+use crate::names::{belongs_to_pytorch, is_in_namespace};
 use crate::section::Section;
 use crate::table::CONFIG_FILE;
 use crate::{Config, Error, printable};
@@ -28,8 +29,10 @@ impl Config {
         for (name, value) in vars {
             loader.read_variable(&name.as_ref().to_string_lossy(), value.as_ref())?;
         }
-        if let Some(path) = file.map(Path::to_owned).or_else(|| loader.file_from_environment()) {
-            loader.read_file(&path)?;
+        if let Some(path) = file {
+            loader.read_file(path)?;
+        } else if let Some(path) = loader.file_from_environment() {
+            loader.read_file_if_present(&path)?;
         }
         Ok(loader.config)
     }
@@ -48,7 +51,7 @@ impl Loader<'_> {
             self.home = Some(value.into());
         }
         let (name, prefixed) = self.strip_prefix(variable);
-        if !is_in_namespace(name) {
+        if !is_in_namespace(name) || belongs_to_pytorch(variable) {
             return Ok(());
         }
         let text = &value.to_string_lossy();
@@ -69,6 +72,19 @@ impl Loader<'_> {
             "" => None,
             "auto" => self.home.as_ref().map(|home| home.join("ucc.conf")).filter(|path| path.exists()),
             path => Some(path.into()),
+        }
+    }
+
+    /// Launchers pass the variable on to hosts that lack the file, and UCC runs without it there.
+    fn read_file_if_present(&mut self, path: &Path) -> Result<(), Error> {
+        match self.read_file(path) {
+            Err(ref error @ Error::Io { ref source, .. })
+                if matches!(source.kind(), NotFound | NotADirectory | PermissionDenied) =>
+            {
+                self.config.warn(error.to_string());
+                Ok(())
+            }
+            outcome => outcome,
         }
     }
 

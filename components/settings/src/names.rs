@@ -17,6 +17,13 @@ const HARMLESS: &[&str] = &[
     "UCC_DIR", "UCC_HOME", "UCC_ROOT", "UCC_VERSION",
 ];
 
+/// What `ProcessGroupUCC` reads after `TORCH_UCC_`, besides its `*BLOCKING_WAIT`.
+#[rustfmt::skip]
+const PYTORCH: &[&str] = &[
+    "USE_FUTURE", "PROFILING_ENABLE", "SHARED_COMM", "USE_ALLGATHERV", "ENABLE_HEALTH_CHECK", "ENABLE_COMMS_LOGGER",
+    "COMMS_TRACE_OUTPUT_DIR",
+];
+
 /// The settings of UCC 1.8's host build that have no counterpart here.
 #[rustfmt::skip]
 const LACKING: &[&str] = &[
@@ -77,6 +84,11 @@ pub(crate) fn meaning(name: &str) -> Meaning {
 /// Whether a name looks like a setting's, as opposed to some other program's variable.
 pub(crate) fn is_in_namespace(name: &str) -> bool {
     name.starts_with("UCC_") || name.starts_with("ALLHANDS_")
+}
+
+/// Whether PyTorch reads this variable itself. Its own share the prefix under which it asks for ours.
+pub(crate) fn belongs_to_pytorch(variable: &str) -> bool {
+    variable.strip_prefix("TORCH_UCC_").is_some_and(|name| PYTORCH.contains(&name) || name.ends_with("BLOCKING_WAIT"))
 }
 
 /// `UCC_TL_UCP_` for `tl/ucp`.

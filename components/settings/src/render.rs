@@ -7,7 +7,7 @@ impl Config {
     /// Every setting's value as a `NAME=value` line, in the syntax of the configuration file.
     pub fn render(&self, with_help: bool) -> String {
         let render = |setting: &Setting| {
-            let line = format!("{}={}\n", setting.name, file_value(self.text_of(setting, None)));
+            let line = format!("{}={}\n", setting.name, file_value(self.text_of(setting, &|_| false)));
             if with_help { format!("# {}\n# Default: {}\n{line}\n", help(setting), default(setting)) } else { line }
         };
         TABLE.iter().map(render).collect()

@@ -19,16 +19,36 @@ pub struct TeamFacts {
     pub sockets: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Section {
     conditions: Vec<Condition>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 enum Condition {
     Vendor(String),
     Model(String),
-    Count(fn(&TeamFacts) -> usize, RangeInclusive<usize>),
+    Count(Fact, RangeInclusive<usize>),
+}
+
+/// What a condition counts in a team.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub(crate) enum Fact {
+    Ranks,
+    RanksPerNode,
+    Nodes,
+    RanksPerSocket,
+}
+
+impl TeamFacts {
+    fn count(&self, fact: Fact) -> usize {
+        match fact {
+            Fact::Ranks => self.team_size,
+            Fact::RanksPerNode => self.ppn,
+            Fact::Nodes => self.nodes,
+            Fact::RanksPerSocket => self.ppn.div_ceil(self.sockets.max(1)),
+        }
+    }
 }
 
 impl Section {
@@ -38,11 +58,23 @@ impl Section {
     }
 
     pub(crate) fn matches(&self, team: &TeamFacts) -> bool {
+        self.matches_cpu() && self.team_conditions().iter().all(|(fact, range)| range.contains(&team.count(*fact)))
+    }
+
+    pub(crate) fn matches_cpu(&self) -> bool {
         self.conditions.iter().all(|condition| match condition {
             Condition::Vendor(name) => Cpu::here().vendor == Some(name),
             Condition::Model(name) => Cpu::here().model == Some(name),
-            Condition::Count(fact, range) => range.contains(&fact(team)),
+            Condition::Count(..) => true,
         })
+    }
+
+    pub(crate) fn team_conditions(&self) -> Vec<(Fact, RangeInclusive<usize>)> {
+        let counts = self.conditions.iter().filter_map(|condition| match condition {
+            Condition::Count(fact, range) => Some((*fact, range.clone())),
+            _ => None,
+        });
+        counts.collect()
     }
 
     /// A vendor or model that no CPU is ever recognised as.
@@ -63,11 +95,11 @@ impl Condition {
         Ok(match key {
             "vendor" => Self::Vendor(value.to_owned()),
             "model" => Self::Model(value.to_owned()),
-            "team_size" => Self::Count(|team| team.team_size, count_range(value)?),
-            "ppn" => Self::Count(|team| team.ppn, count_range(value)?),
-            "nnodes" => Self::Count(|team| team.nodes, count_range(value)?),
+            "team_size" => Self::Count(Fact::Ranks, count_range(value)?),
+            "ppn" => Self::Count(Fact::RanksPerNode, count_range(value)?),
+            "nnodes" => Self::Count(Fact::Nodes, count_range(value)?),
             // In UCC's files this counts the ranks on one socket, not the sockets.
-            "sock" => Self::Count(|team| team.ppn.div_ceil(team.sockets.max(1)), count_range(value)?),
+            "sock" => Self::Count(Fact::RanksPerSocket, count_range(value)?),
             _ => return Err(invalid()),
         })
     }

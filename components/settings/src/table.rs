@@ -20,10 +20,20 @@ pub(crate) struct Setting {
     pub inherits: Option<&'static str>,
     /// The parts of a valid value that mean something only to UCC.
     pub ignored_parts: fn(&str) -> Vec<&str>,
+    /// The parts of a valid value that are probably mistakes.
+    pub doubtful_parts: fn(&str) -> Vec<Invalid>,
 }
 
 const fn row(name: &'static str, default: &'static str, help: &'static str, apply: Apply) -> Setting {
-    Setting { name, default, help, apply, inherits: None, ignored_parts: |_| Vec::new() }
+    Setting {
+        name,
+        default,
+        help,
+        apply,
+        inherits: None,
+        ignored_parts: |_| Vec::new(),
+        doubtful_parts: |_| Vec::new(),
+    }
 }
 
 impl Setting {
@@ -33,6 +43,10 @@ impl Setting {
 
     const fn ignoring(self, ignored_parts: fn(&str) -> Vec<&str>) -> Self {
         Self { ignored_parts, ..self }
+    }
+
+    const fn listing_transports(self) -> Self {
+        Self { ignored_parts: transports::lacking, doubtful_parts: transports::unknown, ..self }
     }
 }
 
@@ -77,13 +91,13 @@ pub(crate) static TABLE: &[Setting] = &[
         transports::enable_layers).ignoring(transports::lacking),
     row("UCC_TLS", "all",
         "The transports to use: `all`, a list of `self`, `shm`, `tcp`, `ucp`, `cuda` and `nccl`, or `^list` to exclude.",
-        transports::allow).ignoring(transports::lacking),
-    row("UCC_CL_BASIC_TLS", "all", "Narrows `UCC_TLS`. A transport is used if either enabled layer allows it.",
+        transports::allow).listing_transports(),
+    row("UCC_CL_BASIC_TLS", "all", "Narrows `UCC_TLS`, for the `hier` layer too unless that has a list of its own.",
         |settings, text| transports::narrow(settings, Layer::Basic, text))
-        .inheriting("UCC_TLS").ignoring(transports::lacking),
+        .inheriting("UCC_TLS").listing_transports(),
     row("UCC_CL_HIER_TLS", "all", "Narrows `UCC_TLS`. A transport is used if either enabled layer allows it.",
         |settings, text| transports::narrow(settings, Layer::Hier, text))
-        .inheriting("UCC_TLS").ignoring(transports::lacking),
+        .inheriting("UCC_TLS").listing_transports(),
     row("UCC_LOG_LEVEL", "warn", "How much to log: `fatal`, `error`, `warn`, `diag`, `info`, `debug` or `trace`.",
         store!(log_level = str::parse)),
     row("UCC_COLL_TRACE", "warn", "The log level for collectives: from `info` on, calls are logged.",

@@ -53,12 +53,23 @@ pub struct Transports {
 impl Transports {
     /// Whether the transport may be used.
     pub fn allows(&self, transport: TransportName) -> bool {
-        self.overall.allows(transport) && self.layers.iter().flatten().any(|list| list.allows(transport))
+        use TransportName::*;
+        // In UCC a GPU transport stands alone. Ours need a host transport to agree on each call.
+        let is_needed_by_gpus = match transport {
+            Shm => !self.lists(Tcp) && !self.lists(Ucp),
+            Tcp => !self.lists(Ucp),
+            _ => false,
+        };
+        self.lists(transport) || is_needed_by_gpus && (self.names(Cuda) || self.names(Nccl))
     }
 
     /// Whether the transport may be used and was asked for by name, not through `all` or `^`.
     pub fn names(&self, transport: TransportName) -> bool {
-        self.allows(transport) && self.layers.iter().flatten().chain([&self.overall]).any(|list| list.names(transport))
+        self.lists(transport) && self.layers.iter().flatten().chain([&self.overall]).any(|list| list.names(transport))
+    }
+
+    fn lists(&self, transport: TransportName) -> bool {
+        self.overall.allows(transport) && self.layers.iter().flatten().any(|list| list.allows(transport))
     }
 }
 
@@ -77,14 +88,13 @@ struct List {
 impl List {
     const ALL: Self = Self { listed: [false; _], excludes: true };
 
-    fn parse(text: &str) -> Result<Self, Invalid> {
+    /// Unknown names are left out; see [`unknown`].
+    fn parse(text: &str) -> Self {
         if is_any(text, &["all"]) {
-            return Ok(Self::ALL);
+            return Self::ALL;
         }
-        let ours = TransportName::ALL.map(TransportName::name);
-        let names = text.strip_prefix('^').unwrap_or(text);
-        let named = chosen(names, &[&ours[..], &LACKING_TRANSPORTS].concat())?;
-        Ok(Self { listed: ours.map(|name| named.contains(&name)), excludes: text.starts_with('^') })
+        let is_listed = |transport: TransportName| listed(text).any(|item| is_any(item, &[transport.name()]));
+        Self { listed: TransportName::ALL.map(is_listed), excludes: text.starts_with('^') }
     }
 
     fn allows(&self, transport: TransportName) -> bool {
@@ -94,6 +104,19 @@ impl List {
     fn names(&self, transport: TransportName) -> bool {
         self.listed[transport as usize] && !self.excludes
     }
+}
+
+fn listed(text: &str) -> impl Iterator<Item = &str> {
+    items(text.strip_prefix('^').unwrap_or(text), ',')
+}
+
+/// The names in a list that nobody is known to have. UCC takes plug-ins of any name, so they are no error.
+pub(crate) fn unknown(text: &str) -> Vec<Invalid> {
+    if is_any(text, &["all"]) {
+        return Vec::new();
+    }
+    let known = [&TransportName::ALL.map(TransportName::name)[..], &LACKING_TRANSPORTS].concat();
+    listed(text).filter_map(|item| choose(item, known.iter().copied(), |name| name).err()).collect()
 }
 
 fn chosen(text: &str, choices: &[&'static str]) -> Result<Vec<&'static str>, Invalid> {
@@ -117,12 +140,20 @@ pub(crate) fn enable_layers(settings: &mut Settings, text: &str) -> Result<(), I
 }
 
 pub(crate) fn allow(settings: &mut Settings, text: &str) -> Result<(), Invalid> {
-    List::parse(text).map(|list| settings.transports.overall = list)
+    settings.transports.overall = List::parse(text);
+    Ok(())
 }
 
 pub(crate) fn narrow(settings: &mut Settings, layer: Layer, text: &str) -> Result<(), Invalid> {
-    let enabled = [settings.tuning.basic, settings.tuning.hier][layer as usize];
-    List::parse(text).map(|list| settings.transports.layers[layer as usize] = enabled.then_some(list))
+    let Transports { overall, layers } = &mut settings.transports;
+    let list = List::parse(text);
+    layers[layer as usize] = match layer {
+        Layer::Basic => settings.tuning.basic.then_some(list),
+        // UCC runs only the basic layer by default, so its users narrow only that one, and mean everything.
+        Layer::Hier if list == *overall => settings.tuning.hier.then(|| layers[Layer::Basic as usize].unwrap_or(list)),
+        Layer::Hier => settings.tuning.hier.then_some(list),
+    };
+    Ok(())
 }
 
 /// The components that a list asks for and we lack. Excluding one needs no remark.

@@ -70,12 +70,21 @@ fn the_variable_or_the_argument_picks_the_file() {
 
 #[test]
 fn what_is_not_a_text_file_is_refused() {
-    for path in ["/nonexistent/ucc.conf", "/", "/dev/zero"] {
+    for path in ["/", "/dev/zero"] {
         let error = config(&[("UCC_CONFIG_FILE", path)]).unwrap_err();
         assert!(matches!(error, Error::Io { .. }) && error.to_string().contains(path), "{error}");
     }
     let utf16: Vec<u8> = CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert!(Home::with(utf16).config(&[]).unwrap_err().to_string().contains("UTF-16"));
+}
+
+#[test]
+fn a_missing_file_is_a_warning_unless_the_program_names_it() {
+    const MISSING: &str = "/nonexistent/ucc.conf";
+    let notes = config(&[("UCC_CONFIG_FILE", MISSING)]).unwrap().take_notes();
+    assert!(matches!(&notes[..], [note] if note.text.contains(MISSING)), "{notes:?}");
+    let named = allhands_settings::Config::from_vars([("", ""); 0], None, Some(MISSING.as_ref()));
+    assert!(matches!(named, Err(Error::Io { .. })));
 }
 
 #[test]

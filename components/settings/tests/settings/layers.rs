@@ -83,6 +83,15 @@ fn other_variables_draw_nothing() {
 }
 
 #[test]
+fn pytorchs_own_variables_draw_nothing() {
+    let notes = |name| Config::from_vars([(name, "1")], Some("TORCH"), None).unwrap().take_notes();
+    for name in ["TORCH_UCC_BLOCKING_WAIT", "TORCH_UCC_BCAST_BLOCKING_WAIT", "TORCH_UCC_SHARED_COMM"] {
+        assert_eq!(notes(name), []);
+    }
+    assert_eq!((notes("TORCH_UCC_LOGLEVEL").len(), notes("UCC_SHARED_COMM").len()), (1, 1));
+}
+
+#[test]
 fn all_that_only_ucc_has_shares_one_note() {
     let vars = [
         ("UCC_TL_UCP_NPOLLS", "3"),

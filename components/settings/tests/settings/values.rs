@@ -78,6 +78,23 @@ fn layers_narrow_the_transports() {
     let lists = [("UCC_TLS", "^cuda"), ("UCC_CL_BASIC_TLS", "shm,cuda"), ("UCC_CL_HIER_TLS", "tcp")];
     assert_eq!(allowed(&lists), "shm! tcp!");
     assert_eq!(allowed(&[&lists[..], &[("UCC_CLS", "basic")]].concat()), "shm!");
+    assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "^nccl,shm")]), "self tcp ucp cuda");
+    assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "^nccl"), ("UCC_TLS", "^tcp")]), "self shm ucp cuda");
+    assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "^nccl"), ("UCC_CLS", "hier")]), "self shm tcp ucp cuda nccl");
+    assert_eq!(allowed(&[("UCC_CL_HIER_TLS", "^nccl")]), "self shm tcp ucp cuda nccl");
+    assert_eq!(allowed(&[("UCC_TLS", "nccl")]), "shm tcp nccl!");
+    assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "cuda,shm")]), "shm! tcp cuda!");
+    assert_eq!(allowed(&[("UCC_TLS", "nccl,ucp")]), "ucp! nccl!");
+}
+
+#[test]
+fn an_unknown_transport_is_a_warning() {
+    let mut config = config(&[("UCC_CL_BASIC_TLS", "shm,upc")]).unwrap();
+    let notes = config.take_notes();
+    let [note] = &notes[..] else { panic!("{notes:?}") };
+    assert_eq!(note.level, Level::Warn);
+    assert!(note.text.starts_with("UCC_CL_BASIC_TLS: bad value 'upc'; expected one of self, shm"), "{note:?}");
+    assert!(config.settings().transports.names(TransportName::Shm));
 }
 
 #[test]
@@ -118,7 +135,6 @@ fn a_bad_value_names_the_variable_the_token_and_the_choices() {
     for (name, value, token, choice) in [
         ("OMPI_UCC_CLS", "basic,heir", "heir", "hier"),
         ("UCC_CLS", "doca_urom", "doca_urom", "basic"),
-        ("UCC_TLS", "shm,upc", "upc", "ucp"),
         ("UCC_TUNE", "bcast:0#alreduce:0", "alreduce", "allreduce"),
         ("UCC_TUNE", "bcast,redcue:0", "redcue", "reduce"),
         ("UCC_TUNE", "bcast:0-4k", "bcast:0-4k", "score"),
