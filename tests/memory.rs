@@ -127,7 +127,7 @@ fn a_failed_allocation_in_set_up_leaves_nobody_waiting() {
     for refused in (0..total).step_by(total / 25) {
         let report = job.with(refused).run();
         if report.text.matches(DONE).count() != 4 {
-            report.expect_errors(3 + usize::from(report.outcome.statuses[2].code().is_some()), "");
+            report.expect_errors(3 + usize::from(report.outcome.statuses[2].code().is_some()), "rank 2");
             failures += 1;
         }
     }

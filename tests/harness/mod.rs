@@ -179,10 +179,12 @@ impl Report {
         self.text
     }
 
-    /// Asserts that this many ranks ended with an error that has these words.
+    /// Asserts that this many ranks ended with an error that has these words, or one of several joined by `|`.
     #[track_caller]
     pub fn expect_errors(&self, ranks: usize, words: &str) {
-        let found = self.text.lines().filter(|line| line.starts_with("error: ") && line.contains(words));
+        assert!(!words.split('|').any(str::is_empty), "empty words would match any error");
+        let matches = |line: &str| words.split('|').any(|words| line.contains(words));
+        let found = self.text.lines().filter(|line| line.starts_with("error: ") && matches(line));
         assert_eq!(found.count(), ranks, "errors with '{words}' in {self}");
     }
 }

@@ -87,3 +87,12 @@ const _: fn() = || {
     is_for_any_thread::<(Context, Team, allhands::Error, allhands::CustomOp<u8>, Persistent<Vec<u8>, SharedBuffer<u8>>)>(
     );
 };
+
+/// Rust prints what `main` returns with `Debug`.
+#[test]
+fn an_error_returned_from_main_reads_as_its_message() {
+    let error = allhands::Error::invalid("first line\n  second line");
+    assert_eq!(format!("{error:?}"), "first line\n  second line");
+    let error = allhands::Config::default().set("LOG_LEVEL", "loud").unwrap_err();
+    assert_eq!(format!("{error:?}"), error.to_string());
+}

@@ -6,7 +6,7 @@ use allhands::Collective::{self, *};
 use allhands::{Call, Op, Result, Team};
 
 use crate::context_with;
-use crate::harness::{bare_job, job};
+use crate::harness::{bare_job, job, say};
 use crate::reference::Case;
 
 /// Each of these collectives at each count, in place and not, with the root moving on.
@@ -51,15 +51,28 @@ fn all_are_right_on_64_ranks_of_16_nodes() {
 fn every_algorithm_is_right_on_real_transports() {
     let job = bare_job(|| {
         allhands_cl::ALGORITHMS.iter().try_for_each(|algorithm| {
-            let is_hier = algorithm.layer == allhands_cl::Layer::Hier;
             let collectives: Vec<_> = algorithm.collectives.iter().map(|collective| collective.name()).collect();
             let rule = format!("{}:inf:@{}", collectives.join(","), algorithm.name);
-            let context = context_with(&[(if is_hier { "CL_HIER_TUNE" } else { "CL_BASIC_TUNE" }, &rule)])?;
+            let context = context_with(&[(&format!("CL_{}_TUNE", algorithm.layer.name()), &rule)])?;
+            if context.rank() == 0 {
+                say(NEXT_ALGORITHM);
+            }
             sweep(&context.world(), algorithm.collectives, &[3, 50_001])
         })
     });
+    const NEXT_ALGORITHM: &str = "[next algorithm]";
     let trace = job.on("3+2").env("UCC_COLL_TRACE", "info").pass();
-    allhands_cl::ALGORITHMS.iter().for_each(|algorithm| assert!(trace.contains(algorithm.name), "{algorithm:?}"));
+    let sections: Vec<_> = trace.split(NEXT_ALGORITHM).skip(1).collect();
+    assert_eq!(sections.len(), allhands_cl::ALGORITHMS.len());
+    for (algorithm, section) in allhands_cl::ALGORITHMS.iter().zip(sections) {
+        let calls: Vec<_> = section.lines().filter(|line| line.contains("coll_init")).collect();
+        assert_eq!(calls.len(), 4 * algorithm.collectives.len(), "{section}");
+        for call in calls {
+            let name = call.split("; algorithm ").nth(1).and_then(|rest| rest.split(['(', ',']).next());
+            let layer = format!("CL_{} ", algorithm.layer.name().to_uppercase());
+            assert!(name == Some(algorithm.name) && call.contains(&layer), "{algorithm:?} did not serve: {call}");
+        }
+    }
 }
 
 #[test]

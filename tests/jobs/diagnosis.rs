@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allhands::{Call, Context, ErrorKind, InPlace, Op};
+use allhands::{Call, Context, CustomOp, ErrorKind, InPlace, Op};
 
 use crate::harness::{argument, bare_job, job, own_rank};
 use crate::{context_with, side_by_side};
@@ -175,29 +175,46 @@ fn a_flood_from_outside_the_team_is_named() {
     job.pass_on(&["1+1+1"]);
 }
 
+/// The receiver is held up inside its reduction, in its post or in its wait, until the lender has reused the buffer.
 #[test]
 fn memory_that_a_failed_rank_had_lent_is_never_taken_for_its_data() {
+    // Two chunks. One as short as the second is always lent, where longer ones are sometimes copied.
+    const BYTES: usize = (64 << 10) + 1024;
     let job = job(|context| {
         let (world, side) = (context.world(), context.world().duplicate()?);
-        if world.rank() == 0 {
-            side.barrier()?;
-            let mut shared = context.allocate_shared::<u8>(1 << 17)?;
+        let overwritten = std::env::var("ALLHANDS_TEST_FILE").unwrap();
+        if world.rank() == 1 {
+            let mut shared = context.allocate_shared::<u8>(BYTES)?;
             shared.fill(1);
-            // Whether the buffer is lent or copied, the call ends; only a lent one has to time out.
-            let _ = world.run(Call::bcast(&mut shared, 0).timeout(Duration::from_millis(100)));
+            let (add, mut unused) = (CustomOp::new(|a: u8, b| a + b), []);
+            side.barrier()?;
+            let outcome = world.run(Call::reduce(&shared, &mut unused, &add, 0).timeout(Duration::from_millis(300)));
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::TimedOut, "only a lent buffer keeps the call waiting");
             shared.fill(2);
-            return std::fs::write(argument::<String>(), "").map_err(Into::into);
+            std::fs::write(overwritten, "")?;
+            return side.barrier();
         }
-        let mut request = world.persistent(Call::bcast(vec![0u8; 1 << 17], 0))?;
-        request.start()?;
-        side.barrier()?;
-        while !std::fs::exists(argument::<String>())? {
-            std::thread::sleep(Duration::from_millis(10));
+        let add = CustomOp::new(move |a: u8, b| {
+            while !std::fs::exists(&overwritten).unwrap() {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            a + b
+        });
+        let mut request = world.persistent(Call::reduce(vec![0u8; BYTES], vec![0u8; BYTES], &add, 0))?;
+        if argument::<String>() == "post" {
+            side.barrier()?;
+            std::thread::sleep(Duration::from_millis(100));
+            request.start()?;
+        } else {
+            request.start()?;
+            side.barrier()?;
         }
-        assert!(request.wait().is_err() || request.dst()?.iter().all(|byte| *byte == 1));
-        Ok(())
+        assert_eq!(request.wait().unwrap_err().kind(), ErrorKind::TimedOut);
+        side.barrier()
     });
-    let overwritten = std::env::temp_dir().join(format!("allhands-overwritten-{}", std::process::id()));
-    job.with(overwritten.display()).pass_on(&["2"]);
-    std::fs::remove_file(overwritten).unwrap();
+    for finishes_in in ["post", "wait"] {
+        let overwritten = std::env::temp_dir().join(format!("allhands-overwritten-{}", std::process::id()));
+        job.env("ALLHANDS_TEST_FILE", overwritten.display()).with(finishes_in).pass_on(&["2"]);
+        std::fs::remove_file(overwritten).unwrap();
+    }
 }

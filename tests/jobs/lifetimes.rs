@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
 use allhands::{Call, Context, Error, InPlace, Op, Result};
+use allhands_core::{Operation, TeamId, TeamOptions};
 
 use crate::harness::{Usage, bare_job, job};
 use crate::reference::Case;
@@ -111,6 +112,32 @@ fn a_hundred_thousand_team_cycles_stay_flat() {
         Ok(())
     })
     .on("4")
+    .pass();
+}
+
+/// These teams are told apart by counting, as those of the C API are.
+#[test]
+fn teams_without_an_agreed_name_stay_flat() {
+    bare_job(|| {
+        let config = allhands::Config::from_env(None, None)?;
+        let mut rendezvous = allhands::Rendezvous::meet(&allhands::Identity::from_env()?, &config.settings())?;
+        let context = allhands_core::Context::new(&mut rendezvous, Ok(config), Default::default())?;
+        let cycle = |round: u64| {
+            for id in [TeamId::InOrder, TeamId::Given(7), TeamId::Given(round)] {
+                let team = context.team(vec![0, 1], TeamOptions { id, ..TeamOptions::default() })?;
+                let barrier = team.init(&Operation::new(allhands::Collective::Barrier))?;
+                barrier.post()?;
+                barrier.wait()?;
+            }
+            Ok::<(), Error>(())
+        };
+        (0..2000).try_for_each(cycle)?;
+        let before = Usage::now();
+        (2000..150_000).try_for_each(cycle)?;
+        before.assert_flat();
+        Ok(())
+    })
+    .on("2")
     .pass();
 }
 

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, Weak};
 
-use allhands_cl::{Group, Topology, check_algorithm_names};
+use allhands_cl::{Group, Topology};
 use allhands_schedule::Rank;
 use allhands_settings::{TeamFacts, Tuning};
 use foldhash::{HashMap, HashSet};
@@ -46,7 +46,6 @@ impl Layout {
             }
             false => job.settings.tuning.clone(),
         };
-        check_algorithm_names(&tuning).map_err(Error::invalid)?;
         tuning.reproducible |= is_reproducible;
         Ok(Self { id, topology, me, tuning_digest: digest_of(&tuning), tuning })
     }

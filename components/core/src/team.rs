@@ -71,6 +71,11 @@ impl Team {
         self.case.log.key
     }
 
+    /// Whether the team's settings ask for UCC's one-sided alltoallv.
+    pub fn asks_for_one_sided_alltoallv(&self) -> bool {
+        allhands_cl::names_one_sided_alltoallv(&self.case.team.tuning)
+    }
+
     /// Prepares a collective. Unless it has a tag or a subset, all members must init theirs in the same order.
     ///
     /// The operation's regions are used from each post until that post has stopped running.

@@ -54,6 +54,8 @@ pub enum Fault {
     Garbled(Rank),
     /// The peer sent too much for calls that have not been posted here.
     Flooded(Rank),
+    /// This rank's own system refused a send, with this `errno`.
+    SendRefused(i32),
     /// Memory for a chunk could not be had.
     OutOfMemory,
     /// A user's reduction callback failed.

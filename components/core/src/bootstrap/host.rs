@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use allhands_tl::os::{self, CpuSet};
+use allhands_tl::os;
 
 use crate::digest::digest_of;
 
@@ -14,23 +14,15 @@ pub(super) const UNBOUND: u32 = u32::MAX;
 pub(super) struct Host {
     /// Equal for processes that compete for the same CPUs.
     pub kernel: u64,
-    pub cpus: CpuSet,
-    /// The CPUs' worth of time that the cgroup allows.
-    pub quota: u32,
     /// The socket, NUMA node and last-level cache.
     pub domains: [u32; 3],
 }
 
 impl Host {
-    pub fn probe() -> Self {
+    /// `cpus` are those that this process may run on.
+    pub fn probe(cpus: &[u64]) -> Self {
         let kernel = digest_of(&read("/proc/sys/kernel/random/boot_id").unwrap_or_else(os::host_name));
-        let cpus = os::affinity().unwrap_or([u64::MAX; 16]);
-        Self {
-            kernel,
-            cpus,
-            quota: cgroup_quota().unwrap_or(u32::MAX),
-            domains: domains("/sys/devices/system/cpu", &cpus),
-        }
+        Self { kernel, domains: domains("/sys/devices/system/cpu", cpus) }
     }
 
     /// Equal for processes that should be able to meet on a unix socket. Only a successful call proves it.
@@ -43,14 +35,7 @@ fn read(path: &str) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
-fn cgroup_quota() -> Option<u32> {
-    let own = read("/proc/self/cgroup")?.lines().find_map(|line| line.strip_prefix("0::").map(str::to_owned));
-    let limit = read(&format!("/sys/fs/cgroup{}/cpu.max", own?))?;
-    let (quota, period) = limit.split_once(' ')?;
-    Some(quota.parse::<u32>().ok()?.div_ceil(period.parse().ok().filter(|period| *period > 0)?))
-}
-
-fn domains(sysfs: &str, cpus: &CpuSet) -> [u32; 3] {
+fn domains(sysfs: &str, cpus: &[u64]) -> [u32; 3] {
     let levels: [fn(&str) -> Option<u32>; 3] = [socket, numa_node, last_level_cache];
     levels.map(|domain_of| {
         let allowed = (0..cpus.len() * 64).filter(|cpu| cpus[cpu / 64] >> (cpu % 64) & 1 == 1);
@@ -88,9 +73,7 @@ mod tests {
             fs::write(folder.join("topology/physical_package_id"), format!("{}\n", cpu / 4)).unwrap();
             fs::write(folder.join("cache/index3/shared_cpu_list"), format!("{}-{}\n", cpu & !1, cpu | 1)).unwrap();
         }
-        let found = [0b0100_0000, 0b1111_0000, 0b0001_1000].map(|mask| {
-            domains(sysfs.to_str().unwrap(), &std::array::from_fn(|word| if word == 0 { mask } else { 0 }))
-        });
+        let found = [0b0100_0000, 0b1111_0000, 0b0001_1000].map(|mask| domains(sysfs.to_str().unwrap(), &[mask]));
         fs::remove_dir_all(sysfs).unwrap();
         assert_eq!(found, [[1, 1, 6], [1, 1, UNBOUND], [UNBOUND; 3]]);
     }

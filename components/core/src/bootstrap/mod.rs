@@ -2,6 +2,8 @@
 //!
 //! Every rank goes through the same rounds and carries its own errors into them, so all end with the same outcome.
 
+mod cgroup;
+mod crowding;
 mod host;
 mod network;
 mod node;
@@ -16,6 +18,7 @@ use allhands_settings::{Config, Settings, TransportName};
 use allhands_tl::Router;
 use allhands_tl::mesh::{Card, Mesh};
 use allhands_tl::shm::Heap;
+use crowding::CpuLimits;
 use host::Host;
 pub use oob::{Oob, Solo};
 use profile::{PROFILE_BYTES, Profile};
@@ -81,12 +84,17 @@ pub(crate) fn join(
     if oob.rank() >= oob.size() || Rank::try_from(oob.size()).is_err() {
         return Err(Error::invalid(format!("the out-of-band exchange says rank {} of {}", oob.rank(), oob.size())));
     }
-    let (board, settings) = (Arc::new(Board::default()), config.as_ref().map(Config::settings).map_err(Error::clone));
-    let local = settings.clone().and_then(|settings| prepare(oob, &settings, board.clone()));
+    let board = Arc::new(Board::default());
+    let limits = CpuLimits::probe();
+    let local = config.clone().and_then(|config| prepare(oob, &config, &limits, board.clone()));
     let mine = local.as_ref().map(|local| local.profile.encode()).map_err(Error::clone);
     let profiles = oob::agree(oob, PROFILE_BYTES, mine, Profile::decode)?;
-    let (Local { log, mesh, .. }, config, settings) = (local?, config?, settings?);
+    let Local { log, mesh, .. } = local?;
+    let config = config?;
+    let settings = config.settings();
     profile::check_settings(&profiles)?;
+    let limits = oob::agree_on_any_length(oob, limits.encode(), CpuLimits::decode)?;
+    let crowding = crowding::crowding(profiles.iter().map(|profile| profile.host.kernel).zip(&limits));
 
     mesh.introduce(profiles.iter().map(|profile| profile.card).collect());
     // UCC's tl/ucp covers the ranks of a node too, so those who name it expect them to share memory.
@@ -108,22 +116,27 @@ pub(crate) fn join(
 
     let id = profiles[0].nonce;
     let locations = profile::locations(&profiles, &node.of_rank, settings.topology.as_deref());
-    let (crowding, hosts) = (profile::crowding(&profiles), profiles.into_iter().map(|profile| profile.name).collect());
+    let hosts = profiles.into_iter().map(|profile| profile.name).collect();
     let (rank, heap, on_failure) = (mesh.rank(), node.heap, options.on_failure);
     let job =
         Job { id, rank, hosts, locations, crowding, network, config, settings, log, mesh, board, heap, on_failure };
     Ok((job, Router::new(node.shm, transport)))
 }
 
-fn prepare(oob: &dyn Oob, settings: &Settings, board: Arc<Board>) -> Result<Local, Error> {
+fn prepare(oob: &dyn Oob, config: &Config, limits: &CpuLimits, board: Arc<Board>) -> Result<Local, Error> {
+    let settings = &config.settings();
     check_algorithm_names(&settings.tuning).map_err(Error::invalid)?;
+    for (_, tuning) in config.section_tunings() {
+        check_algorithm_names(&tuning).map_err(Error::invalid)?;
+    }
     // A context without an OOB has one rank, whatever the job's placement says.
     let pretend_node = settings
         .nodes
         .as_ref()
         .filter(|_| oob.size() > 1)
         .map_or(Ok(0), |nodes| nodes.node_of(oob.rank(), oob.size()))?;
-    let (log, host, reply) = (Log::new(settings)?, Host::probe(), Box::new(move |letter: &[u8]| board.answer(letter)));
+    let (log, host, reply) =
+        (Log::new(settings)?, Host::probe(&limits.affinity), Box::new(move |letter: &[u8]| board.answer(letter)));
     let mesh = OpenMesh(Mesh::start(oob.rank() as Rank, oob.size(), settings.link_timeout, reply)?);
     let local_name = mesh.listen_locally().unwrap_or_else(|error| {
         log.warn(format_args!(
@@ -140,7 +153,7 @@ fn prepare(oob: &dyn Oob, settings: &Settings, board: Arc<Board>) -> Result<Loca
         card,
         nonce: u64::from_le_bytes(allhands_tl::os::random()?),
         pretend_node,
-        settings: profile::shared_settings(settings),
+        settings: profile::shared_settings(config, settings),
     };
     Ok(Local { log, mesh, profile })
 }

@@ -57,6 +57,16 @@ pub(crate) fn agree<T>(
     Err(Error::blaming(*kind, Some(rank), format!("set-up failed at rank {rank} {cause}")))
 }
 
+/// The same, for records whose lengths differ.
+pub(crate) fn agree_on_any_length<T>(
+    oob: &mut dyn Oob,
+    mine: Writer,
+    decode: impl Fn(&mut Reader) -> Option<T>,
+) -> Result<Vec<T>, Error> {
+    let lengths = agree(oob, 8, Ok(Writer::default().words([mine.0.len() as u64])), |reader| reader.words())?;
+    agree(oob, lengths.into_iter().max().map_or(0, |[longest]| longest as usize), Ok(mine), decode)
+}
+
 fn exchange(oob: &mut dyn Oob, len: usize, Writer(mut mine): Writer) -> Result<Vec<Vec<u8>>, Error> {
     assert!(mine.len() <= len, "a set-up record outgrew its round");
     mine.resize(len, 0);

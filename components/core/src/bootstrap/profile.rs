@@ -1,7 +1,7 @@
 //! What each rank tells all others first, and what follows from everyone's answers.
 
 use allhands_cl::Location;
-use allhands_settings::{Settings, TransportName};
+use allhands_settings::{Config, Settings, TransportName};
 use allhands_tl::mesh::Card;
 use foldhash::HashMap;
 
@@ -11,7 +11,7 @@ use crate::wire::{Reader, Writer};
 use crate::{Error, ErrorKind};
 
 const NAME_BYTES: usize = 64;
-pub(super) const PROFILE_BYTES: usize = 16 + 8 * (12 + 16 + 1) + NAME_BYTES;
+pub(super) const PROFILE_BYTES: usize = 16 + 8 * (11 + 1) + NAME_BYTES;
 
 /// The groups of settings that must be equal on all ranks.
 const SHARED_SETTINGS: [&str; 3] =
@@ -28,10 +28,12 @@ pub(super) struct Profile {
     pub settings: [u64; 3],
 }
 
-pub(super) fn shared_settings(settings: &Settings) -> [u64; 3] {
+pub(super) fn shared_settings(config: &Config, settings: &Settings) -> [u64; 3] {
     let transports = [TransportName::Shm, TransportName::Tcp, TransportName::Ucp];
     let transports = transports.map(|name| (settings.transports.allows(name), settings.transports.names(name)));
-    [digest_of(&settings.tuning), digest_of(&transports), digest_of(&settings.topology)]
+    let mut sections = config.section_tunings();
+    sections.retain(|(_, tuning)| *tuning != settings.tuning);
+    [digest_of(&(&settings.tuning, sections)), digest_of(&transports), digest_of(&settings.topology)]
 }
 
 impl Profile {
@@ -39,25 +41,16 @@ impl Profile {
         let Self { host, card, .. } = self;
         Writer::default()
             .bytes(&card.secret)
-            .words([
-                card.namespace,
-                card.local_name,
-                host.kernel,
-                host.quota.into(),
-                self.pretend_node.into(),
-                self.nonce,
-            ])
+            .words([card.namespace, card.local_name, host.kernel, self.pretend_node.into(), self.nonce])
             .words(host.domains.map(u64::from))
-            .words(host.cpus)
             .words(self.settings)
             .text(&self.name, NAME_BYTES)
     }
 
     pub fn decode(reader: &mut Reader) -> Option<Self> {
-        let (secret, [namespace, local_name, kernel, quota, pretend_node, nonce]) = (reader.bytes()?, reader.words()?);
-        let (domains, cpus, settings) = (reader.words()?.map(|domain| domain as u32), reader.words()?, reader.words()?);
-        let (host, card) =
-            (Host { kernel, cpus, quota: quota as u32, domains }, Card { namespace, local_name, secret });
+        let (secret, [namespace, local_name, kernel, pretend_node, nonce]) = (reader.bytes()?, reader.words()?);
+        let (domains, settings) = (reader.words()?.map(|domain| domain as u32), reader.words()?);
+        let (host, card) = (Host { kernel, domains }, Card { namespace, local_name, secret });
         Some(Self { name: reader.text()?, host, card, nonce, pretend_node: pretend_node as u32, settings })
     }
 }
@@ -75,19 +68,6 @@ pub(super) fn check_settings(profiles: &[Profile]) -> Result<(), Error> {
         }
     }
     Ok(())
-}
-
-/// The ranks for each core on the fullest host, and at least one.
-pub(super) fn crowding(profiles: &[Profile]) -> f64 {
-    let mut hosts = HashMap::<u64, (u32, Host)>::default();
-    for Profile { host, .. } in profiles {
-        let (ranks, all) = hosts.entry(host.kernel).or_insert((0, host.clone()));
-        *ranks += 1;
-        all.quota = all.quota.max(host.quota);
-        all.cpus.iter_mut().zip(host.cpus).for_each(|(all, own)| *all |= own);
-    }
-    let cores = |host: &Host| host.cpus.iter().map(|word| word.count_ones()).sum::<u32>().min(host.quota).max(1);
-    hosts.values().map(|(ranks, host)| f64::from(*ranks) / f64::from(cores(host))).fold(1.0, f64::max)
 }
 
 /// Every rank's place. A level within a node counts only if all of the node's ranks are bound to one of its domains.

@@ -74,6 +74,9 @@ impl Case {
             Fault::Flooded(peer) => {
                 (ErrorKind::OutOfMemory, peer, format!("is more than {limit} bytes ahead (ALLHANDS_UNEXPECTED_LIMIT)"))
             }
+            Fault::SendRefused(code) => {
+                (ErrorKind::Io, self.job.rank, format!("may not send: {}", std::io::Error::from_raw_os_error(code)))
+            }
             Fault::OutOfMemory => (ErrorKind::OutOfMemory, self.job.rank, "ran out of memory for messages".to_owned()),
             Fault::Reduction => {
                 (ErrorKind::InvalidArgument, self.job.rank, "got an error from its reduction callback".to_owned())

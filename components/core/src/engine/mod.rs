@@ -1,6 +1,7 @@
 //! Everything that changes as a context works. One lock guards it all.
 
 mod devices;
+mod generations;
 mod machine;
 mod plans;
 mod progress;
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 use allhands_schedule::Rank;
 use allhands_tl::Router;
-use foldhash::HashMap;
+use generations::Generations;
 use plans::Plans;
 pub(crate) use plans::Prepared;
 pub use plans::precision;
@@ -46,8 +47,7 @@ pub(crate) struct Engine {
     layouts: Layouts,
     plans: Plans,
     teams: Slab<TeamState>,
-    /// How many teams have had each pair of id and members. Ids come back, but keys must not.
-    generations: HashMap<u64, u64>,
+    generations: Generations,
     runs: Vec<Run>,
     idle: Vec<usize>,
     idle_scratch_bytes: usize,
@@ -96,13 +96,13 @@ impl Engine {
         options: TeamOptions,
         is_internal: bool,
     ) -> Result<(usize, Case), Error> {
-        let mut key = digest_of(&(&members, options.id));
+        let lineage = digest_of(&(&members, std::mem::discriminant(&options.id)));
         let team = self.layouts.of_team(&self.job, members, options.is_reproducible)?;
-        if !matches!(options.id, TeamId::Unique(_)) {
-            let generation = self.generations.entry(key).or_default();
-            *generation += 1;
-            key = mix(key, *generation);
-        }
+        let key = match options.id {
+            TeamId::InOrder => mix(lineage, self.generations.next(lineage, 0)),
+            TeamId::Given(id) => mix(mix(lineage, id), self.generations.next(lineage, id)),
+            TeamId::Unique(id) => mix(lineage, id),
+        };
         let label =
             if let TeamId::Given(id) = options.id { CALLER_ID_BIT.wrapping_add(id) } else { key % CALLER_ID_BIT };
         let case = Case { job: self.job.clone(), log: self.job.board.open(key, label), team };

@@ -86,7 +86,7 @@ impl Engine {
             match progress {
                 Progress::Finished => {
                     // A peer that has failed since the post may have changed memory that it lent.
-                    let verdict = if is_queued { self.teams[run.team].case.log.verdict.get().cloned() } else { None };
+                    let verdict = self.teams[run.team].case.log.verdict.get().cloned();
                     return Turn::Finished(match verdict {
                         Some(verdict) => self.complete_with(index, verdict),
                         None => self.complete(index),

@@ -44,7 +44,7 @@ impl Mesh {
         if purpose != Purpose::Data && card.namespace == own.namespace && card.local_name != 0 && own.local_name != 0 {
             let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
             socket.set_write_timeout(limit)?;
-            socket.connect(&local_address(card.local_name)?)?;
+            os::retry(|| socket.connect(&local_address(card.local_name)?))?;
             return self.greet(socket, &hello, limit);
         }
         let routes = self.routes.get().ok_or(ErrorKind::NotConnected)?;

@@ -148,7 +148,7 @@ impl Mesh {
         };
         let couriers = if self.is_starved() { 1 } else { COURIERS.min(peers.len()) };
         std::thread::scope(|scope| {
-            (1..couriers).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, courier)));
+            (1..couriers).for_each(|_| drop(os::thread_builder("allhands-news").spawn_scoped(scope, courier)));
             courier();
         });
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::NonNull;
 
-use super::check;
+use super::{check, retry};
 
 /// A file in memory that takes pages only as they are used.
 pub fn sparse_file(len: usize) -> io::Result<File> {
@@ -24,8 +24,13 @@ pub fn sparse_file(len: usize) -> io::Result<File> {
 
 /// Takes the pages of a range now, so that a shortage is an error here and not a signal later.
 pub fn commit(file: &File, offset: usize, len: usize) -> io::Result<()> {
-    match allocate(file, 0, offset, len) {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::ENOMEM)) => Err(error),
+    // In older kernels any signal undoes the whole call, so under a profiler only a short one ever ends.
+    const PIECE: usize = 128 << 10;
+    let mut pieces = (0..len).step_by(PIECE).map(|done| (offset + done, PIECE.min(len - done)));
+    match pieces.try_for_each(|(offset, len)| allocate(file, 0, offset, len)) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::ENOMEM)) => {
+            discard(file, offset, len).and(Err(error))
+        }
         // Where the call is denied, the pages come on first use instead.
         _ => Ok(()),
     }
@@ -38,7 +43,7 @@ pub fn discard(file: &File, offset: usize, len: usize) -> io::Result<()> {
 
 fn allocate(file: &File, mode: i32, offset: usize, len: usize) -> io::Result<()> {
     // SAFETY: the call takes no pointers.
-    check(unsafe { libc::fallocate(file.as_raw_fd(), mode, offset as i64, len as i64) }).map(drop)
+    retry(|| check(unsafe { libc::fallocate(file.as_raw_fd(), mode, offset as i64, len as i64) })).map(drop)
 }
 
 /// A whole file, mapped shared.

@@ -4,15 +4,25 @@ mod interfaces;
 mod memory;
 mod process;
 mod socket;
+mod thread;
 
 use std::io;
 
 pub use interfaces::{Interface, interfaces};
 pub use memory::{Mapping, commit, discard, sparse_file};
-pub use process::{
-    CpuSet, affinity, coarse_clock, host_name, preemptions, random, spawn_without_signals, thread_id, user_id,
-};
+pub use process::{affinity, coarse_clock, host_name, preemptions, random, thread_id, user_id};
 pub use socket::{await_readable, await_writable, peer_user, receive_descriptor, send_all, send_descriptor};
+pub use thread::{spawn_without_signals, thread_builder};
+
+/// Repeats a call that a signal interrupts. `SA_RESTART` does not cover sockets that have a timeout.
+pub fn retry<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
+    }
+}
 
 /// Turns libc's "negative, and look at errno" into a result.
 fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {

@@ -1,22 +1,24 @@
-//! Facts about this process, and its threads.
+//! Facts about this process.
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::mem::MaybeUninit;
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::check;
 
-/// One bit for each CPU.
-pub type CpuSet = [u64; 16];
+/// One bit for each CPU that this thread may run on, without zero words at the end.
+pub fn affinity() -> io::Result<Vec<u64>> {
+    // SAFETY: the size is that of `mask`, which has the layout of a `cpu_set_t` of that many CPUs.
+    read_mask(|mask| check(unsafe { libc::sched_getaffinity(0, size_of_val(mask), mask.as_mut_ptr().cast()) }))
+}
 
-/// The CPUs that this thread may run on.
-pub fn affinity() -> io::Result<CpuSet> {
-    let mut cpus = CpuSet::default();
-    // SAFETY: the size is that of `cpus`, which has the layout of a `cpu_set_t`.
-    check(unsafe { libc::sched_getaffinity(0, size_of_val(&cpus), cpus.as_mut_ptr().cast()) })?;
-    Ok(cpus)
+/// The kernel refuses a mask that is shorter than its own, which may have more than a `cpu_set_t`'s 1,024 bits.
+fn read_mask(read: impl Fn(&mut [u64]) -> io::Result<i32>) -> io::Result<Vec<u64>> {
+    const MOST_CPUS: usize = 1 << 16;
+    let mut mask = vec![0; MOST_CPUS / 64];
+    read(&mut mask)?;
+    mask.truncate(mask.iter().rposition(|word| *word != 0).map_or(0, |last| last + 1));
+    Ok(mask)
 }
 
 /// Monotonic time that is good to a few milliseconds and costs a few nanoseconds.
@@ -68,16 +70,16 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
-/// Starts a thread that never takes one of the application's signals.
-pub fn spawn_without_signals(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_affinity_of_a_machine_with_8192_cpus_is_read() {
+        let kernel = |mask: &mut [u64]| {
+            *mask.get_mut(8191 / 64).ok_or(io::ErrorKind::InvalidInput)? = 1 << 63;
+            Ok(0)
+        };
+        assert_eq!(read_mask(kernel).unwrap(), [vec![0; 127], vec![1 << 63]].concat());
     }
-    let thread = thread::Builder::new().name(name.to_owned()).stack_size(256 << 10).spawn(run);
-    // SAFETY: `before` was initialised above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    thread
 }

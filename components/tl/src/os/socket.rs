@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use super::check;
+use super::{check, retry};
 
 /// Waits until a socket has data, a connection or an error, and says which have.
 pub fn await_readable<'a>(
@@ -69,7 +69,7 @@ struct Rights {
 const RIGHTS_LEN: usize = size_of::<libc::cmsghdr>() + size_of::<RawFd>();
 
 /// Runs `call` on a message of one byte and one descriptor, and gives the descriptor that it holds afterwards.
-fn with_rights(descriptor: RawFd, call: impl FnOnce(&mut libc::msghdr) -> isize) -> io::Result<RawFd> {
+fn with_rights(descriptor: RawFd, call: impl Fn(&mut libc::msghdr) -> isize) -> io::Result<RawFd> {
     // SAFETY: both are plain C structures, for which all zeros is a value.
     let (mut rights, mut message): (Rights, libc::msghdr) = unsafe { std::mem::zeroed() };
     (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
@@ -78,7 +78,7 @@ fn with_rights(descriptor: RawFd, call: impl FnOnce(&mut libc::msghdr) -> isize)
     let mut data = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
     (message.msg_iov, message.msg_iovlen) = (&mut data, 1);
     (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), RIGHTS_LEN as _);
-    check(call(&mut message))?;
+    retry(|| check(call(&mut message)))?;
     Ok(rights.descriptor)
 }
 
@@ -96,5 +96,31 @@ pub fn receive_descriptor(socket: &Socket) -> io::Result<File> {
         -1 => Err(io::Error::other("no descriptor arrived; is the limit on open files (ulimit -n) reached?")),
         // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
         descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::thread::JoinHandleExt;
+
+    use socket2::{Domain, Type};
+
+    use super::*;
+
+    #[test]
+    fn a_descriptor_arrives_through_a_profilers_signals() {
+        extern "C" fn tick(_: i32) {}
+        let (sender, receiver) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+        receiver.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(libc::SIGPROF, tick as extern "C" fn(i32) as libc::sighandler_t) };
+        let waiter = std::thread::spawn(move || receive_descriptor(&receiver));
+        for _ in 0..50 {
+            std::thread::sleep(Duration::from_millis(1));
+            // SAFETY: the thread has not been joined.
+            unsafe { libc::pthread_kill(waiter.as_pthread_t(), libc::SIGPROF) };
+        }
+        let _ = send_descriptor(&sender, &File::open("/dev/null").unwrap());
+        waiter.join().unwrap().unwrap();
     }
 }

@@ -95,6 +95,9 @@ impl Connection {
     fn write(&self, parts: &[IoSlice]) -> Result<usize, Fault> {
         match self.socket.send_vectored_with_flags(parts, libc::MSG_NOSIGNAL) {
             Err(error) if is_transient(&error) => Ok(0),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                Err(Fault::SendRefused(error.raw_os_error().unwrap_or(libc::EPERM)))
+            }
             result => result.map_err(|_| Fault::Lost(self.peer)),
         }
     }
