@@ -47,12 +47,12 @@ class Outcome:
             rows[int(rank), name] = (before[0] + int(served), before[1] + int(declined))
         return rows
 
-    def served(self, ranks, **at_least):
-        """Open MPI falls back silently, so success counts only if each rank had these calls served and none declined."""
+    def served(self, ranks, may_decline=(), **at_least):
+        """Open MPI falls back silently, so success counts only if each rank had these calls served and no others declined."""
         self.succeeded()
         assert at_least
         rows = self.summary()
-        assert not {key: declined for key, (_, declined) in rows.items() if declined}
+        assert not {key: declined for key, (_, declined) in rows.items() if declined and key[1] not in may_decline}
         for rank in range(ranks):
             for name, calls in at_least.items():
                 assert rows.get((rank, name), (0, 0))[0] >= calls, f"rank {rank} had too few {name} calls served"

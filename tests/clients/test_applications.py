@@ -39,7 +39,7 @@ def test_openshmem(tmp_path, env):
     outcome.served(3, barrier=1, allreduce=2, bcast=1, allgather=1, alltoall=1)
 
 
-FIXED_SIZE = ["allgather", "allreduce", "alltoall", "barrier", "bcast", "gather", "reduce", "reduce_scatter", "reduce_scatterv", "scatter"]
+FIXED_SIZE = ["allgather", "allreduce", "alltoall", "barrier", "bcast", "gather", "reduce", "reduce_scatter", "reduce_scatterv"]
 VECTOR = ["allgatherv", "alltoallv", "gatherv", "scatterv"]
 MPI4PY_SUITES = {
     "test_cco_buf": FIXED_SIZE,
@@ -59,8 +59,8 @@ def mpi4py(ranks, *arguments, **options):
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("suite", MPI4PY_SUITES)
 def test_mpi4py(suite, ranks):
-    """These suites use no undefined pair of datatype and op, so nothing at all may be declined."""
-    outcome = mpi4py(ranks, suite).served(ranks, **dict.fromkeys(MPI4PY_SUITES[suite], 1))
+    """These suites use no undefined pair of datatype and op, so only what an MPI relies on being refused may be declined."""
+    outcome = mpi4py(ranks, suite).served(ranks, may_decline=["scatter", "alltoall", "alltoallv"], **dict.fromkeys(MPI4PY_SUITES[suite], 1))
     assert len(re.findall(r"Ran [1-9]\d* tests", outcome.output)) == ranks
 
 

@@ -13,6 +13,8 @@ pytestmark = pytest.mark.needs("mpi")
 STOCK = OMPI / "include"
 HEADERS = sorted(path.name for path in STOCK.glob("ucc/api/*.h"))
 NOT_EXPORTED = {"ucc_init", "ucc_collective_test", "ucc_team_create_from_parent"}
+# The API is the same from 1.8 to 1.10, and our headers give the newest of those.
+OWN_VALUES = {"UCC_GIT_REVISION", "UCC_API_MINOR", "UCC_API_VERSION", "UCC_VERSION_STRING"}
 
 PRELUDE = """
 #include <cstddef>
@@ -70,7 +72,7 @@ def macro_probes(header):
         yield f"#ifndef {name}\n#error {name} is missing\n#endif"
         if parameters:
             yield f"VALUE({name}({'3, 5' if ',' in parameters else '3'}))"
-        elif value and not name.endswith("_C_DECLS") and name != "UCC_GIT_REVISION":
+        elif value and not name.endswith("_C_DECLS") and name not in OWN_VALUES:
             yield f"VALUE({name})"
 
 
@@ -149,5 +151,5 @@ def test_soname():
 
 def test_a_program_built_against_uccs_headers_runs(tmp_path):
     program = compile_abi_cases(tmp_path / "abi", STOCK)
-    for case in "version_is_the_headers", "teams_from_an_oob_and_a_map", "ignored_arguments_are_not_read", "pytorch_process_group":
+    for case in "version_is_no_older_than_any_header_of_this_api", "teams_from_an_oob_and_a_map", "ignored_arguments_are_not_read", "pytorch_process_group":
         run_case(program, case).succeeded()

@@ -72,7 +72,7 @@ def test_the_tarball_runs_the_main_job_and_serves_open_mpi(prefix):
 
 def test_a_c_program_builds_with_pkg_config_and_with_cmake(prefix):
     Path("main.c").write_text(C_PROGRAM)
-    flags = run("pkg-config", "--cflags", "--libs", "ucc >= 1.8", env={"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig"}).succeeded()
+    flags = run("pkg-config", "--cflags", "--libs", "ucc >= 1.10", env={"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig"}).succeeded()
     compile_c("plain", "main.c", *flags.output.split())
     assert re.fullmatch(r"UCC 1\.8\.0.* from allhands\n", run("./plain", env={"LD_LIBRARY_PATH": f"{prefix}/lib"}).output)
 

@@ -12,9 +12,10 @@ FAULTS = PEERS / "bin/faults.ompi"
     ("program", "layout", "served"),
     [
         ("empty_nonblocking", 4, {"allgather": 1, "alltoallv": 1, "allreduce": 1}),
-        ("ignored_arguments", "3,3", {"allgather": 1, "gather": 1, "scatter": 1, "reduce": 1}),
+        ("ignored_arguments", "3,3", {"allgather": 1, "gather": 1, "reduce": 1, "may_decline": ["scatter"]}),
         ("in_place_reduce_scatter", 3, {"allreduce": 1}),
         ("negative_displacements", 3, {"allgatherv": 1}),
+        ("scatter_columns", 3, {"allreduce": 1, "may_decline": ["scatter"]}),
         ("nonblocking_duplicate", 4, {"allreduce": 40, "allgather": 20}),
     ],
     ids=lambda value: "" if isinstance(value, dict) else None,

@@ -110,7 +110,7 @@ def test_mpirun_refuses_what_could_not_work():
 def test_info_under_uccs_name():
     Path("ucc_info").symlink_to(ALLHANDS)
     output = run("./ucc_info", "-vbsA", "-caf", env={"UCC_CLS": "basic"}).succeeded().output
-    assert output.startswith("# UCC version=1.8.0 ")
+    assert output.startswith("# UCC version=1.10.0 ")
     for line in r"# Library: .*libucc\.so", "UCC_CLS=basic", "Default CLs scores: basic=10 hier=50", " +1 : +sra_knomial : .*":
         assert re.search(f"^{line}$", output, re.MULTILINE)
 
@@ -140,7 +140,7 @@ def test_info_names_the_algorithm_that_a_real_call_gets(env, reason):
 
 def test_info_explains_every_collective_and_a_refusal():
     assert run(ALLHANDS, "info", "call", "--ranks", 5, "--nodes", 2, "-c", "all").succeeded().output.count("Why:") == 16
-    assert "declined, because" in run(ALLHANDS, "info", "call", "--ranks", 2, env={"UCC_TL_SHM_TUNE": "0"}).output
+    assert "declined, because" in run(ALLHANDS, "info", "call", "--ranks", 2, env={"UCC_TL_SHM_TUNE": "0", "UCC_TL_UCP_TUNE": "0"}).output
 
 
 def test_simulate():

@@ -24,7 +24,8 @@ unsafe fn init(args: *const CollArgs, handle: &TeamHandle) -> Result<Request, Er
     let mut arguments = unsafe { Arguments::new(non_null(args)?, team.rank(), team.size()) };
     let mut operation = Operation::new(arguments.collective()?);
     let options = arguments.read_options(&mut operation, handle.is_threaded);
-    let request = if operation.collective.is_uneven() {
+    let options = options.and_then(|()| arguments.check_is_served(operation.collective, handle.serves_mpi, team));
+    let request = if operation.collective.is_uneven() || arguments.leaves_remainder(operation.collective) {
         let (mut lists, mut operation) = (LISTS.try_with(Cell::take).unwrap_or_default(), operation);
         let read = options.and_then(|()| arguments.read_uneven(&mut operation, &mut lists));
         let request = submit(team, &operation, read);

@@ -10,14 +10,32 @@ use crate::abi::{INVALID_PARAM, NO_MESSAGE, NOT_FOUND, OK, Status, has};
 use crate::guard::{borrow, export, hand_out, non_null, release, text};
 use crate::library::Library;
 
+#[derive(Clone)]
+pub struct ConfigHandle {
+    pub config: Config,
+    /// Why the settings could not be read. Other ranks may have read theirs, and would wait for this one in
+    /// `ucc_context_create`. So the error is held until then, and fails the context on all of them.
+    pub error: Option<Error>,
+    pub is_for_open_mpi: bool,
+}
+
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucc_lib_config_read(prefix: *const c_char, file: *const c_char, out: *mut *mut Config) -> Status {
+unsafe extern "C" fn ucc_lib_config_read(
+    prefix: *const c_char,
+    file: *const c_char,
+    out: *mut *mut ConfigHandle,
+) -> Status {
     // SAFETY: the header's contract.
     export(|| unsafe {
         let prefix = text(prefix).filter(|prefix| !prefix.is_empty());
-        let mut config = Config::from_env(prefix.as_deref(), text(file).as_deref().map(Path::new))?;
-        report_notes(&mut config);
-        hand_out(out, config)
+        let is_for_open_mpi = prefix.as_deref() == Some("OMPI");
+        let mut handle = ConfigHandle { config: Config::default(), error: None, is_for_open_mpi };
+        match Config::from_env(prefix.as_deref(), text(file).as_deref().map(Path::new)) {
+            Ok(config) => handle.config = config,
+            Err(error) => handle.error = Some(error.into()),
+        }
+        report_notes(&mut handle.config);
+        hand_out(out, handle)
     })
 }
 
@@ -25,7 +43,7 @@ unsafe extern "C" fn ucc_lib_config_read(prefix: *const c_char, file: *const c_c
 unsafe extern "C" fn ucc_context_config_read(
     library: *const Library,
     file: *const c_char,
-    out: *mut *mut Config,
+    out: *mut *mut ConfigHandle,
 ) -> Status {
     // SAFETY: the header's contract.
     export(|| unsafe {
@@ -37,14 +55,18 @@ unsafe extern "C" fn ucc_context_config_read(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucc_lib_config_modify(config: *mut Config, name: *const c_char, value: *const c_char) -> Status {
+unsafe extern "C" fn ucc_lib_config_modify(
+    config: *mut ConfigHandle,
+    name: *const c_char,
+    value: *const c_char,
+) -> Status {
     // SAFETY: the header's contract.
     unsafe { modify(config, std::ptr::null(), name, value) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucc_context_config_modify(
-    config: *mut Config,
+    config: *mut ConfigHandle,
     component: *const c_char,
     name: *const c_char,
     value: *const c_char,
@@ -55,7 +77,7 @@ unsafe extern "C" fn ucc_context_config_modify(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucc_lib_config_print(
-    config: *const Config,
+    config: *const ConfigHandle,
     stream: *mut libc::FILE,
     title: *const c_char,
     flags: c_uint,
@@ -66,7 +88,7 @@ unsafe extern "C" fn ucc_lib_config_print(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucc_context_config_print(
-    config: *const Config,
+    config: *const ConfigHandle,
     stream: *mut libc::FILE,
     title: *const c_char,
     flags: c_uint,
@@ -76,22 +98,27 @@ unsafe extern "C" fn ucc_context_config_print(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucc_lib_config_release(config: *mut Config) {
+unsafe extern "C" fn ucc_lib_config_release(config: *mut ConfigHandle) {
     // SAFETY: the header's contract.
     export(|| unsafe { release(config) });
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucc_context_config_release(config: *mut Config) {
+unsafe extern "C" fn ucc_context_config_release(config: *mut ConfigHandle) {
     // SAFETY: the header's contract.
     export(|| unsafe { release(config) });
 }
 
-unsafe fn modify(config: *mut Config, component: *const c_char, name: *const c_char, value: *const c_char) -> Status {
+unsafe fn modify(
+    config: *mut ConfigHandle,
+    component: *const c_char,
+    name: *const c_char,
+    value: *const c_char,
+) -> Status {
     export(|| {
         // SAFETY: the header's contract.
         let (config, component, name, value) =
-            unsafe { (&mut *non_null(config)?, text(component), text(name), text(value)) };
+            unsafe { (&mut (*non_null(config)?).config, text(component), text(name), text(value)) };
         let (name, value) = name.zip(value).ok_or_else(|| Error::invalid("a setting's name or value is NULL"))?;
         let outcome = config.set_in(component.as_deref(), &name, &value).inspect_err(|error| report(error));
         report_notes(config);
@@ -104,12 +131,16 @@ unsafe fn modify(config: *mut Config, component: *const c_char, name: *const c_c
     })
 }
 
-unsafe fn print(config: *const Config, stream: *mut libc::FILE, title: *const c_char, flags: u64) {
+unsafe fn print(config: *const ConfigHandle, stream: *mut libc::FILE, title: *const c_char, flags: u64) {
     let [with_values, with_title, with_help] = [0, 1, 2].map(|bit| has(flags, bit));
     // SAFETY: the header's contract.
     export(|| unsafe {
         let title = text(title).filter(|_| with_title).map(|title| format!("#\n# {}\n#\n", printable(&title)));
-        let values = if with_values { borrow(config)?.render(with_help) } else { String::new() };
+        let ConfigHandle { config, error, .. } = borrow(config)?;
+        if let Some(error) = error {
+            return Err(error.clone());
+        }
+        let values = if with_values { config.render(with_help) } else { String::new() };
         let all = title.unwrap_or_default() + &values;
         libc::fwrite(all.as_ptr().cast(), 1, all.len(), non_null(stream)?);
         Ok(OK)

@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use allhands_core::settings::Config;
 use allhands_core::{Context, Error, ErrorKind, Oob, Options, Solo};
 
 use crate::abi::{ContextAttr, ContextParams, OK, Status, has};
+use crate::config::ConfigHandle;
 use crate::guard::{borrow, export, export_quietly, non_null, on_failure};
 use crate::library::Library;
 use crate::oob::CallerOob;
@@ -17,10 +17,12 @@ pub struct ContextHandle {
     pub context: Context,
     pub is_threaded: bool,
     pub has_oob: bool,
+    /// Whether the caller is an MPI, which redoes a declined call in its own way on that rank alone.
+    pub serves_mpi: bool,
     has_guests: AtomicBool,
     /// Contexts that teams made for themselves because they reach beyond this one. Its progress is theirs too.
     guests: Mutex<Vec<Weak<Context>>>,
-    config: Config,
+    config: ConfigHandle,
     kind: c_int,
     /// The job and the rank.
     pub address: [u64; 2],
@@ -45,17 +47,18 @@ impl ContextHandle {
     }
 }
 
-fn join(oob: &mut dyn Oob, config: &Config, is_threaded: bool) -> Result<Context, Error> {
+fn join(oob: &mut dyn Oob, handle: &ConfigHandle, is_threaded: bool) -> Result<Context, Error> {
+    let config = handle.error.clone().map_or_else(|| Ok(handle.config.clone()), Err);
     let options = Options { on_failure: Some(on_failure), ..Options::default() };
     // SAFETY: below THREAD_MULTIPLE, the header lets only one thread call at a time.
-    unsafe { Context::with_threading(oob, Ok(config.clone()), options, is_threaded) }
+    unsafe { Context::with_threading(oob, config, options, is_threaded) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucc_context_create(
     library: *const Library,
     params: *const ContextParams,
-    config: *const Config,
+    config: *const ConfigHandle,
     out: *mut *const ContextHandle,
 ) -> Status {
     // SAFETY: the header's contract.
@@ -70,14 +73,24 @@ unsafe extern "C" fn ucc_context_create(
         };
         let context = match joined {
             Err(error) if error.kind() == ErrorKind::Mismatch => {
-                on_failure(&error, &config.settings());
+                on_failure(&error, &config.config.settings());
                 return Ok(error.kind().status_code());
             }
             joined => joined?,
         };
         let (address, (has_guests, guests)) = ([context.job_id(), context.rank() as u64], Default::default());
-        let handle =
-            ContextHandle { context, is_threaded, has_oob, has_guests, guests, config: config.clone(), kind, address };
+        let serves_mpi = config.is_for_open_mpi || has_oob && CallerOob::new((*params).oob)?.belongs_to_mpi();
+        let handle = ContextHandle {
+            context,
+            is_threaded,
+            has_oob,
+            serves_mpi,
+            has_guests,
+            guests,
+            config: config.clone(),
+            kind,
+            address,
+        };
         out.write(Arc::into_raw(Arc::new(handle)));
         Ok(OK)
     })

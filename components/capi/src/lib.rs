@@ -1,4 +1,4 @@
-//! `libucc.so.1`: the 37 functions of UCC 1.8.
+//! `libucc.so.1`: the 37 functions of UCC's API.
 //!
 //! The headers in `include/` state each function's contract. The one safety argument throughout this crate is that
 //! callers keep to it: handles come from this library and are not yet released, and pointers are valid for the fields
@@ -13,6 +13,7 @@ mod datatype;
 mod engine;
 mod guard;
 mod library;
+mod loader;
 mod memory_map;
 mod oob;
 mod packing;

@@ -2,18 +2,18 @@
 
 use std::ffi::{c_char, c_int, c_uint};
 
-use allhands_core::settings::Config;
 use allhands_core::{Error, Op};
 
 use crate::abi::{LibParams, OK, Status, has};
+use crate::config::ConfigHandle;
 use crate::guard::{borrow, export, hand_out, non_null, release};
 
-/// The version of UCC whose ABI this is.
-const VERSION: [c_uint; 3] = [1, 8, 0];
+/// The newest version of UCC whose API this is. Some clients refuse a library that is older than their headers.
+const VERSION: [c_uint; 3] = [1, 10, 0];
 const THREAD_MULTIPLE: c_int = 2;
 
 pub struct Library {
-    pub config: Config,
+    pub config: ConfigHandle,
     thread_mode: c_int,
 }
 
@@ -33,7 +33,7 @@ unsafe extern "C" fn ucc_get_version(major: *mut c_uint, minor: *mut c_uint, rel
 
 #[unsafe(no_mangle)]
 extern "C" fn ucc_get_version_string() -> *const c_char {
-    c"1.8.0".as_ptr()
+    c"1.10.0".as_ptr()
 }
 
 #[unsafe(no_mangle)]
@@ -61,14 +61,14 @@ unsafe extern "C" fn ucc_init_version(
     major: c_uint,
     minor: c_uint,
     params: *const LibParams,
-    config: *const Config,
+    config: *const ConfigHandle,
     out: *mut *mut Library,
 ) -> Status {
     // SAFETY: the header's contract.
     export(|| unsafe {
         if major != VERSION[0] {
             return Err(Error::unsupported(format!(
-                "the caller was built for UCC {major}.{minor}, and this is the ABI of 1.8"
+                "the caller was built for UCC {major}.{minor}, and this is the ABI of 1.10"
             )));
         }
         let params = non_null(params)?;

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use allhands_core::{Error, ErrorKind, Oob};
 
 use crate::abi::{OK, OobColl, Status};
+use crate::loader;
 
 /// Made only from a structure that a caller has passed in.
 #[derive(Clone, Copy)]
@@ -28,6 +29,11 @@ impl CallerOob {
             )));
         }
         Ok(Self(oob))
+    }
+
+    /// Whether the callbacks are an MPI library's own, and not those of a program that merely uses an MPI.
+    pub fn belongs_to_mpi(&self) -> bool {
+        self.0.allgather.is_some_and(|allgather| loader::is_beside(allgather as *const c_void, c"PMPI_Init"))
     }
 
     pub fn start(&self, mine: &[u8]) -> Result<Exchange, Error> {

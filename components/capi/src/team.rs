@@ -21,6 +21,7 @@ pub struct TeamHandle {
     guest: OnceLock<Arc<Context>>,
     creation_status: OnceLock<Status>,
     pub is_threaded: bool,
+    pub serves_mpi: bool,
     rank: usize,
     /// Zero, one, two and so on, for the attributes.
     eps: OnceLock<Vec<u64>>,
@@ -45,7 +46,8 @@ impl TeamHandle {
 
     fn new(context: &ContextHandle, rank: usize, size: usize) -> Self {
         let (outcome, introduction, guest, creation_status, eps) = Default::default();
-        Self { outcome, introduction, guest, creation_status, is_threaded: context.is_threaded, rank, eps, size }
+        let ContextHandle { is_threaded, serves_mpi, .. } = *context;
+        Self { outcome, introduction, guest, creation_status, is_threaded, serves_mpi, rank, eps, size }
     }
 
     /// Members that are not all of one job get a team that refuses: an error would make Open MPI stop all progress.

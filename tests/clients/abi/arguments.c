@@ -149,3 +149,58 @@ CASE(bad_arguments_are_refused_at_init, 2) {
     exercise(world);
     stop();
 }
+
+/* As Legion's Realm sends it. */
+CASE(a_gather_may_give_one_ranks_count_for_its_output, 3) {
+    start();
+    for (int count = 1; count < 200000; count *= 50) {
+        struct call *call = new_call(world, UCC_COLL_TYPE_GATHER, count, 1, false);
+        if (rank == 1) call->args.dst.info.count = count;
+        perform(call);
+    }
+    stop();
+}
+
+/* The first `total % ranks` blocks are one element longer than the rest. */
+CASE(an_in_place_reduce_scatter_may_leave_a_remainder, 3) {
+    start();
+    for (int total = 1; total < 300000; total = total * 10 + 1) {
+        int32_t *data = guarded(total * sizeof *data);
+        for (int i = 0; i < total; i++) data[i] = rank + i;
+        ucc_coll_args_t args = coll_args(UCC_COLL_TYPE_REDUCE_SCATTER, UCC_COLL_ARGS_FLAG_IN_PLACE);
+        args.dst.info = host(data, total, UCC_DT_INT32);
+        args.op = UCC_OP_SUM;
+        run(world, args);
+        int longer = total % ranks, first = rank * (total / ranks) + (rank < longer ? rank : longer);
+        for (int i = first; i < first + total / ranks + (rank < longer); i++) EQUAL(data[i], ranks * (ranks - 1) / 2 + ranks * i);
+        free_guarded(data, total * sizeof *data);
+    }
+    stop();
+}
+
+static struct call *mapped_alltoallv(void) {
+    static long work[8];
+    struct call *call = new_call(world, UCC_COLL_TYPE_ALLTOALLV, 5, 0, false);
+    call->args.mask |= UCC_COLL_ARGS_FIELD_GLOBAL_WORK_BUFFER;
+    call->args.flags |= UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS;
+    call->args.global_work_buffer = work;
+    return call;
+}
+
+/* Its destination displacements would be offsets in the peers' buffers. */
+CASE(a_one_sided_alltoallv_is_declined, 3) {
+    static const char *rules[] = {"alltoallv:@onesided", "alltoall,alltoallv:0-inf:inf:@2"};
+    for (int i = 0; i < LENGTH(rules); i++) {
+        setenv("UCC_TL_UCP_TUNE", rules[i], 1);
+        start();
+        struct call *call = mapped_alltoallv();
+        EQUAL(ucc_collective_init(&call->args, &call->request, world.handle), UCC_ERR_NOT_SUPPORTED);
+        free_call(call);
+        perform(new_call(world, UCC_COLL_TYPE_ALLTOALLV, 5, 0, false));
+        stop();
+    }
+    unsetenv("UCC_TL_UCP_TUNE");
+    start();
+    perform(mapped_alltoallv());
+    stop();
+}

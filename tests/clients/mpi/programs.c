@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
 #define CHECK(condition) \
@@ -101,6 +102,31 @@ static void derived_type_at_the_root(void) {
     if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
 }
 
+/* Open MPI keeps the root's derived type to itself, so the other ranks' calls must be declined too. */
+static void scatter_columns(void) {
+    int matrix[4 * MAX_RANKS], column[4];
+    MPI_Datatype strided, type;
+    MPI_Type_vector(4, 1, ranks, MPI_INT, &strided);
+    MPI_Type_create_resized(strided, 0, sizeof(int), &type);
+    MPI_Type_commit(&type);
+    for (int i = 0; i < 4 * ranks; i++) matrix[i] = i;
+    MPI_Scatter(matrix, 1, type, column, 4, MPI_INT, 0, WORLD);
+    for (int i = 0; i < 4; i++) CHECK(column[i] == i * ranks + rank);
+    check_sum(WORLD);
+}
+
+/* The ranks take turns to be late, so that each has to wait. */
+static void turns(void) {
+    enum { COUNT = 1 << 20 };
+    static int data[COUNT];
+    for (int late = 0; late < 3; late++) {
+        for (double until = MPI_Wtime() + 0.3; rank == late % ranks && MPI_Wtime() < until;) usleep(5000);
+        data[COUNT - 1] = 1;
+        MPI_Allreduce(MPI_IN_PLACE, data, COUNT, MPI_INT, MPI_SUM, WORLD);
+        CHECK(data[COUNT - 1] == ranks);
+    }
+}
+
 static void many_large_communicators(void) {
     enum { COMMUNICATORS = 50, COUNT = 4 << 20, SAMPLE = 1021 };
     static int in[COUNT], out[COUNT];
@@ -117,7 +143,8 @@ static void many_large_communicators(void) {
 #define PROGRAM(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } PROGRAMS[] = {
     PROGRAM(empty_nonblocking), PROGRAM(ignored_arguments), PROGRAM(in_place_reduce_scatter), PROGRAM(negative_displacements),
-    PROGRAM(nonblocking_duplicate), PROGRAM(derived_type_at_the_root), PROGRAM(many_large_communicators),
+    PROGRAM(nonblocking_duplicate), PROGRAM(derived_type_at_the_root), PROGRAM(many_large_communicators), PROGRAM(scatter_columns),
+    PROGRAM(turns),
 };
 
 int main(int argc, char **argv) {

@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::time::Duration;
 
 use allhands_core::Collective::{self, *};
-use allhands_core::{Aliasing, Callback, Datatype, Element, Error, Op, Operation, Region, Slot, Subset};
+use allhands_core::{Aliasing, Callback, Datatype, Element, Error, Op, Operation, Region, Slot, Subset, Team};
 
 use crate::abi::{ActiveSet, Buffer, CollArgs, Status, has};
 use crate::datatype::{Resolved, resolve};
@@ -16,10 +16,12 @@ use crate::packing::{Packing, Role};
 const FIELD_FLAGS: u32 = 0;
 const FIELD_TAG: u32 = 1;
 const FIELD_CALLBACK: u32 = 2;
+const FIELD_WORK_BUFFER: u32 = 3;
 const FIELD_ACTIVE_SET: u32 = 4;
 const IN_PLACE: u32 = 0;
 const PERSISTENT: u32 = 1;
 const TIMEOUT: u32 = 6;
+const MAPPED_BUFFERS: u32 = 7;
 const HINT_LATENCY: u32 = 26;
 const MEMORY_HOST: c_int = 0;
 const MEMORY_CUDA: c_int = 1;
@@ -89,6 +91,36 @@ impl Arguments {
         Ok(())
     }
 
+    /// Declines the calls that we could run, but not in the way that this caller means them.
+    #[inline(always)]
+    pub fn check_is_served(&self, collective: Collective, is_from_mpi: bool, team: &Team) -> Result<(), Error> {
+        // An MPI offers these on some ranks and not on others, which is safe only because UCC refuses them on all.
+        let ucc_refuses =
+            collective == Scatter || matches!(collective, Alltoall | Alltoallv) && has(self.flags, IN_PLACE);
+        if ucc_refuses && is_from_mpi {
+            return Err(Error::unsupported("an MPI may keep this call to itself on other ranks"));
+        }
+        if collective == Alltoallv && self.has_mapped_buffers() && team.asks_for_one_sided_alltoallv() {
+            return Err(Error::unsupported("UCC_TL_UCP_TUNE asks for the one-sided alltoallv, which Allhands lacks"));
+        }
+        Ok(())
+    }
+
+    /// Whether UCC would let a one-sided algorithm take the call.
+    fn has_mapped_buffers(&self) -> bool {
+        // SAFETY: every call has a mask.
+        let mask = unsafe { (*self.args).mask };
+        has(mask, FIELD_WORK_BUFFER) && (has(self.flags, MAPPED_BUFFERS) || !has(mask, FIELD_FLAGS))
+    }
+
+    /// Whether this is an in-place reduce-scatter whose blocks cannot all be equal.
+    #[inline(always)]
+    pub fn leaves_remainder(&self, collective: Collective) -> bool {
+        // SAFETY: the output of this collective has a count.
+        let count = || unsafe { (*self.side(Slot::Dst)).info.count as usize };
+        collective == ReduceScatter && has(self.flags, IN_PLACE) && count() % self.ranks != 0
+    }
+
     /// Reads the buffers of a collective that is not a v-form.
     #[inline(always)]
     pub fn read_even(&mut self, operation: &mut Operation) -> Result<(), Error> {
@@ -116,6 +148,15 @@ impl Arguments {
         }
         if dst_blocks > 0 {
             operation.dst = self.vector(operation, Slot::Dst, if in_place { Role::Both } else { Role::Output })?;
+        }
+        // UCC also takes one rank's count for a gather's output. A packed output is a copy of ours, and no longer.
+        if collective == Gather
+            && src_blocks > 0
+            && operation.dst.len() == operation.src.len()
+            && self.packing.is_empty()
+        {
+            let len = operation.src.len().checked_mul(dst_blocks).ok_or_else(too_large)?;
+            operation.dst = region(operation.dst.start(), len)?;
         }
         let (region, blocks) = if dst_blocks > 0 { (operation.dst, dst_blocks) } else { (operation.src, src_blocks) };
         operation.bytes = if blocks == 1 { region.len() } else { region.len() / blocks };

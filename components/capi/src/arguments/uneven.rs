@@ -30,6 +30,7 @@ impl Arguments {
             Allgatherv | Gatherv | Alltoallv => operation.dst = self.blocks(operation, Slot::Dst, dst_list)?,
             Scatterv if is_root && in_place => {}
             Scatterv => operation.dst = self.vector(operation, Slot::Dst, Role::Output)?,
+            ReduceScatter => return self.read_with_remainder(operation, src_list),
             _ => return self.read_reduce_scatterv(operation, src_list),
         }
         match collective {
@@ -51,6 +52,20 @@ impl Arguments {
             operation.aliasing = Aliasing::InPlace;
         }
         (operation.src_blocks, operation.dst_blocks) = (src_list, dst_list);
+        Ok(())
+    }
+
+    /// An in-place reduce-scatter that [leaves a remainder](Self::leaves_remainder) runs as the v-form. As in UCC, the
+    /// first ranks get one element more.
+    fn read_with_remainder<'a>(&mut self, operation: &mut Operation<'a>, list: &'a mut Vec<Span>) -> Result<(), Error> {
+        operation.dst = self.vector(operation, Slot::Dst, Role::Both)?;
+        let size = operation.element.size();
+        let count = operation.dst.len() / size;
+        let start = |rank: usize| (rank * (count / self.ranks) + rank.min(count % self.ranks)) * size;
+        list.extend((0..self.ranks).map(|rank| Span::new(Slot::Dst, start(rank), start(rank + 1) - start(rank))));
+        operation.collective = ReduceScatterv;
+        operation.bytes = list[self.me].len;
+        operation.src_blocks = list;
         Ok(())
     }
 

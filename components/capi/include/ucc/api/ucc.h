@@ -1,4 +1,4 @@
-/* The C API of Allhands: source and binary compatible with UCC 1.8.
+/* The C API of Allhands: source and binary compatible with UCC 1.8 to 1.10.
  *
  * Create a library, a context and a team, in that order. Then init a collective, post it, call
  * ucc_context_progress until ucc_collective_test stops returning UCC_INPROGRESS, and finalize it.

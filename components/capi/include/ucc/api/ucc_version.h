@@ -3,8 +3,8 @@
 #define UCC_VERSION_H_
 
 #define UCC_API_MAJOR      1
-#define UCC_API_MINOR      8
-#define UCC_VERSION_STRING "1.8.0"
+#define UCC_API_MINOR      10
+#define UCC_VERSION_STRING "1.10.0"
 #define UCC_GIT_REVISION   "allhands"
 
 /* A version as one number, for `#if UCC_API_VERSION >= UCC_VERSION(1, 6)`. */

@@ -72,7 +72,7 @@ pub fn main(flags: &Flags) -> Result<()> {
 
 /// Scripts look for UCC's first line.
 fn version() -> String {
-    format!("# UCC version=1.8.0 revision allhands-{}\n", env!("CARGO_PKG_VERSION"))
+    format!("# UCC version=1.10.0 revision allhands-{}\n", env!("CARGO_PKG_VERSION"))
 }
 
 fn build() -> String {
