@@ -103,6 +103,12 @@ impl Receiver for Inbox {
             Some(header) => self.source(from).fault = self.take_chunk(from, position, header, payload).err(),
         }
     }
+
+    fn note_loss(&mut self, head: &[u8]) {
+        if let Some(Envelope { from, .. }) = Envelope::decode(head) {
+            self.source(from).fault.get_or_insert(Fault::Garbled(from));
+        }
+    }
 }
 
 #[cfg(test)]
@@ -145,6 +151,24 @@ mod tests {
         deliver(&mut inbox, 1, 0, &vec![0; CHUNK_BYTES + 1]);
         (0..2).for_each(|_| deliver(&mut inbox, 2, 0, b"a"));
         assert_eq!([1, 2].map(|peer| inbox.source(peer).fault), [1, 2].map(|peer| Some(Fault::Garbled(peer))));
+    }
+
+    #[test]
+    fn a_panic_while_receiving_fails_the_link_and_does_not_reach_ucx() {
+        struct Panicky(Inbox);
+        impl Receiver for Panicky {
+            fn accept(&mut self, _: &[u8], _: Payload) {
+                panic!("on purpose");
+            }
+
+            fn note_loss(&mut self, head: &[u8]) {
+                self.0.note_loss(head);
+            }
+        }
+        let mut receiver = Panicky(Inbox::new(4, 1 << 20));
+        let head = Envelope { from: 2, position: 0, chunk: Some(HEADER) }.encode();
+        receiver.accept_without_unwinding(&head, Payload::Here(b"a"));
+        assert_eq!(receiver.0.source(2).fault, Some(Fault::Garbled(2)));
     }
 
     #[test]

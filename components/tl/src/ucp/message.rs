@@ -1,6 +1,7 @@
 //! Messages on their way into or out of a worker.
 
 use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::ffi::{UCS_ERR_LAST, UCS_INPROGRESS, UCS_OK, ucs_status_ptr_t};
 use super::worker::Worker;
@@ -9,6 +10,16 @@ use super::worker::Worker;
 pub(super) trait Receiver {
     /// A payload that is not taken is dropped.
     fn accept(&mut self, head: &[u8], payload: Payload);
+
+    /// Learns that accepting a message has panicked, so that the message may be lost.
+    fn note_loss(&mut self, head: &[u8]);
+
+    /// For UCX's callback, where a panic would abort the process.
+    fn accept_without_unwinding(&mut self, head: &[u8], payload: Payload) {
+        if catch_unwind(AssertUnwindSafe(|| self.accept(head, payload))).is_err() {
+            self.note_loss(head);
+        }
+    }
 }
 
 pub(super) enum Payload<'a> {

@@ -218,7 +218,7 @@ unsafe extern "C" fn deliver(
             true => Payload::Offered { worker, offer: data, len, is_fetched: &mut is_fetched },
             false => Payload::Here(bytes(data, len)),
         };
-        receiver.accept(bytes(head, head_len), payload);
+        receiver.accept_without_unwinding(bytes(head, head_len), payload);
         if is_fetched { UCS_INPROGRESS } else { UCS_OK }
     }
 }
