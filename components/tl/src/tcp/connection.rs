@@ -11,7 +11,7 @@ use crate::parked::Parked;
 
 /// A frame of which only a part has been written. Nothing else can be sent until it is complete.
 enum Unfinished {
-    /// Its task will call again.
+    /// Its sender keeps the data until it has called again, which may be much later.
     Borrowed { header: Header, data: Region, written: usize },
     /// Its call was given up, and this is a copy of the rest.
     Orphaned(Vec<u8>),
@@ -22,6 +22,8 @@ pub(super) struct Connection {
     socket: Socket,
     decoder: Decoder,
     unfinished: Option<Unfinished>,
+    /// The frames that another send has completed, until their own senders call again.
+    completed: Vec<Header>,
     /// Once reading has failed, it always does.
     broken: Option<Fault>,
     /// The tag of the latest message that was handed out.
@@ -38,6 +40,7 @@ impl Connection {
             socket,
             decoder: Decoder::default(),
             unfinished: None,
+            completed: Vec::new(),
             broken: None,
             found: Tag::default(),
             dry_in: 0,
@@ -46,10 +49,19 @@ impl Connection {
 
     /// Writes straight from the caller's memory.
     pub fn send(&mut self, header: &Header, data: Region) -> Result<Sent, Fault> {
+        if let Some(place) = self.completed.iter().position(|completed| completed == header) {
+            self.completed.swap_remove(place);
+            return Ok(Sent::Done);
+        }
         let already = match &self.unfinished {
             None => 0,
             Some(Unfinished::Borrowed { header: owner, written, .. }) if owner == header => *written,
-            Some(Unfinished::Borrowed { .. }) => return Ok(Sent::NotYet),
+            &Some(Unfinished::Borrowed { header: owner, data, .. }) => {
+                if self.send(&owner, data)? == Sent::Done {
+                    self.completed.push(owner);
+                }
+                return Ok(Sent::NotYet);
+            }
             Some(Unfinished::Orphaned(rest)) => {
                 let written = self.write(&[IoSlice::new(rest)])?;
                 self.unfinished = (written < rest.len()).then(|| Unfinished::Orphaned(rest[written..].to_vec()));
@@ -64,6 +76,7 @@ impl Connection {
     }
 
     pub fn cancel(&mut self, call: u64) {
+        self.completed.retain(|header| header.tag.call != call);
         if let Some(Unfinished::Borrowed { header, data, written }) = self.unfinished
             && header.tag.call == call
         {
@@ -117,4 +130,34 @@ fn remainder<'a>(head: &'a [u8], payload: &'a [u8], written: usize) -> [&'a [u8]
 
 fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
+
+#[cfg(test)]
+mod tests {
+    use socket2::{Domain, Type};
+
+    use super::*;
+    use crate::buffer::region_of;
+
+    /// A GPU call can end while one of its notes is half written.
+    #[test]
+    fn a_frame_whose_sender_stays_away_holds_up_no_other() {
+        let (near, far) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
+        near.set_send_buffer_size(4096).unwrap();
+        let mut connection = Connection::new(1, near);
+        let [first, second] = [1, 2].map(|call| Header { tag: Tag { call, ..Tag::default() }, signature: 0 });
+        let mut bytes = vec![7; 1 << 16];
+        let data = region_of(&mut bytes, 1 << 16);
+        assert_eq!(connection.send(&first, data), Ok(Sent::NotYet));
+
+        let mut received = Vec::new();
+        let is_sent = (0..1000).any(|_| {
+            let _would_block = (&far).read_to_end(&mut received);
+            connection.send(&second, Region::default()) == Ok(Sent::Done)
+        });
+        assert!(is_sent);
+        assert_eq!(connection.send(&first, data), Ok(Sent::Done));
+        let _would_block = (&far).read_to_end(&mut received);
+        assert!(received == [&frame::encode(&first, bytes.len())[..], &bytes, &frame::encode(&second, 0)].concat());
+    }
 }
