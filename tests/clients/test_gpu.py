@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import BENCH, LIBRARY, ROOT, compile_for_ompi, mpirun, run
+from harness import BENCH, LIBRARY, ROOT, UCX_FOLDERS, compile_for_ompi, mpirun, run
 
 ALLHANDS = LIBRARY.with_name("allhands")
 ROUTES = re.compile(r"on the GPU: (\d+) fused, (\d+) by NCCL, (\d+) staged")
@@ -32,6 +32,13 @@ def test_open_mpi_passes_device_pointers_from_a_driver_loaded_after_mpi_init(fak
     outcome = mpirun(2, collbench, "allreduce,bcast,alltoall", "4096", **env).served(2, allreduce=1, bcast=1, alltoall=1)
     assert routes_used(outcome) == [{"fused"}] * 2
     assert re.search(r"Allreduce sum: src=\{\w+, 1024, float32, Cuda\}.*\{TL_CUDA\}", outcome.output)
+
+
+def test_cases_on_several_nodes_pass_over_ucx():
+    """`cargo test` alone leaves them out on a machine that has no UCX of its own."""
+    command = "cargo", "test", "--manifest-path", ROOT / "Cargo.toml", "--workspace", "--test", "gpu", "--", "/ucx"
+    outcome = run(*command, env={"ALLHANDS_UCX_LIBRARY": str(UCX_FOLDERS["1.22"] / "libucp.so.0")}, limit=900).succeeded()
+    assert re.search(r"^[1-9]\d* cases, 0 failed, 0 left out", outcome.output, re.MULTILINE)
 
 
 @pytest.mark.parametrize("flags", [(), ("--gpu", "3"), ("--gpu", "-1", "-T", "-p")])

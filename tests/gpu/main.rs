@@ -1,6 +1,7 @@
 //! Calls on GPU buffers. Each case is a job whose ranks are copies of this program.
 //!
 //! By default they load a fake driver, which is built here. With `ALLHANDS_TEST_GPU=1` they use the real one.
+//! Cases on several nodes run over TCP and, if UCX can be loaded, over that too; `ALLHANDS_UCX_LIBRARY` names a copy.
 //! Arguments pick the cases whose names contain them.
 
 mod arithmetic;
@@ -8,6 +9,7 @@ mod collectives;
 mod driver;
 mod faults;
 mod memory;
+mod network;
 mod rank;
 mod streams;
 mod threads;
@@ -18,6 +20,7 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use allhands::launch::Launcher;
+use network::Network;
 use rank::Rank;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -42,6 +45,33 @@ const fn case(name: &'static str, nodes: &'static str, body: fn()) -> Case {
 impl Case {
     const fn with(self, settings: &'static [(&'static str, &'static str)]) -> Self {
         Self { settings, ..self }
+    }
+
+    fn variants(&'static self) -> Vec<Variant> {
+        if self.nodes.contains('+') {
+            Network::ALL.map(|network| Variant { case: self, network: Some(network) }).into()
+        } else {
+            vec![Variant { case: self, network: None }]
+        }
+    }
+}
+
+/// A case with the network between its nodes, if it has several.
+struct Variant {
+    case: &'static Case,
+    network: Option<Network>,
+}
+
+impl Variant {
+    fn name(&self) -> String {
+        match self.network {
+            Some(network) => format!("{}/{}", self.case.name, network.name()),
+            None => self.case.name.to_owned(),
+        }
+    }
+
+    fn needs_ucx(&self) -> bool {
+        self.network.is_some_and(|network| network != Network::Tcp)
     }
 }
 
@@ -88,7 +118,7 @@ const CASES: &[Case] = &[
     case("dead_member", "3", || faults::dead_rank(2)),
 ];
 
-/// These need a limit on pinned memory, which only the fake has.
+/// These need settings that only the fake has.
 const FAKE_CASES: &[Case] = &[
     case("pinned_short", "1+1", || Rank::run(memory::pinned_short)).with(&[("FAKE_CUDA_PINNABLE", "600000")]),
     case("pinned_gone", "1+1", || Rank::run(memory::pinned_gone)).with(&[("FAKE_CUDA_PINNABLE", "1000")]),
@@ -102,27 +132,38 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let filters: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let is_wanted = |case: &&Case| filters.is_empty() || filters.iter().any(|filter| case.name.contains(filter));
-    let fake = (!is_real && cases().any(|case| is_wanted(&case))).then(build_fake);
-    let failures = cases().filter(is_wanted).filter(|case| !passes(case, fake.as_deref())).count();
-    println!("{} cases, {failures} failed", cases().filter(is_wanted).count());
+    let is_wanted =
+        |variant: &Variant| filters.is_empty() || filters.iter().any(|filter| variant.name().contains(filter));
+    let mut variants: Vec<_> = cases().flat_map(Case::variants).filter(is_wanted).collect();
+    let wanted = variants.len();
+    if variants.iter().any(Variant::needs_ucx)
+        && let Some(reason) = network::why_no_ucx()
+    {
+        println!("the cases over UCX are left out: {reason}");
+        variants.retain(|variant| !variant.needs_ucx());
+    }
+    let fake = (!is_real && !variants.is_empty()).then(build_fake);
+    let failures = variants.iter().filter(|variant| !passes(variant, fake.as_deref())).count();
+    println!("{} cases, {failures} failed, {} left out", variants.len(), wanted - variants.len());
     if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn passes(case: &Case, fake: Option<&Path>) -> bool {
+fn passes(variant: &Variant, fake: Option<&Path>) -> bool {
+    let case = variant.case;
     let (ranks, started) = (case.nodes.split('+').map(|ranks| ranks.parse::<usize>().unwrap()).sum(), Instant::now());
     let launcher = Launcher::new(ranks).time_limit(TIME_LIMIT);
     let launcher = if case.nodes.contains('+') { launcher.nodes(case.nodes.parse().unwrap()) } else { launcher };
     let command = |rank: usize| {
         let mut command = Command::new(env::current_exe().unwrap());
         command.env("ALLHANDS_TEST_CASE", case.name).env("UCC_CONFIG_FILE", "");
+        command.envs(variant.network.map(Network::settings).unwrap_or_default());
         command.envs(case.settings.iter().map(|(name, value)| (name, value.replace("{rank}", &rank.to_string()))));
         command.envs(fake.map(|folder| ("LD_LIBRARY_PATH", folder)));
         command
     };
     let code = launcher.start(command).and_then(|mut ranks| ranks.wait()).unwrap().exit_code();
     let verdict = if code == 0 { "ok".to_owned() } else { format!("FAILED with status {code}") };
-    println!("case {} ... {verdict} ({:.1?})", case.name, started.elapsed());
+    println!("case {} ... {verdict} ({:.1?})", variant.name(), started.elapsed());
     code == 0
 }
 

@@ -14,6 +14,10 @@ pub(crate) struct Fragment {
     pub events: EventManager,
     cursors: Vec<Cursor>,
     unfinished: usize,
+    /// Set while a send of the fused task that this took over from may not be returned yet.
+    has_fused_loans: bool,
+    /// The peer to whom that send went, once nothing else is left to wait for.
+    borrower: Option<Rank>,
 }
 
 impl Fragment {
@@ -21,13 +25,15 @@ impl Fragment {
     pub fn rewind(&mut self, graph: &Graph, index: usize) {
         self.index = index;
         self.unfinished = graph.tasks.len();
+        self.has_fused_loans = false;
+        self.borrower = None;
         self.cursors.clear();
         self.cursors.resize(graph.tasks.len(), Cursor::default());
     }
 
     #[inline]
     pub fn is_finished(&self) -> bool {
-        self.unfinished == 0
+        self.unfinished == 0 && !self.has_fused_loans
     }
 
     /// Gives each running task one turn, those released on the way included. Says whether any moved.
@@ -54,11 +60,16 @@ impl Fragment {
                 turn += 1;
             }
         }
+        if self.has_fused_loans && self.unfinished == 0 {
+            self.borrower = graph.find_borrower(call, machine.transport())?;
+            self.has_fused_loans = self.borrower.is_some();
+        }
         Ok(moved)
     }
 
     /// Takes over from a fused task, at the step where it stopped.
-    pub fn resume(&mut self, graph: &Graph, Fused { steps_done, stuck }: Fused) {
+    pub fn resume(&mut self, graph: &Graph, Fused { steps_done, stuck, has_lent }: Fused) {
+        self.has_fused_loans = has_lent;
         for (id, task) in graph.tasks[..steps_done].iter().enumerate() {
             self.cursors[id].done = task.len;
             self.events.publish(graph, Event::TaskFinished(id as TaskId));
@@ -84,11 +95,12 @@ impl Fragment {
     }
 
     pub fn awaited(&self) -> impl Iterator<Item = Rank> {
-        self.events.running.iter().filter_map(|task| self.cursors[*task as usize].awaited)
+        self.events.running.iter().filter_map(|task| self.cursors[*task as usize].awaited).chain(self.borrower)
     }
 
     pub fn abandon(&mut self, machine: &mut impl Machine) {
         self.events.running.clear();
+        self.borrower = None;
         self.cursors.iter_mut().filter_map(|cursor| cursor.staged.take()).for_each(|staged| machine.unstage(staged));
     }
 }

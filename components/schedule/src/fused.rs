@@ -3,7 +3,7 @@
 //! That is only a short cut. Whenever it cannot go on, the steps that remain become ordinary tasks.
 
 use crate::stream::{header, receive};
-use crate::{Buffers, CallId, Combine, Fault, Graph, Input, Lane, Machine, Region, Sent, Span, Task, Transport};
+use crate::{Buffers, CallId, Combine, Fault, Graph, Input, Lane, Machine, Rank, Region, Sent, Span, Task, Transport};
 
 /// Up to this size, copying a result once for each target costs less than staging it.
 pub(crate) const SMALL_BYTES: usize = 512;
@@ -14,6 +14,8 @@ pub(crate) struct Fused {
     pub steps_done: usize,
     /// If the next step has found no room to send: its result, and the targets that have it.
     pub stuck: Option<(Region, usize)>,
+    /// Whether the transport may still need calls for some send.
+    pub has_lent: bool,
 }
 
 impl Graph {
@@ -28,6 +30,17 @@ impl Graph {
                 task.needs_no_staging() && (task.targets.is_empty() || receives & !lineage == 0)
             })
     }
+
+    /// A peer for whom the transport is not yet done with what a fused run has sent.
+    #[inline(never)]
+    pub(crate) fn find_borrower(&self, call: CallId, transport: &mut impl Transport) -> Result<Option<Rank>, Fault> {
+        for lane in self.tasks.iter().flat_map(|task| &task.targets) {
+            if !transport.is_returned(lane.rank, header(call, 0, *lane).tag)? {
+                return Ok(Some(lane.rank));
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl Task {
@@ -38,7 +51,7 @@ impl Task {
 }
 
 impl Fused {
-    /// Says whether all steps are done.
+    /// Says whether all steps are done, and the transport with them.
     #[inline(always)]
     pub fn run<M: Machine>(
         &mut self,
@@ -69,7 +82,7 @@ impl Fused {
                 return Ok(false);
             }
         }
-        Ok(true)
+        Ok(!self.has_lent || graph.find_borrower(call, machine.transport())?.is_none())
     }
 
     /// Ends a step by sending its result to the targets from `first` on.
@@ -83,9 +96,13 @@ impl Fused {
         machine: &mut impl Machine,
     ) -> Result<bool, Fault> {
         for (targets_done, lane) in (first..).zip(&task.targets[first..]) {
-            if machine.transport().send(lane.rank, &header(call, 0, *lane), result, false)? == Sent::NotYet {
-                self.stuck = Some((result, targets_done));
-                return Ok(false);
+            match machine.transport().send(lane.rank, &header(call, 0, *lane), result, false)? {
+                Sent::Done => {}
+                Sent::Lent => self.has_lent = true,
+                Sent::NotYet => {
+                    self.stuck = Some((result, targets_done));
+                    return Ok(false);
+                }
             }
         }
         self.steps_done += 1;

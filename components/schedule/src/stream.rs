@@ -33,6 +33,7 @@ pub(crate) struct Cursor {
     /// Counted over all sources: chunk by chunk, and source by source within a chunk.
     credits_returned: usize,
     has_lent: bool,
+    has_lent_credits: bool,
 }
 
 impl Cursor {
@@ -71,7 +72,7 @@ impl<M: Machine> Stream<'_, M> {
         self.cursor.awaited = None;
         self.move_chunk()?;
         let owes_nothing = self.task.len <= self.task.streaming.chunk || self.return_credits()?;
-        if self.cursor.phase == Phase::Finish && owes_nothing && self.recall_loans()? {
+        if self.cursor.phase == Phase::Finish && owes_nothing && self.recall_loans()? && self.recall_credits()? {
             return Ok(Step::Finished);
         }
         Ok(if self.cursor.done == before { Step::Blocked } else { Step::Moved })
@@ -166,6 +167,22 @@ impl<M: Machine> Stream<'_, M> {
         })
     }
 
+    /// A credit has no data, but the transport may need calls to get it out.
+    #[inline]
+    fn recall_credits(&mut self) -> Result<bool, Fault> {
+        if !self.cursor.has_lent_credits {
+            return Ok(true);
+        }
+        for lane in self.task.sources() {
+            let tag = self.header(credit_lane(lane)).tag;
+            if !self.machine.transport().is_returned(lane.rank, tag)? {
+                self.cursor.awaited = Some(lane.rank);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     fn collect_credits(&mut self) -> Result<bool, Fault> {
         self.for_each_target(|stream, lane| {
             let credit = stream.receive(credit_lane(lane), 0)?;
@@ -185,7 +202,9 @@ impl<M: Machine> Stream<'_, M> {
         let turns = std::iter::repeat(task).flat_map(Task::sources);
         for lane in turns.skip(returned % sources).take(due - returned) {
             let header = self.header(credit_lane(lane));
-            if self.machine.transport().send(lane.rank, &header, Region::default(), false)? == Sent::NotYet {
+            let sent = self.machine.transport().send(lane.rank, &header, Region::default(), false)?;
+            self.cursor.has_lent_credits |= sent == Sent::Lent;
+            if sent == Sent::NotYet {
                 self.cursor.awaited.get_or_insert(lane.rank);
                 return Ok(false);
             }

@@ -50,8 +50,16 @@ impl Transport for Endpoint<'_> {
 
     fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
         self.world.network.connection(to, self.me).shown = None;
-        let stream = self.world.network.connection(self.me, to).streams.get(&tag);
-        Ok(stream.is_none_or(|stream| stream.chunks.iter().all(|chunk| chunk.loan.is_none())))
+        let network = &mut self.world.network;
+        let needs_calls = network.delivery.needs_calls;
+        let is_returned = network.connection(self.me, to).streams.get(&tag).is_none_or(|stream| {
+            let is_on_its_way = needs_calls && stream.arrived < stream.chunks.len();
+            !is_on_its_way && stream.chunks.iter().all(|chunk| chunk.loan.is_none())
+        });
+        if is_returned {
+            network.unreturned.remove(&(self.me, to, tag));
+        }
+        Ok(is_returned)
     }
 }
 
@@ -101,13 +109,16 @@ impl World {
         connection.slots_used += 1;
         self.network.launch(from, to, header.tag);
         self.traffic.count_message(from, to, data.len());
+        if loan.is_some() || delivery.needs_calls {
+            self.network.unreturned.insert((from, to, header.tag));
+        }
         if loan.is_some() {
             return Ok(Sent::Lent);
         }
         if !self.staged[from as usize].contains(&data) {
             self.traffic.copied[from as usize] += data.len();
         }
-        self.carry(from, to, data, copy).map(|()| Sent::Done)
+        self.carry(from, to, data, copy).map(|()| if delivery.needs_calls { Sent::Lent } else { Sent::Done })
     }
 
     fn receive(&mut self, from: Rank, to: Rank, tag: Tag) -> Result<Option<Message>, Violation> {

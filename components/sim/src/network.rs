@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use allhands_schedule::{Rank, Region, Tag};
 use fastrand::Rng;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::data::Runs;
 
@@ -15,6 +15,8 @@ pub struct Delivery {
     pub slots: usize,
     /// Whether data is borrowed where that is allowed, and read only when the receiver consumes it.
     pub lends: bool,
+    /// Whether a chunk that was copied counts as lent until it has arrived, as over UCX.
+    pub needs_calls: bool,
     /// Whether there is staging memory when the engine can do without.
     pub stages: bool,
     /// Whether chunks take a random time, and some ranks are slow.
@@ -23,12 +25,19 @@ pub struct Delivery {
 
 impl Delivery {
     /// Takes everything at once, and stages as shared memory does.
-    pub const PROMPT: Self = Self { slots: usize::MAX, lends: false, stages: true, delays: false };
+    pub const PROMPT: Self = Self { slots: usize::MAX, lends: false, needs_calls: false, stages: true, delays: false };
 
-    /// Unbuffered, bounded and eager; each with and without lending and staging.
+    /// Unbuffered, bounded and eager; each with and without lending, staging and the need for calls.
     pub fn all() -> impl Iterator<Item = Self> {
-        let with =
-            |slots| (0..4).map(move |bits| Self { slots, lends: bits & 1 > 0, stages: bits & 2 > 0, delays: true });
+        let with = |slots| {
+            (0..8).map(move |bits| Self {
+                slots,
+                lends: bits & 1 > 0,
+                stages: bits & 2 > 0,
+                needs_calls: bits & 4 > 0,
+                delays: true,
+            })
+        };
         [0, 2, usize::MAX].into_iter().flat_map(with)
     }
 }
@@ -70,6 +79,8 @@ pub(crate) enum Event {
 pub(crate) struct Network {
     pub delivery: Delivery,
     pub rng: Rng,
+    /// The streams with a chunk that was lent, until the sender has seen it returned: sender, receiver and tag.
+    pub unreturned: FxHashSet<(Rank, Rank, Tag)>,
     /// By receiver, then by sender.
     connections: Vec<FxHashMap<Rank, Connection>>,
     agenda: VecDeque<Event>,
@@ -84,6 +95,7 @@ impl Network {
             agenda: (0..ranks as Rank).map(Event::Turn).collect(),
             is_awake: vec![true; ranks],
             is_slow: (0..ranks).map(|_| delivery.delays && rng.u8(..4) == 0).collect(),
+            unreturned: FxHashSet::default(),
             delivery,
             rng,
         }
@@ -135,5 +147,8 @@ impl Network {
     fn arrive(&mut self, from: Rank, to: Rank, tag: Tag) {
         self.connection(from, to).streams.entry(tag).or_default().arrived += 1;
         self.wake(to);
+        if self.delivery.needs_calls {
+            self.wake(from);
+        }
     }
 }

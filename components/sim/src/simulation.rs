@@ -94,6 +94,9 @@ fn check_rest(world: &World, requests: &[Vec<Request>]) -> Result<(), Error> {
     if let Some((from, to)) = world.network.leftover() {
         return Err(Violation::Unreceived { from }.on(to));
     }
+    if let Some((from, ..)) = world.network.unreturned.iter().next() {
+        return Err(Violation::Contract("a call finishes before what it lent is returned").on(*from));
+    }
     if let Some(rank) = world.staged.iter().position(|staged| !staged.is_empty()) {
         return Err(Violation::Contract("staging memory is never handed back").on(rank as Rank));
     }

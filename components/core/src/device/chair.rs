@@ -59,7 +59,7 @@ impl Chair {
 
     pub fn awaited(&self, room: &Room) -> Ranks {
         let is_awaited = |peer: &Rank| match self.step {
-            Step::Closed => room.fleet.mailbox.has_unsent(*peer),
+            Step::Closed => room.fleet.mailbox.has_unsent(*peer) || room.fleet.mailbox.is_in_transit(*peer),
             _ => self.pending.contains(peer),
         };
         room.members()[1..].iter().copied().filter(is_awaited).collect()

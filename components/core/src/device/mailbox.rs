@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use allhands_schedule::{CallId, Fault, Header, Rank, Region, Sent, Tag, Transport};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::note::Note;
 use crate::wire::{Reader, Writer};
@@ -29,12 +29,20 @@ pub(super) struct Mailbox {
     me: Rank,
     inboxes: HashMap<u64, Inbox>,
     unsent: HashMap<Rank, VecDeque<(Vec<u8>, u64)>>,
+    /// The peers for whose pieces the transport still needs calls.
+    in_transit: HashSet<Rank>,
     unfinished: HashMap<Rank, Vec<u8>>,
 }
 
 impl Mailbox {
     pub fn new(me: Rank) -> Self {
-        Self { me, inboxes: HashMap::default(), unsent: HashMap::default(), unfinished: HashMap::default() }
+        Self {
+            me,
+            inboxes: HashMap::default(),
+            unsent: HashMap::default(),
+            in_transit: HashSet::default(),
+            unfinished: HashMap::default(),
+        }
     }
 
     pub fn open(&mut self, name: u64) {
@@ -63,6 +71,15 @@ impl Mailbox {
         self.unsent.get(&peer).is_some_and(|pieces| !pieces.is_empty())
     }
 
+    pub fn is_in_transit(&self, peer: Rank) -> bool {
+        self.in_transit.contains(&peer)
+    }
+
+    /// Stops waiting for what is in transit to a peer that has gone.
+    pub fn write_off(&mut self, peer: Rank) {
+        self.in_transit.remove(&peer);
+    }
+
     /// Sends what it can. A peer that cannot be reached is the roll call's business.
     pub fn flush(&mut self, transport: &mut dyn Transport, peers: &[Rank]) {
         for peer in peers {
@@ -70,11 +87,15 @@ impl Mailbox {
             while let Some((piece, following)) = pieces.front() {
                 // SAFETY: the piece stays in the queue, unchanged, until the transport is done with it.
                 let data = unsafe { Region::new(piece.as_ptr(), piece.len()) };
-                if transport.send(*peer, &Header { tag: STREAM, signature: *following }, data, false) != Ok(Sent::Done)
-                {
-                    break;
+                match transport.send(*peer, &Header { tag: STREAM, signature: *following }, data, false) {
+                    Ok(Sent::Done) => {}
+                    Ok(Sent::Lent) => drop(self.in_transit.insert(*peer)),
+                    Ok(Sent::NotYet) | Err(_) => break,
                 }
                 pieces.pop_front();
+            }
+            if self.is_in_transit(*peer) && transport.is_returned(*peer, STREAM) != Ok(false) {
+                self.in_transit.remove(peer);
             }
         }
     }
@@ -110,6 +131,49 @@ impl Mailbox {
             self.inboxes.entry(name).or_default().letters.push_back(letter);
         } else {
             self.close(name);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use allhands_schedule::Message;
+
+    use super::*;
+
+    /// Copies every piece, and needs calls until it is told otherwise.
+    #[derive(Default)]
+    struct Lender {
+        pieces: usize,
+        is_done: bool,
+    }
+
+    impl Transport for Lender {
+        fn send(&mut self, _: Rank, _: &Header, _: Region, _: bool) -> Result<Sent, Fault> {
+            self.pieces += 1;
+            Ok(Sent::Lent)
+        }
+
+        fn receive(&mut self, _: Rank, _: Tag) -> Result<Option<Message>, Fault> {
+            Ok(None)
+        }
+
+        fn release(&mut self, _: Rank) {}
+
+        fn is_returned(&mut self, _: Rank, _: Tag) -> Result<bool, Fault> {
+            Ok(self.is_done)
+        }
+    }
+
+    #[test]
+    fn a_lent_note_is_sent_once_and_is_in_transit_until_it_is_returned() {
+        let mut mailbox = Mailbox::new(0);
+        let mut transport = Lender::default();
+        mailbox.post(1, CallId::default(), Note::Done);
+        for is_done in [false, false, true] {
+            transport.is_done = is_done;
+            mailbox.flush(&mut transport, &[1]);
+            assert_eq!((transport.pieces, mailbox.has_unsent(1), mailbox.is_in_transit(1)), (1, false, !is_done));
         }
     }
 }

@@ -19,7 +19,7 @@ use super::fleet::Fleet;
 use super::mailbox::Letter;
 use super::member::Member;
 use super::note::Note;
-use super::roll_call::{Attendance, RollCall};
+use super::roll_call::{Attendance, Presence, RollCall};
 use super::site::Site;
 use crate::diagnosis::Case;
 use crate::engine::Prepared;
@@ -82,19 +82,18 @@ impl Meeting {
             self.roll_call = RollCall::default();
         } else {
             for (peer, presence) in answers.into_iter().filter(|(peer, _)| awaited.contains(peer)) {
-                match &mut self.chair {
-                    Some(chair) => chair.note_presence(room, peer, presence, &self.roll_call)?,
-                    None => self.member.note_presence(room, presence, &self.roll_call)?,
-                }
+                self.note_presence(room, peer, presence)?;
             }
             let expects_absence = awaited.iter().any(|peer| room.fleet.absentees.contains(peer));
             self.roll_call.ask_if_due(room.case, self.attendance.id, &awaited, expects_absence);
         }
         room.fleet.mailbox.flush(transport, correspondents);
         let has_told_all = || !correspondents.iter().any(|peer| room.fleet.mailbox.has_unsent(*peer));
+        let needs_calls = || correspondents.iter().any(|peer| room.fleet.mailbox.is_in_transit(*peer));
         Ok(match &mut self.member {
-            Member::Done if has_told_all() => Outcome::Done,
-            Member::Left(reason) => Outcome::FallBack(std::mem::take(reason)),
+            Member::Done if has_told_all() && !needs_calls() => Outcome::Done,
+            // A rank with host buffers never asks for its notes, so those that are unsent may stay so.
+            Member::Left(reason) if !needs_calls() => Outcome::FallBack(std::mem::take(reason)),
             _ if has_moved => Outcome::Moved,
             _ => Outcome::Blocked,
         })
@@ -108,6 +107,24 @@ impl Meeting {
 
     fn awaited(&self, room: &Room) -> Ranks {
         self.chair.as_ref().map_or_else(|| Ranks::from_slice(&room.members()[..1]), |chair| chair.awaited(room))
+    }
+
+    fn note_presence(&mut self, room: &mut Room, peer: Rank, presence: Presence) -> Result<(), Fault> {
+        let is_free_to_go = match self.member {
+            Member::Left(_) => true,
+            Member::Done => !room.fleet.mailbox.has_unsent(peer),
+            _ => false,
+        };
+        if is_free_to_go {
+            if presence == Presence::Gone {
+                room.fleet.mailbox.write_off(peer);
+            }
+            return Ok(());
+        }
+        match &mut self.chair {
+            Some(chair) => chair.note_presence(room, peer, presence, &self.roll_call),
+            None => self.member.note_presence(room, presence, &self.roll_call),
+        }
     }
 
     fn read_letter(&mut self, room: &mut Room) -> Result<bool, Trouble> {

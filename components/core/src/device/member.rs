@@ -56,6 +56,7 @@ impl Member {
             (Self::Greeted | Self::Offered | Self::Preparing(_) | Self::Ready(_), Note::FallBack(reason)) => {
                 Self::Left(reason)
             }
+            (left @ Self::Left(_), _) => left,
             (state, _) => {
                 *self = state;
                 return Err(Fault::Garbled(room.members()[0]).into());

@@ -100,8 +100,9 @@ impl<M: Machine> Transport for StagedMachine<'_, M> {
         let mut copy = self.copies.unsent.remove(&(to, header.tag)).map_or_else(|| self.fetch(data), Ok)?;
         let sent = self.host.transport().send(to, header, region_of(&mut copy), false);
         match sent {
-            Ok(Sent::Done) => self.copies.spare.push(copy),
-            _ => drop(self.copies.unsent.insert((to, header.tag), copy)),
+            // The transport may not borrow this, so it has a copy of what it calls lent.
+            Ok(Sent::Done | Sent::Lent) => self.copies.spare.push(copy),
+            Ok(Sent::NotYet) | Err(_) => drop(self.copies.unsent.insert((to, header.tag), copy)),
         }
         sent
     }

@@ -1,0 +1,43 @@
+//! The ways between the pretend nodes. All stay on loopback.
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Network {
+    Tcp,
+    UcxEager,
+    /// No send is complete at once, not even a note between ranks.
+    UcxRendezvous,
+}
+
+impl Network {
+    pub const ALL: [Self; 3] = [Self::Tcp, Self::UcxEager, Self::UcxRendezvous];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::UcxEager => "ucx_eager",
+            Self::UcxRendezvous => "ucx_rendezvous",
+        }
+    }
+
+    /// Each allows one network only, so that none can stand in for another.
+    pub fn settings(self) -> Vec<(&'static str, &'static str)> {
+        let threshold = match self {
+            Self::Tcp => return vec![("UCC_TLS", "self,shm,tcp,cuda,nccl")],
+            Self::UcxEager => "inf",
+            Self::UcxRendezvous => "1",
+        };
+        vec![
+            ("UCC_TLS", "self,shm,ucp,cuda,nccl"),
+            ("UCX_TLS", "tcp,self"),
+            ("UCX_NET_DEVICES", "lo"),
+            ("UCX_RNDV_THRESH", threshold),
+            // UCX gets only host memory, and its own CUDA modules need more than the fake driver has.
+            ("UCX_MODULES", "^cuda"),
+        ]
+    }
+}
+
+/// A copy that the user has named is never passed over: if it is broken, the cases fail.
+pub fn why_no_ucx() -> Option<std::io::Error> {
+    if std::env::var_os("ALLHANDS_UCX_LIBRARY").is_some() { None } else { allhands_tl::ucp::probe(None).err() }
+}
