@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import BENCH, LIBRARY, ROOT, UCX_FOLDERS, compile_for_ompi, mpirun, run
+from harness import BENCH, LIBRARY, ROOT, UCX_FOLDERS, compile_c, compile_for_ompi, mpirun, run
 
 ALLHANDS = LIBRARY.with_name("allhands")
 ROUTES = re.compile(r"on the GPU: (\d+) fused, (\d+) by NCCL, (\d+) staged")
@@ -39,6 +39,14 @@ def test_cases_on_several_nodes_pass_over_ucx():
     command = "cargo", "test", "--manifest-path", ROOT / "Cargo.toml", "--workspace", "--test", "gpu", "--", "/ucx"
     outcome = run(*command, env={"ALLHANDS_UCX_LIBRARY": str(UCX_FOLDERS["1.22"] / "libucp.so.0")}, limit=900).succeeded()
     assert re.search(r"^[1-9]\d* cases, 0 failed, 0 left out", outcome.output, re.MULTILINE)
+
+
+def test_a_stub_on_the_library_path_does_not_hide_the_driver(fake, tmp_path):
+    """The toolkit's folder of stubs has a libcuda.so, but no libcuda.so.1."""
+    (tmp_path / "stub.c").write_text("int cuInit(void) { return 34; } int cuDriverGetVersion(void) { return 34; }")
+    compile_c(tmp_path / "libcuda.so", "-shared", "-fPIC", tmp_path / "stub.c")
+    outcome = perftest(env={**fake, "LD_LIBRARY_PATH": f"{tmp_path}:{fake['LD_LIBRARY_PATH']}"}).succeeded()
+    assert routes_used(outcome) == [{"fused"}] * 3
 
 
 @pytest.mark.parametrize("flags", [(), ("--gpu", "3"), ("--gpu", "-1", "-T", "-p")])

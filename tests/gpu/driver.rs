@@ -22,6 +22,23 @@ pub fn has_current_context() -> bool {
     !context.is_null()
 }
 
+/// Makes the first GPU's context current and allocates `bytes` there, which are never freed.
+pub fn allocate_without_the_library(bytes: usize) -> *mut u8 {
+    let mut context = null_mut();
+    let mut address = 0;
+    cu!(cuInit(0));
+    cu!(cuDevicePrimaryCtxRetain(&mut context, 0));
+    cu!(cuCtxSetCurrent(context));
+    cu!(cuMemAlloc_v2(&mut address, bytes));
+    address as *mut u8
+}
+
+/// Loads the driver, and calls nothing in it.
+pub fn load() {
+    // SAFETY: loading it is the purpose.
+    unsafe { sys::culib() };
+}
+
 /// A stream whose context is current on this thread while it lives.
 pub struct Stream {
     raw: sys::CUstream,
@@ -31,11 +48,18 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// A stream that has nothing to do with the default one.
     pub fn new(device: usize) -> Self {
-        let (mut context, mut raw, mut brake, device) = (null_mut(), null_mut(), null_mut(), device as i32);
+        let mut stream = Self::legacy(device);
+        cu!(cuStreamCreate(&mut stream.raw, 1));
+        stream
+    }
+
+    /// The default stream.
+    pub fn legacy(device: usize) -> Self {
+        let (mut context, raw, mut brake, device) = (null_mut(), null_mut(), null_mut(), device as i32);
         cu!(cuDevicePrimaryCtxRetain(&mut context, device));
         cu!(cuCtxPushCurrent_v2(context));
-        cu!(cuStreamCreate(&mut raw, 1));
         cu!(cuMemHostAlloc(&mut brake, 4, sys::CU_MEMHOSTALLOC_DEVICEMAP));
         let stream = Self { raw, device, brake: brake.cast() };
         stream.brake().store(0, Ordering::Release);
@@ -107,7 +131,7 @@ impl Drop for Stream {
         let _ = unsafe {
             [
                 if std::thread::panicking() { return } else { sys::cuMemFreeHost(self.brake.cast()) },
-                sys::cuStreamDestroy_v2(self.raw),
+                if self.raw.is_null() { CUresult::CUDA_SUCCESS } else { sys::cuStreamDestroy_v2(self.raw) },
                 sys::cuCtxPopCurrent_v2(&mut null_mut()),
                 sys::cuDevicePrimaryCtxRelease_v2(self.device),
             ]

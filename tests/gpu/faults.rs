@@ -3,10 +3,10 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
-use allhands::cuda::ForeignBuffer;
-use allhands::{Call, ErrorKind, InPlace, Op};
+use allhands::cuda::{ForeignBuffer, Gpu};
+use allhands::{Call, Context, ErrorKind, InPlace, Op};
 
-use crate::driver::Stream;
+use crate::driver::{self, Stream};
 use crate::rank::Rank;
 
 const LEN: usize = 100_000;
@@ -15,8 +15,17 @@ fn sum(rank: &Rank, len: usize) -> allhands::Result<()> {
     rank.team.run(Call::allreduce(InPlace, &mut rank.gpu.zeros::<f32>(len)?, Op::Sum))
 }
 
-/// Rank 1 faults while all are inside the call.
 pub fn illegal_address() {
+    sticky_error("CUDA_ERROR_ILLEGAL_ADDRESS");
+}
+
+/// The fake driver has no name for the error that it is told to give.
+pub fn other_sticky_error() {
+    sticky_error("CUDA_ERROR_OTHER");
+}
+
+/// Rank 1 faults while all are inside the call.
+fn sticky_error(name: &str) {
     let (rank, stream) = (Rank::join(), Stream::new(0));
     let ([freed, unwound, buffer], fault) = ([0; 3].map(|_| rank.gpu.zeros::<i32>(LEN).unwrap()), stream.fault());
     let mut request = rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
@@ -30,7 +39,7 @@ pub fn illegal_address() {
     stream.resume();
     let error = request.wait().unwrap_err();
     assert_eq!((error.kind(), error.rank()), (ErrorKind::Device, Some(1)), "{error}");
-    assert!(error.to_string().contains("CUDA_ERROR_ILLEGAL_ADDRESS"), "{error}");
+    assert!(error.to_string().contains(name), "{error}");
     if rank.me != 1 {
         stream.synchronize();
         return freed.free().unwrap();
@@ -43,6 +52,34 @@ pub fn illegal_address() {
         panic::resume_unwind(Box::new(first));
     }));
     assert!(unwinding.unwrap_err().is::<allhands::Error>());
+}
+
+/// Host buffers of unknown kind need no driver that works.
+fn sum_beside_a_useless_driver(cause: &str) -> Context {
+    driver::load();
+    let context = Context::from_env().unwrap();
+    let mut numbers = [1];
+    // SAFETY: the call blocks.
+    let buffer = unsafe { ForeignBuffer::new(numbers.as_mut_ptr(), 1) };
+    context.world().run(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
+    assert_eq!(numbers, [context.world().size()]);
+    let error = Gpu::count().unwrap_err();
+    assert!(error.to_string().contains(cause), "{error}");
+    context
+}
+
+pub fn stub_driver() {
+    sum_beside_a_useless_driver("stub");
+}
+
+/// Its device buffers must not be taken for the host's.
+pub fn old_driver() {
+    const CAUSE: &str = "the driver is for CUDA 11.8";
+    let on_gpu = driver::allocate_without_the_library(8);
+    let context = sum_beside_a_useless_driver(CAUSE);
+    // SAFETY: the memory is never freed.
+    let error = context.world().run(Call::bcast(unsafe { ForeignBuffer::new(on_gpu, 8) }, 0)).unwrap_err();
+    assert!(error.to_string().contains(CAUSE), "{error}");
 }
 
 pub fn mismatch(rank: &Rank) {

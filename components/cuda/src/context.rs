@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::{self, CUcontext, CUlimit, CUresult};
+use cudarc::driver::sys::{CUcontext, CUlimit, CUresult};
 
+use crate::api::{self, Code};
 use crate::error::{Error, Result, check, cu, may_free};
 use crate::{Allocation, RawStream, device_count};
 
@@ -38,7 +39,7 @@ pub(crate) struct Current(std::marker::PhantomData<CUcontext>);
 impl Drop for Current {
     fn drop(&mut self) {
         // SAFETY: this undoes the push that made it.
-        let _ = unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+        let _ = unsafe { api::cuCtxPopCurrent_v2(&mut null_mut()) };
     }
 }
 
@@ -83,7 +84,7 @@ impl Context {
             let _current = Current(std::marker::PhantomData);
             // Our kernels use none of these, which are half of what a context takes.
             for limit in [CUlimit::CU_LIMIT_STACK_SIZE, CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE] {
-                let _ = sys::cuCtxSetLimit(limit, 0);
+                let _ = api::cuCtxSetLimit(limit, 0);
             }
             Self::new(raw, Tenure::Private)
         }
@@ -138,15 +139,15 @@ impl Context {
     pub fn is_alive(&self) -> bool {
         let mut id = 0;
         // SAFETY: the driver checks the handle.
-        unsafe { sys::cuCtxGetId(self.raw(), &mut id) as u32 == 0 && id == self.id }
+        unsafe { api::cuCtxGetId(self.raw(), &mut id) == 0 && id == self.id }
     }
 
     /// Lets this context's kernels reach memory of this process on another GPU.
     pub fn reach(&self, allocation: &Allocation) -> Result<()> {
         let _current = self.enter()?;
         // SAFETY: a context lives as long as its allocations.
-        match unsafe { sys::cuCtxEnablePeerAccess(with_exposed_provenance_mut(allocation.context), 0) } {
-            code if code as u32 == CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED as u32 => Ok(()),
+        match unsafe { api::cuCtxEnablePeerAccess(with_exposed_provenance_mut(allocation.context), 0) } {
+            code if code == CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED as Code => Ok(()),
             code => check("cuCtxEnablePeerAccess", code),
         }
     }
@@ -166,7 +167,7 @@ impl Context {
     }
 
     /// Runs a destructor's work in this context, unless that has become pointless or unsafe.
-    pub(crate) fn release(&self, free: impl FnOnce() -> CUresult) {
+    pub(crate) fn release(&self, free: impl FnOnce() -> Code) {
         if may_free()
             && self.is_alive()
             && let Ok(_current) = self.enter()
@@ -185,8 +186,8 @@ impl Drop for Context {
         // SAFETY: each undoes what made this context, and all that was made in it holds a reference to it.
         let _ = unsafe {
             match self.tenure {
-                Tenure::Primary if may_free() => sys::cuDevicePrimaryCtxRelease_v2(self.device),
-                Tenure::Private if may_free() => sys::cuCtxDestroy_v2(self.raw()),
+                Tenure::Primary if may_free() => api::cuDevicePrimaryCtxRelease_v2(self.device),
+                Tenure::Private if may_free() => api::cuCtxDestroy_v2(self.raw()),
                 _ => return,
             }
         };

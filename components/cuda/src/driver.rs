@@ -1,10 +1,11 @@
-//! Loads the driver. cudarc panics over a missing library or function, so every path to it starts here.
+//! Whether there is a driver that we can use.
 
 use std::sync::OnceLock;
 
-use cudarc::driver::sys;
+use cudarc::driver::sys::CUresult;
 
-use crate::error::{Error, Result, cu};
+use crate::api::{self, Code};
+use crate::error::{Error, Result, check, cu};
 
 /// The first driver with all that we call, as `cuDriverGetVersion` counts.
 const OLDEST: i32 = 12000;
@@ -29,14 +30,16 @@ pub fn device_count() -> Result<usize> {
 }
 
 fn load() -> Result<(u32, u32)> {
-    let mut version = 0;
-    // SAFETY: loading the driver is the purpose, and it writes one integer.
-    unsafe {
-        if !sys::is_culib_present() {
-            return Err(Error::Unavailable("no CUDA driver was found: libcuda.so.1 could not be loaded".into()));
-        }
-        cu!(cuDriverGetVersion(&mut version)).map_err(|error| Error::Unavailable(error.to_string()))?;
+    if api::library().is_none() {
+        return Err(Error::Unavailable("no CUDA driver was found: libcuda.so.1 could not be loaded".into()));
     }
+    let mut version = 0;
+    // SAFETY: it writes one integer.
+    let code = unsafe { api::cuDriverGetVersion(&mut version) };
+    if code == CUresult::CUDA_ERROR_STUB_LIBRARY as Code {
+        return Err(Error::Unavailable("no CUDA driver was found: libcuda.so.1 is the toolkit's stub".into()));
+    }
+    check("cuDriverGetVersion", code).map_err(|error| Error::Unavailable(error.to_string()))?;
     let (major, minor) = (version as u32 / 1000, version as u32 % 1000 / 10);
     if version < OLDEST {
         return Err(Error::Unavailable(format!("the driver is for CUDA {major}.{minor}, but 12.0 or later is needed")));

@@ -3,7 +3,9 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::CUresult;
+
+use crate::api::{self, Code};
 
 /// Why CUDA or NCCL could not do something.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,20 +40,20 @@ static STICKY: OnceLock<Error> = OnceLock::new();
 /// Calls a driver function. The caller is inside an `unsafe` block that vouches for the arguments.
 macro_rules! cu {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::error::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
+        $crate::error::check(stringify!($function), $crate::api::$function($($argument),*))
     };
 }
 pub(crate) use cu;
 
 #[inline]
-pub(crate) fn check(function: &str, code: CUresult) -> Result<()> {
-    if code as u32 == 0 { Ok(()) } else { Err(describe(function, code)) }
+pub(crate) fn check(function: &str, code: Code) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(describe(function, code)) }
 }
 
 /// The outcome of a query: whether the work is done.
 #[inline]
-pub(crate) fn is_done(function: &str, code: CUresult) -> Result<bool> {
-    if code as u32 == CUresult::CUDA_ERROR_NOT_READY as u32 { Ok(false) } else { check(function, code).map(|()| true) }
+pub(crate) fn is_done(function: &str, code: Code) -> Result<bool> {
+    if code == CUresult::CUDA_ERROR_NOT_READY as Code { Ok(false) } else { check(function, code).map(|()| true) }
 }
 
 /// Whether a destructor should call the driver. It must neither wait for a device while unwinding, nor hide a fault.
@@ -65,17 +67,18 @@ pub(crate) fn check_sticky() -> Result<()> {
 }
 
 #[cold]
-fn describe(function: &str, code: CUresult) -> Error {
+fn describe(function: &str, code: Code) -> Error {
     let mut name = std::ptr::null();
     // SAFETY: the driver gives a static string, or leaves the pointer null.
     let name = unsafe {
-        let _ = sys::cuGetErrorName(code, &mut name);
-        if name.is_null() { "an unknown error".into() } else { CStr::from_ptr(name).to_string_lossy() }
+        let _ = api::cuGetErrorName(code, &mut name);
+        if name.is_null() { format!("error {code}").into() } else { CStr::from_ptr(name).to_string_lossy() }
     };
-    match code as u32 {
+    match code {
         2 => Error::OutOfMemory(format!("{function} failed with {name}")),
-        // Illegal addresses, timeouts, assertions and the other faults of a running kernel.
-        700 | 702 | 710 | 714..=719 => STICKY
+        // Those after which `cuda.h` says that the process must end: the faults of a running kernel, a contained
+        // hardware error, an MPS client that was terminated, and a failed external device.
+        226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911 => STICKY
             .get_or_init(|| Error::Failed(format!("work on the GPU failed with {name}, as {function} reported")))
             .clone(),
         _ => STICKY.get().cloned().unwrap_or_else(|| Error::Failed(format!("{function} failed with {name}"))),

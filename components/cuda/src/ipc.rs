@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use allhands_schedule::Rank;
-use cudarc::driver::sys::{self, CUipcMem_flags, CUipcMemHandle};
+use cudarc::driver::sys::{CUipcMem_flags, CUipcMemHandle};
 use foldhash::HashMap;
 
 use crate::error::{Result, cu};
-use crate::{Allocation, Context};
+use crate::{Allocation, Context, api};
 
 /// Lets another process map an allocation.
 pub type Handle = [u8; 64];
@@ -56,7 +56,7 @@ pub struct Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the mapping is ours, and a launch that uses it keeps it.
-        self.context.release(|| unsafe { sys::cuIpcCloseMemHandle(self.base as u64) });
+        self.context.release(|| unsafe { api::cuIpcCloseMemHandle(self.base as u64) });
     }
 }
 

@@ -5,9 +5,9 @@ use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::Arc;
 
 use allhands_kernels::{Datatype, Op};
-use cudarc::driver::sys;
 use smallvec::SmallVec;
 
+use crate::api;
 use crate::error::{Result, cu};
 use crate::{Context, Stream};
 
@@ -153,7 +153,7 @@ impl Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: the module is ours, and the driver first waits for its kernels.
-        self.context.release(|| unsafe { sys::cuModuleUnload(with_exposed_provenance_mut(self.raw)) });
+        self.context.release(|| unsafe { api::cuModuleUnload(with_exposed_provenance_mut(self.raw)) });
     }
 }
 

@@ -3,6 +3,7 @@
 //! A [`Worker`] does one CUDA context's share of the collectives: it launches [`Move`]s over [`Mappings`] of the peers'
 //! memory, or stages data through pinned memory. A [`Gate`] holds a caller's stream meanwhile.
 
+mod api;
 mod context;
 mod driver;
 mod error;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
 
-use crate::Context;
 use crate::error::{Error, Result, check_sticky, cu};
+use crate::{Context, api};
 
 /// Zeroed memory on a GPU. Dropping it never fails; [`free`](Self::free) says whether the GPU is still well.
 #[derive(Debug)]
@@ -74,7 +74,7 @@ impl Drop for DeviceMemory {
     fn drop(&mut self) {
         if self.address != 0 {
             // SAFETY: it is ours.
-            self.context.release(|| unsafe { sys::cuMemFree_v2(self.address) });
+            self.context.release(|| unsafe { api::cuMemFree_v2(self.address) });
         }
     }
 }
@@ -98,6 +98,6 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: it is ours, and the driver first waits for the work that uses it.
-        self.context.release(|| unsafe { sys::cuMemFreeHost(std::ptr::with_exposed_provenance_mut(self.address)) });
+        self.context.release(|| unsafe { api::cuMemFreeHost(std::ptr::with_exposed_provenance_mut(self.address)) });
     }
 }

@@ -3,8 +3,9 @@
 use std::ffi::c_void;
 
 use cudarc::driver::sys::CUpointer_attribute::*;
-use cudarc::driver::sys::{self, CUmemorytype, CUresult};
+use cudarc::driver::sys::{CUmemorytype, CUresult};
 
+use crate::api::{self, Code};
 use crate::driver_version;
 use crate::error::{Result, check};
 
@@ -29,7 +30,9 @@ pub struct Allocation {
 impl Allocation {
     /// The allocation that holds `address`, unless that is host memory. It creates no context.
     pub fn at(address: usize) -> Result<Option<Self>> {
-        driver_version()?;
+        if let Err(unusable) = driver_version() {
+            return if is_device_memory(address) { Err(unusable) } else { Ok(None) };
+        }
         let (mut found, mut kind, mut device, mut managed, mut exportable) = (Self::default(), 0u32, 0i32, 0u32, 0u32);
         let (mut names, mut values): ([_; 8], [*mut c_void; 8]) = (
             [
@@ -54,8 +57,8 @@ impl Allocation {
             ],
         );
         // SAFETY: each value has room for its attribute, and any address may be asked about.
-        let code = unsafe { sys::cuPointerGetAttributes(8, names.as_mut_ptr(), values.as_mut_ptr(), address as u64) };
-        if WITHOUT_DEVICE_MEMORY.iter().any(|known| *known as u32 == code as u32) {
+        let code = unsafe { api::cuPointerGetAttributes(8, names.as_mut_ptr(), values.as_mut_ptr(), address as u64) };
+        if WITHOUT_DEVICE_MEMORY.iter().any(|known| *known as Code == code) {
             return Ok(None);
         }
         check("cuPointerGetAttributes", code)?;
@@ -70,10 +73,22 @@ impl Allocation {
     }
 }
 
-/// The answers of a driver that is loaded but not in use.
-const WITHOUT_DEVICE_MEMORY: [CUresult; 4] = [
+/// Asks only what a driver of any age knows. One that cannot answer has made no allocation.
+fn is_device_memory(address: usize) -> bool {
+    let mut kind = 0u32;
+    let mut name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    // SAFETY: the value has room for the attribute, and any address may be asked about.
+    let code = unsafe { api::cuPointerGetAttributes(1, &mut name, &mut (&raw mut kind).cast(), address as u64) };
+    code == 0 && kind == CUmemorytype::CU_MEMORYTYPE_DEVICE as u32
+}
+
+/// The answers of a driver that is loaded but not in use, or that could not start.
+const WITHOUT_DEVICE_MEMORY: [CUresult; 7] = [
     CUresult::CUDA_ERROR_NOT_INITIALIZED,
     CUresult::CUDA_ERROR_DEINITIALIZED,
     CUresult::CUDA_ERROR_STUB_LIBRARY,
     CUresult::CUDA_ERROR_NO_DEVICE,
+    CUresult::CUDA_ERROR_SYSTEM_NOT_READY,
+    CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,
+    CUresult::CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE,
 ];

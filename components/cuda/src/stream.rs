@@ -4,10 +4,10 @@ use std::ffi::c_void;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags};
 
-use crate::Context;
 use crate::error::{Result, cu, is_done};
+use crate::{Context, api};
 
 /// A `CUstream` or `cudaStream_t` that someone else owns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +54,7 @@ impl Stream {
     /// Whether all its work is done. This also reports a fault anywhere in the context.
     pub fn is_idle(&self) -> Result<bool> {
         // SAFETY: the stream is ours.
-        is_done("cuStreamQuery", unsafe { sys::cuStreamQuery(self.raw()) })
+        is_done("cuStreamQuery", unsafe { api::cuStreamQuery(self.raw()) })
     }
 
     /// Waits until all its work is done.
@@ -85,7 +85,7 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the stream is ours.
-        self.context.release(|| unsafe { sys::cuStreamDestroy_v2(self.raw()) });
+        self.context.release(|| unsafe { api::cuStreamDestroy_v2(self.raw()) });
     }
 }
 
@@ -106,7 +106,7 @@ impl Event {
     /// Whether the stream has passed it.
     pub fn has_passed(&self) -> Result<bool> {
         // SAFETY: the event is ours.
-        is_done("cuEventQuery", unsafe { sys::cuEventQuery(self.raw()) })
+        is_done("cuEventQuery", unsafe { api::cuEventQuery(self.raw()) })
     }
 
     /// Waits until the stream has passed it.
@@ -129,6 +129,6 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the event is ours.
-        self.context.release(|| unsafe { sys::cuEventDestroy_v2(self.raw()) });
+        self.context.release(|| unsafe { api::cuEventDestroy_v2(self.raw()) });
     }
 }

@@ -1,4 +1,5 @@
 // A stand-in for libcuda.so.1 with just the functions that Allhands and its tests call.
+#include <algorithm>
 #include <cstring>
 #include <fcntl.h>
 #include <string>
@@ -23,6 +24,17 @@ static bool is_initialized;
 static Context primaries[DEVICES] = {{0, 100}, {1, 101}, {2, 102}, {3, 103}};
 static thread_local std::vector<Context *> current;
 
+static int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+static int version() { return setting("FAKE_CUDA_VERSION", 12000); }
+
+// The handles 0 and 1 name the default stream of the current context.
+static Stream *resolve(Stream *stream) {
+    if (uintptr_t(stream) > 1) return stream;
+    Context *context = current.back();
+    if (!context->legacy) streams.insert(context->legacy = new Stream{context});
+    return context->legacy;
+}
+
 static bool run(Stream *stream) {
     while (stream && !stream->queue.empty() && !sticky && stream->queue.front()()) stream->queue.pop_front();
     return !stream || stream->queue.empty() || sticky;
@@ -39,9 +51,13 @@ static bool run_all(Context *context) {
     return is_idle;
 }
 
+static Code await_unlocked(Guard &guard, Context *context) {
+    return await(guard, [&] { return !context->is_locked; });
+}
+
 static Code enqueue(Guard &guard, Stream *stream, std::function<bool()> work) {
-    if (current.empty() || current.back() != stream->context) return INVALID_CONTEXT;
-    await(guard, [&] { return !stream->context->is_locked; });
+    if (current.empty() || current.back() != (stream = resolve(stream))->context) return INVALID_CONTEXT;
+    await_unlocked(guard, stream->context);
     stream->queue.push_back(work);
     return sticky;
 }
@@ -78,6 +94,21 @@ static Code transfer(char *to, const char *from, size_t len) {
     return memmove(to, from, len), OK;
 }
 
+// A copy that involves the host follows the default stream's work, and is done on return.
+static Code transfer_in_turn(Guard &guard, char *to, const char *from, size_t len) {
+    if (current.empty()) return INVALID_CONTEXT;
+    if (await(guard, [] { return run(resolve(nullptr)); })) return sticky;
+    return transfer(to, from, len);
+}
+
+// As on a real GPU, this returns before the memory has changed.
+static Code fill(uintptr_t address, uint32_t word, size_t count) {
+    HEALTHY;
+    auto *words = (uint32_t *)behind(address, count * sizeof word);
+    if (count && !words) return INVALID_VALUE;
+    return enqueue(guard, nullptr, [=] { return std::fill_n(words, count, word), true; });
+}
+
 static void execute(Kernel kernel, Batch batch, unsigned moves) {
     for (blockIdx.y = 0; blockIdx.y < moves; blockIdx.y++) {
         const Move move = batch.moves[blockIdx.y];
@@ -89,8 +120,8 @@ static void execute(Kernel kernel, Batch batch, unsigned moves) {
 
 extern "C" {
 
-Code cuInit(unsigned) { return is_initialized = true, OK; }
-Code cuDriverGetVersion(int *version) { return *version = 12000, OK; }
+Code cuInit(unsigned) { return (is_initialized = version()) ? OK : STUB_LIBRARY; }
+Code cuDriverGetVersion(int *answer) { return (*answer = version()) ? OK : STUB_LIBRARY; }
 Code cuDeviceGetCount(int *count) { return *count = DEVICES, OK; }
 Code cuDeviceGetAttribute(int *value, int, int) { return *value = 100000, OK; }
 Code cuDeviceGetUuid_v2(char *uuid, int device) { return memset(uuid, device + 1, 16), OK; }
@@ -125,12 +156,13 @@ Code cuMemFree_v2(uintptr_t address) { return drop(address); }
 Code cuMemFreeHost(uintptr_t address) { return drop(address); }
 // Only new memory is cleared, and that holds zeros already.
 Code cuMemsetD8_v2(uintptr_t, char byte, size_t) { HEALTHY; return byte ? INVALID_VALUE : OK; }
-Code cuMemcpyHtoD_v2(uintptr_t to, char *from, size_t len) { HEALTHY; return transfer(behind(to, len), from, len); }
-Code cuMemcpyDtoH_v2(char *to, uintptr_t from, size_t len) { HEALTHY; return transfer(to, behind(from, len), len); }
+Code cuMemsetD32_v2(uintptr_t address, uint32_t word, size_t count) { return fill(address, word, count); }
+Code cuMemcpyHtoD_v2(uintptr_t to, char *from, size_t len) { HEALTHY; return transfer_in_turn(guard, behind(to, len), from, len); }
+Code cuMemcpyDtoH_v2(char *to, uintptr_t from, size_t len) { HEALTHY; return transfer_in_turn(guard, to, behind(from, len), len); }
 Code cuMemcpy(char *to, char *from, size_t len) {
     HEALTHY;
     auto anywhere = [&](char *start) { return allocation_at(uintptr_t(start)) ? behind(uintptr_t(start), len) : start; };
-    return transfer(anywhere(to), anywhere(from), len);
+    return transfer_in_turn(guard, anywhere(to), anywhere(from), len);
 }
 Code cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t len, Stream *stream) {
     HEALTHY;
@@ -154,7 +186,7 @@ Code cuPointerGetAttributes(unsigned count, int *names, void **values, uintptr_t
         case 12: *(size_t *)values[index] = it.len; break;
         }
     }
-    return is_initialized ? OK : NOT_INITIALIZED;
+    return is_initialized ? OK : version() ? NOT_INITIALIZED : STUB_LIBRARY;
 }
 
 Code cuIpcGetMemHandle(Handle *handle, uintptr_t address) {
@@ -176,20 +208,20 @@ Code cuStreamCreate(Stream **stream, unsigned) {
     return used += STREAM_BYTES, streams.insert(*stream = new Stream{current.back()}), OK;
 }
 Code cuStreamDestroy_v2(Stream *stream) { LOCKED; return used -= STREAM_BYTES, run(stream), streams.erase(stream), OK; }
-Code cuStreamGetCtx(Stream *stream, Context **context) { return *context = stream->context, OK; }
+Code cuStreamGetCtx(Stream *stream, Context **context) { LOCKED; return *context = resolve(stream)->context, OK; }
 Code cuStreamIsCapturing(Stream *, int *status) { return *status = 0, OK; }
-Code cuStreamQuery(Stream *stream) { HEALTHY; return run(stream) ? sticky : NOT_READY; }
-Code cuStreamSynchronize(Stream *stream) { HEALTHY; return await(guard, [&] { return run(stream); }); }
+Code cuStreamQuery(Stream *stream) { HEALTHY; return run(resolve(stream)) ? sticky : NOT_READY; }
+Code cuStreamSynchronize(Stream *stream) { HEALTHY; return await(guard, [&] { return run(resolve(stream)); }); }
 Code cuStreamWaitValue32_v2(Stream *stream, volatile uint32_t *word, uint32_t value, unsigned) {
     HEALTHY;
     return enqueue(guard, stream, [=] { return int32_t(*word - value) >= 0; });
 }
 
-Code cuEventCreate(Event **event, unsigned) { HEALTHY; return *event = new Event{}, OK; }
-Code cuEventDestroy_v2(Event *) { return OK; }
+Code cuEventCreate(Event **event, unsigned) { HEALTHY; return *event = new Event{}, await_unlocked(guard, current.back()); }
+Code cuEventDestroy_v2(Event *) { LOCKED; return await_unlocked(guard, current.back()), OK; }
 Code cuEventRecord(Event *event, Stream *stream) {
     HEALTHY;
-    event->stream = stream, event->was_asked = false;
+    event->stream = resolve(stream), event->was_asked = false;
     return enqueue(guard, stream, [event, number = ++event->recorded] { return event->passed = std::max(event->passed, number); });
 }
 Code cuEventQuery(Event *event) {
@@ -222,7 +254,7 @@ Code cuModuleGetFunction(Kernel *function, void *, const char *name) {
 }
 Code cuLaunchKernel(Kernel kernel, unsigned, unsigned moves, unsigned, unsigned, unsigned, unsigned, unsigned, Stream *stream, Batch **arguments, void **) {
     HEALTHY;
-    if (!kernel) return enqueue(guard, stream, [] { return sticky = ILLEGAL_ADDRESS; });
+    if (!kernel) return enqueue(guard, stream, [] { return sticky = Code(setting("FAKE_CUDA_FAULT", ILLEGAL_ADDRESS)); });
     return enqueue(guard, stream, [=, batch = **arguments] { return execute(kernel, batch, moves), true; });
 }
 

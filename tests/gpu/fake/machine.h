@@ -1,7 +1,11 @@
 // The state of the fake driver: four GPUs that share one pool of memory in each process.
 //
 // It is strict where a real GPU would hide a mistake: the host cannot touch device addresses, and queued work runs
-// only once somebody asks after it.
+// only once somebody asks after it. Settings:
+//
+//   FAKE_CUDA_PINNABLE  the most bytes that can be pinned at once
+//   FAKE_CUDA_VERSION   the driver's version; 0 makes it the toolkit's stub
+//   FAKE_CUDA_FAULT     the error that the tests' faulty kernel causes
 #pragma once
 #include <atomic>
 #include <cstdint>
@@ -11,18 +15,21 @@
 #include <mutex>
 #include <set>
 
-enum Code {
-    OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALID_CONTEXT = 201, NOT_READY = 600,
-    ILLEGAL_ADDRESS = 700,
+enum Code : int {
+    OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, STUB_LIBRARY = 34, INVALID_CONTEXT = 201,
+    NOT_READY = 600, ILLEGAL_ADDRESS = 700,
 };
 
 constexpr int DEVICES = 4;
 constexpr size_t TOTAL = 1 << 30, STREAM_BYTES = 1 << 20, MODULE_BYTES = 48 << 20, CONTEXT_BYTES = 64 << 20;
 
+struct Stream;
+
 struct Context {
     int device;
     uint64_t id;
     bool is_locked; // by a free that waits for the context's streams
+    Stream *legacy; // the default stream, once it has been used
 };
 
 enum Kind { PLAIN, POOLED, MAPPED, PINNED };
