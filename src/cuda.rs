@@ -11,8 +11,8 @@
 //! # Ok::<(), allhands::Error>(())
 //! ```
 //!
-//! A call reads its input at once, unless it is started [on a stream](crate::Team::start_on). Ranks may mix these
-//! buffers with the host's.
+//! A call follows the work on the default stream, unless it is started [on a stream](crate::Team::start_on). Ranks may
+//! mix these buffers with the host's.
 
 use std::marker::PhantomData;
 use std::sync::Arc;

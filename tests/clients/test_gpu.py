@@ -34,6 +34,11 @@ def test_open_mpi_passes_device_pointers_from_a_driver_loaded_after_mpi_init(fak
     assert re.search(r"Allreduce sum: src=\{\w+, 1024, float32, Cuda\}.*\{TL_CUDA\}", outcome.output)
 
 
+def test_open_mpi_sums_what_a_memset_has_yet_to_write(fake, tmp_path):
+    stale = compile_for_ompi(tmp_path / "stale", ROOT / "tests/gpu/stale.c", f"-I{BENCH}", "-w", "-lmpi", "-ldl")
+    assert "0 of 50 sums are stale" in mpirun(2, stale, **fake).served(2, allreduce=50).output.splitlines()
+
+
 def test_cases_on_several_nodes_pass_over_ucx():
     """`cargo test` alone leaves them out on a machine that has no UCX of its own."""
     command = "cargo", "test", "--manifest-path", ROOT / "Cargo.toml", "--workspace", "--test", "gpu", "--", "/ucx"

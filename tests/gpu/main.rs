@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod collectives;
+mod default_stream;
 mod driver;
 mod faults;
 mod memory;
@@ -21,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use allhands::launch::Launcher;
 use network::Network;
-use rank::Rank;
+use rank::{FUSED, NCCL, Rank, STAGED};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const SMALL_STAGING: (&str, &str) = ("ALLHANDS_CUDA_STAGING", "128k");
@@ -105,6 +106,12 @@ const CASES: &[Case] = &[
     case("stream_nodes", "1+1", || Rank::run_twice(streams::keeps_order)),
     case("stream_and_free", "2", || Rank::run_twice(streams::survives_a_free)),
     case("stream_and_free_nodes", "1+1", || Rank::run_twice(streams::survives_a_free)),
+    case("default_stream_alone", "1", || Rank::run_twice(default_stream::comes_first::<FUSED>)),
+    case("default_stream_fused", "3", || Rank::run_twice(default_stream::comes_first::<FUSED>)),
+    case("default_stream_staged", "2+1", || Rank::run_twice(default_stream::comes_first::<STAGED>)),
+    case("default_stream_nccl", "1+1", || Rank::run_twice(default_stream::comes_first::<NCCL>)).with(&NCCL_APART),
+    case("default_stream_held_later", "2", || Rank::run_twice(default_stream::is_held_later)),
+    case("default_stream_and_free", "2", || Rank::run_twice(default_stream::survives_a_free)),
     case("threads", "2", || Rank::run_twice(threads::eight_teams)),
     case("threads_nodes", "1+1", || Rank::run_twice(threads::eight_teams)).with(&[SMALL_STAGING]),
     case("threads_as_ranks", "1", threads::as_ranks),

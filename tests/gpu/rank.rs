@@ -6,6 +6,11 @@ use allhands::{Call, Config, Context, Datatype, Error, Oob, Raw, Team};
 /// No case but the one that fills the card needs more.
 const NEEDED_BYTES: usize = 512 << 20;
 
+/// The places of the routes in [`Rank::routes`].
+pub const FUSED: usize = 0;
+pub const NCCL: usize = 1;
+pub const STAGED: usize = 2;
+
 pub struct Rank {
     pub context: Context,
     pub team: Team,

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use cudarc::driver::sys::{CUstreamCaptureStatus, CUstreamWaitValue_flags};
 
 use crate::error::{Error, Result, cu};
+use crate::fence::Hold;
 use crate::memory::Pinned;
 use crate::{Context, Event, RawStream};
 
@@ -27,6 +28,7 @@ struct Latch {
 pub struct Gate {
     latch: Option<Latch>,
     spares: Latches,
+    _hold: Hold,
 }
 
 impl Gate {
@@ -38,7 +40,7 @@ impl Gate {
         if capture != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
             return Err(Error::Invalid("a collective cannot be captured in a CUDA graph".into()));
         }
-        let mut gate = Self { latch: None, spares };
+        let mut gate = Self { latch: None, spares, _hold: Hold::new()? };
         let latch = gate.latch.insert(gate.spares.take(context)?);
         let (word, next) = (latch.openings().as_ptr().addr() as u64, latch.openings().load(Relaxed).wrapping_add(1));
         latch.arrival.record(stream.raw())?;

@@ -1,12 +1,14 @@
 //! Everything that talks to CUDA or NCCL. Both are loaded at run time, and only once something needs them.
 //!
 //! A [`Worker`] does one CUDA context's share of the collectives: it launches [`Move`]s over [`Mappings`] of the peers'
-//! memory, or stages data through pinned memory. A [`Gate`] holds a caller's stream meanwhile.
+//! memory, or stages data through pinned memory. A [`Gate`] holds a caller's stream meanwhile, and a [`Fence`] lets
+//! a call wait for the default stream.
 
 mod api;
 mod context;
 mod driver;
 mod error;
+mod fence;
 mod gate;
 mod ipc;
 mod launch;
@@ -21,6 +23,7 @@ mod worker;
 pub use context::Context;
 pub use driver::{device_count, driver_version};
 pub use error::Error;
+pub use fence::{Fence, FenceEvents};
 pub use gate::{Gate, Latches};
 pub use ipc::{Exports, Handle, Mapping, Mappings};
 pub use launch::{Kernel, MAX_POINTERS, Move};

@@ -115,6 +115,10 @@ impl Event {
         unsafe { cu!(cuEventSynchronize(self.raw())) }
     }
 
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
+    }
+
     pub(crate) fn record(&self, stream: CUstream) -> Result<()> {
         let _current = self.context.enter()?;
         // SAFETY: the event is ours, and the stream comes from a wrapper that vouches for it.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use allhands_cuda::nccl::{Communicator, Id};
-use allhands_cuda::{Allocation, Context, Error, Exports, Latches, Worker};
+use allhands_cuda::{Allocation, Context, Error, Exports, FenceEvents, Latches, Worker};
 use allhands_schedule::Rank;
 use foldhash::{HashMap, HashSet};
 
@@ -39,6 +39,7 @@ pub(super) struct Fleet {
     pub workers: Vec<Worker>,
     pub exports: Exports,
     latches: Latches,
+    pub fence_events: FenceEvents,
     pub mailbox: Mailbox,
     /// The peers that missed their latest meeting. They get no notes until they are seen at one.
     pub absentees: HashSet<Rank>,
@@ -102,9 +103,22 @@ pub(crate) struct SharedFleet(Arc<Mutex<Fleet>>);
 
 impl SharedFleet {
     pub fn new(job: &Arc<Job>) -> Self {
-        let (communicators, charters, rotas, workers, exports, latches, absentees, usage) = Default::default();
+        let (communicators, charters, rotas, workers, exports, latches, fence_events, absentees, usage) =
+            Default::default();
         let (mailbox, job) = (Mailbox::new(job.rank), job.clone());
-        let fleet = Fleet { job, communicators, charters, rotas, workers, exports, latches, mailbox, absentees, usage };
+        let fleet = Fleet {
+            job,
+            communicators,
+            charters,
+            rotas,
+            workers,
+            exports,
+            latches,
+            fence_events,
+            mailbox,
+            absentees,
+            usage,
+        };
         Self(Arc::new(Mutex::new(fleet)))
     }
 

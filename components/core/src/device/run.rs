@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allhands_cuda::{self as cuda, Context, Event, Gate};
+use allhands_cuda::{self as cuda, Context, Event, Fence, Gate};
 use allhands_schedule::{CallId, Fault, Machine, Progress, Schedule, Slot};
 use allhands_settings::Memory;
 
@@ -21,6 +21,11 @@ use crate::{Error, Operation, trace};
 enum Phase {
     #[default]
     Idle,
+    /// Nothing reads or writes the buffers until the default stream has passed the fence.
+    Posted {
+        fence: Option<Arc<Fence>>,
+        attendance: Option<Attendance>,
+    },
     Meeting(Box<Meeting>),
     /// The plan is to run once the caller's stream has produced the input.
     AtGate,
@@ -101,7 +106,17 @@ impl DeviceRun {
         Ok(outcome?)
     }
 
-    /// Stands in for [`Schedule::advance`]. The first call after a post begins it.
+    /// Begins a post. This cannot wait for the first turn, when the default stream may hold later work too.
+    #[inline(never)]
+    pub fn start(&mut self, id: CallId, record: Record) {
+        let shared = self.fleet.clone();
+        let mut fleet = shared.lock();
+        if let Err(error) = self.begin(&mut fleet, id, record) {
+            self.fail(&mut fleet, error);
+        }
+    }
+
+    /// Stands in for [`Schedule::advance`].
     #[inline(never)]
     pub fn advance(
         &mut self,
@@ -120,13 +135,7 @@ impl DeviceRun {
             Ok(progress) => Ok(progress),
             Err(Trouble::Fault(fault)) => Err(fault),
             Err(Trouble::Device(error)) => {
-                let error = Error::from(match &self.site {
-                    Some(site) => fleet.workers[site.worker].explain(error),
-                    None => error,
-                });
-                self.stop(&mut fleet);
-                self.phase = Phase::Failed;
-                self.case.conclude(self.case.given_up(error.kind(), &error.to_string()));
+                self.fail(&mut fleet, error);
                 Ok(Progress::Blocked)
             }
         }
@@ -147,11 +156,16 @@ impl DeviceRun {
         record: Record,
         host: &mut impl Machine,
     ) -> Result<Progress, Trouble> {
-        if matches!(self.phase, Phase::Idle) {
-            self.begin(fleet, prepared, schedule.call(), record)?;
-        }
         let Self { case, call, gate, copies, .. } = self;
         self.phase = match (&mut self.phase, &self.site) {
+            (Phase::Posted { fence: Some(fence), .. }, _) if !fence.has_passed()? => return Ok(Progress::Blocked),
+            (Phase::Posted { attendance, .. }, Some(site)) => match attendance.take() {
+                Some(attendance) => {
+                    let mut room = Room { fleet, case, prepared, id: schedule.call(), call, site, gate: gate.as_ref() };
+                    Phase::Meeting(Box::new(Meeting::open(&mut room, attendance)))
+                }
+                None => Phase::AtGate,
+            },
             (Phase::Meeting(meeting), Some(site)) => {
                 let mut room = Room { fleet, case, prepared, id: schedule.call(), call, site, gate: gate.as_ref() };
                 match meeting.advance(&mut room, host.transport())? {
@@ -186,19 +200,31 @@ impl DeviceRun {
         Ok(Progress::Moved)
     }
 
-    fn begin(&mut self, fleet: &mut Fleet, prepared: &Prepared, id: CallId, record: Record) -> Result<(), cuda::Error> {
+    fn begin(&mut self, fleet: &mut Fleet, id: CallId, record: Record) -> Result<(), cuda::Error> {
         let promise = self.promise.take();
         (self.name, self.phase) = (id.name, Phase::AtGate);
         self.site = Site::survey(fleet, &self.call.blocks, id.name)?;
         let Self { case, call, site: Some(site), gate, .. } = self else { return Ok(()) };
         // A rank that only lends its buffers would otherwise miss a fault in the work that filled them.
         fleet.workers[site.home].stream().is_idle()?;
-        if call.has_fast_route() {
-            let attendance = promise.unwrap_or_else(|| Attendance::new(case, record.id));
-            let mut room = Room { fleet, case, prepared, id, call, site, gate: gate.as_ref() };
-            self.phase = Phase::Meeting(Box::new(Meeting::open(&mut room, attendance)));
-        }
+        // A memset or a copy between device buffers returns before it has run. A gate gives an order of its own.
+        let fence = match gate {
+            Some(_) => None,
+            None => Fence::new(&fleet.fence_events, fleet.workers[site.home].context())?,
+        };
+        let attendance = call.has_fast_route().then(|| promise.unwrap_or_else(|| Attendance::new(case, record.id)));
+        self.phase = Phase::Posted { fence, attendance };
         Ok(())
+    }
+
+    fn fail(&mut self, fleet: &mut Fleet, error: cuda::Error) {
+        let error = Error::from(match &self.site {
+            Some(site) => fleet.workers[site.worker].explain(error),
+            None => error,
+        });
+        self.stop(fleet);
+        self.phase = Phase::Failed;
+        self.case.conclude(self.case.given_up(error.kind(), &error.to_string()));
     }
 
     fn stop(&mut self, fleet: &mut Fleet) {

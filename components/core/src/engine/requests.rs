@@ -71,6 +71,9 @@ impl Engine {
         run.record = record;
         run.schedule.arm(&run.prepared.plan, run.buffers);
         run.schedule.start(&run.prepared.plan, call);
+        if let Some(device) = &mut run.device {
+            device.start(call, record);
+        }
         run.ticket.set(RUNNING);
         if let Some(recorder) = self.recorder.as_mut().filter(|_| !state.is_internal) {
             recorder.post(index, run, call.name);

@@ -1,0 +1,145 @@
+//! Lets a call follow the work that is on a context's legacy default stream when it is posted.
+//!
+//! A busy stream is marked with an event. But while a [`Gate`](crate::Gate) is closed, a free may be waiting for it,
+//! and until then the driver blocks whoever creates, records or destroys an event. Queries never block. So a fence then
+//! only asks whether the stream is idle, and gets its event when no gate is closed or just before the next one closes.
+
+use std::ptr::without_provenance_mut;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+
+use cudarc::driver::sys::{CUresult, CUstream, CUstreamCaptureStatus};
+
+use crate::api::{self, Code};
+use crate::error::{Result, is_done};
+use crate::{Context, Event};
+
+/// `CU_STREAM_LEGACY`, which belongs to the current context.
+const LEGACY: CUstream = without_provenance_mut(1);
+
+/// One for the process, since any gate can block any caller in its context.
+static HOLDS: Mutex<Holds> = Mutex::new(Holds { count: 0, fences: Vec::new() });
+
+struct Holds {
+    count: usize,
+    /// Those that may still lack an event.
+    fences: Vec<Weak<Fence>>,
+}
+
+/// The events of fences, kept for reuse because destroying one may block.
+#[derive(Clone, Default)]
+pub struct FenceEvents(Arc<Mutex<Vec<Event>>>);
+
+/// A point in a context's legacy default stream. By CUDA's rules it follows the work in all blocking streams too.
+pub struct Fence {
+    context: Arc<Context>,
+    event: OnceLock<Event>,
+    spares: FenceEvents,
+}
+
+impl Fence {
+    /// A fence after the stream's present work; `None` if there is none. It never waits for a held stream.
+    pub fn new(spares: &FenceEvents, context: &Arc<Context>) -> Result<Option<Arc<Self>>> {
+        if is_idle(context)? {
+            return Ok(None);
+        }
+        let fence = Arc::new(Self { context: context.clone(), event: OnceLock::new(), spares: spares.clone() });
+        let mut holds = lock(&HOLDS);
+        if holds.count == 0 {
+            fence.record()?;
+        } else {
+            holds.fences.retain(|fence| fence.strong_count() > 0);
+            holds.fences.push(Arc::downgrade(&fence));
+        }
+        Ok(Some(fence))
+    }
+
+    /// Whether the work before it is done.
+    pub fn has_passed(&self) -> Result<bool> {
+        if let Some(event) = self.event.get() {
+            return event.has_passed();
+        }
+        if is_idle(&self.context)? {
+            return Ok(true);
+        }
+        // The lock keeps gates from closing meanwhile.
+        let holds = lock(&HOLDS);
+        if holds.count == 0 {
+            self.record()?;
+        }
+        Ok(false)
+    }
+
+    /// Of two threads that do this at once, the first to finish has recorded before either closes a gate.
+    fn record(&self) -> Result<()> {
+        if self.event.get().is_none() {
+            let event = self.spares.take(&self.context)?;
+            if !is_capturing(&self.context)? {
+                event.record(LEGACY)?;
+            }
+            if let Err(unused) = self.event.set(event) {
+                lock(&self.spares.0).push(unused);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        lock(&self.spares.0).extend(self.event.take());
+    }
+}
+
+impl FenceEvents {
+    fn take(&self, context: &Arc<Context>) -> Result<Event> {
+        let mut spares = lock(&self.0);
+        if let Some(place) = spares.iter().rposition(|event| event.context().id() == context.id()) {
+            return Ok(spares.swap_remove(place));
+        }
+        drop(spares);
+        Event::new(context)
+    }
+}
+
+/// Counts a gate as closed while it lives.
+pub(crate) struct Hold(());
+
+impl Hold {
+    /// First gives all fences their events, so that none waits for this gate. It may wait for a context's locks.
+    pub fn new() -> Result<Self> {
+        let mut holds = lock(&HOLDS);
+        holds.count += 1;
+        let hold = Self(());
+        let fences: Vec<_> = holds.fences.iter().filter_map(Weak::upgrade).collect();
+        drop(holds);
+        fences.iter().try_for_each(|fence| fence.record()).map(|()| hold)
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        lock(&HOLDS).count -= 1;
+    }
+}
+
+fn is_idle(context: &Context) -> Result<bool> {
+    if is_capturing(context)? {
+        return Ok(true);
+    }
+    let _current = context.enter()?;
+    // SAFETY: every context has this stream.
+    is_done("cuStreamQuery", unsafe { api::cuStreamQuery(LEGACY) })
+}
+
+/// While a blocking stream is being captured, any other use of the legacy stream would ruin the graph.
+fn is_capturing(context: &Context) -> Result<bool> {
+    let _current = context.enter()?;
+    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as u32;
+    // SAFETY: every context has this stream, and the call writes one status.
+    let code = unsafe { api::cuStreamIsCapturing(LEGACY, (&raw mut status).cast()) };
+    Ok(code == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as Code)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
