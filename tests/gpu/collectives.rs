@@ -212,3 +212,12 @@ pub fn late_rank(rank: &Rank) {
     }
     assert_eq!(rank.routes(), [rank.size as u64, 0, 0]);
 }
+
+/// The others ask after a rank while it is still finding out where its buffers are, in an init and in a repost.
+pub fn slow_driver(rank: &Rank) {
+    rank.check_sum(&rank.team, 1000, 0);
+    let buffer = rank.gpu.zeros::<i32>(1000).unwrap();
+    let mut request = rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
+    (0..3).for_each(|_| request.run().unwrap());
+    assert_eq!(rank.routes(), [4, 0, 0]);
+}

@@ -129,6 +129,7 @@ const CASES: &[Case] = &[
 const FAKE_CASES: &[Case] = &[
     case("pinned_short", "1+1", || Rank::run(memory::pinned_short)).with(&[("FAKE_CUDA_PINNABLE", "600000")]),
     case("pinned_gone", "1+1", || Rank::run(memory::pinned_gone)).with(&[("FAKE_CUDA_PINNABLE", "1000")]),
+    case("slow_driver", "3", || Rank::run(collectives::slow_driver)).with(&[("FAKE_CUDA_DELAY", "{rank}0000")]),
     case("stub_driver", "2", faults::stub_driver).with(&[("FAKE_CUDA_VERSION", "0")]),
     case("old_driver", "2", faults::old_driver).with(&[("FAKE_CUDA_VERSION", "11080")]),
     case("sticky_226", "2", faults::other_sticky_error).with(&[("FAKE_CUDA_FAULT", "226")]),

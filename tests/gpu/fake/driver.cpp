@@ -172,6 +172,7 @@ Code cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t len, Stream *stream) {
 }
 
 Code cuPointerGetAttributes(unsigned count, int *names, void **values, uintptr_t address) {
+    if (int delay = setting("FAKE_CUDA_DELAY", 0)) usleep(delay);
     LOCKED;
     auto *found = allocation_at(address);
     for (unsigned index = 0; found && index < count; index++) {

@@ -6,6 +6,7 @@
 //   FAKE_CUDA_PINNABLE  the most bytes that can be pinned at once
 //   FAKE_CUDA_VERSION   the driver's version; 0 makes it the toolkit's stub
 //   FAKE_CUDA_FAULT     the error that the tests' faulty kernel causes
+//   FAKE_CUDA_DELAY     the microseconds that a question about a pointer takes
 #pragma once
 #include <atomic>
 #include <cstdint>

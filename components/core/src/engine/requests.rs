@@ -29,6 +29,7 @@ impl Engine {
             self.attach_device(index, operation)?;
         }
         let (run, state) = (&self.runs[index], &self.teams[team]);
+        state.record_init(&run.identity, &run.prepared);
         if !state.is_internal {
             self.tally.served[operation.collective as usize] += 1;
             if self.job.log.traces(Level::Info) {
@@ -74,6 +75,7 @@ impl Engine {
         if let Some(device) = &mut run.device {
             device.start(call, record);
         }
+        state.record_post(record);
         run.ticket.set(RUNNING);
         if let Some(recorder) = self.recorder.as_mut().filter(|_| !state.is_internal) {
             recorder.post(index, run, call.name);

@@ -68,16 +68,28 @@ impl TeamState {
         }
         self.sequence += 1;
         self.chain = mix(self.chain, prepared.signature);
-        self.case
-            .log
-            .history
-            .push(Record { id: Record::ordered_id(self.sequence, 0), description: prepared.description });
         Identity {
             number: self.sequence,
             is_tagged: false,
             signature: self.chain,
             is_persistent: operation.is_persistent,
             posts: 0,
+        }
+    }
+
+    /// Peers take a call that is in the history but not on the roll for one on host buffers, so this comes last.
+    #[inline(always)]
+    pub(super) fn record_init(&self, identity: &Identity, prepared: &Prepared) {
+        if let Some(id) = identity.first_post() {
+            self.case.log.history.push(Record { id, description: prepared.description });
+        }
+    }
+
+    /// Comes last, like [`record_init`](Self::record_init). A plain call's init stands for its first post.
+    #[inline]
+    pub(super) fn record_post(&self, record: Record) {
+        if record.sequence().is_none() {
+            self.case.log.history.push(record);
         }
     }
 
@@ -88,13 +100,9 @@ impl TeamState {
             if identity.is_tagged { self.tagged.entry(identity.number).or_default() } else { &mut identity.posts };
         let post = std::mem::replace(posts, *posts + 1);
         let name = mix(mix(self.case.log.key, identity.number), post);
-        // A plain call's init stands for its first post in the history.
         let start = post + u64::from(identity.is_persistent);
         let id = if identity.is_tagged { Record::tagged_id(name) } else { Record::ordered_id(identity.number, start) };
         let record = Record { id, description: prepared.description };
-        if identity.is_tagged || start > 0 {
-            self.case.log.history.push(record);
-        }
         (CallId { name, signature: identity.signature }, record)
     }
 }
