@@ -54,6 +54,13 @@ def test_a_stub_on_the_library_path_does_not_hide_the_driver(fake, tmp_path):
     assert routes_used(outcome) == [{"fused"}] * 3
 
 
+def test_thread_local_data_leaves_nccl_its_stack(fake, tmp_path):
+    source = ROOT / "tests/clients/mpi/thread_locals.c"
+    compile_c(tmp_path / "locals.so", "-shared", "-fPIC", f"-DTHREAD_LOCAL_BYTES={3 << 20}", source)
+    env = {**fake, "LD_PRELOAD": str(tmp_path / "locals.so"), "UCC_TL_NCCL_TUNE": "inf"}
+    assert routes_used(perftest("-d", "int32", env=env).succeeded()) == [{"nccl"}] * 3
+
+
 @pytest.mark.parametrize("flags", [(), ("--gpu", "3"), ("--gpu", "-1", "-T", "-p")])
 def test_perftest_checks_every_collective(fake, flags):
     assert routes_used(perftest("-c", "all", *flags, env=fake).succeeded()) == [{"fused"}] * 3

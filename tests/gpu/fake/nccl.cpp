@@ -1,6 +1,8 @@
 // A stand-in for libnccl.so.2. Its calls block until all ranks have made them, and it sums only 32-bit integers.
+#include <csignal>
 #include <cstring>
 #include <fcntl.h>
+#include <pthread.h>
 #include <string>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -52,6 +54,19 @@ struct Comm {
     }
 };
 
+// The library's own thread must have room for NCCL's calls, and leave the program its signals.
+static bool is_fit_thread() {
+    pthread_attr_t attributes;
+    void *stack_end;
+    size_t stack_bytes;
+    pthread_getattr_np(pthread_self(), &attributes);
+    pthread_attr_getstack(&attributes, &stack_end, &stack_bytes);
+    pthread_attr_destroy(&attributes);
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+    return (char *)&blocked - (char *)stack_end > 1 << 20 && sigismember(&blocked, SIGTERM);
+}
+
 extern "C" {
 
 int ncclGetVersion(int *version) { return *version = 21000, 0; }
@@ -66,6 +81,7 @@ int ncclGetUniqueId(Id *id) {
 }
 
 int ncclCommInitRank(Comm **comm, int size, Id id, int rank) {
+    if (!is_fit_thread()) return INVALID_USAGE;
     void *table = mmap(nullptr, sizeof(Table), PROT_READ | PROT_WRITE, MAP_SHARED, open(id.path, O_RDWR), 0);
     *comm = new Comm{(Table *)table, rank, size};
     return (*comm)->meet(), 0;

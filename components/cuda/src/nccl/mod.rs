@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
+use allhands_tl::os::spawn_without_signals;
 use api::{Api, Comm};
 pub use api::{Id, new_id, version};
 pub use work::{Verb, Work};
@@ -57,7 +58,7 @@ impl Communicator {
             shared.joined.sign(outcome.clone());
             shared.left.sign(outcome);
         };
-        let thread = std::thread::Builder::new().name("allhands-nccl".into()).spawn(serve);
+        let thread = spawn_without_signals("allhands-nccl", serve);
         thread.map_err(|error| Error::Failed(format!("no thread for NCCL: {error}")))?;
         Ok(Self { queue: Some(queue), state, submitted: 0 })
     }
