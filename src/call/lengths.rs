@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use allhands_core::Collective::*;
-use allhands_core::{Aliasing, Element, Op, Operation, Request, Slot, Span, Team};
+use allhands_core::Extent::{Absent, One, PerRank};
+use allhands_core::{Aliasing, Element, Op, Operation, RankBuffers, Request, Slot, Span, Team};
 
 use super::Terms;
 use crate::reduction::Arithmetic;
@@ -19,9 +19,62 @@ thread_local! {
 struct Operands {
     src: View,
     dst: View,
-    aliasing: Aliasing,
+    buffers: RankBuffers,
     me: usize,
     ranks: usize,
+}
+
+impl Operands {
+    /// `src` is `None` in place. The caller's one buffer is then whichever this rank has.
+    #[inline]
+    fn new(terms: &Terms, team: &Team, src: Option<View>, dst: View) -> Self {
+        let me = team.rank();
+        let buffers = terms.collective.buffers(me == terms.root, src.is_none());
+        let (src, dst) = match src {
+            Some(src) => (src, dst),
+            None if buffers.src == Absent => (View::EMPTY, dst),
+            None => (dst, View::EMPTY),
+        };
+        Self { src, dst, buffers, me, ranks: team.size() }
+    }
+
+    #[inline]
+    fn aliasing(&self) -> Aliasing {
+        match (self.buffers.dst, self.buffers.output) {
+            _ if !self.buffers.is_in_place => Aliasing::Separate,
+            // As in MPI, a reduce-scatter leaves its one block at the start of the buffer.
+            (PerRank, One) => Aliasing::InPlaceAtStart,
+            _ => Aliasing::InPlace,
+        }
+    }
+
+    /// The bytes in the vector, or in one block, of a collective that is not a v-form.
+    #[inline]
+    fn even_bytes(&self) -> Result<usize> {
+        let Self { src, dst, buffers, ranks, .. } = *self;
+        match (buffers.src, buffers.dst) {
+            (Absent, Absent | One) => Ok(dst.bytes),
+            (One, Absent) => Ok(src.bytes),
+            (Absent, PerRank) => block_of(dst, ranks),
+            (PerRank, Absent) => block_of(src, ranks),
+            (One, One) => {
+                expect("dst", dst, src.bytes, "as many as src")?;
+                Ok(src.bytes)
+            }
+            (One, PerRank) => {
+                expect("dst", dst, src.bytes.saturating_mul(ranks), "src's for each rank")?;
+                Ok(src.bytes)
+            }
+            (PerRank, One) => {
+                expect("src", src, dst.bytes.saturating_mul(ranks), "dst's for each rank")?;
+                Ok(dst.bytes)
+            }
+            (PerRank, PerRank) => {
+                expect("dst", dst, src.bytes, "as many as src")?;
+                block_of(dst, ranks)
+            }
+        }
+    }
 }
 
 impl Terms<'_> {
@@ -37,14 +90,14 @@ impl Terms<'_> {
         dst: View,
         adjust: impl Fn(&mut Operation),
     ) -> Result<Request> {
-        let operands = self.operands(team, src, dst);
+        let operands = Operands::new(self, team, src, dst);
         let (op, element) = match self.arithmetic {
             Arithmetic::Builtin(op, datatype) => (op, Element::Builtin(datatype.unwrap_or(dst.datatype))),
             Arithmetic::Custom(custom) => (Op::Sum, Element::Custom(custom)),
         };
         let Self { collective, root, tag, timeout, .. } = *self;
         let mut operation =
-            Operation { root, tag, timeout, op, element, aliasing: operands.aliasing, ..Operation::new(collective) };
+            Operation { root, tag, timeout, op, element, aliasing: operands.aliasing(), ..Operation::new(collective) };
         // SAFETY: the caller vouches for them.
         (operation.src, operation.dst) = unsafe { (operands.src.region(), operands.dst.region()) };
         operation.may_be_on_device = operands.src.may_be_on_device | operands.dst.may_be_on_device;
@@ -56,7 +109,7 @@ impl Terms<'_> {
         };
         check_elements(src.unwrap_or(dst), dst).map_err(refuse)?;
         if !collective.is_uneven() {
-            return team.init(&Operation { bytes: self.even_bytes(operands).map_err(refuse)?, ..operation });
+            return team.init(&Operation { bytes: operands.even_bytes().map_err(refuse)?, ..operation });
         }
         let mut spans = SPANS.try_with(Cell::take).unwrap_or_default();
         spans.clear();
@@ -68,63 +121,28 @@ impl Terms<'_> {
         request
     }
 
-    #[inline]
-    fn operands(&self, team: &Team, src: Option<View>, dst: View) -> Operands {
-        let (me, ranks) = (team.rank(), team.size());
-        let (src, dst, aliasing) = match (src, self.collective, me == self.root) {
-            (Some(src), ..) => (src, dst, Aliasing::Separate),
-            (None, Reduce | Gather | Gatherv, false) => (dst, View::EMPTY, Aliasing::Separate),
-            (None, Scatter | Scatterv, true) => (dst, View::EMPTY, Aliasing::InPlace),
-            (None, Scatter | Scatterv | Bcast | Barrier | Fanin | Fanout, _) => (View::EMPTY, dst, Aliasing::Separate),
-            (None, ReduceScatter | ReduceScatterv, _) => (View::EMPTY, dst, Aliasing::InPlaceAtStart),
-            (None, ..) => (View::EMPTY, dst, Aliasing::InPlace),
-        };
-        Operands { src, dst, aliasing, me, ranks }
-    }
-
-    /// The bytes in the vector, or in one block.
-    #[inline]
-    fn even_bytes(&self, Operands { src, dst, aliasing, me, ranks }: Operands) -> Result<usize> {
-        let (is_root, in_place) = (me == self.root, aliasing != Aliasing::Separate);
-        match self.collective {
-            Reduce | Gather if !is_root => Ok(src.bytes),
-            Scatter if !is_root => Ok(dst.bytes),
-            Scatter if in_place => block_of(src, ranks),
-            Allgather | Gather | Alltoall | ReduceScatter if in_place => block_of(dst, ranks),
-            Allgather | Gather => {
-                expect("dst", dst, src.bytes.saturating_mul(ranks), "src's for each rank").and(Ok(src.bytes))
-            }
-            Scatter | ReduceScatter => {
-                expect("src", src, dst.bytes.saturating_mul(ranks), "dst's for each rank").and(Ok(dst.bytes))
-            }
-            Alltoall => expect("dst", dst, src.bytes, "as many as src").and_then(|()| block_of(dst, ranks)),
-            Allreduce | Reduce if !in_place => expect("dst", dst, src.bytes, "as many as src").and(Ok(src.bytes)),
-            _ => Ok(dst.bytes),
-        }
-    }
-
     /// The bytes in this rank's own block, and how many of the spans that it appends are the input's.
     fn uneven_bytes(&self, operands: Operands, spans: &mut Vec<Span>) -> Result<(usize, usize)> {
-        let Operands { src, dst, aliasing, me, ranks } = operands;
-        let (is_root, in_place) = (me == self.root, aliasing != Aliasing::Separate);
-        match self.collective {
-            Gatherv if !is_root => return Ok((src.bytes, 0)),
-            Scatterv if !is_root => return Ok((dst.bytes, 0)),
-            ReduceScatterv if in_place => self.src_blocks.measure(ranks, dst, Slot::Dst, spans)?,
-            Allgatherv | Gatherv => {}
-            Alltoallv if in_place => {}
-            _ => self.src_blocks.measure(ranks, src, Slot::Src, spans)?,
+        let Operands { src, dst, buffers, me, ranks } = operands;
+        if buffers.lists_input() {
+            let holder = if buffers.input_slot == Slot::Src { src } else { dst };
+            self.src_blocks.measure(ranks, holder, buffers.input_slot, spans)?;
         }
         let inputs = spans.len();
-        if matches!(self.collective, Allgatherv | Gatherv | Alltoallv) {
+        if buffers.lists_output() {
             self.dst_blocks.measure_output(ranks, dst, spans)?;
         }
-        let own = spans[me].len;
-        match self.collective {
-            Alltoallv => return Ok((0, inputs)),
-            _ if in_place => {}
-            Allgatherv | Gatherv => expect("src", src, own, "this rank's count")?,
-            _ => expect("dst", dst, own, "this rank's count")?,
+        let own = match (buffers.input, buffers.output) {
+            (PerRank, PerRank) => 0,
+            (_, Absent) => src.bytes,
+            (Absent, _) => dst.bytes,
+            _ => spans[me].len,
+        };
+        if buffers.src == One {
+            expect("src", src, own, "this rank's count")?;
+        }
+        if buffers.dst == One {
+            expect("dst", dst, own, "this rank's count")?;
         }
         Ok((own, inputs))
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use allhands_schedule::Collective::{self, *};
-use allhands_schedule::{Slot, Span};
+use allhands_schedule::{BufferRules, Extent, HeldBy, RankBuffers, Sharing, Slot, Span};
 
 use crate::blocks::Blocks;
 use crate::planner::Args;
@@ -55,12 +55,33 @@ pub struct Shape {
 impl Shape {
     /// A call with root zero that moves bytes between separate buffers.
     pub const fn new(collective: Collective, bytes: usize) -> Self {
-        let (precision, aliasing) = (Precision::Exact, Aliasing::Separate);
-        Self { collective, root: 0, bytes, element: 1, precision, average: false, aliasing }
+        Self {
+            collective,
+            root: 0,
+            bytes,
+            element: 1,
+            precision: Precision::Exact,
+            average: false,
+            aliasing: Aliasing::Separate,
+        }
+    }
+
+    /// The collective whose buffers the plan has. One without data moves its token as its counterpart moves a vector.
+    fn planned_as(&self) -> Collective {
+        match self.collective {
+            Barrier => Allreduce,
+            Fanin => Reduce,
+            Fanout => Bcast,
+            with_data => with_data,
+        }
+    }
+
+    fn buffers_on(&self, me: usize) -> RankBuffers {
+        self.planned_as().buffers(me == self.root as usize, self.aliasing != Aliasing::Separate)
     }
 }
 
-/// A collective call on one rank, without its addresses. A bcast's buffer is [`Slot::Dst`].
+/// A collective call on one rank, without its addresses. [`Collective::buffer_rules`] says which buffer holds what.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Call {
     /// The fixed-size part.
@@ -81,30 +102,67 @@ impl Call {
     /// The size of the message, as far as every rank knows it.
     #[inline]
     pub fn shared_bytes(&self, ranks: usize) -> usize {
-        let total = |blocks: &[Span]| blocks.iter().map(|block| block.len).sum();
-        match self.shape.collective {
-            Allreduce | Bcast | Reduce => self.shape.bytes,
-            Allgather | Alltoall | Gather | ReduceScatter | Scatter => self.shape.bytes * ranks,
-            Allgatherv => total(&self.dst_blocks),
-            ReduceScatterv => total(&self.src_blocks),
-            Alltoallv | Gatherv | Scatterv | Barrier | Fanin | Fanout => 0,
+        let BufferRules { input, output, .. } = self.shape.collective.buffer_rules();
+        if self.shape.collective.is_uneven() {
+            self.shared_blocks().iter().map(|block| block.len).sum()
+        } else if input.is_per_rank() || output.is_per_rank() {
+            self.shape.bytes * ranks
+        } else if input == HeldBy::Nobody {
+            0
+        } else {
+            self.shape.bytes
         }
+    }
+
+    /// The blocks of a v-form, if every rank is given the same counts.
+    #[inline]
+    pub fn shared_blocks(&self) -> &[Span] {
+        let BufferRules { input, output, .. } = self.shape.collective.buffer_rules();
+        match (input, output) {
+            (HeldBy::All(Extent::PerRank), HeldBy::All(Extent::One)) => &self.src_blocks,
+            (HeldBy::All(Extent::One), HeldBy::All(Extent::PerRank)) => &self.dst_blocks,
+            _ => &[],
+        }
+    }
+
+    /// Checks what the planner relies on in a v-form: a block for each rank, and one size for rank `me`'s own block.
+    pub fn check_blocks(&self, me: usize, ranks: usize) -> Result<(), String> {
+        if !self.shape.collective.is_uneven() {
+            return Ok(());
+        }
+        let buffers = self.shape.buffers_on(me);
+        let has_own_block = buffers.input == Extent::One || buffers.output == Extent::One;
+        let mut own_bytes = has_own_block.then_some(self.shape.bytes);
+        let outputs = buffers.lists_output().then_some(&self.dst_blocks);
+        let inputs = buffers.lists_input().then_some(&self.src_blocks);
+        for list in [outputs, inputs].into_iter().flatten() {
+            if list.len() != ranks {
+                return Err(format!("{} blocks were given for {ranks} ranks", list.len()));
+            }
+            let listed = list[me].len;
+            let own = *own_bytes.get_or_insert(listed);
+            if listed != own {
+                return Err(format!("this rank's own block is given as {own} bytes and as {listed}"));
+            }
+        }
+        Ok(())
     }
 
     /// How far into [`Slot::Src`] and [`Slot::Dst`] the call reaches on rank `me`.
     pub fn extents(&self, me: usize, ranks: usize) -> [usize; 2] {
         let Args { src, dst, .. } = self.args(me, ranks);
-        let ends = |slot| [src, dst].map(|blocks| blocks.end_in(slot)).into_iter().max().unwrap_or(0);
-        [ends(Slot::Src), ends(Slot::Dst)]
+        [Slot::Src, Slot::Dst].map(|slot| src.end_in(slot).max(dst.end_in(slot)))
     }
 
     /// The blocks that rank `me` reads and those that it writes: one of each, or one for each rank. Some may be empty.
     pub fn blocks(&self, me: usize, ranks: usize) -> [Vec<Span>; 2] {
-        let (Args { src, dst, .. }, kind) = (self.args(me, ranks), self.shape.collective);
-        let splits_src = matches!(kind, Alltoall | Alltoallv | ReduceScatter | ReduceScatterv | Scatter | Scatterv);
-        let splits_dst = matches!(kind, Alltoall | Alltoallv | Allgather | Allgatherv | Gather | Gatherv);
-        [(src, splits_src), (dst, splits_dst)]
-            .map(|(blocks, is_split)| (0..if is_split { ranks } else { 1 }).map(|index| blocks.at(index)).collect())
+        let Args { src, dst, .. } = self.args(me, ranks);
+        let BufferRules { input, output, .. } = self.shape.collective.buffer_rules();
+        let list = |blocks: Blocks, held_by: HeldBy| {
+            let count = if held_by.is_per_rank() { ranks } else { 1 };
+            (0..count).map(|index| blocks.at(index)).collect()
+        };
+        [list(src, input), list(dst, output)]
     }
 
     /// The call on the first `bytes` of the vector, or of each block of a reduce-scatter.
@@ -122,31 +180,27 @@ impl Call {
 
     /// The operands on rank `me`.
     pub(crate) fn args(&self, me: usize, ranks: usize) -> Args<'_> {
-        let Shape { collective, root, bytes, aliasing, .. } = self.shape;
-        let (root, in_place) = (root as usize, aliasing != Aliasing::Separate);
-        let one = |slot| Blocks::from(Span::new(slot, 0, bytes));
-        let each = |slot, listed| match collective.is_uneven() {
-            true => Blocks::Listed(listed),
-            false => Blocks::Even { whole: Span::new(slot, 0, bytes * ranks), block: bytes },
-        };
-        let input = if in_place { Slot::Dst } else { Slot::Src };
-        let (src_blocks, dst_blocks) = (each(input, &self.src_blocks[..]), each(Slot::Dst, &self.dst_blocks[..]));
-        let own_or = |blocks: Blocks, slot| if in_place { blocks.at(me).into() } else { one(slot) };
-        let (src, dst) = match collective {
-            Allreduce | Barrier => (one(input), one(Slot::Dst)),
-            Bcast | Fanout => (one(Slot::Dst), one(Slot::Dst)),
-            Reduce | Fanin if me == root => (one(input), one(Slot::Dst)),
-            Reduce | Fanin => (one(Slot::Src), Blocks::NONE),
-            Gather | Gatherv if me != root => (one(Slot::Src), Blocks::NONE),
-            Allgather | Allgatherv | Gather | Gatherv => (own_or(dst_blocks, Slot::Src), dst_blocks),
-            Scatter | Scatterv if me != root => (Blocks::NONE, one(Slot::Dst)),
-            Scatter | Scatterv => {
-                let blocks = each(Slot::Src, &self.src_blocks[..]);
-                (blocks, own_or(blocks, Slot::Dst))
-            }
-            ReduceScatter | ReduceScatterv => (src_blocks, own_or(src_blocks, Slot::Dst)),
-            Alltoall | Alltoallv => (if in_place { dst_blocks } else { src_blocks }, dst_blocks),
-        };
-        Args::new(root, src, dst)
+        let root = self.shape.root as usize;
+        let buffers = self.shape.buffers_on(me);
+        let input = self.lay_out(buffers.input, buffers.input_slot, &self.src_blocks, ranks);
+        let output = self.lay_out(buffers.output, Slot::Dst, &self.dst_blocks, ranks);
+        let is_shared = buffers.is_in_place || self.shape.planned_as().buffer_rules().sharing == Sharing::Always;
+        match (buffers.input, buffers.output) {
+            _ if !is_shared => Args::new(root, input, output),
+            (Extent::One, Extent::PerRank) => Args::new(root, output.at(me), output),
+            (Extent::PerRank, Extent::One) => Args::new(root, input, input.at(me)),
+            _ => Args::new(root, output, output),
+        }
+    }
+
+    /// An input or output that starts its buffer, or has the `listed` blocks in a v-form.
+    fn lay_out<'a>(&self, extent: Extent, slot: Slot, listed: &'a [Span], ranks: usize) -> Blocks<'a> {
+        let bytes = self.shape.bytes;
+        match extent {
+            Extent::Absent => Blocks::NONE,
+            Extent::One => Span::new(slot, 0, bytes).into(),
+            Extent::PerRank if self.shape.collective.is_uneven() => Blocks::Listed(listed),
+            Extent::PerRank => Blocks::Even { whole: Span::new(slot, 0, bytes * ranks), block: bytes },
+        }
     }
 }

@@ -24,7 +24,7 @@ mod wire;
 pub use allhands_cl::Aliasing;
 pub use allhands_cuda as cuda;
 pub use allhands_kernels::{Datatype, Op};
-pub use allhands_schedule::{Collective, Rank, Region, Slot, Span};
+pub use allhands_schedule::{Collective, Extent, Rank, RankBuffers, Region, Sharing, Slot, Span};
 pub use allhands_settings as settings;
 pub use allhands_tl::shm::SharedMemory;
 pub use bootstrap::{Oob, Solo};

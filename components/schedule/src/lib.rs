@@ -3,6 +3,7 @@
 //! A [`Builder`] turns data movements into a [`Graph`] of tasks and infers the edges. A [`Plan`] repeats a graph over
 //! the fragments of a message. A [`Schedule`] is the run state of one plan, and advances it on a [`Machine`].
 
+mod buffer_rules;
 mod builder;
 mod collective;
 mod event;
@@ -17,6 +18,7 @@ mod schedule;
 mod span;
 mod stream;
 
+pub use buffer_rules::{BufferRules, Extent, HeldBy, RankBuffers, Sharing};
 pub use builder::Builder;
 pub use collective::Collective;
 pub use graph::{Graph, Input, Lane, Stage, Streaming, Task};

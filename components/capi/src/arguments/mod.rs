@@ -124,30 +124,26 @@ impl Arguments {
     /// Reads the buffers of a collective that is not a v-form.
     #[inline(always)]
     pub fn read_even(&mut self, operation: &mut Operation) -> Result<(), Error> {
-        let (collective, is_root, ranks) = (operation.collective, operation.root == self.me, self.ranks);
-        let in_place = has(self.flags, IN_PLACE);
-        // How many blocks the input and the output hold; none where the buffer means nothing.
-        let (src_blocks, dst_blocks) = match collective {
-            Bcast => {
-                operation.dst = self.vector(operation, Slot::Src, if is_root { Role::Input } else { Role::Output })?;
-                operation.bytes = operation.dst.len();
-                return Ok(());
-            }
-            Reduce | Gather if !is_root => (1, 0),
-            Scatter if !is_root => (0, 1),
-            Scatter => (ranks, usize::from(!in_place)),
-            Allreduce | Reduce => (usize::from(!in_place), 1),
-            Allgather | Gather => (usize::from(!in_place), ranks),
-            Alltoall | ReduceScatter if in_place => (0, ranks),
-            Alltoall => (ranks, ranks),
-            ReduceScatter => (ranks, 1),
-            _ => return Ok(()),
-        };
+        let collective = operation.collective;
+        let is_root = operation.root == self.me;
+        if collective.is_dataless() {
+            return Ok(());
+        }
+        if collective == Bcast {
+            // UCC describes a bcast's one buffer as its source.
+            operation.dst = self.vector(operation, Slot::Src, if is_root { Role::Input } else { Role::Output })?;
+            operation.bytes = operation.dst.len();
+            return Ok(());
+        }
+        let buffers = collective.buffers(is_root, has(self.flags, IN_PLACE));
+        let src_blocks = buffers.src.blocks(self.ranks);
+        let dst_blocks = buffers.dst.blocks(self.ranks);
         if src_blocks > 0 {
             operation.src = self.vector(operation, Slot::Src, Role::Input)?;
         }
         if dst_blocks > 0 {
-            operation.dst = self.vector(operation, Slot::Dst, if in_place { Role::Both } else { Role::Output })?;
+            let role = if buffers.is_in_place { Role::Both } else { Role::Output };
+            operation.dst = self.vector(operation, Slot::Dst, role)?;
         }
         // UCC also takes one rank's count for a gather's output. A packed output is a copy of ours, and no longer.
         if collective == Gather
@@ -163,7 +159,7 @@ impl Arguments {
         if (operation.src.len(), operation.dst.len()) != (operation.bytes * src_blocks, operation.bytes * dst_blocks) {
             return Err(self.misfit(operation));
         }
-        if in_place && (is_root || !collective.is_rooted()) {
+        if buffers.is_in_place {
             operation.aliasing = Aliasing::InPlace;
         }
         merge_equal_buffers(operation);
@@ -238,7 +234,8 @@ fn merge_equal_buffers(operation: &mut Operation) {
         match operation.collective {
             Allreduce | Reduce | Alltoall => operation.aliasing = Aliasing::InPlace,
             ReduceScatter | ReduceScatterv => {
-                (operation.aliasing, operation.dst) = (Aliasing::InPlaceAtStart, operation.src)
+                operation.aliasing = Aliasing::InPlaceAtStart;
+                operation.dst = operation.src;
             }
             _ => {}
         }

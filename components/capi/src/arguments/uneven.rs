@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use allhands_core::Collective::*;
-use allhands_core::{Aliasing, Error, Operation, Region, Slot, Span};
+use allhands_core::{Aliasing, Error, Extent, Operation, Region, Slot, Span};
 
 use super::{Arguments, IN_PLACE, merge_equal_buffers, note_memory, region, too_large};
 use crate::abi::has;
@@ -20,38 +20,40 @@ impl Arguments {
         operation: &mut Operation<'a>,
         lists: &'a mut [Vec<Span>; 2],
     ) -> Result<(), Error> {
-        let (collective, is_root, [src_list, dst_list]) = (operation.collective, operation.root == self.me, lists);
-        let in_place = has(self.flags, IN_PLACE) && (is_root || !collective.is_rooted());
-        operation.aliasing = if in_place { Aliasing::InPlace } else { Aliasing::Separate };
+        let collective = operation.collective;
+        let buffers = collective.buffers(operation.root == self.me, has(self.flags, IN_PLACE));
+        operation.aliasing = if buffers.is_in_place { Aliasing::InPlace } else { Aliasing::Separate };
+        let [src_list, dst_list] = lists;
         src_list.clear();
         dst_list.clear();
         match collective {
-            Gatherv if !is_root => {}
-            Allgatherv | Gatherv | Alltoallv => operation.dst = self.blocks(operation, Slot::Dst, dst_list)?,
-            Scatterv if is_root && in_place => {}
-            Scatterv => operation.dst = self.vector(operation, Slot::Dst, Role::Output)?,
             ReduceScatter => return self.read_with_remainder(operation, src_list),
-            _ => return self.read_reduce_scatterv(operation, src_list),
+            ReduceScatterv => return self.read_reduce_scatterv(operation, src_list),
+            _ => {}
         }
-        match collective {
-            Scatterv if !is_root => {}
-            Scatterv => operation.src = self.blocks(operation, Slot::Src, src_list)?,
-            _ if in_place => {}
-            Alltoallv => operation.src = self.blocks(operation, Slot::Src, src_list)?,
-            _ => operation.src = self.vector(operation, Slot::Src, Role::Input)?,
+        match buffers.dst {
+            Extent::Absent => {}
+            Extent::One => operation.dst = self.vector(operation, Slot::Dst, Role::Output)?,
+            Extent::PerRank => operation.dst = self.blocks(operation, Slot::Dst, dst_list)?,
         }
-        operation.bytes = match collective {
-            Alltoallv => 0,
-            Scatterv if in_place => src_list[self.me].len,
-            Scatterv => operation.dst.len(),
-            _ if in_place => dst_list[self.me].len,
-            _ => operation.src.len(),
+        match buffers.src {
+            Extent::Absent => {}
+            Extent::One => operation.src = self.vector(operation, Slot::Src, Role::Input)?,
+            Extent::PerRank => operation.src = self.blocks(operation, Slot::Src, src_list)?,
+        }
+        operation.bytes = match (buffers.input, buffers.output) {
+            (Extent::One, _) if buffers.is_in_place => dst_list[self.me].len,
+            (Extent::One, _) => operation.src.len(),
+            (_, Extent::One) if buffers.is_in_place => src_list[self.me].len,
+            (_, Extent::One) => operation.dst.len(),
+            _ => 0,
         };
         let is_same = |(src, dst): (&Span, &Span)| (src.offset, src.len) == (dst.offset, dst.len);
         if collective == Alltoallv && operation.src == operation.dst && src_list.iter().zip(&*dst_list).all(is_same) {
             operation.aliasing = Aliasing::InPlace;
         }
-        (operation.src_blocks, operation.dst_blocks) = (src_list, dst_list);
+        operation.src_blocks = src_list;
+        operation.dst_blocks = dst_list;
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use allhands_cl::{Call, Choice, Medium, Planned, Policy, Precision, Shape};
 use allhands_kernels::{Datatype, Op, Reducer, Store};
-use allhands_schedule::{Collective, Plan, Span};
+use allhands_schedule::Plan;
 use allhands_settings::TransportName;
 use foldhash::HashMap;
 
@@ -111,7 +111,7 @@ impl Prepared {
         let ranks = layout.members().len();
         let (shape, reduction) = shape(operation, ranks)?;
         let call = Call { shape, src_blocks: operation.src_blocks.to_vec(), dst_blocks: operation.dst_blocks.to_vec() };
-        check_blocks(&call, layout)?;
+        call.check_blocks(layout.me, ranks).map_err(Error::invalid)?;
         let undefined = |(datatype, op)| Error::unsupported(format!("{op} is not defined on {datatype}"));
         let kernel = reduction.or(shape.collective.is_dataless().then_some((Datatype::Uint8, Op::Bor)));
         let reducer = kernel.map(|pair| Reducer::new(pair.0, pair.1).ok_or_else(|| undefined(pair))).transpose()?;
@@ -119,12 +119,8 @@ impl Prepared {
         let Planned { plan, choice } =
             policy.plan(layout.group(), &call).map_err(|refusal| Error::unsupported(refusal.0))?;
 
-        let shared_blocks: &[Span] = match shape.collective {
-            Collective::Allgatherv => &call.dst_blocks,
-            Collective::ReduceScatterv => &call.src_blocks,
-            _ => &[],
-        };
-        let detail = shared_blocks
+        let detail = call
+            .shared_blocks()
             .iter()
             .fold(mix(layout.tuning_digest, shape.element.into()), |all, block| mix(all, block.len as u64));
         let bytes = if shape.collective.is_uneven() { call.shared_bytes(ranks) } else { operation.bytes };
@@ -191,27 +187,4 @@ pub fn precision(datatype: Datatype, op: Op) -> Precision {
         Datatype::Bfloat16 => Precision::Bfloat16,
         _ => Precision::Full,
     }
-}
-
-/// Checks what the planner relies on: a block for each rank, whole elements, and own blocks that match.
-fn check_blocks(Call { shape, src_blocks, dst_blocks }: &Call, layout: &Layout) -> Result<(), Error> {
-    use Collective::*;
-    let (ranks, me) = (layout.members().len(), layout.me);
-    let lists: &[&Vec<Span>] = match shape.collective {
-        Allgatherv => &[dst_blocks],
-        Gatherv if shape.root as usize == me => &[dst_blocks],
-        ReduceScatterv => &[src_blocks],
-        Scatterv if shape.root as usize == me => &[src_blocks],
-        Alltoallv if shape.aliasing == allhands_cl::Aliasing::Separate => &[dst_blocks, src_blocks],
-        Alltoallv => &[dst_blocks],
-        _ => &[],
-    };
-    if let Some(list) = lists.iter().find(|list| list.len() != ranks) {
-        return Err(Error::invalid(format!("{} blocks were given for {ranks} ranks", list.len())));
-    }
-    let own = if shape.collective == Alltoallv { dst_blocks[me].len } else { shape.bytes };
-    if let Some(list) = lists.iter().find(|list| list[me].len != own) {
-        return Err(Error::invalid(format!("this rank's own block is given as {own} bytes and as {}", list[me].len)));
-    }
-    Ok(())
 }

@@ -1,7 +1,7 @@
 //! One rank's call, and where its data lies. The v-forms have equal blocks, as in `ucc_perftest`.
 
 use allhands_core::Collective::{self, *};
-use allhands_core::{Datatype, Op, Slot, Span};
+use allhands_core::{Datatype, Extent, Op, RankBuffers, Sharing, Slot, Span};
 
 /// The arguments of a collective on one rank.
 #[derive(Clone, Copy, Debug)]
@@ -44,20 +44,17 @@ impl Call {
 
     /// The elements in the largest input of any rank, which is what `ucc_perftest` calls the count.
     pub(super) fn input_count(&self) -> usize {
-        match self.collective {
-            Alltoall | Alltoallv | ReduceScatter | ReduceScatterv | Scatter | Scatterv => self.count * self.ranks,
-            _ => self.count,
-        }
+        if self.collective.buffer_rules().input.is_per_rank() { self.count * self.ranks } else { self.count }
     }
 
     /// Whether the collective has an in-place form.
     pub fn can_be_in_place(&self) -> bool {
-        self.collective != Bcast && !self.collective.is_dataless()
+        matches!(self.collective.buffer_rules().sharing, Sharing::OnRequest(_))
     }
 
     /// Whether this rank passes one buffer. A reduce-scatter's result is then at its start, as in MPI.
     pub fn is_in_place(&self) -> bool {
-        self.in_place && self.can_be_in_place() && (self.is_root() || !self.collective.is_rooted())
+        self.buffers().is_in_place
     }
 
     /// The bytes that bus bandwidth counts, which makes it comparable with a link's speed.
@@ -72,18 +69,13 @@ impl Call {
 
     /// Where this rank's input lies.
     pub(super) fn input(&self) -> Span {
-        let slot = if self.is_in_place() { Slot::Dst } else { Slot::Src };
-        let (slot, place, blocks) = match self.collective {
-            Bcast => (Slot::Dst, 0, usize::from(self.is_root())),
-            Scatter | Scatterv => (Slot::Src, 0, if self.is_root() { self.ranks } else { 0 }),
-            Alltoall | Alltoallv | ReduceScatter | ReduceScatterv => (slot, 0, self.ranks),
-            Allgather | Allgatherv | Gather | Gatherv if self.is_in_place() => (slot, self.rank, 1),
-            _ => (slot, 0, 1),
-        };
-        Span::new(slot, place * self.bytes(), blocks * self.bytes())
+        let RankBuffers { input, output, input_slot, is_in_place, .. } = self.buffers();
+        let is_block_of_output = is_in_place && input == Extent::One && output == Extent::PerRank;
+        let place = if is_block_of_output { self.rank } else { 0 };
+        Span::new(input_slot, place * self.bytes(), input.blocks(self.ranks) * self.bytes())
     }
 
-    /// What this rank's output must consist of.
+    /// What this rank's output must consist of. This is the check's own reference, so it does not read the buffer rules.
     pub(super) fn output(&self) -> Vec<Piece> {
         let one = |from, origin| vec![Piece { place: 0, from, origin }];
         let from_each = |origin| (0..self.ranks).map(|rank| Piece { place: rank, from: Some(rank), origin }).collect();
@@ -102,8 +94,12 @@ impl Call {
 
     /// The bytes that a buffer needs.
     pub(super) fn extent(&self, slot: Slot) -> usize {
-        let input = Some(self.input()).filter(|input| input.slot == slot).map_or(0, Span::end);
-        input.max(if slot == Slot::Dst { self.output().len() * self.bytes() } else { 0 })
+        let extent = if slot == Slot::Src { self.buffers().src } else { self.buffers().dst };
+        extent.blocks(self.ranks) * self.bytes()
+    }
+
+    fn buffers(&self) -> RankBuffers {
+        self.collective.buffers(self.is_root(), self.in_place)
     }
 
     fn is_root(&self) -> bool {
