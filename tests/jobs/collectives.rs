@@ -52,7 +52,7 @@ fn every_algorithm_is_right_on_real_transports() {
     let job = bare_job(|| {
         allhands_cl::ALGORITHMS.iter().try_for_each(|algorithm| {
             let collectives: Vec<_> = algorithm.collectives.iter().map(|collective| collective.name()).collect();
-            let rule = format!("{}:inf:@{}", collectives.join(","), algorithm.name);
+            let rule = format!("{}:inf:@{}", collectives.join(","), algorithm.id);
             let context = context_with(&[(&format!("CL_{}_TUNE", algorithm.layer.name()), &rule)])?;
             if context.rank() == 0 {
                 say(NEXT_ALGORITHM);
@@ -70,7 +70,7 @@ fn every_algorithm_is_right_on_real_transports() {
         for call in calls {
             let name = call.split("; algorithm ").nth(1).and_then(|rest| rest.split(['(', ',']).next());
             let layer = format!("CL_{} ", algorithm.layer.name().to_uppercase());
-            assert!(name == Some(algorithm.name) && call.contains(&layer), "{algorithm:?} did not serve: {call}");
+            assert!(name == Some(algorithm.id.name()) && call.contains(&layer), "{algorithm:?} did not serve: {call}");
         }
     }
 }

@@ -18,6 +18,7 @@ mod table;
 mod topology;
 mod ucc_names;
 
+pub use allhands_settings::AlgorithmId;
 pub use call::{Aliasing, Call, Precision, Shape};
 pub use cost::{Link, Medium};
 pub use group::Group;

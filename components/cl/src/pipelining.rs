@@ -2,7 +2,7 @@
 
 use allhands_schedule::Collective::{Allreduce, Bcast, Reduce, ReduceScatter};
 use allhands_schedule::{Order, Pipeline};
-use allhands_settings::{Pipelining, Tuning};
+use allhands_settings::{AlgorithmId, Pipelining, Tuning};
 
 use crate::{Choice, Group, Layer, Precision, Shape};
 
@@ -15,16 +15,16 @@ pub(crate) fn default_fragment_bytes(parts: usize) -> usize {
 
 pub(crate) fn for_call(tuning: &Tuning, team: Group, shape: Shape, choice: Choice) -> Pipeline {
     let divides_apart = shape.average && !choice.folds_once(team.size);
-    let setting = match (shape.collective, choice.algorithm.name) {
-        (Allreduce, "rab") => tuning.rab,
-        (Allreduce, "split_rail") => tuning.split_rail,
-        (Allreduce, "sra_knomial") => tuning.allreduce_sra,
-        (Bcast, "2step") => tuning.bcast_2step,
-        (Reduce, "2step") => tuning.reduce_2step,
-        (Reduce, "srg") => tuning.reduce_srg,
+    let setting = match (shape.collective, choice.algorithm.id) {
+        (Allreduce, AlgorithmId::Rab) => tuning.rab,
+        (Allreduce, AlgorithmId::SplitRail) => tuning.split_rail,
+        (Allreduce, AlgorithmId::SraKnomial) => tuning.allreduce_sra,
+        (Bcast, AlgorithmId::TwoStep) => tuning.bcast_2step,
+        (Reduce, AlgorithmId::TwoStep) => tuning.reduce_2step,
+        (Reduce, AlgorithmId::Srg) => tuning.reduce_srg,
         (Allreduce | Bcast | Reduce, _) => Pipelining::Auto,
         // These work on a copy of the input.
-        (ReduceScatter, "allreduce") => Pipelining::Auto,
+        (ReduceScatter, AlgorithmId::ViaAllreduce) => Pipelining::Auto,
         (ReduceScatter, _) if divides_apart && shape.precision == Precision::Float16 => Pipelining::Auto,
         _ => Pipelining::Off,
     };

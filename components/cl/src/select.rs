@@ -58,7 +58,7 @@ impl Choice {
 
 impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.algorithm.name)?;
+        f.write_str(self.algorithm.id.name())?;
         if self.algorithm.has_radix { write!(f, "({})", self.radix) } else { Ok(()) }
     }
 }

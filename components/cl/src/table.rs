@@ -1,6 +1,7 @@
-//! Every algorithm. Adding one means a function, its cost, and a row here.
+//! Every algorithm. Adding one means a function, its cost, an id, and a row here.
 
 use allhands_schedule::Collective::{self, *};
+use allhands_settings::AlgorithmId::{self, *};
 
 use crate::Group;
 use crate::basic::{allgather, allreduce, alltoall, bcast, gather, reduce, reduce_scatter, scatter};
@@ -43,7 +44,7 @@ pub(crate) enum Folding {
 #[derive(Debug)]
 pub struct Algorithm {
     /// What `*_TUNE` settings and traces call it.
-    pub name: &'static str,
+    pub id: AlgorithmId,
     /// One line on how it works.
     pub about: &'static str,
     /// Its layer.
@@ -56,6 +57,13 @@ pub struct Algorithm {
     pub(crate) cost: fn(&Problem) -> f64,
 }
 
+/// No two algorithms of a layer serve one collective under one id, so this is their identity.
+impl PartialEq for Algorithm {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id && self.layer == other.layer && self.collectives == other.collectives
+    }
+}
+
 /// The algorithms that serve a collective.
 pub fn algorithms_for(collective: Collective) -> impl Iterator<Item = &'static Algorithm> {
     ALGORITHMS.iter().filter(move |algorithm| algorithm.collectives.contains(&collective))
@@ -63,22 +71,22 @@ pub fn algorithms_for(collective: Collective) -> impl Iterator<Item = &'static A
 
 const fn basic(
     collectives: &'static [Collective],
-    name: &'static str,
+    id: AlgorithmId,
     build: fn(&mut Planner, Group, Args),
     cost: fn(&Problem) -> f64,
     about: &'static str,
 ) -> Algorithm {
-    Algorithm { name, about, layer: Layer::Basic, collectives, has_radix: false, folding: Folding::Any, build, cost }
+    Algorithm { id, about, layer: Layer::Basic, collectives, has_radix: false, folding: Folding::Any, build, cost }
 }
 
 const fn hier(
     collectives: &'static [Collective],
-    name: &'static str,
+    id: AlgorithmId,
     build: fn(&mut Planner, Group, Args),
     cost: fn(&Problem) -> f64,
     about: &'static str,
 ) -> Algorithm {
-    Algorithm { layer: Layer::Hier, ..basic(collectives, name, build, cost, about) }
+    Algorithm { layer: Layer::Hier, ..basic(collectives, id, build, cost, about) }
 }
 
 impl Algorithm {
@@ -97,85 +105,85 @@ const REDUCE_SCATTERS: &[Collective] = &[ReduceScatter, ReduceScatterv];
 /// Every algorithm. Among equally fast ones, the earlier is chosen.
 #[rustfmt::skip]
 pub static ALGORITHMS: &[Algorithm] = &[
-    basic(&[Allreduce, Barrier], "knomial", allreduce::knomial, allreduce::knomial_cost,
+    basic(&[Allreduce, Barrier], Knomial, allreduce::knomial, allreduce::knomial_cost,
         "recursive exchange of whole vectors").with_radix().folding(Folding::Canonical),
-    basic(&[Allreduce, Barrier], "tree", allreduce::tree, allreduce::tree_cost,
+    basic(&[Allreduce, Barrier], Tree, allreduce::tree, allreduce::tree_cost,
         "up a k-nomial tree and down again").with_radix(),
-    basic(&[Allreduce], "linear", allreduce::linear, allreduce::linear_cost,
+    basic(&[Allreduce], Linear, allreduce::linear, allreduce::linear_cost,
         "each rank reduces one block from all, and sends it to all").folding(Folding::Once),
-    basic(&[Allreduce], "sra_knomial", allreduce::scatter_reduce_allgather, allreduce::scatter_reduce_allgather_cost,
+    basic(&[Allreduce], SraKnomial, allreduce::scatter_reduce_allgather, allreduce::scatter_reduce_allgather_cost,
         "reduce-scatter and allgather in logarithmic rounds"),
-    basic(&[Allreduce], "halving", allreduce::halving, allreduce::halving_cost,
+    basic(&[Allreduce], Halving, allreduce::halving, allreduce::halving_cost,
         "recursive halving and doubling, in the reproducible order").folding(Folding::Canonical),
-    basic(&[Allreduce], "ring", allreduce::ring, allreduce::ring_cost,
+    basic(&[Allreduce], Ring, allreduce::ring, allreduce::ring_cost,
         "reduce-scatter and allgather round a ring"),
 
-    basic(&[Bcast, Fanout], "knomial", bcast::knomial, bcast::knomial_cost,
+    basic(&[Bcast, Fanout], Knomial, bcast::knomial, bcast::knomial_cost,
         "streamed down a k-nomial tree").with_radix(),
-    basic(&[Bcast], "sag_knomial", bcast::scatter_allgather, bcast::scatter_allgather_cost,
+    basic(&[Bcast], SagKnomial, bcast::scatter_allgather, bcast::scatter_allgather_cost,
         "the root deals out blocks, and each rank passes its block to the rest"),
-    basic(&[Bcast], "chain", bcast::chain, bcast::chain_cost,
+    basic(&[Bcast], Chain, bcast::chain, bcast::chain_cost,
         "streamed along a chain"),
 
-    basic(&[Reduce, Fanin], "knomial", reduce::knomial, reduce::knomial_cost,
+    basic(&[Reduce, Fanin], Knomial, reduce::knomial, reduce::knomial_cost,
         "streamed up a k-nomial tree").with_radix(),
-    basic(&[Reduce], "srg", reduce::scatter_reduce_gather, reduce::scatter_reduce_gather_cost,
+    basic(&[Reduce], Srg, reduce::scatter_reduce_gather, reduce::scatter_reduce_gather_cost,
         "each rank reduces one block for the root").folding(Folding::Once),
-    basic(&[Reduce], "chain", reduce::chain, reduce::chain_cost,
+    basic(&[Reduce], Chain, reduce::chain, reduce::chain_cost,
         "streamed along a chain"),
-    basic(&[Reduce], "allreduce", reduce::by_allreduce, reduce::by_allreduce_cost,
+    basic(&[Reduce], ViaAllreduce, reduce::by_allreduce, reduce::by_allreduce_cost,
         "an allreduce, for the reproducible order").folding(Folding::Canonical),
 
-    basic(ALLGATHERS, "linear", allgather::linear, allgather::linear_cost,
+    basic(ALLGATHERS, Linear, allgather::linear, allgather::linear_cost,
         "each rank sends its block to all"),
-    basic(ALLGATHERS, "knomial", allgather::doubling, allgather::doubling_cost,
+    basic(ALLGATHERS, Knomial, allgather::doubling, allgather::doubling_cost,
         "recursive doubling, at any team size"),
-    basic(ALLGATHERS, "ring", allgather::ring, allgather::ring_cost,
+    basic(ALLGATHERS, Ring, allgather::ring, allgather::ring_cost,
         "blocks travel round a ring"),
 
-    basic(REDUCE_SCATTERS, "linear", reduce_scatter::linear, reduce_scatter::linear_cost,
+    basic(REDUCE_SCATTERS, Linear, reduce_scatter::linear, reduce_scatter::linear_cost,
         "each rank reduces its block from all").folding(Folding::Once),
-    basic(REDUCE_SCATTERS, "knomial", reduce_scatter::halving, reduce_scatter::halving_cost,
+    basic(REDUCE_SCATTERS, Knomial, reduce_scatter::halving, reduce_scatter::halving_cost,
         "recursive halving, at any team size"),
-    basic(REDUCE_SCATTERS, "ring", reduce_scatter::ring, reduce_scatter::ring_cost,
+    basic(REDUCE_SCATTERS, Ring, reduce_scatter::ring, reduce_scatter::ring_cost,
         "partial results travel round a ring"),
-    basic(REDUCE_SCATTERS, "allreduce", reduce_scatter::by_allreduce, reduce::by_allreduce_cost,
+    basic(REDUCE_SCATTERS, ViaAllreduce, reduce_scatter::by_allreduce, reduce::by_allreduce_cost,
         "an allreduce, for the reproducible order").folding(Folding::Canonical),
 
-    basic(&[Alltoall, Alltoallv], "pairwise", alltoall::pairwise, alltoall::pairwise_cost,
+    basic(&[Alltoall, Alltoallv], Pairwise, alltoall::pairwise, alltoall::pairwise_cost,
         "each block goes straight to its rank"),
-    basic(&[Alltoall], "bruck", alltoall::bruck, alltoall::bruck_cost,
+    basic(&[Alltoall], Bruck, alltoall::bruck, alltoall::bruck_cost,
         "bundles of blocks in logarithmic rounds"),
 
-    basic(&[Gather, Gatherv], "linear", gather::linear, gather::linear_cost,
+    basic(&[Gather, Gatherv], Linear, gather::linear, gather::linear_cost,
         "each block goes straight to the root"),
-    basic(&[Gather], "knomial", gather::knomial, gather::knomial_cost,
+    basic(&[Gather], Knomial, gather::knomial, gather::knomial_cost,
         "bundles go up a k-nomial tree").with_radix(),
-    basic(&[Scatter, Scatterv], "linear", scatter::linear, gather::linear_cost,
+    basic(&[Scatter, Scatterv], Linear, scatter::linear, gather::linear_cost,
         "each block comes straight from the root"),
-    basic(&[Scatter], "knomial", scatter::knomial, gather::knomial_cost,
+    basic(&[Scatter], Knomial, scatter::knomial, gather::knomial_cost,
         "bundles go down a k-nomial tree").with_radix(),
 
-    hier(&[Allreduce, Barrier], "rab", hier::allreduce::rab, hier::allreduce::rab_cost,
+    hier(&[Allreduce, Barrier], Rab, hier::allreduce::rab, hier::allreduce::rab_cost,
         "node reduce, leaders' allreduce, node broadcast"),
-    hier(&[Allreduce], "split_rail", hier::allreduce::split_rail, hier::allreduce::split_rail_cost,
+    hier(&[Allreduce], SplitRail, hier::allreduce::split_rail, hier::allreduce::split_rail_cost,
         "node reduce-scatter, an allreduce for each local rank, node allgather"),
-    hier(&[Bcast, Fanout], "2step", hier::rooted::bcast, hier::rooted::two_step_cost,
+    hier(&[Bcast, Fanout], TwoStep, hier::rooted::bcast, hier::rooted::two_step_cost,
         "leaders' broadcast, node broadcast"),
-    hier(&[Reduce, Fanin], "2step", hier::rooted::reduce, hier::rooted::two_step_cost,
+    hier(&[Reduce, Fanin], TwoStep, hier::rooted::reduce, hier::rooted::two_step_cost,
         "node reduce, leaders' reduce"),
-    hier(&[Gather], "2step", hier::rooted::gather, hier::rooted::bundled_cost,
+    hier(&[Gather], TwoStep, hier::rooted::gather, hier::rooted::bundled_cost,
         "node gather, then one bundle from each leader"),
-    hier(&[Scatter], "2step", hier::rooted::scatter, hier::rooted::bundled_cost,
+    hier(&[Scatter], TwoStep, hier::rooted::scatter, hier::rooted::bundled_cost,
         "one bundle to each leader, then node scatter"),
-    hier(ALLGATHERS, "gab", hier::allgather::gab, hier::allgather::gab_cost,
+    hier(ALLGATHERS, Gab, hier::allgather::gab, hier::allgather::gab_cost,
         "node gather, leaders' allgather, node broadcast"),
-    hier(ALLGATHERS, "relay", hier::allgather::relay, hier::allgather::relay_cost,
+    hier(ALLGATHERS, Relay, hier::allgather::relay, hier::allgather::relay_cost,
         "each block goes to one rank of each node, which passes it on"),
-    hier(REDUCE_SCATTERS, "rrs", hier::reduce_scatter::rrs, hier::reduce_scatter::rrs_cost,
+    hier(REDUCE_SCATTERS, Rrs, hier::reduce_scatter::rrs, hier::reduce_scatter::rrs_cost,
         "node reduce, leaders' reduce-scatter, node scatter"),
-    hier(REDUCE_SCATTERS, "relay", hier::reduce_scatter::relay, hier::allgather::relay_cost,
+    hier(REDUCE_SCATTERS, Relay, hier::reduce_scatter::relay, hier::allgather::relay_cost,
         "one rank of each node reduces the node's share of a block for its owner"),
-    hier(&[Alltoall, Alltoallv], "node_split", hier::alltoall::node_split, hier::alltoall::node_split_cost,
+    hier(&[Alltoall, Alltoallv], NodeSplit, hier::alltoall::node_split, hier::alltoall::node_split_cost,
         "small blocks cross between two nodes in one bundle"),
 ];

@@ -1,58 +1,58 @@
 //! Maps the algorithm names and indices in UCC's tuning rules to ours.
 
 use allhands_schedule::Collective::{self, *};
+use allhands_settings::AlgorithmId::{self, *};
 use allhands_settings::{AlgorithmChoice, Tuning};
 
 use crate::{Algorithm, Layer, algorithms_for};
 
-const ONE_SIDED: &str = "onesided";
-
 /// UCC's algorithms in the order of their indices. A name that we lack is accepted, and leaves the choice to the model.
-fn ucc_algorithms(layer: Layer, collective: Collective) -> &'static [&'static str] {
+fn ucc_algorithms(layer: Layer, collective: Collective) -> &'static [AlgorithmId] {
     match (layer, collective) {
         (Layer::Hier, _) => &[],
-        (_, Allgather) => &["knomial", "ring", "neighbor", "bruck", "sparbit", "linear", "batched"],
-        (_, Allreduce) => &["knomial", "sra_knomial", "sliding_window", "dbt", "ring"],
-        (_, Alltoall) => &["pairwise", "bruck", ONE_SIDED],
-        (_, Alltoallv) => &["pairwise", "hybrid", ONE_SIDED],
-        (_, Bcast) => &["knomial", "sag_knomial", "dbt"],
-        (_, Reduce) => &["knomial", "dbt", "srg"],
-        (_, Allgatherv | ReduceScatter) => &["ring", "knomial"],
-        (_, ReduceScatterv) => &["ring"],
-        (_, Barrier | Fanin | Fanout | Gather) => &["knomial"],
+        (_, Allgather) => &[Knomial, Ring, Neighbor, Bruck, Sparbit, Linear, Batched],
+        (_, Allreduce) => &[Knomial, SraKnomial, SlidingWindow, Dbt, Ring],
+        (_, Alltoall) => &[Pairwise, Bruck, OneSided],
+        (_, Alltoallv) => &[Pairwise, Hybrid, OneSided],
+        (_, Bcast) => &[Knomial, SagKnomial, Dbt],
+        (_, Reduce) => &[Knomial, Dbt, Srg],
+        (_, Allgatherv | ReduceScatter) => &[Ring, Knomial],
+        (_, ReduceScatterv) => &[Ring],
+        (_, Barrier | Fanin | Fanout | Gather) => &[Knomial],
         (_, Gatherv | Scatter | Scatterv) => &[],
     }
 }
 
-/// UCC's names, then those that only we have.
-fn names(layer: Layer, collective: Collective) -> impl Iterator<Item = &'static str> {
+/// UCC's algorithms, then those that only we have.
+fn ids(layer: Layer, collective: Collective) -> impl Iterator<Item = AlgorithmId> {
     let theirs = ucc_algorithms(layer, collective);
-    let ours = algorithms_for(collective).filter(move |ours| ours.layer == layer && !theirs.contains(&ours.name));
-    theirs.iter().copied().chain(ours.map(|algorithm| algorithm.name))
+    let ours = algorithms_for(collective).filter(move |ours| ours.layer == layer && !theirs.contains(&ours.id));
+    theirs.iter().copied().chain(ours.map(|algorithm| algorithm.id))
 }
 
-fn name_of(layer: Layer, collective: Collective, choice: &AlgorithmChoice) -> Option<&'static str> {
+fn id_of(layer: Layer, collective: Collective, choice: &AlgorithmChoice) -> Option<AlgorithmId> {
     match choice {
-        AlgorithmChoice::Index(index) => names(layer, collective).nth(*index),
-        AlgorithmChoice::Name(wanted) => names(layer, collective).find(|name| name.eq_ignore_ascii_case(wanted)),
+        AlgorithmChoice::Index(index) => ids(layer, collective).nth(*index),
+        AlgorithmChoice::Id(wanted) => ids(layer, collective).find(|id| id == wanted),
+        AlgorithmChoice::Unknown(_) => None,
     }
 }
 
 pub(crate) fn resolve(layer: Layer, collective: Collective, choice: &AlgorithmChoice) -> Option<&'static Algorithm> {
-    let name = name_of(layer, collective, choice)?;
-    algorithms_for(collective).find(|algorithm| algorithm.layer == layer && algorithm.name == name)
+    let id = id_of(layer, collective, choice)?;
+    algorithms_for(collective).find(|algorithm| algorithm.layer == layer && algorithm.id == id)
 }
 
 /// Whether a rule asks for UCC's one-sided alltoallv, which gives the displacements another meaning.
 pub fn names_one_sided_alltoallv(tuning: &Tuning) -> bool {
     let rules = tuning.ucp_rules.iter().filter(|rule| rule.collectives().any(|collective| collective == Alltoallv));
-    rules.filter_map(|rule| name_of(Layer::Basic, Alltoallv, rule.algorithm.as_ref()?)).any(|name| name == ONE_SIDED)
+    rules.filter_map(|rule| id_of(Layer::Basic, Alltoallv, rule.algorithm.as_ref()?)).any(|id| id == OneSided)
 }
 
 impl Algorithm {
     /// The number by which a tuning rule can name this algorithm of `collective`.
     pub fn index(&self, collective: Collective) -> Option<usize> {
-        names(self.layer, collective).position(|name| name == self.name)
+        ids(self.layer, collective).position(|id| id == self.id)
     }
 }
 
@@ -68,11 +68,12 @@ pub fn check_algorithm_names(tuning: &Tuning) -> Result<(), String> {
     for (setting, layer, rules) in settings {
         for rule in rules {
             let Some(choice) = &rule.algorithm else { continue };
-            let is_known_to = |layer| rule.collectives().any(|collective| name_of(layer, collective, choice).is_some());
+            let is_known_to = |layer| rule.collectives().any(|collective| id_of(layer, collective, choice).is_some());
             // `UCC_TUNE` hands one rule to every component, and it need suit only one of them.
             let is_inherited = tuning.hier_rules.contains(rule) && tuning.basic_rules.contains(rule);
             if !(is_known_to(layer) || is_inherited && (is_known_to(Layer::Hier) || is_known_to(Layer::Basic))) {
-                let mut valid: Vec<_> = rule.collectives().flat_map(|collective| names(layer, collective)).collect();
+                let mut valid: Vec<_> =
+                    rule.collectives().flat_map(|collective| ids(layer, collective)).map(AlgorithmId::name).collect();
                 valid.sort_unstable();
                 valid.dedup();
                 return Err(format!("{setting}: `{rule}` names no algorithm; the choices are: {}", valid.join(", ")));

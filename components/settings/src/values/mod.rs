@@ -1,5 +1,6 @@
 //! Parsers for the kinds of value that settings take.
 
+pub(crate) mod algorithm;
 pub(crate) mod keywords;
 pub(crate) mod network;
 pub(crate) mod numbers;

@@ -5,6 +5,7 @@ use std::{fmt, str::FromStr};
 
 use allhands_schedule::Collective;
 
+use super::algorithm::AlgorithmChoice;
 use super::numbers::{count_range, parse_size, show_size, whole};
 use super::{choose, is_any, items};
 use crate::{Invalid, Memory};
@@ -21,15 +22,6 @@ pub struct Rule {
     sizes: Vec<Range<usize>>,
     memories: Vec<Memory>,
     team_sizes: Vec<RangeInclusive<usize>>,
-}
-
-/// What follows the `@` in a rule.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum AlgorithmChoice {
-    /// A name, in lower case.
-    Name(String),
-    /// A place in the component's list of algorithms for the collective.
-    Index(usize),
 }
 
 impl Rule {
@@ -150,26 +142,5 @@ fn show_team_sizes(range: &RangeInclusive<usize>) -> String {
         (first, usize::MAX) => format!("{first}-inf"),
         (first, last) if first == last => first.to_string(),
         (first, last) => format!("{first}-{last}"),
-    }
-}
-
-impl FromStr for AlgorithmChoice {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let text = text.trim();
-        if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-            return Err(Invalid::new(text, "an algorithm's name or index after @"));
-        }
-        Ok(text.parse().map_or_else(|_| Self::Name(text.to_ascii_lowercase()), Self::Index))
-    }
-}
-
-impl fmt::Display for AlgorithmChoice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Name(name) => name.fmt(f),
-            Self::Index(index) => index.fmt(f),
-        }
     }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use allhands_schedule::Collective::{self, Allreduce, Bcast, Reduce};
 use allhands_schedule::Order;
 use allhands_settings::Memory::{Cuda, CudaManaged, Host};
-use allhands_settings::{AlgorithmChoice, Level, Pipelining, Placement, Rule, TransportName, parse_size, printable};
+use allhands_settings::{
+    AlgorithmChoice, AlgorithmId, Level, Pipelining, Placement, Rule, TransportName, parse_size, printable,
+};
 
 use crate::{config, settings};
 
@@ -23,7 +25,7 @@ fn sizes() {
 #[test]
 fn a_rule_covers_only_calls_that_meet_every_field() {
     let rule: Rule = "@Ring:[2-4,8]:0-4k,1m-inf:AllReduce,bcast:inf:host,cuda-managed".parse().unwrap();
-    assert_eq!((rule.score, &rule.algorithm), (Some(u32::MAX), &Some(AlgorithmChoice::Name("ring".into()))));
+    assert_eq!((rule.score, &rule.algorithm), (Some(u32::MAX), &Some(AlgorithmChoice::Id(AlgorithmId::Ring))));
     assert_eq!(rule.to_string(), "allreduce,bcast:0-4k,1m-inf:host,cuda_managed:[2-4,8]:inf:@ring");
     assert_eq!(rule.collectives().collect::<Vec<_>>(), [Allreduce, Bcast]);
     assert!(rule.covers(Allreduce, 4095, Host, 4) && rule.covers(Bcast, usize::MAX, CudaManaged, 8));
@@ -33,6 +35,14 @@ fn a_rule_covers_only_calls_that_meet_every_field() {
     let open: Rule = "@1".parse().unwrap();
     assert_eq!((open.score, &open.algorithm), (None, &Some(AlgorithmChoice::Index(1))));
     assert!(open.collectives().eq(Collective::ALL) && open.covers(Reduce, 9, Cuda, 1));
+}
+
+#[test]
+fn each_algorithm_name_parses_to_its_own_id() {
+    for &id in AlgorithmId::ALL {
+        assert_eq!(id.name().to_uppercase().parse(), Ok(AlgorithmChoice::Id(id)));
+    }
+    assert_eq!("Rung".parse(), Ok(AlgorithmChoice::Unknown("rung".to_owned())));
 }
 
 #[test]

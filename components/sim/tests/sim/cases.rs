@@ -17,7 +17,7 @@ pub fn rows() -> impl Iterator<Item = (&'static Algorithm, Collective)> {
 }
 
 pub fn forcing(algorithm: &Algorithm, collective: Collective) -> Tuning {
-    let rules = vec![format!("{collective}:inf:@{}", algorithm.name).parse().unwrap()];
+    let rules = vec![format!("{collective}:inf:@{}", algorithm.id).parse().unwrap()];
     match algorithm.layer {
         Layer::Basic => Tuning { basic_rules: rules, ..Tuning::default() },
         Layer::Hier => Tuning { hier_rules: rules, ..Tuning::default() },
@@ -96,6 +96,6 @@ pub fn check(layout: &Layout, operation: &Operation, tuning: &Tuning, simulation
 pub fn check_forced(rng: &mut Rng, algorithm: &Algorithm, layout: &Layout, operation: &Operation, tuning: &Tuning) {
     let posts = if layout.ranks() > 100 { 1 } else { 2 };
     let (job, _) = check(layout, operation, tuning, Simulation { posts, ..Simulation::seeded(rng.u64(..)) });
-    assert!(std::ptr::eq(job.choice.algorithm, algorithm), "{} served in place of {}", job.choice, algorithm.name);
+    assert!(std::ptr::eq(job.choice.algorithm, algorithm), "{} served in place of {}", job.choice, algorithm.id);
     assert!(job.choice.is_forced);
 }

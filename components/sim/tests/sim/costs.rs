@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use allhands_cl::{Layer, Policy, Precision, Shape};
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::Task;
-use allhands_settings::{TransportName, Tuning};
+use allhands_settings::{AlgorithmId, TransportName, Tuning};
 use allhands_sim::{Figure, Job, Layout, Operation, Report, Scenario, Simulation};
 
 use crate::cases::*;
@@ -93,9 +93,9 @@ fn hierarchical_forms_cross_between_two_nodes_once() {
                 Alltoall | Alltoallv => 2 * near * far,
                 _ => 1,
             };
-            let messages = match algorithm.name {
-                "relay" => near + far,
-                "split_rail" => 2 * near.min(far),
+            let messages = match algorithm.id {
+                AlgorithmId::Relay => near + far,
+                AlgorithmId::SplitRail => 2 * near.min(far),
                 _ => 2 - usize::from(collective.is_rooted()),
             };
             let (link, block) = (&outcome.traffic.levels[0], if collective.is_dataless() { 1 } else { BLOCK });
@@ -103,7 +103,7 @@ fn hierarchical_forms_cross_between_two_nodes_once() {
                 (link.rounds, link.bytes, link.messages),
                 (1, blocks * block, messages),
                 "{collective}@{}",
-                algorithm.name
+                algorithm.id
             );
         }
     }
@@ -121,7 +121,7 @@ fn small_calls_cross_between_two_nodes_in_one_message_each_way() {
 fn two_nodes_of_two_use_rab_at_every_size() {
     for count in (0..28).map(|power| 1 << power) {
         let job = Job::on_all(&Layout::of_sizes(&[2, 2]), Operation::new(Allreduce, count, 4), &Tuning::default());
-        assert_eq!(job.unwrap().choice.algorithm.name, "rab", "{count} elements");
+        assert_eq!(job.unwrap().choice.algorithm.id, AlgorithmId::Rab, "{count} elements");
     }
 }
 

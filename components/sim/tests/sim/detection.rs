@@ -3,7 +3,7 @@
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::Input::{Local, Peer};
 use allhands_schedule::{Builder, Order, Plan, Rank, Sabotage, Schedule, Slot, Span, Streaming};
-use allhands_settings::Tuning;
+use allhands_settings::{AlgorithmId, Tuning};
 use allhands_sim::Violation::{self, *};
 use allhands_sim::{Delivery, Error, Job, Layout, Operation, Simulation, Spacing};
 
@@ -16,7 +16,7 @@ const DST: Span = Span::new(Slot::Dst, 0, 8);
 fn caught(order: Order, posts: usize, schedule: fn() -> Schedule) -> usize {
     let (layout, tuning) = (Layout::of_sizes(&[2, 2]), pipelined(Tuning::default(), 64, 2, order));
     let jobs = [Job::on_all(&layout, Operation::new(Allreduce, 100, 4), &tuning).unwrap()];
-    assert_eq!((jobs[0].choice.algorithm.name, jobs[0].plans[0].fragments()), ("rab", 7));
+    assert_eq!((jobs[0].choice.algorithm.id, jobs[0].plans[0].fragments()), (AlgorithmId::Rab, 7));
     (0..20)
         .filter(|seed| Simulation { posts, schedule, ..Simulation::seeded(*seed) }.run(&layout, &jobs).is_err())
         .count()

@@ -3,6 +3,7 @@
 use allhands_cl::{Algorithm, Layer};
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::Order;
+use allhands_settings::AlgorithmId;
 use allhands_sim::{Layout, Operation};
 use fastrand::Rng;
 
@@ -12,7 +13,7 @@ use crate::cases::*;
 fn for_each_row(test: impl Fn(&mut Rng, &'static Algorithm, Collective) + std::panic::RefUnwindSafe) {
     let fails = |(seed, (algorithm, collective)): (u64, (&'static Algorithm, Collective))| {
         let result = std::panic::catch_unwind(|| test(&mut Rng::with_seed(seed), algorithm, collective));
-        result.is_err().then(|| format!("{collective}@{} ({:?})", algorithm.name, algorithm.layer))
+        result.is_err().then(|| format!("{collective}@{} ({:?})", algorithm.id, algorithm.layer))
     };
     let failures: Vec<_> = (0..).zip(rows()).filter_map(fails).collect();
     assert!(failures.is_empty(), "{failures:?}");
@@ -90,7 +91,8 @@ fn around_chunks_windows_and_fragments() {
 #[test]
 fn in_every_pipeline_order() {
     for_each_row(|rng, algorithm, collective| {
-        let has_setting = algorithm.layer == Layer::Hier || matches!(algorithm.name, "sra_knomial" | "srg");
+        let has_setting =
+            algorithm.layer == Layer::Hier || matches!(algorithm.id, AlgorithmId::SraKnomial | AlgorithmId::Srg);
         if !has_setting || !matches!(collective, Allreduce | Bcast | Reduce) {
             return;
         }

@@ -64,7 +64,7 @@ fn account(policy: &Policy, team: Group, call: &allhands_cl::Call) -> String {
     }
     text += &format!("    {:<6} {:<16} {:>12}\n", "layer", "algorithm", "modelled us");
     for other in alternatives {
-        let mark = if std::ptr::eq(other.algorithm, choice.algorithm) { '*' } else { ' ' };
+        let mark = if other.algorithm == choice.algorithm { '*' } else { ' ' };
         let time = if other.micros.is_finite() { format!("{:.1}", other.micros) } else { "unsuited".to_owned() };
         let (layer, about) = (other.algorithm.layer.name(), other.algorithm.about);
         text += &format!("  {mark} {layer:<6} {:<16} {time:>12}  {about}\n", other.to_string());

@@ -98,7 +98,7 @@ fn algorithms() -> String {
             }
             for algorithm in rows {
                 let index = algorithm.index(collective).unwrap_or_default();
-                text += &format!("    {index} : {:>16} : {}\n", algorithm.name, algorithm.about);
+                text += &format!("    {index} : {:>16} : {}\n", algorithm.id, algorithm.about);
             }
         }
     }

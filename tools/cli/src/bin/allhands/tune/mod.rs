@@ -109,7 +109,7 @@ impl Flags {
 
 fn row(Outcome { call, default_micros, winner }: &Outcome) -> [String; 5] {
     let (rule, micros) = match winner {
-        Some((algorithm, micros)) => (format!("{} {}", algorithm.layer.name(), algorithm.name), micros),
+        Some((algorithm, micros)) => (format!("{} {}", algorithm.layer.name(), algorithm.id), micros),
         None => ("-".to_owned(), default_micros),
     };
     [

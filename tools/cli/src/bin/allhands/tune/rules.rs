@@ -25,7 +25,7 @@ impl Rules {
 
     fn force(&mut self, algorithm: &Algorithm, scope: &str) {
         let rules = if algorithm.layer == Layer::Hier { &mut self.hier } else { &mut self.basic };
-        rules.push(format!("{scope}:inf:@{}", algorithm.name));
+        rules.push(format!("{scope}:inf:@{}", algorithm.id));
     }
 }
 
@@ -34,8 +34,8 @@ pub fn file(outcomes: &[Outcome], ranks: usize, ppn: usize, nodes: usize) -> Str
     let mut rules = Rules::default();
     for outcomes in outcomes.chunk_by(|left, right| left.call.collective == right.call.collective) {
         let (edges, mut first) = (edges(outcomes), 0);
-        let name = |outcome: &Outcome| outcome.winner.map(|(algorithm, _)| (algorithm.layer, algorithm.name));
-        for run in outcomes.chunk_by(|left, right| name(left) == name(right)) {
+        let winner = |outcome: &Outcome| outcome.winner.map(|(algorithm, _)| algorithm);
+        for run in outcomes.chunk_by(|left, right| winner(left) == winner(right)) {
             if let Some((algorithm, _)) = run[0].winner {
                 // The team size keeps the rule away from the stages within a hierarchical call.
                 let (collective, from, to) = (run[0].call.collective, edges[first], edges[first + run.len()]);
