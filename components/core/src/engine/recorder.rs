@@ -10,6 +10,8 @@ use foldhash::{HashMap, HashSet};
 use super::run::Run;
 use super::trace_file::TraceFile;
 use crate::bootstrap::Job;
+use crate::digest::mix;
+use crate::{BUILD, Stamp};
 
 /// Goes up whenever a reader of the old format would misread the new one.
 const VERSION: u32 = 1;
@@ -17,7 +19,7 @@ const VERSION: u32 = 1;
 pub(super) struct Recorder {
     file: TraceFile,
     origin: Instant,
-    /// The layouts whose members have been written.
+    /// The teams, and their active sets, whose members have been written.
     groups: HashSet<u64>,
     /// By the index of the run.
     running: HashMap<usize, Watch>,
@@ -45,14 +47,18 @@ impl Recorder {
         let mut file = file.inspect_err(|error| job.log.warn(format_args!("no trace: {name}: {error}"))).ok()?;
         let (origin, epoch) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
         let (id, rank, ranks, host) = (job.id, job.rank, job.size(), &job.hosts[job.rank as usize]);
-        file.line(format_args!("allhands-trace\t{VERSION}\t{id:016x}\t{rank}\t{ranks}\t{epoch}\t{host}"));
+        let Stamp { version, commit, target } = BUILD;
+        let named = format!("pid={}\tversion={version}\tcommit={commit}\ttarget={target}", std::process::id());
+        file.line(format_args!("allhands-trace\t{VERSION}\t{id:016x}\t{rank}\t{ranks}\t{epoch}\t{host}\t{named}"));
         Some(Box::new(Self { file, origin, groups: HashSet::default(), running: HashMap::default() }))
     }
 
     #[cold]
-    pub fn post(&mut self, index: usize, run: &Run, name: u64) {
+    pub fn post(&mut self, index: usize, run: &Run, team_key: u64, name: u64) {
         let (now, prepared) = (self.now(), &*run.prepared);
-        let (group, members, plan) = (prepared.layout.id, prepared.layout.members(), &prepared.plan);
+        let group = mix(team_key, prepared.layout.id);
+        let members = prepared.layout.members();
+        let plan = &prepared.plan;
         if self.groups.insert(group) {
             let members: Vec<_> = members.iter().map(u32::to_string).collect();
             self.file.line(format_args!("group\t{group:x}\t{}", members.join(",")));

@@ -78,7 +78,7 @@ impl Engine {
         state.record_post(record);
         run.ticket.set(RUNNING);
         if let Some(recorder) = self.recorder.as_mut().filter(|_| !state.is_internal) {
-            recorder.post(index, run, call.name);
+            recorder.post(index, run, state.case.log.key, call.name);
         }
         if self.job.log.traces(Level::Debug) && !state.is_internal {
             trace::step("post", &state.case, record, &run.ticket);

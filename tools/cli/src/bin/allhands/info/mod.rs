@@ -7,9 +7,10 @@ use std::io::{self, Write};
 
 use allhands_cl::{Layer, algorithms_for};
 use allhands_cli::words::shown;
-use allhands_core::Collective;
+use allhands_core::{BUILD, Collective, Stamp};
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use serde_json::{Value, json};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -38,6 +39,9 @@ pub struct Flags {
     /// The algorithms, with the indices and names that *_TUNE settings take
     #[arg(short = 'A', long)]
     algorithms: bool,
+    /// What -v and -b show, as JSON
+    #[arg(long, conflicts_with_all = ["transports", "config", "all", "full", "scores", "algorithms"])]
+    json: bool,
     #[command(subcommand)]
     question: Option<Question>,
 }
@@ -52,6 +56,9 @@ pub fn main(flags: &Flags) -> Result<()> {
     let config = crate::config()?;
     if let Some(Question::Call(call)) = &flags.question {
         return choice::explain(call, &config);
+    }
+    if flags.json {
+        return Ok(writeln!(io::stdout(), "{:#}", document())?);
     }
     let wants_settings = flags.config || flags.all || flags.full;
     let is_bare =
@@ -72,12 +79,28 @@ pub fn main(flags: &Flags) -> Result<()> {
 
 /// Scripts look for UCC's first line.
 fn version() -> String {
-    format!("# UCC version=1.10.0 revision allhands-{}\n", env!("CARGO_PKG_VERSION"))
+    let Stamp { version, commit, target } = BUILD;
+    format!("# UCC version=1.10.0 revision allhands-{version}\n# Allhands {version}, commit {commit}, for {target}\n")
+}
+
+fn document() -> Value {
+    json!({
+        "version": 1,
+        "build": {
+            "version": BUILD.version,
+            "commit": BUILD.commit,
+            "target": BUILD.target,
+            "profile": if cfg!(debug_assertions) { "debug" } else { "release" },
+        },
+        "kernels": allhands_kernels::instruction_set(),
+        "library": crate::mpirun::find_library().map(|path| path.to_string_lossy().into_owned()),
+    })
 }
 
 fn build() -> String {
     let library = crate::mpirun::find_library().map_or("not found".to_owned(), |path| shown(&path));
-    let (arch, kernels) = (std::env::consts::ARCH, allhands_kernels::instruction_set());
+    let arch = std::env::consts::ARCH;
+    let kernels = allhands_kernels::instruction_set();
     let profile = if cfg!(debug_assertions) { "debug, which is slow" } else { "release" };
     format!("# Build: {profile}\n# Processor: {arch}, {kernels} kernels\n# Library: {library}\n")
 }

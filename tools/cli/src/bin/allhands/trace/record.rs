@@ -70,7 +70,7 @@ impl Header {
         ensure!(line.starts_with(MAGIC) || !is_whole && MAGIC.starts_with(&line), "it is not an Allhands trace");
         match line.split('\t').collect::<Vec<_>>()[..] {
             _ if !is_whole => Ok(None),
-            [_, VERSION, job, rank, ranks, started, host] => {
+            [_, VERSION, job, rank, ranks, started, host, ..] => {
                 let parse = || {
                     let (rank, ranks) = (rank.parse().ok()?, ranks.parse().ok()?);
                     let (job, started, host) = (printable(job), time(started)?, printable(host));
