@@ -151,5 +151,10 @@ def test_soname():
 
 def test_a_program_built_against_uccs_headers_runs(tmp_path):
     program = compile_abi_cases(tmp_path / "abi", STOCK)
-    for case in "version_is_no_older_than_any_header_of_this_api", "teams_from_an_oob_and_a_map", "ignored_arguments_are_not_read", "pytorch_process_group":
+    for case in (
+        "version_is_no_older_than_any_header_of_this_api",
+        "teams_from_an_oob_and_a_map",
+        "ignored_arguments_are_not_read",
+        "pytorch_process_group",
+    ):
         run_case(program, case).succeeded()

@@ -2,6 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 
+use crate::masks::*;
+
 pub type Status = c_int;
 
 pub const OK: Status = 0;
@@ -10,16 +12,10 @@ pub const INVALID_PARAM: Status = -3;
 pub const NO_MESSAGE: Status = -6;
 pub const NOT_FOUND: Status = -7;
 
-/// Whether bit number `bit` of a mask is set.
-#[inline]
-pub const fn has(mask: u64, bit: u32) -> bool {
-    mask >> bit & 1 == 1
-}
-
 /// Both `ucc_lib_params_t` and `ucc_lib_attr_t`.
 #[repr(C)]
 pub struct LibParams {
-    pub mask: u64,
+    pub mask: LibFields,
     pub thread_mode: c_int,
     pub coll_types: u64,
     pub reduction_types: u64,
@@ -46,7 +42,7 @@ pub struct MemMapParams {
 
 #[repr(C)]
 pub struct ContextParams {
-    pub mask: u64,
+    pub mask: ContextParamFields,
     pub kind: c_int,
     pub sync_type: c_int,
     pub oob: OobColl,
@@ -93,7 +89,7 @@ pub struct EpMap {
 
 #[repr(C)]
 pub struct TeamParams {
-    pub mask: u64,
+    pub mask: TeamParamFields,
     pub flags: u64,
     pub ordering: c_int,
     pub outstanding_colls: u64,
@@ -111,7 +107,7 @@ pub struct TeamParams {
 
 #[repr(C)]
 pub struct TeamAttr {
-    pub mask: u64,
+    pub mask: TeamAttrFields,
     pub ordering: c_int,
     pub outstanding_colls: u64,
     pub ep: u64,
@@ -158,12 +154,12 @@ pub struct ActiveSet {
 /// Without the memory handles at its end, which older clients lack and we never read.
 #[repr(C)]
 pub struct CollArgs {
-    pub mask: u64,
+    pub mask: CollFields,
     pub coll_type: u32,
     pub src: Buffer,
     pub dst: Buffer,
     pub op: u32,
-    pub flags: u64,
+    pub flags: CollFlags,
     pub root: u64,
     pub error_type: c_int,
     pub tag: u16,
@@ -200,8 +196,8 @@ pub struct PackOps {
 
 #[repr(C)]
 pub struct GenericOps {
-    pub mask: u64,
-    pub flags: u64,
+    pub mask: GenericOpsFields,
+    pub flags: GenericOpsFlags,
     pub contig_size: usize,
     pub packing: PackOps,
     pub reduce: Option<unsafe extern "C" fn(*const ReduceParams) -> Status>,

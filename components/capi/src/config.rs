@@ -1,14 +1,14 @@
 //! Configuration handles. A library's and a context's are the same thing, and a context's starts from its library's.
 
-use std::ffi::{c_char, c_uint};
+use std::ffi::c_char;
 use std::path::Path;
 
 use allhands_core::settings::{self, Config, printable};
 use allhands_core::{Error, report, report_notes};
 
-use crate::abi::{INVALID_PARAM, NO_MESSAGE, NOT_FOUND, OK, Status, has};
+use crate::abi::{INVALID_PARAM, NO_MESSAGE, NOT_FOUND, OK, Status};
 use crate::guard::{borrow, export, hand_out, non_null, release, text};
-use crate::library::Library;
+use crate::masks::PrintFlags;
 
 #[derive(Clone)]
 pub struct ConfigHandle {
@@ -40,21 +40,6 @@ unsafe extern "C" fn ucc_lib_config_read(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucc_context_config_read(
-    library: *const Library,
-    file: *const c_char,
-    out: *mut *mut ConfigHandle,
-) -> Status {
-    // SAFETY: the header's contract.
-    export(|| unsafe {
-        if !file.is_null() {
-            return Err(Error::unsupported("a context reads no file of its own; give it to ucc_lib_config_read"));
-        }
-        hand_out(out, borrow(library)?.config.clone())
-    })
-}
-
-#[unsafe(no_mangle)]
 unsafe extern "C" fn ucc_lib_config_modify(
     config: *mut ConfigHandle,
     name: *const c_char,
@@ -80,10 +65,10 @@ unsafe extern "C" fn ucc_lib_config_print(
     config: *const ConfigHandle,
     stream: *mut libc::FILE,
     title: *const c_char,
-    flags: c_uint,
+    flags: PrintFlags,
 ) {
     // SAFETY: the header's contract.
-    unsafe { print(config, stream, title, flags.into()) }
+    unsafe { print(config, stream, title, flags) }
 }
 
 #[unsafe(no_mangle)]
@@ -91,10 +76,10 @@ unsafe extern "C" fn ucc_context_config_print(
     config: *const ConfigHandle,
     stream: *mut libc::FILE,
     title: *const c_char,
-    flags: c_uint,
+    flags: PrintFlags,
 ) {
     // SAFETY: the header's contract.
-    unsafe { print(config, stream, title, flags.into()) }
+    unsafe { print(config, stream, title, flags) }
 }
 
 #[unsafe(no_mangle)]
@@ -131,8 +116,10 @@ unsafe fn modify(
     })
 }
 
-unsafe fn print(config: *const ConfigHandle, stream: *mut libc::FILE, title: *const c_char, flags: u64) {
-    let [with_values, with_title, with_help] = [0, 1, 2].map(|bit| has(flags, bit));
+unsafe fn print(config: *const ConfigHandle, stream: *mut libc::FILE, title: *const c_char, flags: PrintFlags) {
+    let with_values = flags.contains(PrintFlags::CONFIG);
+    let with_title = flags.contains(PrintFlags::HEADER);
+    let with_help = flags.contains(PrintFlags::DOC);
     // SAFETY: the header's contract.
     export(|| unsafe {
         let title = text(title).filter(|_| with_title).map(|title| format!("#\n# {}\n#\n", printable(&title)));

@@ -7,11 +7,14 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use allhands_core::{Context, Error, ErrorKind, Oob, Options, Solo};
 
-use crate::abi::{ContextAttr, ContextParams, OK, Status, has};
+use crate::abi::{ContextAttr, ContextParams, OK, Status};
 use crate::config::ConfigHandle;
 use crate::guard::{borrow, export, export_quietly, non_null, on_failure};
 use crate::library::Library;
+use crate::masks::ContextParamFields;
 use crate::oob::CallerOob;
+
+const CONTEXT_EXCLUSIVE: c_int = 0;
 
 pub struct ContextHandle {
     pub context: Context,
@@ -65,7 +68,9 @@ unsafe extern "C" fn ucc_context_create(
     export(|| unsafe {
         let (is_threaded, params, config, out) =
             (borrow(library)?.is_threaded(), non_null(params)?, borrow(config)?, non_null(out)?);
-        let (kind, has_oob) = (if has((*params).mask, 0) { (*params).kind } else { 0 }, has((*params).mask, 2));
+        let mask = (*params).mask;
+        let kind = if mask.contains(ContextParamFields::TYPE) { (*params).kind } else { CONTEXT_EXCLUSIVE };
+        let has_oob = mask.contains(ContextParamFields::OOB);
         let joined = if has_oob {
             join(&mut CallerOob::new((*params).oob)?, config, is_threaded)
         } else {

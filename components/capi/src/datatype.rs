@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use allhands_core::{CustomType, Datatype, Element, Error, Region};
 
-use crate::abi::{GenericOps, OK, ReduceParams, Status, has};
+use crate::abi::{GenericOps, OK, ReduceParams, Status};
 use crate::guard::{export, non_null, release, unknown};
+use crate::masks::{GenericOpsFields, GenericOpsFlags};
 use crate::packing::Packer;
 
 const CLASS_MASK: u64 = 7;
@@ -72,15 +73,20 @@ unsafe extern "C" fn ucc_dt_create_generic(ops: *const GenericOps, context: *mut
     // SAFETY: the header's contract.
     export(|| unsafe {
         let (ops, out) = (non_null(ops)?, non_null(out)?);
-        let flags = if has((*ops).mask, 0) { (*ops).flags } else { 0 };
-        let generic = match has(flags, 0) {
-            true if (*ops).contig_size == 0 => return Err(Error::invalid("a contiguous datatype needs a size")),
-            true => {
-                let (reduce, context) =
-                    if has(flags, 1) { ((*ops).reduce, (*ops).reduce_context as usize) } else { (None, 0) };
-                Generic::Contiguous(Arc::new(Contiguous { size: (*ops).contig_size, reduce, reduce_context: context }))
+        let has_flags = (*ops).mask.contains(GenericOpsFields::FLAGS);
+        let flags = if has_flags { (*ops).flags } else { GenericOpsFlags::empty() };
+        let generic = if flags.contains(GenericOpsFlags::CONTIG) {
+            let mut contiguous = Contiguous { size: (*ops).contig_size, reduce: None, reduce_context: 0 };
+            if contiguous.size == 0 {
+                return Err(Error::invalid("a contiguous datatype needs a size"));
             }
-            false => Generic::Packed(Packer::new((*ops).packing, context)?),
+            if flags.contains(GenericOpsFlags::REDUCE) {
+                contiguous.reduce = (*ops).reduce;
+                contiguous.reduce_context = (*ops).reduce_context as usize;
+            }
+            Generic::Contiguous(Arc::new(contiguous))
+        } else {
+            Generic::Packed(Packer::new((*ops).packing, context)?)
         };
         out.write(Box::into_raw(Box::new(generic)).expose_provenance() as u64 | GENERIC);
         Ok(OK)

@@ -14,6 +14,7 @@ mod engine;
 mod guard;
 mod library;
 mod loader;
+mod masks;
 mod memory_map;
 mod oob;
 mod packing;

@@ -4,16 +4,18 @@ use std::ffi::{c_char, c_int, c_uint};
 
 use allhands_core::{Error, Op};
 
-use crate::abi::{LibParams, OK, Status, has};
+use crate::abi::{LibParams, OK, Status};
 use crate::config::ConfigHandle;
 use crate::guard::{borrow, export, hand_out, non_null, release};
+use crate::masks::LibFields;
 
 /// The newest version of UCC whose API this is. Some clients refuse a library that is older than their headers.
 const VERSION: [c_uint; 3] = [1, 10, 0];
+const THREAD_SINGLE: c_int = 0;
 const THREAD_MULTIPLE: c_int = 2;
 
 pub struct Library {
-    pub config: ConfigHandle,
+    config: ConfigHandle,
     thread_mode: c_int,
 }
 
@@ -72,8 +74,9 @@ unsafe extern "C" fn ucc_init_version(
             )));
         }
         let params = non_null(params)?;
-        let thread_mode = if has((*params).mask, 0) { (*params).thread_mode } else { 0 };
-        if !(0..=THREAD_MULTIPLE).contains(&thread_mode) {
+        let thread_mode =
+            if (*params).mask.contains(LibFields::THREAD_MODE) { (*params).thread_mode } else { THREAD_SINGLE };
+        if !(THREAD_SINGLE..=THREAD_MULTIPLE).contains(&thread_mode) {
             return Err(Error::invalid(format!("there is no thread mode {thread_mode}")));
         }
         hand_out(out, Library { config: borrow(config)?.clone(), thread_mode })
@@ -95,6 +98,21 @@ unsafe extern "C" fn ucc_lib_get_attr(library: *const Library, attr: *mut LibPar
             sync_type: 0,
         });
         Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_context_config_read(
+    library: *const Library,
+    file: *const c_char,
+    out: *mut *mut ConfigHandle,
+) -> Status {
+    // SAFETY: the header's contract.
+    export(|| unsafe {
+        if !file.is_null() {
+            return Err(Error::unsupported("a context reads no file of its own; give it to ucc_lib_config_read"));
+        }
+        hand_out(out, borrow(library)?.config.clone())
     })
 }
 

@@ -12,6 +12,10 @@ use crate::context::ContextHandle;
 use crate::guard::{borrow, export, non_null};
 
 const MAGIC: usize = usize::from_le_bytes(*b"allhands");
+const MODE_EXPORT: c_int = 0;
+const MODE_IMPORT: c_int = 1;
+const MODE_EXPORT_OFFLOAD: c_int = 2;
+const MODE_IMPORT_OFFLOAD: c_int = 3;
 
 type Handle = *mut [usize; 2];
 
@@ -52,12 +56,14 @@ unsafe extern "C" fn ucc_mem_map(
     // SAFETY: the header's contract.
     export(|| unsafe {
         match mode {
-            0 => {
+            MODE_EXPORT => {
                 let (handle, size) = (non_null(handle)?, non_null(size)?);
                 (*handle, *size) = new_handle(borrow(params)?)?;
             }
-            1 => return check(*borrow(handle)?).map(|_| OK),
-            2 | 3 => return Err(Error::unsupported("memory maps for offload are not served")),
+            MODE_IMPORT => return check(*borrow(handle)?).map(|_| OK),
+            MODE_EXPORT_OFFLOAD | MODE_IMPORT_OFFLOAD => {
+                return Err(Error::unsupported("memory maps for offload are not served"));
+            }
             _ => return Err(Error::invalid(format!("there is no memory map mode {mode}"))),
         }
         Ok(OK)

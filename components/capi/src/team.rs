@@ -1,18 +1,21 @@
 //! The team handle, and the three ways to say who is in a team: a map, an OOB, or the whole context.
 
+use std::ffi::c_int;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use allhands_core::{Context, Error, ErrorKind, Oob, Rank, Team, TeamId, TeamOptions, report};
 
-use crate::abi::{EpMap, IN_PROGRESS, MemMapParams, OK, Status, TeamAttr, TeamParams, has};
+use crate::abi::{EpMap, IN_PROGRESS, MemMapParams, OK, Status, TeamAttr, TeamParams};
 use crate::context::{ContextHandle, downgrade};
 use crate::guard::{borrow, export, hand_out, non_null, release};
+use crate::masks::{TeamAttrFields, TeamParamFields};
 use crate::oob::{CallerOob, Exchange};
 
-const EP: u32 = 2;
-const OOB: u32 = 7;
-const EP_MAP: u32 = 10;
-const ID: u32 = 11;
+const MAP_FULL: c_int = 1;
+const MAP_STRIDED: c_int = 2;
+const MAP_ARRAY: c_int = 3;
+const MAP_CALLBACK: c_int = 4;
+const INIT_ORDERED: c_int = 2;
 
 pub struct TeamHandle {
     /// An error makes the team refuse every collective.
@@ -115,15 +118,15 @@ unsafe fn members(map: *const EpMap) -> Result<Vec<Rank>, Error> {
             return Err(Error::invalid(format!("a team cannot have {size} members")));
         }
         let member = |ep: u64| match kind {
-            1 => Some(ep),
-            2 => Some((*rule).strided[0].wrapping_add((*rule).strided[1].wrapping_mul(ep as i64)) as u64),
-            3 if (*rule).array.elem_size == 4 => {
+            MAP_FULL => Some(ep),
+            MAP_STRIDED => Some((*rule).strided[0].wrapping_add((*rule).strided[1].wrapping_mul(ep as i64)) as u64),
+            MAP_ARRAY if (*rule).array.elem_size == 4 => {
                 Some((*rule).array.map.cast::<u32>().add(ep as usize).read_unaligned().into())
             }
-            3 if (*rule).array.elem_size == 8 => {
+            MAP_ARRAY if (*rule).array.elem_size == 8 => {
                 Some((*rule).array.map.cast::<u64>().add(ep as usize).read_unaligned())
             }
-            4 => (*rule).callback.function.map(|function| function(ep, (*rule).callback.context)),
+            MAP_CALLBACK => (*rule).callback.function.map(|function| function(ep, (*rule).callback.context)),
             _ => None,
         };
         let members: Option<_> =
@@ -148,7 +151,7 @@ unsafe extern "C" fn ucc_team_create_post(
         }
         let (raw, params) = (*borrow(contexts)?, non_null(params)?);
         let (context, mask) = (borrow(raw)?, (*params).mask);
-        if has(mask, OOB) && !(has(mask, EP_MAP) && context.has_oob) {
+        if mask.contains(TeamParamFields::OOB) && !(mask.contains(TeamParamFields::EP_MAP) && context.has_oob) {
             let (oob, card) =
                 (CallerOob::new((*params).oob)?, [context.address[0], context.address[1], fresh_number(context)]);
             let (exchange, mut handle) = (
@@ -158,13 +161,21 @@ unsafe extern "C" fn ucc_team_create_post(
             handle.introduction = Mutex::new(Some(Introduction { context: downgrade(raw)?, oob, exchange }));
             return hand_out(out, handle);
         }
-        let members = if has(mask, EP_MAP) {
+        let members = if mask.contains(TeamParamFields::EP_MAP) {
             members(&raw const (*params).ep_map)?
         } else {
             (0..context.context.size() as Rank).collect()
         };
-        let id = if has(mask, ID) { TeamId::Given((*params).id) } else { TeamId::InOrder };
-        hand_out(out, TeamHandle::of_members(context, members, has(mask, EP).then(|| (*params).ep as usize), id))
+        let id = if mask.contains(TeamParamFields::ID) { TeamId::Given((*params).id) } else { TeamId::InOrder };
+        hand_out(
+            out,
+            TeamHandle::of_members(
+                context,
+                members,
+                mask.contains(TeamParamFields::EP).then(|| (*params).ep as usize),
+                id,
+            ),
+        )
     })
 }
 
@@ -180,16 +191,16 @@ unsafe extern "C" fn ucc_team_get_attr(team: *const TeamHandle, attr: *mut TeamA
     export(|| unsafe {
         let (team, attr) = (borrow(team)?, non_null(attr)?);
         let mask = (*attr).mask;
-        let eps = if has(mask, 7) {
+        let eps = if mask.contains(TeamAttrFields::EPS) {
             team.eps.get_or_init(|| (0..team.size as u64).collect()).as_ptr()
         } else {
             std::ptr::null()
         };
-        let (mem_params, init_ordered) = (MemMapParams { segments: std::ptr::null(), n_segments: 0 }, 2);
+        let mem_params = MemMapParams { segments: std::ptr::null(), n_segments: 0 };
         let (ep, size) = (team.rank as u64, team.size as u32);
         attr.write(TeamAttr {
             mask,
-            ordering: init_ordered,
+            ordering: INIT_ORDERED,
             outstanding_colls: u64::MAX,
             ep,
             ep_range: 0,

@@ -8,21 +8,12 @@ use std::time::Duration;
 use allhands_core::Collective::{self, *};
 use allhands_core::{Aliasing, Callback, Datatype, Element, Error, Op, Operation, Region, Slot, Subset, Team};
 
-use crate::abi::{ActiveSet, Buffer, CollArgs, Status, has};
+use crate::abi::{ActiveSet, Buffer, CollArgs, Status};
 use crate::datatype::{Resolved, resolve};
 use crate::guard::unknown;
+use crate::masks::{CollFields, CollFlags};
 use crate::packing::{Packing, Role};
 
-const FIELD_FLAGS: u32 = 0;
-const FIELD_TAG: u32 = 1;
-const FIELD_CALLBACK: u32 = 2;
-const FIELD_WORK_BUFFER: u32 = 3;
-const FIELD_ACTIVE_SET: u32 = 4;
-const IN_PLACE: u32 = 0;
-const PERSISTENT: u32 = 1;
-const TIMEOUT: u32 = 6;
-const MAPPED_BUFFERS: u32 = 7;
-const HINT_LATENCY: u32 = 26;
 const MEMORY_HOST: c_int = 0;
 const MEMORY_CUDA: c_int = 1;
 const MEMORY_CUDA_MANAGED: c_int = 2;
@@ -31,7 +22,7 @@ const MEMORY_UNKNOWN: c_int = 5;
 /// A caller's arguments, which keep to the header's contract.
 pub struct Arguments {
     args: *const CollArgs,
-    flags: u64,
+    flags: CollFlags,
     /// This rank's index among the callers, and their number.
     me: usize,
     ranks: usize,
@@ -44,7 +35,8 @@ impl Arguments {
     #[inline]
     pub unsafe fn new(args: *const CollArgs, me: usize, ranks: usize) -> Self {
         // SAFETY: the caller's promise.
-        let flags = unsafe { if has((*args).mask, FIELD_FLAGS) { (*args).flags } else { 0 } };
+        let flags =
+            unsafe { if (*args).mask.contains(CollFields::FLAGS) { (*args).flags } else { CollFlags::empty() } };
         Self { args, flags, me, ranks, packing: Packing::default() }
     }
 
@@ -63,14 +55,16 @@ impl Arguments {
         // SAFETY: each field is read only if the mask, the flags or the collective select it.
         unsafe {
             let mask = (*args).mask;
-            operation.is_persistent = has(self.flags, PERSISTENT);
-            operation.tag = has(mask, FIELD_TAG).then(|| (*args).tag);
-            operation.callback = has(mask, FIELD_CALLBACK)
+            operation.is_persistent = self.flags.contains(CollFlags::PERSISTENT);
+            operation.tag = mask.contains(CollFields::TAG).then(|| (*args).tag);
+            operation.callback = mask
+                .contains(CollFields::CB)
                 .then(|| (*args).cb)
                 .filter(|cb| cb[0] != 0)
                 .map(|data| Callback { function: call_back, data });
-            operation.will_wait = operation.callback.is_none() && (has(self.flags, HINT_LATENCY) || !is_threaded);
-            if has(self.flags, TIMEOUT) {
+            operation.will_wait =
+                operation.callback.is_none() && (self.flags.contains(CollFlags::OPTIMIZE_LATENCY) || !is_threaded);
+            if self.flags.contains(CollFlags::TIMEOUT) {
                 operation.timeout =
                     Duration::try_from_secs_f64((*args).timeout).ok().filter(|timeout| !timeout.is_zero());
             }
@@ -81,7 +75,7 @@ impl Arguments {
                 let op = (*args).op;
                 operation.op = *Op::ALL.get(op as usize).ok_or_else(|| unknown("op", op.into()))?;
             }
-            if has(mask, FIELD_ACTIVE_SET) {
+            if mask.contains(CollFields::ACTIVE_SET) {
                 self.restrict(operation, (*args).active_set)?;
             }
         }
@@ -95,8 +89,8 @@ impl Arguments {
     #[inline(always)]
     pub fn check_is_served(&self, collective: Collective, is_from_mpi: bool, team: &Team) -> Result<(), Error> {
         // An MPI offers these on some ranks and not on others, which is safe only because UCC refuses them on all.
-        let ucc_refuses =
-            collective == Scatter || matches!(collective, Alltoall | Alltoallv) && has(self.flags, IN_PLACE);
+        let ucc_refuses = collective == Scatter
+            || matches!(collective, Alltoall | Alltoallv) && self.flags.contains(CollFlags::IN_PLACE);
         if ucc_refuses && is_from_mpi {
             return Err(Error::unsupported("an MPI may keep this call to itself on other ranks"));
         }
@@ -110,7 +104,8 @@ impl Arguments {
     fn has_mapped_buffers(&self) -> bool {
         // SAFETY: every call has a mask.
         let mask = unsafe { (*self.args).mask };
-        has(mask, FIELD_WORK_BUFFER) && (has(self.flags, MAPPED_BUFFERS) || !has(mask, FIELD_FLAGS))
+        mask.contains(CollFields::GLOBAL_WORK_BUFFER)
+            && (self.flags.contains(CollFlags::MEM_MAPPED_BUFFERS) || !mask.contains(CollFields::FLAGS))
     }
 
     /// Whether this is an in-place reduce-scatter whose blocks cannot all be equal.
@@ -118,7 +113,7 @@ impl Arguments {
     pub fn leaves_remainder(&self, collective: Collective) -> bool {
         // SAFETY: the output of this collective has a count.
         let count = || unsafe { (*self.side(Slot::Dst)).info.count as usize };
-        collective == ReduceScatter && has(self.flags, IN_PLACE) && count() % self.ranks != 0
+        collective == ReduceScatter && self.flags.contains(CollFlags::IN_PLACE) && count() % self.ranks != 0
     }
 
     /// Reads the buffers of a collective that is not a v-form.
@@ -135,7 +130,7 @@ impl Arguments {
             operation.bytes = operation.dst.len();
             return Ok(());
         }
-        let buffers = collective.buffers(is_root, has(self.flags, IN_PLACE));
+        let buffers = collective.buffers(is_root, self.flags.contains(CollFlags::IN_PLACE));
         let src_blocks = buffers.src.blocks(self.ranks);
         let dst_blocks = buffers.dst.blocks(self.ranks);
         if src_blocks > 0 {
@@ -213,7 +208,8 @@ impl Arguments {
         if operation.collective.is_rooted() {
             operation.root = index(operation.root).ok_or_else(|| outside(operation.root))?;
         }
-        (self.me, self.ranks) = (index(self.me).ok_or_else(|| outside(self.me))?, subset.size.min(self.ranks));
+        self.me = index(self.me).ok_or_else(|| outside(self.me))?;
+        self.ranks = subset.size.min(self.ranks);
         operation.subset = Some(subset);
         Ok(())
     }

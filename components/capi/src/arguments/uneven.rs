@@ -5,13 +5,10 @@ use std::ffi::{c_int, c_void};
 use allhands_core::Collective::*;
 use allhands_core::{Aliasing, Error, Extent, Operation, Region, Slot, Span};
 
-use super::{Arguments, IN_PLACE, merge_equal_buffers, note_memory, region, too_large};
-use crate::abi::has;
+use super::{Arguments, merge_equal_buffers, note_memory, region, too_large};
 use crate::datatype::{Resolved, resolve};
+use crate::masks::CollFlags;
 use crate::packing::Role;
-
-const COUNTS_64_BIT: u32 = 2;
-const DISPLACEMENTS_64_BIT: u32 = 3;
 
 impl Arguments {
     /// Reads the buffers of a v-form. The arrays are copied, since callers change or free them once init has returned.
@@ -21,7 +18,7 @@ impl Arguments {
         lists: &'a mut [Vec<Span>; 2],
     ) -> Result<(), Error> {
         let collective = operation.collective;
-        let buffers = collective.buffers(operation.root == self.me, has(self.flags, IN_PLACE));
+        let buffers = collective.buffers(operation.root == self.me, self.flags.contains(CollFlags::IN_PLACE));
         operation.aliasing = if buffers.is_in_place { Aliasing::InPlace } else { Aliasing::Separate };
         let [src_list, dst_list] = lists;
         src_list.clear();
@@ -77,7 +74,7 @@ impl Arguments {
         operation: &mut Operation<'a>,
         list: &'a mut Vec<Span>,
     ) -> Result<(), Error> {
-        let (dst, in_place) = (self.side(Slot::Dst), has(self.flags, IN_PLACE));
+        let (dst, in_place) = (self.side(Slot::Dst), self.flags.contains(CollFlags::IN_PLACE));
         // SAFETY: the output of this collective is described by counts.
         let (buffer, counts, datatype, memory) =
             unsafe { ((*dst).info_v.buffer, (*dst).info_v.counts, (*dst).info_v.datatype, (*dst).info_v.mem_type) };
@@ -107,7 +104,8 @@ impl Arguments {
         let size = contiguous(operation, info.datatype, info.mem_type)?;
         for rank in 0..self.ranks {
             let len = self.block_bytes(info.counts, rank, size)?;
-            let displacement = if len == 0 { 0 } else { self.entry(info.displacements, rank, DISPLACEMENTS_64_BIT)? };
+            let displacement =
+                if len == 0 { 0 } else { self.entry(info.displacements, rank, CollFlags::DISPLACEMENTS_64BIT)? };
             let address = (displacement as isize)
                 .checked_mul(size as isize)
                 .and_then(|bytes| (info.buffer as usize).checked_add_signed(bytes));
@@ -125,19 +123,19 @@ impl Arguments {
     }
 
     fn block_bytes(&self, counts: *const c_void, rank: usize, size: usize) -> Result<usize, Error> {
-        let count = self.entry(counts, rank, COUNTS_64_BIT)?;
+        let count = self.entry(counts, rank, CollFlags::COUNT_64BIT)?;
         let count =
             usize::try_from(count).map_err(|_| Error::invalid(format!("the count for rank {rank} is {count}")))?;
         count.checked_mul(size).ok_or_else(too_large)
     }
 
-    fn entry(&self, array: *const c_void, rank: usize, wide_flag: u32) -> Result<i64, Error> {
+    fn entry(&self, array: *const c_void, rank: usize, wide_flag: CollFlags) -> Result<i64, Error> {
         if array.is_null() {
             return Err(Error::invalid("an array of counts or displacements is NULL"));
         }
         // SAFETY: the array has an entry for each rank, as wide as the flag says.
         Ok(unsafe {
-            if has(self.flags, wide_flag) {
+            if self.flags.contains(wide_flag) {
                 array.cast::<i64>().add(rank).read_unaligned()
             } else {
                 array.cast::<i32>().add(rank).read_unaligned().into()
