@@ -33,7 +33,7 @@ def summary(*flags):
 
 
 def assert_points_at_rank_2(text):
-    rank, millis = re.search(r"Last to arrive:\n +(rank \d on \w+):.* ([\d.]+) ms", text).groups()
+    rank, millis = re.search(r"Last to arrive:\n +(rank \d on \w+) \(pid \d+\):.* ([\d.]+) ms", text).groups()
     assert rank == "rank 2 on host2"
     assert float(millis) > 200
 
@@ -62,6 +62,25 @@ def test_a_file_opens_wherever_it_is_cut(files):
         text = summary("--timeline", "timeline.json")
         assert re.search("cut short|ends before its first record|Not finished", text)
         assert json.loads(Path("timeline.json").read_text())["traceEvents"]
+
+
+def test_a_trace_of_the_first_release_opens_whole():
+    """cc307d5 wrote it: `allhands perftest --ranks 3 --nodes 2 -b 1k -n 2 -w 0`."""
+    shutil.copytree(HERE / "traces/cc307d5", "traces")
+    found = json.loads(summary("--json", "--timeline", "timeline.json"))
+    lines = [line.split("\t") for file in Path("traces").iterdir() for line in file.read_text().splitlines()]
+    [team] = found["teams"]
+    assert 3 * sum(row["calls"] for row in team["collectives"]) == sum(line[0] == "post" for line in lines)
+    assert (team["members"], found["notes"], found["unfinished"], found["build"]) == ([0, 1, 2], [], [], None)
+    events = json.loads(Path("timeline.json").read_text())["traceEvents"]
+    assert sum(event["ph"] == "X" for event in events) == sum(line[0] in ("post", "stage") for line in lines)
+    assert re.search(r"Last to arrive:\n  rank \d on node: last in", summary())
+
+
+def test_line_ends_from_another_system_change_nothing(files):
+    before = summary()
+    files[0].write_bytes(files[0].read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
+    assert summary() == before
 
 
 def test_other_files_are_refused_or_escaped(files):

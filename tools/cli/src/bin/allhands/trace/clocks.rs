@@ -3,8 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use allhands_core::Collective::{Allgather, Allreduce, Alltoall, Barrier};
-
 use super::job::{Job, Part};
 use super::record::Nanos;
 
@@ -34,15 +32,10 @@ pub fn align(job: &mut Job) {
 fn offsets(job: &Job, reference: &str) -> BTreeMap<String, Nanos> {
     let mut samples = BTreeMap::<&str, Vec<(bool, Nanos)>>::new();
     let is_here = |part: &&Part| part.record.header.host == reference;
-    for call in job.calls() {
-        let post = call[0].post;
-        let waits_for_all =
-            post.collective == Barrier || matches!(post.collective, Allgather | Allreduce | Alltoall) && post.bytes > 0;
-        let Some(ended) = call.iter().find(is_here).and_then(|part| part.end()).filter(|_| waits_for_all) else {
-            continue;
-        };
-        for part in call.iter().filter(|part| !is_here(part)) {
-            let sample = part.end().map(|end| (post.bytes > SMALL_BYTES, end - ended));
+    for call in job.calls().iter().filter(|call| call.waits_for_all()) {
+        let Some(ended) = call.parts.iter().find(is_here).and_then(|part| part.end()) else { continue };
+        for part in call.parts.iter().filter(|part| !is_here(part)) {
+            let sample = part.end().map(|end| (call.post().bytes > SMALL_BYTES, end - ended));
             samples.entry(&part.record.header.host).or_default().extend(sample);
         }
     }

@@ -1,20 +1,27 @@
 //! Finds one job's files, and matches up its ranks' posts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use allhands_cli::words::shown;
+use allhands_core::Collective::{Allgather, Allreduce, Alltoall, Barrier};
 use allhands_core::settings::printable;
 use anyhow::{Context, Result, bail};
 
-use super::record::{Header, Nanos, Post, Record};
+use super::record::{Header, Nanos, Post, Record, Team};
 
 pub struct Job {
     /// By rising rank; never empty.
     pub records: Vec<Record>,
     /// What the reader should know about the data.
     pub notes: Vec<String>,
+}
+
+/// One run of a collective.
+pub struct Call<'a> {
+    /// By rising rank; never empty.
+    pub parts: Vec<Part<'a>>,
 }
 
 /// One rank's part in a call.
@@ -52,17 +59,49 @@ impl Job {
         Ok(Self { records, notes })
     }
 
-    /// The parts of each call, by rising rank.
-    pub fn calls(&self) -> Vec<Vec<Part<'_>>> {
-        let (mut calls, mut places) = (Vec::<Vec<Part>>::new(), HashMap::new());
+    pub fn calls(&self) -> Vec<Call<'_>> {
+        let mut calls = Vec::<Call>::new();
+        let mut places = HashMap::new();
         for record in &self.records {
             for post in &record.posts {
-                let place = *places.entry((post.name, post.group)).or_insert(calls.len());
-                calls.resize_with(places.len(), Vec::new);
-                calls[place].push(Part { record, post });
+                let place = *places.entry((post.name, post.team)).or_insert(calls.len());
+                calls.resize_with(places.len(), || Call { parts: Vec::new() });
+                calls[place].parts.push(Part { record, post });
             }
         }
         calls
+    }
+
+    /// The number of hosts.
+    pub fn hosts(&self) -> usize {
+        BTreeSet::from_iter(self.records.iter().map(|record| &record.header.host)).len()
+    }
+}
+
+impl<'a> Call<'a> {
+    /// The first rank's post, for what is equal on all ranks.
+    pub fn post(&self) -> &'a Post {
+        self.parts[0].post
+    }
+
+    pub fn team(&self) -> &'a Team {
+        self.parts[0].team()
+    }
+
+    pub fn first_start(&self) -> Nanos {
+        self.parts.iter().map(|part| part.start()).min().unwrap_or(0)
+    }
+
+    /// Whether no rank can leave before all have arrived.
+    pub fn waits_for_all(&self) -> bool {
+        let post = self.post();
+        post.collective == Barrier || matches!(post.collective, Allgather | Allreduce | Alltoall) && post.bytes > 0
+    }
+
+    /// The members for which no start is recorded.
+    pub fn absent(&self) -> Vec<usize> {
+        let is_absent = |member: &usize| self.parts.binary_search_by_key(member, |part| part.rank()).is_err();
+        self.team().members.iter().copied().filter(is_absent).collect()
     }
 }
 
@@ -71,13 +110,17 @@ impl<'a> Part<'a> {
         self.record.header.rank
     }
 
-    /// The ranks that should take part.
-    pub fn members(self) -> &'a [usize] {
-        &self.record.groups[&self.post.group]
+    pub fn team(self) -> &'a Team {
+        &self.record.teams[&self.post.team]
     }
 
     pub fn start(self) -> Nanos {
         self.record.header.started + self.post.start
+    }
+
+    /// When the call succeeded or failed on this rank; `None` if it was still running.
+    pub fn stop(self) -> Option<Nanos> {
+        self.post.end.map(|(end, _)| self.record.header.started + end)
     }
 
     /// `None` unless the call succeeded on this rank.

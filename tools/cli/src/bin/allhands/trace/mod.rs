@@ -1,10 +1,13 @@
 //! `allhands trace`: merges the ranks' records of one job.
 
 mod clocks;
+mod delays;
 mod job;
 mod record;
 mod summary;
+mod text;
 mod timeline;
+mod unfinished;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -26,6 +29,9 @@ pub struct Flags {
     /// Write a timeline for Perfetto too
     #[arg(long, value_name = "FILE.json")]
     timeline: Option<PathBuf>,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn main(flags: &Flags) -> Result<()> {
@@ -35,7 +41,11 @@ pub fn main(flags: &Flags) -> Result<()> {
         let write = |file| timeline::write(&job, BufWriter::new(file));
         File::create(path).and_then(write).with_context(|| cannot_write(path))?;
     }
-    io::stdout().write_all(summary::text(&job).as_bytes())?;
+    let summary = summary::Summary::of(&job);
+    if flags.json {
+        return Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&summary)?)?);
+    }
+    io::stdout().write_all(text::render(&summary).as_bytes())?;
     if let Some(path) = &flags.timeline {
         writeln!(io::stdout(), "\nWrote {}; open it in Perfetto.", shown(path))?;
     }

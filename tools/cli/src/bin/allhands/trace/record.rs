@@ -8,6 +8,7 @@ use std::path::Path;
 use allhands_core::Collective;
 use allhands_core::settings::printable;
 use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
 
 const MAGIC: &str = "allhands-trace\t";
 const VERSION: &str = "1";
@@ -24,6 +25,24 @@ pub struct Header {
     /// Since 1970, on the host's clock until the clocks are aligned.
     pub started: Nanos,
     pub host: String,
+    /// Older files have no PID and no stamp.
+    pub pid: Option<u32>,
+    pub stamp: Option<Stamp>,
+}
+
+/// The build of the library that wrote a file.
+#[derive(Serialize)]
+pub struct Stamp {
+    pub version: String,
+    pub commit: String,
+    pub target: String,
+}
+
+/// A team or an active set. In older files it stands for all teams with these members.
+pub struct Team {
+    /// Their ranks in the job.
+    pub members: Vec<usize>,
+    pub name: Option<String>,
 }
 
 /// All that one rank recorded. Times count from `header.started`.
@@ -31,8 +50,7 @@ pub struct Record {
     pub header: Header,
     /// In the order of their starts.
     pub posts: Vec<Post>,
-    /// The members of each team.
-    pub groups: HashMap<u64, Vec<usize>>,
+    pub teams: HashMap<u64, Team>,
     /// The line at which reading stopped, if the file is cut short or damaged.
     pub broken_at: Option<usize>,
 }
@@ -41,7 +59,7 @@ pub struct Record {
 pub struct Post {
     /// Equal on all ranks that take part.
     pub name: u64,
-    pub group: u64,
+    pub team: u64,
     pub collective: Collective,
     pub bytes: usize,
     pub algorithm: String,
@@ -70,19 +88,36 @@ impl Header {
         ensure!(line.starts_with(MAGIC) || !is_whole && MAGIC.starts_with(&line), "it is not an Allhands trace");
         match line.split('\t').collect::<Vec<_>>()[..] {
             _ if !is_whole => Ok(None),
-            [_, VERSION, job, rank, ranks, started, host, ..] => {
-                let parse = || {
-                    let (rank, ranks) = (rank.parse().ok()?, ranks.parse().ok()?);
-                    let (job, started, host) = (printable(job), time(started)?, printable(host));
-                    (rank < ranks).then_some(Self { job, rank, ranks, started, host })
-                };
-                parse().map(Some).context("its first line is damaged")
-            }
-            [_, version, ..] if version != VERSION => {
+            [_, VERSION, ref fields @ ..] => Self::parse(fields).map(Some).context("its first line is damaged"),
+            [_, version, ..] => {
                 bail!("it has format version {}, and this program reads version {VERSION}", printable(version))
             }
             _ => bail!("its first line is damaged"),
         }
+    }
+
+    fn parse(fields: &[&str]) -> Option<Self> {
+        let [job, rank, ranks, started, host, named @ ..] = fields else { return None };
+        let header = Self {
+            job: printable(job),
+            rank: rank.parse().ok()?,
+            ranks: ranks.parse().ok()?,
+            started: time(started)?,
+            host: printable(host),
+            pid: named_field(named, "pid").and_then(|pid| pid.parse().ok()),
+            stamp: Stamp::parse(named),
+        };
+        (header.rank < header.ranks).then_some(header)
+    }
+}
+
+impl Stamp {
+    fn parse(named: &[&str]) -> Option<Self> {
+        Some(Self {
+            version: named_field(named, "version")?,
+            commit: named_field(named, "commit")?,
+            target: named_field(named, "target")?,
+        })
     }
 }
 
@@ -90,7 +125,7 @@ impl Record {
     pub fn read(path: &Path) -> Result<Self> {
         let mut file = BufReader::new(File::open(path)?);
         let header = Header::read_from(&mut file)?.context("it is empty")?;
-        let mut record = Self { header, posts: Vec::new(), groups: HashMap::new(), broken_at: None };
+        let mut record = Self { header, posts: Vec::new(), teams: HashMap::new(), broken_at: None };
         let mut running = HashMap::new();
         for number in 2.. {
             let (line, is_whole) = next_line(&mut file)?;
@@ -106,30 +141,48 @@ impl Record {
     fn take_in(&mut self, line: &str, running: &mut HashMap<u64, usize>) -> Option<()> {
         let id = |text| u64::from_str_radix(text, 16).ok();
         match line.split('\t').collect::<Vec<_>>()[..] {
-            ["group", group, members] => {
+            [""] => {}
+            ["group", team, members, ref named @ ..] => {
                 let members = members.split(',').map(|rank| rank.parse().ok()).collect::<Option<_>>()?;
-                self.groups.insert(id(group)?, members);
+                let name = named_field(named, "name").filter(|name| !name.is_empty());
+                self.teams.insert(id(team)?, Team { members, name });
             }
-            ["post", name, start, group, collective, bytes, algorithm] => {
-                let (name, group) = (id(name)?, id(group).filter(|group| self.groups.contains_key(group))?);
-                let (collective, bytes, start) =
-                    (Collective::from_name(collective)?, bytes.parse().ok()?, time(start)?);
-                let algorithm = printable(algorithm);
-                running.insert(name, self.posts.len());
-                self.posts.push(Post { name, group, collective, bytes, algorithm, start, end: None, stages: vec![] });
+            ["post", name, start, team, collective, bytes, algorithm, ..] => {
+                let post = Post {
+                    name: id(name)?,
+                    team: id(team).filter(|team| self.teams.contains_key(team))?,
+                    collective: Collective::from_name(collective)?,
+                    bytes: bytes.parse().ok()?,
+                    algorithm: printable(algorithm),
+                    start: time(start)?,
+                    end: None,
+                    stages: Vec::new(),
+                };
+                running.insert(post.name, self.posts.len());
+                self.posts.push(post);
             }
-            ["stage", name, start, end, fragment, number, label] => {
-                let (start, end, label) = (time(start)?, time(end)?, printable(label));
-                let stage = Stage { start, end, fragment: fragment.parse().ok()?, number: number.parse().ok()?, label };
+            ["stage", name, start, end, fragment, number, label, ..] => {
+                let stage = Stage {
+                    start: time(start)?,
+                    end: time(end)?,
+                    fragment: fragment.parse().ok()?,
+                    number: number.parse().ok()?,
+                    label: printable(label),
+                };
                 self.posts[*running.get(&id(name)?)?].stages.push(stage);
             }
-            ["end", name, end, status] => {
+            ["end", name, end, status, ..] => {
                 self.posts[running.remove(&id(name)?)?].end = Some((time(end)?, status.parse().ok()?));
             }
             _ => return None,
         }
         Some(())
     }
+}
+
+/// The value of the field `KEY=VALUE`.
+fn named_field(fields: &[&str], key: &str) -> Option<String> {
+    fields.iter().find_map(|field| field.strip_prefix(key)?.strip_prefix('=')).map(printable)
 }
 
 fn time(text: &str) -> Option<Nanos> {
@@ -141,5 +194,5 @@ fn next_line(file: &mut impl BufRead) -> Result<(String, bool)> {
     let mut line = Vec::new();
     file.take(LONGEST_LINE).read_until(b'\n', &mut line)?;
     let is_whole = line.pop_if(|last| *last == b'\n').is_some();
-    Ok((String::from_utf8_lossy(&line).into_owned(), is_whole))
+    Ok((String::from_utf8_lossy(&line).trim_end_matches(['\r', ' ']).to_owned(), is_whole))
 }

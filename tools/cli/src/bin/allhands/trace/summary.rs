@@ -1,143 +1,209 @@
-//! Where a job's time in collectives went, who kept the others waiting, and what never finished.
+//! What a job's trace comes to: where its time in collectives went, who kept the others waiting, and what never
+//! finished. `--json` prints these types as they are, so their fields' names must stay.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use allhands_cli::words::{counted, short_size};
 use allhands_core::Collective;
+use serde::Serialize;
 
-use super::job::{Job, Part};
-use super::record::Nanos;
+use super::delays;
+use super::job::{Call, Job, Part};
+use super::record::{Nanos, Stamp};
+use super::unfinished::WaitsFor;
 
-/// The most rows in the lists of late ranks and of unfinished calls.
-const ROWS: usize = 8;
+/// Goes up when a field changes its meaning or goes away.
+const JSON_VERSION: u32 = 1;
 
-/// The calls of one collective and size class. Times are summed over calls, and are means over ranks.
-#[derive(Default)]
-struct Class<'a> {
-    calls: usize,
-    time: Nanos,
-    longest: Nanos,
-    /// The part of `time` that passed before the last rank arrived.
-    waiting: Nanos,
-    algorithms: BTreeSet<&'a str>,
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    pub version: u32,
+    pub job: &'a str,
+    pub size: usize,
+    pub hosts: usize,
+    pub calls: usize,
+    /// The library that wrote the first file.
+    pub build: Option<&'a Stamp>,
+    pub notes: &'a [String],
+    /// Those that have a file, by rising rank.
+    pub ranks: Vec<Process<'a>>,
+    /// In the order of their first calls.
+    pub teams: Vec<TeamSummary<'a>>,
+    /// The worst first.
+    pub late: Vec<LateRank<'a>>,
+    /// The earliest first.
+    pub unfinished: Vec<Unfinished>,
 }
 
-#[derive(Default)]
-struct Latecomer<'a> {
-    host: &'a str,
-    calls: usize,
-    /// How long the others waited for it alone.
-    delay: Nanos,
+#[derive(Clone, Copy, Serialize)]
+pub struct Process<'a> {
+    pub rank: usize,
+    pub host: &'a str,
+    pub pid: Option<u32>,
 }
 
-pub fn text(job: &Job) -> String {
-    let (header, calls) = (&job.records[0].header, job.calls());
-    let hosts: BTreeSet<_> = job.records.iter().map(|record| &record.header.host).collect();
-    let (ranks, hosts, count) =
-        (counted(header.ranks, "rank"), counted(hosts.len(), "host"), counted(calls.len(), "call"));
-    let notes: String = job.notes.iter().map(|note| format!("Note: {note}\n")).collect();
-    let sections = [by_class(&calls), latecomers(&calls), unfinished(job, &calls)];
-    format!("Job {}: {ranks} on {hosts}, {count}\n{notes}{}", header.job, sections.concat())
+#[derive(Serialize)]
+pub struct TeamSummary<'a> {
+    pub name: Option<&'a str>,
+    pub members: &'a [usize],
+    /// The most time first.
+    pub collectives: Vec<SizeClass<'a>>,
 }
 
-fn by_class(calls: &[Vec<Part>]) -> String {
-    let mut classes = BTreeMap::<(Collective, usize), Class>::new();
+/// A team's calls of one collective and size. Times are means over ranks, summed over calls.
+#[derive(Default, Serialize)]
+pub struct SizeClass<'a> {
+    pub collective: &'static str,
+    pub up_to_bytes: usize,
+    pub calls: usize,
+    pub total_us: f64,
+    /// The longest call on any rank.
+    pub max_us: f64,
+    /// The part of `total_us` that passed before the last rank arrived.
+    pub waiting_us: f64,
+    pub algorithms: BTreeSet<&'a str>,
+}
+
+/// See [`delays::Blame`].
+#[derive(Serialize)]
+pub struct LateRank<'a> {
+    #[serde(flatten)]
+    pub process: Process<'a>,
+    pub calls: usize,
+    pub caused_us: f64,
+    pub indirect_us: f64,
+    pub through: Vec<usize>,
+}
+
+#[derive(Serialize)]
+pub struct Unfinished {
+    /// An index into [`Summary::teams`].
+    pub team: usize,
+    pub collective: &'static str,
+    pub bytes: usize,
+    /// Since the first rank began to record.
+    pub start_us: f64,
+    pub absent: Vec<usize>,
+    pub failed: Vec<usize>,
+    pub running: Vec<usize>,
+    /// The ranks at the ends of the chains of waits that begin with `absent`.
+    pub held_up_by: Vec<usize>,
+    pub deadlock: bool,
+}
+
+impl<'a> Summary<'a> {
+    pub fn of(job: &'a Job) -> Self {
+        let header = &job.records[0].header;
+        let calls = job.calls();
+        let by_team = by_team(&calls);
+        let ranks = job.records.iter().map(|record| &record.header);
+        let mut summary = Self {
+            version: JSON_VERSION,
+            job: &header.job,
+            size: header.ranks,
+            hosts: job.hosts(),
+            calls: calls.len(),
+            build: header.stamp.as_ref(),
+            notes: &job.notes,
+            ranks: ranks.map(|header| Process { rank: header.rank, host: &header.host, pid: header.pid }).collect(),
+            teams: by_team.iter().map(|calls| team_summary(calls)).collect(),
+            late: Vec::new(),
+            unfinished: unfinished(&by_team, header.started),
+        };
+        summary.late = summary.late_ranks(delays::blame(job, &calls));
+        summary
+    }
+
+    /// `None` if the rank has no file.
+    pub fn process(&self, rank: usize) -> Option<Process<'a>> {
+        let index = self.ranks.binary_search_by_key(&rank, |process| process.rank).ok()?;
+        Some(self.ranks[index])
+    }
+
+    fn late_ranks(&self, blames: BTreeMap<usize, delays::Blame>) -> Vec<LateRank<'a>> {
+        let late_rank = |(rank, blame): (usize, delays::Blame)| {
+            Some(LateRank {
+                process: self.process(rank)?,
+                calls: blame.calls,
+                caused_us: blame.caused / 1e3,
+                indirect_us: blame.indirect / 1e3,
+                through: Vec::from_iter(blame.through),
+            })
+        };
+        let mut late: Vec<_> = blames.into_iter().filter_map(late_rank).collect();
+        late.sort_by(|left, right| right.caused_us.total_cmp(&left.caused_us));
+        late
+    }
+}
+
+/// Each team's calls, with the teams in the order of their first calls.
+fn by_team<'a, 'b>(calls: &'b [Call<'a>]) -> Vec<Vec<&'b Call<'a>>> {
+    let mut teams = BTreeMap::<u64, Vec<&Call>>::new();
     for call in calls {
-        let last_start = call.iter().map(|part| part.start()).max().unwrap_or(0);
-        let spans: Vec<_> = call.iter().filter_map(|part| Some((part.start(), part.end()?))).collect();
-        let Some(longest) = spans.iter().map(|(start, end)| end - start).max() else { continue };
-        let mean = |of: &dyn Fn(&(Nanos, Nanos)) -> Nanos| spans.iter().map(of).sum::<Nanos>() / spans.len() as Nanos;
-        let post = call[0].post;
-        let size = if post.bytes == 0 { 0 } else { post.bytes.checked_next_power_of_two().unwrap_or(usize::MAX) };
-        let class = classes.entry((post.collective, size)).or_default();
-        class.calls += 1;
-        class.time += mean(&|(start, end)| end - start);
-        class.waiting += mean(&|(start, end)| last_start.min(*end) - start);
-        class.longest = class.longest.max(longest);
-        class.algorithms.insert(&post.algorithm);
+        teams.entry(call.post().team).or_default().push(call);
     }
-    let mut classes = Vec::from_iter(classes);
-    classes.sort_by_key(|(_, class)| Reverse(class.time));
-    let mut text = class_row(
-        ["Collective", "Up to", "Calls", "Total ms", "Mean us", "Max us", "Waiting", "Algorithm"].map(String::from),
-    );
-    for ((collective, size), Class { calls, time, longest, waiting, algorithms }) in classes {
-        text += &class_row([
-            collective.to_string(),
-            if size == 0 { "-".to_owned() } else { short_size(size) },
-            calls.to_string(),
-            format!("{:.2}", time as f64 / 1e6),
-            format!("{:.1}", time as f64 / 1e3 / calls as f64),
-            format!("{:.1}", longest as f64 / 1e3),
-            format!("{}%", 100 * waiting / time.max(1)),
-            Vec::from_iter(algorithms).join(", "),
-        ]);
+    let mut teams = Vec::from_iter(teams.into_values());
+    teams.sort_by_key(|calls| calls[0].first_start());
+    teams
+}
+
+fn team_summary<'a>(calls: &[&Call<'a>]) -> TeamSummary<'a> {
+    let mut classes = BTreeMap::<(Collective, usize), SizeClass>::new();
+    for call in calls.iter().filter(|call| call.parts.iter().any(|part| part.end().is_some())) {
+        let post = call.post();
+        let up_to_bytes =
+            if post.bytes == 0 { 0 } else { post.bytes.checked_next_power_of_two().unwrap_or(usize::MAX) };
+        let empty = SizeClass { collective: post.collective.name(), up_to_bytes, ..SizeClass::default() };
+        classes.entry((post.collective, up_to_bytes)).or_insert(empty).add(call);
     }
-    format!("\n{text}")
+    let mut collectives = Vec::from_iter(classes.into_values());
+    collectives.sort_by(|left, right| right.total_us.total_cmp(&left.total_us));
+    // A rank need not name a team that the others do.
+    let name = calls[0].parts.iter().find_map(|part| part.team().name.as_deref());
+    TeamSummary { name, members: &calls[0].team().members, collectives }
 }
 
-fn class_row([collective, size, calls, total, mean, longest, waiting, algorithms]: [String; 8]) -> String {
-    format!("{collective:<15} {size:>8} {calls:>8} {total:>11} {mean:>11} {longest:>11} {waiting:>8}  {algorithms}\n")
-}
-
-fn latecomers(calls: &[Vec<Part>]) -> String {
-    let mut ranks = BTreeMap::<usize, Latecomer>::new();
-    for call in calls.iter().filter(|call| call.len() == call[0].members().len()) {
-        let mut arrivals = call.clone();
-        arrivals.sort_by_key(|part| part.start());
-        let [others @ .., last] = &arrivals[..] else { continue };
-        let Some(previous) = others.last() else { continue };
-        // A rank that nobody was waiting for, such as a broadcast's receiver, delays nobody.
-        let waited_until = others.iter().map(|part| part.end().unwrap_or(Nanos::MAX)).max().unwrap_or(0);
-        let rank = ranks.entry(last.rank()).or_default();
-        (rank.host, rank.calls) = (&last.record.header.host, rank.calls + 1);
-        rank.delay += (waited_until.min(last.start()) - previous.start()).max(0);
-    }
-    let mut ranks = Vec::from_iter(ranks);
-    ranks.sort_by_key(|(_, rank)| Reverse(rank.delay));
-    let row = |(rank, Latecomer { host, calls, delay }): &(usize, Latecomer)| {
-        let (calls, millis) = (counted(*calls, "call"), *delay as f64 / 1e6);
-        format!("  rank {rank} on {host}: last in {calls}, and kept the others waiting for {millis:.2} ms\n")
-    };
-    section("Last to arrive", &ranks, row)
-}
-
-fn unfinished(job: &Job, calls: &[Vec<Part>]) -> String {
-    let mut calls: Vec<_> = calls.iter().filter(|call| call.iter().any(|part| part.end().is_none())).collect();
-    calls.sort_by_key(|call| call[0].start());
-    let row = |call: &&Vec<Part>| {
-        let ranks = |is: fn(Part) -> bool| call.iter().filter(|part| is(**part)).map(|part| part.rank()).collect();
-        let is_absent = |member: &usize| call.binary_search_by_key(member, |part| part.rank()).is_err();
-        let states: [(&str, Vec<_>); 3] = [
-            ("no start is recorded for", call[0].members().iter().copied().filter(is_absent).collect()),
-            ("failed on", ranks(|part| part.post.end.is_some_and(|(_, status)| status != 0))),
-            ("still running on", ranks(|part| part.post.end.is_none())),
-        ];
-        let states = states.into_iter().filter(|(_, ranks)| !ranks.is_empty());
-        let states: Vec<_> = states.map(|(state, ranks)| format!("{state} {}", rank_list(ranks))).collect();
-        let (post, seconds) = (call[0].post, (call[0].start() - job.records[0].header.started) as f64 / 1e9);
-        let size = if post.bytes == 0 { String::new() } else { format!(" of {}", short_size(post.bytes)) };
-        format!("  {}{size} at {seconds:.3} s: {}\n", post.collective, states.join("; "))
-    };
-    section("Not finished", &calls, row)
-}
-
-fn section<T>(title: &str, items: &[T], row: impl Fn(&T) -> String) -> String {
-    let rows: String = items.iter().take(ROWS).map(row).collect();
-    match items.len() {
-        0 => String::new(),
-        1..=ROWS => format!("\n{title}:\n{rows}"),
-        all => format!("\n{title}:\n{rows}  and {} more\n", all - ROWS),
+impl<'a> SizeClass<'a> {
+    /// Counts the ranks on which the call succeeded.
+    fn add(&mut self, call: &Call<'a>) {
+        let last_start = call.parts.iter().map(|part| part.start()).max().unwrap_or(0);
+        let spans: Vec<_> = call.parts.iter().filter_map(|part| Some(part.start()..part.end()?)).collect();
+        for span in &spans {
+            let time = micros(span.end - span.start);
+            self.total_us += time / spans.len() as f64;
+            self.waiting_us += micros(last_start.min(span.end) - span.start) / spans.len() as f64;
+            self.max_us = self.max_us.max(time);
+        }
+        self.calls += 1;
+        self.algorithms.insert(&call.post().algorithm);
     }
 }
 
-/// Such as `ranks 0-2, 5`.
-fn rank_list(mut ranks: Vec<usize>) -> String {
-    ranks.sort_unstable();
-    let runs = ranks.chunk_by(|left, right| right - left == 1).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.collect::<Vec<_>>().join(", "))
+fn unfinished(by_team: &[Vec<&Call>], origin: Nanos) -> Vec<Unfinished> {
+    let is_unfinished = |call: &&Call| call.parts.iter().any(|part| part.end().is_none());
+    let waits_for = WaitsFor::new(&Vec::from_iter(by_team.iter().flatten().copied().filter(is_unfinished)));
+    let mut all = Vec::new();
+    for (team, calls) in by_team.iter().enumerate() {
+        for call in calls.iter().copied().filter(is_unfinished) {
+            let ranks = |is: fn(&&Part) -> bool| call.parts.iter().filter(is).map(|part| part.rank()).collect();
+            let absent = call.absent();
+            let held_up_by = waits_for.first_causes(&absent);
+            all.push(Unfinished {
+                team,
+                collective: call.post().collective.name(),
+                bytes: call.post().bytes,
+                start_us: micros(call.first_start() - origin),
+                failed: ranks(|part| part.stop().is_some() && part.end().is_none()),
+                running: ranks(|part| part.stop().is_none()),
+                deadlock: !absent.is_empty() && held_up_by.is_empty(),
+                absent,
+                held_up_by,
+            });
+        }
+    }
+    all.sort_by(|left, right| left.start_us.total_cmp(&right.start_us));
+    all
+}
+
+fn micros(nanos: Nanos) -> f64 {
+    nanos as f64 / 1e3
 }

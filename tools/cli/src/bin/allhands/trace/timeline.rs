@@ -56,7 +56,8 @@ fn write_rank(
                 let name = stage.map_or(post.collective.to_string(), |stage| format!("fragment {}", stage.fragment));
                 let (call, status) = (format!("{:x}", post.name), post.end.map(|(_, status)| status));
                 let args = json!({ "call": call, "bytes": post.bytes, "algorithm": post.algorithm, "status": status });
-                let [ts, dur] = [start + shift, (end - start).max(0)].map(|nanos| nanos as f64 / 1e3);
+                let ts = (start + shift) as f64 / 1e3;
+                let dur = (end - start).max(0) as f64 / 1e3;
                 emit(json!({ "ph": "X", "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args }))?;
             }
         }
