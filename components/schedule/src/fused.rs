@@ -156,7 +156,7 @@ impl<M: Machine> Step<'_, M> {
         })?;
         for input in &self.task.inputs[..inputs.len()] {
             if let Input::Peer(lane) = input {
-                self.machine.transport().release(lane.rank);
+                self.machine.transport().release(lane.rank)?;
             }
         }
         Ok(true)

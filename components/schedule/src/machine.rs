@@ -54,6 +54,8 @@ pub enum Fault {
     Garbled(Rank),
     /// The peer sent too much for calls that have not been posted here.
     Flooded(Rank),
+    /// The peer cancelled its call while this rank could still read its buffer, so what was read is not valid.
+    Revoked(Rank),
     /// This rank's own system refused a send, with this `errno`.
     SendRefused(i32),
     /// Memory for a chunk could not be had.
@@ -73,15 +75,17 @@ pub trait Transport {
     /// The oldest chunk from `from` with this tag, if one has arrived. Asking again gives the same chunk.
     fn receive(&mut self, from: Rank, tag: Tag) -> Result<Option<Message>, Fault>;
 
-    /// Drops the chunk that the latest [`receive`](Self::receive) from this rank gave.
-    fn release(&mut self, from: Rank);
+    /// Drops the chunk that the latest [`receive`](Self::receive) from this rank gave. What was read from it is
+    /// valid only if this succeeds, so nothing that depends on it may be sent before.
+    fn release(&mut self, from: Rank) -> Result<(), Fault>;
 
     /// Whether all data that was lent under this tag is free again.
     fn is_returned(&mut self, _to: Rank, _tag: Tag) -> Result<bool, Fault> {
         Ok(true)
     }
 
-    /// Gives up a call. On return, the transport holds no pointer into its buffers.
+    /// Gives up a call. On return, the transport holds no pointer into its buffers, and they may be overwritten: a
+    /// peer that reads them afterwards gets [`Fault::Revoked`].
     fn cancel(&mut self, _call: u64) {}
 }
 

@@ -121,7 +121,9 @@ impl<M: Machine> Stream<'_, M> {
         let Some(result) = staged.or(output) else { return Ok(Some(self.operands[0])) };
         let is_final = task.successors.is_empty() && (task.targets.is_empty() || staged.is_some());
         self.machine.combine(Combine { inputs: self.operands, output, staged, divide: task.divide, is_final })?;
-        task.sources().for_each(|lane| self.machine.transport().release(lane.rank));
+        for lane in task.sources() {
+            self.machine.transport().release(lane.rank)?;
+        }
         Ok(Some(result))
     }
 
@@ -185,8 +187,11 @@ impl<M: Machine> Stream<'_, M> {
 
     fn collect_credits(&mut self) -> Result<bool, Fault> {
         self.for_each_target(|stream, lane| {
-            let credit = stream.receive(credit_lane(lane), 0)?;
-            Ok(credit.inspect(|_| stream.machine.transport().release(lane.rank)).is_some())
+            if stream.receive(credit_lane(lane), 0)?.is_none() {
+                return Ok(false);
+            }
+            stream.machine.transport().release(lane.rank)?;
+            Ok(true)
         })
     }
 

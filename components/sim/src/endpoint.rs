@@ -43,9 +43,9 @@ impl Transport for Endpoint<'_> {
         self.checked(|world| world.receive(from, me, tag))
     }
 
-    fn release(&mut self, from: Rank) {
+    fn release(&mut self, from: Rank) -> Result<(), Fault> {
         let me = self.me;
-        self.checked(|world| world.release(from, me)).ok();
+        self.checked(|world| world.release(from, me))
     }
 
     fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {

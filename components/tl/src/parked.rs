@@ -19,6 +19,8 @@ pub(crate) struct Packet {
     pub signature: u64,
     pub len: usize,
     pub buffer: Vec<u8>,
+    /// Whether it was copied from a buffer that its sender had taken back.
+    pub is_revoked: bool,
 }
 
 pub(crate) struct Parked {
@@ -51,7 +53,7 @@ impl Parked {
         }
         let buffer = self.pool.take(len)?;
         self.bytes += buffer.len() + BOOKKEEPING;
-        Ok(Packet { signature, len, buffer })
+        Ok(Packet { signature, len, buffer, is_revoked: false })
     }
 
     /// All senders share the limit, so the one that hits it may be innocent.
@@ -83,6 +85,11 @@ impl Parked {
         let (oldest, _) = self.streams.get(&(from, tag))?;
         let packet = self.packets.get_mut(&((from, tag), *oldest))?;
         Some(Message { signature: packet.signature, data: region_of(&mut packet.buffer, packet.len) })
+    }
+
+    pub fn is_oldest_revoked(&self, from: Rank, tag: Tag) -> bool {
+        let Some((oldest, _)) = self.streams.get(&(from, tag)) else { return false };
+        self.packets.get(&((from, tag), *oldest)).is_some_and(|packet| packet.is_revoked)
     }
 
     pub fn drop_oldest(&mut self, from: Rank, tag: Tag) {

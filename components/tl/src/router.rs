@@ -92,7 +92,7 @@ impl Transport for Router {
     }
 
     #[inline(always)]
-    fn release(&mut self, from: Rank) {
+    fn release(&mut self, from: Rank) -> Result<(), Fault> {
         match self.shm.index(from) {
             Some(peer) => self.shm.inbox.release(peer, from),
             None => self.network().release(from),
@@ -107,6 +107,7 @@ impl Transport for Router {
     }
 
     fn cancel(&mut self, call: u64) {
+        self.shm.outbox.revoke(call);
         self.shm.inbox.parked.forget(call);
         self.network.iter_mut().for_each(|network| network.cancel(call));
     }

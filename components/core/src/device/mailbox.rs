@@ -113,7 +113,7 @@ impl Mailbox {
                 // SAFETY: a message is readable until its release.
                 bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(piece.data.start(), piece.data.len()) });
             }
-            transport.release(from);
+            transport.release(from)?;
             if piece.signature > 0 {
                 self.unfinished.insert(from, bytes);
                 continue;
@@ -158,7 +158,9 @@ mod tests {
             Ok(None)
         }
 
-        fn release(&mut self, _: Rank) {}
+        fn release(&mut self, _: Rank) -> Result<(), Fault> {
+            Ok(())
+        }
 
         fn is_returned(&mut self, _: Rank, _: Tag) -> Result<bool, Fault> {
             Ok(self.is_done)

@@ -111,8 +111,8 @@ impl<M: Machine> Transport for StagedMachine<'_, M> {
         self.host.transport().receive(from, tag)
     }
 
-    fn release(&mut self, from: Rank) {
-        self.host.transport().release(from);
+    fn release(&mut self, from: Rank) -> Result<(), Fault> {
+        self.host.transport().release(from)
     }
 
     fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {

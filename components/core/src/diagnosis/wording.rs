@@ -71,6 +71,7 @@ impl Case {
             Fault::Mismatch(peer) => return self.misfit(call, peer),
             Fault::Lost(peer) => (ErrorKind::PeerLost, peer, "has closed or lost its connection".to_owned()),
             Fault::Garbled(peer) => (ErrorKind::Io, peer, "sent a damaged message".to_owned()),
+            Fault::Revoked(peer) => (ErrorKind::PeerLost, peer, "gave the call up while its data was read".to_owned()),
             Fault::Flooded(peer) => {
                 (ErrorKind::OutOfMemory, peer, format!("is more than {limit} bytes ahead (ALLHANDS_UNEXPECTED_LIMIT)"))
             }

@@ -6,8 +6,8 @@
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
 
 use allhands_kernels::{Sink, Store};
 use allhands_schedule::{Header, Message, Region, Tag};
@@ -26,6 +26,9 @@ pub(super) const INLINE: usize = 384;
 /// Two cache lines, since hardware prefetches them in pairs.
 const ACKNOWLEDGEMENT_STRIDE: usize = 128;
 const PAGE: usize = 4096;
+/// What the words of [`Slot::tiny`] hold if the payload is not in the slot.
+const OFFSET: usize = 0;
+const IS_REVOKED: usize = 1;
 
 /// One message. The flag has a fixed place that no payload ever takes.
 #[repr(C, align(64))]
@@ -35,7 +38,7 @@ pub(super) struct Slot {
     fragment_and_lane: AtomicU64,
     signature: AtomicU64,
     len: AtomicU64,
-    /// A tiny payload, or the offset of a large one in the sender's arena.
+    /// A tiny payload, or the offset of a large one in the sender's arena and whether it has been revoked.
     tiny: [AtomicU64; TINY / 8],
     inline: [AtomicU64; INLINE / 8],
 }
@@ -72,8 +75,24 @@ impl Slot {
     /// Points at a payload elsewhere in the arena.
     #[inline]
     pub fn write_reference(&self, header: &Header, offset: usize, len: usize) {
-        self.tiny[0].store(offset as u64, Relaxed);
+        self.tiny[OFFSET].store(offset as u64, Relaxed);
+        self.tiny[IS_REVOKED].store(0, Relaxed);
         self.write_header(header, len);
+    }
+
+    /// Takes back the payload that this slot points at. The sender may overwrite it as soon as this returns.
+    pub fn revoke(&self) {
+        self.tiny[IS_REVOKED].store(1, Relaxed);
+        // A release fence would not hold back streaming stores to the payload.
+        fence(SeqCst);
+    }
+
+    /// For a slot that points at its payload, once that has been read. As with a sequence lock, a reader that has seen
+    /// any byte written after [`revoke`](Self::revoke) also sees the mark.
+    #[inline]
+    pub fn is_revoked(&self) -> bool {
+        fence(Acquire);
+        self.tiny[IS_REVOKED].load(Relaxed) != 0
     }
 
     #[inline]
@@ -192,7 +211,7 @@ impl View<[Slot; SLOTS]> {
         let data = match slot.len.load(Relaxed) as usize {
             // SAFETY: the payload lies in the slot, which its sender leaves alone until it is freed.
             len @ ..=INLINE => unsafe { Region::new(slot.inline_payload(len), len) },
-            len @ ..=CHUNK_BYTES => self.arena.region(slot.tiny[0].load(Relaxed) as usize, len)?,
+            len @ ..=CHUNK_BYTES => self.arena.region(slot.tiny[OFFSET].load(Relaxed) as usize, len)?,
             _ => return None,
         };
         Some(Message { signature: slot.signature.load(Relaxed), data })

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use allhands_schedule::{Fault, Message, Rank, Tag};
 
 use super::Arena;
-use super::arena::{SLOTS, Slot, View};
+use super::arena::{INLINE, SLOTS, Slot, View};
 use super::ring::Consumer;
 use crate::buffer::bytes_of;
 use crate::parked::Parked;
@@ -66,12 +66,21 @@ impl Inbox {
     }
 
     #[inline(always)]
-    pub fn release(&mut self, peer: usize, from: Rank) {
+    pub fn release(&mut self, peer: usize, from: Rank) -> Result<(), Fault> {
         let ring = &mut self.rings[peer];
+        let is_revoked;
         match ring.found {
-            Found::InSlot(slot) => ring.consumer.free(slot, &*ring.acknowledgement),
-            Found::Parked(tag) => self.parked.drop_oldest(from, tag),
+            Found::InSlot(slot) => {
+                // Before the slot is freed, since the sender may then reuse it.
+                is_revoked = ring.latest_len > INLINE && ring.slots[slot].is_revoked();
+                ring.consumer.free(slot, &*ring.acknowledgement);
+            }
+            Found::Parked(tag) => {
+                is_revoked = self.parked.is_oldest_revoked(from, tag);
+                self.parked.drop_oldest(from, tag);
+            }
         }
+        if is_revoked { Err(Fault::Revoked(from)) } else { Ok(()) }
     }
 }
 
@@ -112,6 +121,8 @@ impl Ring {
             let Message { signature, data } = self.slots.message(slot).ok_or(Fault::Garbled(from))?;
             let mut packet = parked.reserve(from, signature, data.len())?;
             packet.buffer[..data.len()].copy_from_slice(bytes_of(&data));
+            // The call that is asking may be another one, so the fault waits for the call that owns the chunk.
+            packet.is_revoked = data.len() > INLINE && self.slots[slot].is_revoked();
             parked.push(from, self.slots[slot].tag(), packet);
             self.consumer.free(slot, &*self.acknowledgement);
         }

@@ -22,6 +22,8 @@ struct Ring {
     /// The slots that point at a chunk, and the chunk of each.
     with_chunk: u64,
     chunks: [ChunkId; SLOTS],
+    /// The slots that point straight at a user's shared buffer.
+    zero_copy: u64,
 }
 
 #[derive(Default)]
@@ -40,6 +42,7 @@ impl Outbox {
             acknowledgement: theirs.acknowledgement(me),
             with_chunk: 0,
             chunks: [0; SLOTS],
+            zero_copy: 0,
         };
         Self { rings: arenas.iter().enumerate().map(ring).collect(), chunks, ..Self::default() }
     }
@@ -76,6 +79,8 @@ impl Outbox {
         if let Some(chunk) = chunk {
             ring.with_chunk |= 1 << place;
             ring.chunks[place] = chunk;
+        } else {
+            ring.zero_copy |= 1 << place;
         }
         ring.slots[place].write_reference(header, offset, data.len());
         ring.producer.publish(&ring.slots[place].flag);
@@ -87,6 +92,17 @@ impl Outbox {
         let ring = &mut self.rings[peer];
         ring.reclaim(&mut self.chunks);
         !bits(ring.producer.taken()).any(|slot| ring.slots[slot].has_tag(tag))
+    }
+
+    /// Marks the slots that point at a cancelled call's buffers, so that no peer takes their later contents for data.
+    pub fn revoke(&self, call: u64) {
+        for ring in &self.rings {
+            for slot in bits(ring.zero_copy).map(|slot| &ring.slots[slot]) {
+                if slot.tag().call == call {
+                    slot.revoke();
+                }
+            }
+        }
     }
 
     /// Only the spare chunks may be staged, so that a send always finds one.
@@ -144,6 +160,7 @@ impl Ring {
         self.producer.refresh(&*self.acknowledgement);
         bits(self.with_chunk & !self.producer.taken()).for_each(|slot| chunks.leave(self.chunks[slot]));
         self.with_chunk &= self.producer.taken();
+        self.zero_copy &= self.producer.taken();
         self.producer.has_room()
     }
 }

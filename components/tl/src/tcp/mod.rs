@@ -73,10 +73,11 @@ impl Transport for Tcp {
         }
     }
 
-    fn release(&mut self, from: Rank) {
+    fn release(&mut self, from: Rank) -> Result<(), Fault> {
         if let Some(connection) = self.connections.get(&from) {
             self.parked.drop_oldest(from, connection.found);
         }
+        Ok(())
     }
 
     fn cancel(&mut self, call: u64) {

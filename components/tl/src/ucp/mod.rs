@@ -83,10 +83,11 @@ impl Transport for Ucp {
         Ok(message)
     }
 
-    fn release(&mut self, from: Rank) {
+    fn release(&mut self, from: Rank) -> Result<(), Fault> {
         if let Some(tag) = self.found.get(&from) {
             lock(&self.port).inbox.parked.drop_oldest(from, *tag);
         }
+        Ok(())
     }
 
     fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
