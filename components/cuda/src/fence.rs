@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use cudarc::driver::sys::{CUresult, CUstream, CUstreamCaptureStatus};
 
 use crate::api::{self, Code};
+use crate::context::Current;
 use crate::error::{Result, is_done};
 use crate::{Context, Event};
 
@@ -73,7 +74,7 @@ impl Fence {
     fn record(&self) -> Result<()> {
         if self.event.get().is_none() {
             let event = self.spares.take(&self.context)?;
-            if !is_capturing(&self.context)? {
+            if !is_capturing(&self.context.enter()?) {
                 event.record(LEGACY)?;
             }
             if let Err(unused) = self.event.set(event) {
@@ -123,21 +124,20 @@ impl Drop for Hold {
 }
 
 fn is_idle(context: &Context) -> Result<bool> {
-    if is_capturing(context)? {
+    let current = context.enter()?;
+    if is_capturing(&current) {
         return Ok(true);
     }
-    let _current = context.enter()?;
     // SAFETY: every context has this stream.
     is_done("cuStreamQuery", unsafe { api::cuStreamQuery(LEGACY) })
 }
 
 /// While a blocking stream is being captured, any other use of the legacy stream would ruin the graph.
-fn is_capturing(context: &Context) -> Result<bool> {
-    let _current = context.enter()?;
+fn is_capturing(_: &Current) -> bool {
     let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as u32;
     // SAFETY: every context has this stream, and the call writes one status.
     let code = unsafe { api::cuStreamIsCapturing(LEGACY, (&raw mut status).cast()) };
-    Ok(code == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as Code)
+    code == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as Code
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

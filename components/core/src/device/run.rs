@@ -205,12 +205,12 @@ impl DeviceRun {
         (self.name, self.phase) = (id.name, Phase::AtGate);
         self.site = Site::survey(fleet, &self.call.blocks, id.name)?;
         let Self { case, call, site: Some(site), gate, .. } = self else { return Ok(()) };
-        // A rank that only lends its buffers would otherwise miss a fault in the work that filled them.
-        fleet.workers[site.home].stream().is_idle()?;
         // A memset or a copy between device buffers returns before it has run. A gate gives an order of its own.
+        // Either query also reports a fault in the work that filled the buffers, which a mere lender would miss.
+        let home = &fleet.workers[site.home];
         let fence = match gate {
-            Some(_) => None,
-            None => Fence::new(&fleet.fence_events, fleet.workers[site.home].context())?,
+            Some(_) => home.stream().is_idle().map(|_| None)?,
+            None => Fence::new(&fleet.fence_events, home.context())?,
         };
         let attendance = call.has_fast_route().then(|| promise.unwrap_or_else(|| Attendance::new(case, record.id)));
         self.phase = Phase::Posted { fence, attendance };
