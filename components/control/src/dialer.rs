@@ -1,0 +1,199 @@
+//! Repeats each attempt to connect until it works, and decides when a peer is unreachable.
+//!
+//! The plane says which connections it wants, passes on what the driver reports of each attempt, and calls
+//! [`Dialer::handle_timeout`]. A peer counts as unreachable only if every attempt has failed for the link timeout, and
+//! one more that started after it. Even then the dialer goes on, and a link that comes back is a good link.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use allhands_schedule::Rank;
+
+use crate::interface::{Action, DialError, PeerState, Purpose, Time};
+use crate::links::Links;
+use crate::message::Body;
+use crate::timers::{DIAL_ATTEMPT, FINAL_DIAL_ATTEMPT, FIRST_REDIAL, HOST_CONFIRMED, LONGEST_REDIAL, PROBE_LINGER};
+
+/// Further probes wait for one of these to end.
+const MAX_PROBE_DIALS: usize = 8;
+
+#[derive(Clone, Copy)]
+enum Attempt {
+    Due(Time),
+    Started(Time),
+    /// The peer's host has held the connection since then.
+    Reached(Time),
+}
+
+/// A connection that is wanted and not open yet.
+pub(crate) struct Dial {
+    pub wanted_since: Time,
+    attempt: Attempt,
+    pause: Duration,
+    /// The start of the present run of attempts that found nobody.
+    failing_since: Option<Time>,
+    /// Set once that run has outlasted the link timeout.
+    pub unreachable: Option<Unreachable>,
+    /// The start of the present run of attempts that lacked a descriptor.
+    pub short_since: Option<Time>,
+    /// Whether this is the first attempt after the link was reset. A refusal then shows that the process has ended.
+    follows_reset: bool,
+}
+
+pub(crate) struct Unreachable {
+    pub last_tried: Time,
+    pub cause: String,
+}
+
+impl Dial {
+    /// When the peer's host will have held the connection for long enough to count as reached.
+    pub fn confirmed_at(&self) -> Option<Time> {
+        match self.attempt {
+            Attempt::Reached(at) => Some(at + HOST_CONFIRMED),
+            Attempt::Due(_) | Attempt::Started(_) => None,
+        }
+    }
+}
+
+pub(crate) struct Dialer {
+    link_timeout: Duration,
+    dials: BTreeMap<(Rank, Purpose), Dial>,
+    /// When each probe ends, whether it is being dialled or open.
+    probes: BTreeMap<Rank, Time>,
+}
+
+impl Dialer {
+    pub fn new(link_timeout: Duration) -> Self {
+        Self { link_timeout, dials: BTreeMap::new(), probes: BTreeMap::new() }
+    }
+
+    pub fn get(&self, peer: Rank, purpose: Purpose) -> Option<&Dial> {
+        self.dials.get(&(peer, purpose))
+    }
+
+    /// Dials from the time `at` on, unless that is going on already.
+    pub fn want(&mut self, peer: Rank, purpose: Purpose, at: Time) {
+        self.dials.entry((peer, purpose)).or_insert(Dial {
+            wanted_since: at,
+            attempt: Attempt::Due(at),
+            pause: FIRST_REDIAL,
+            failing_since: None,
+            unreachable: None,
+            short_since: None,
+            follows_reset: false,
+        });
+    }
+
+    pub fn note_reset(&mut self, peer: Rank) {
+        if let Some(dial) = self.dials.get_mut(&(peer, Purpose::Neighbour)) {
+            dial.follows_reset = true;
+        }
+    }
+
+    /// Probes a peer, unless it has been heard directly since `since`. Gives the proof if it is unreachable.
+    pub fn probe(&mut self, peer: Rank, since: Time, now: Time, links: &Links) -> Option<&Unreachable> {
+        if links.has_heard_since(peer, since) {
+            return None;
+        }
+        let others = self.dials.keys().filter(|(other, purpose)| *purpose == Purpose::Probe && *other != peer);
+        if others.count() < MAX_PROBE_DIALS {
+            self.want(peer, Purpose::Probe, now);
+            self.probes.insert(peer, now + PROBE_LINGER);
+        }
+        self.get(peer, Purpose::Probe)?.unreachable.as_ref().filter(|proof| proof.last_tried >= since)
+    }
+
+    /// Keeps an open probe from ending, since it may be the only way to the peer.
+    pub fn keep_probe(&mut self, peer: Rank, now: Time) {
+        if self.get(peer, Purpose::Probe).is_none()
+            && let Some(end) = self.probes.get_mut(&peer)
+        {
+            *end = now + PROBE_LINGER;
+        }
+    }
+
+    pub fn cancel(&mut self, peer: Rank, purpose: Purpose, links: &mut Links) {
+        if let Some(Dial { attempt: Attempt::Started(_) | Attempt::Reached(_), .. }) =
+            self.dials.remove(&(peer, purpose))
+        {
+            links.act(Action::CancelDial { peer, purpose });
+        }
+    }
+
+    pub fn note_connected(&mut self, peer: Rank, purpose: Purpose) {
+        self.dials.remove(&(peer, purpose));
+    }
+
+    pub fn note_reached(&mut self, peer: Rank, purpose: Purpose, now: Time) {
+        if let Some(dial) = self.dials.get_mut(&(peer, purpose)) {
+            dial.attempt = Attempt::Reached(now);
+            dial.short_since = None;
+        }
+    }
+
+    /// Plans the next attempt. Gives the peer's new state, if this failure shows one.
+    pub fn note_failure(&mut self, peer: Rank, purpose: Purpose, error: &DialError, now: Time) -> Option<PeerState> {
+        let dial = self.dials.get_mut(&(peer, purpose))?;
+        if dial.confirmed_at().is_some_and(|confirmed| confirmed <= now) || !matches!(error, DialError::Unreachable(_))
+        {
+            dial.failing_since = None;
+            dial.unreachable = None;
+        }
+        let tried = match dial.attempt {
+            Attempt::Started(at) => at,
+            Attempt::Due(_) | Attempt::Reached(_) => now,
+        };
+        let next_attempt = now + dial.pause;
+        dial.attempt = Attempt::Due(next_attempt);
+        dial.pause = LONGEST_REDIAL.min(2 * dial.pause);
+        dial.short_since = (*error == DialError::NoDescriptors).then(|| dial.short_since.unwrap_or(now));
+        let follows_reset = std::mem::take(&mut dial.follows_reset);
+        match error {
+            DialError::NoDescriptors => None,
+            DialError::Refused(_) if follows_reset => Some(PeerState::Dead),
+            DialError::Refused(_) => Some(PeerState::Left),
+            DialError::Unreachable(cause) => {
+                let deadline = dial.failing_since.get_or_insert(tried).saturating_add(self.link_timeout);
+                if tried < deadline {
+                    dial.attempt = Attempt::Due(next_attempt.min(deadline.max(now)));
+                    return None;
+                }
+                dial.unreachable = Some(Unreachable { last_tried: tried, cause: cause.clone() });
+                // Only a probe shows that a call needed the link all that time.
+                (purpose == Purpose::Probe).then_some(PeerState::Unreachable)
+            }
+        }
+    }
+
+    pub fn next_timeout(&self) -> Option<Time> {
+        let attempts = self.dials.values().filter_map(|dial| match dial.attempt {
+            Attempt::Due(at) => Some(at),
+            Attempt::Started(_) | Attempt::Reached(_) => None,
+        });
+        attempts.chain(self.probes.values().copied()).min()
+    }
+
+    pub fn handle_timeout(&mut self, now: Time, links: &mut Links) {
+        let ended: Vec<_> = self.probes.iter().filter(|(_, end)| **end <= now).map(|(peer, _)| *peer).collect();
+        for peer in ended {
+            self.probes.remove(&peer);
+            self.cancel(peer, Purpose::Probe, links);
+            links.close_where(
+                |link| link.peer == peer && link.purpose == Purpose::Probe && link.is_outbound,
+                Body::Disconnect,
+            );
+        }
+        for (&(peer, purpose), dial) in &mut self.dials {
+            if matches!(dial.attempt, Attempt::Due(at) if at <= now) {
+                let deadline = dial.failing_since.unwrap_or(now).saturating_add(self.link_timeout);
+                let limit = match dial.unreachable {
+                    Some(_) => DIAL_ATTEMPT,
+                    None if now >= deadline => FINAL_DIAL_ATTEMPT,
+                    None => DIAL_ATTEMPT.min(deadline - now),
+                };
+                dial.attempt = Attempt::Started(now);
+                links.act(Action::Dial { peer, purpose, limit });
+            }
+        }
+    }
+}

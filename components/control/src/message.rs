@@ -1,0 +1,158 @@
+//! What ranks tell each other.
+
+use std::time::Duration;
+
+use allhands_schedule::Rank;
+use serde::{Deserialize, Serialize};
+
+use crate::error::TeamError;
+use crate::history::Record;
+use crate::team::{TeamInfo, TeamKey};
+
+/// A control message. A driver only carries it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message(pub(crate) Body);
+
+impl Message {
+    /// The bytes for the wire.
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("a message has only plain data")
+    }
+
+    /// `None` if the bytes are no message.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Body {
+    /// News for the whole job. It is also each side's first message on a link, with all that the sender knows.
+    Notices(Vec<Notice>),
+    /// The sender closes its context.
+    Goodbye,
+    /// The sender closes this link, and lives on.
+    Disconnect,
+    Query {
+        target: Rank,
+        team: TeamKey,
+    },
+    Answer {
+        target: Rank,
+        team: TeamKey,
+        answer: Answer,
+    },
+    Survey {
+        id: SurveyId,
+        topic: Topic,
+    },
+    Replies {
+        id: SurveyId,
+        replies: Replies,
+    },
+    ParticipationQuery {
+        from: Rank,
+        to: Rank,
+        token: u64,
+        team: TeamKey,
+        call: u64,
+    },
+    ParticipationAnswer {
+        from: Rank,
+        to: Rank,
+        token: u64,
+        participation: Participation,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Notice {
+    Dead(Rank),
+    TeamFailed(TeamKey, TeamError),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Answer {
+    /// From the target itself.
+    Present { history: Vec<Record>, error: Option<TeamError>, is_accept_blocked: bool },
+    /// From a rank that saw the target close its context.
+    Left,
+}
+
+/// A peer's part in the negotiation of a call on GPU memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Participation {
+    /// It takes part, or is about to.
+    Participating,
+    /// It has made the call without negotiating, or has finished negotiating.
+    Bypassed,
+    /// It has no record of the call.
+    NotPosted,
+    /// It has died, left or become unreachable.
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SurveyId {
+    pub initiator: Rank,
+    /// Counts the initiator's surveys.
+    pub number: u64,
+}
+
+/// Why a survey is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Topic {
+    Stall,
+    Timeout,
+    Status,
+    /// Only the team's members reply, with their histories.
+    Mismatch(TeamKey),
+}
+
+/// Some ranks' replies to a survey.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Replies {
+    pub ranks: Vec<RankStatus>,
+    /// The teams that the replies mention, apart from those that have crossed this link before.
+    pub teams: Vec<TeamInfo>,
+}
+
+/// One rank's reply to a survey.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct RankStatus {
+    pub rank: Rank,
+    /// The longest first.
+    pub waits: Vec<WaitStatus>,
+    /// The teams that it used last, the latest first.
+    pub positions: Vec<Position>,
+    /// Whether it has made calls on teams that are not in `positions`.
+    pub has_more_teams: bool,
+    /// Its calls on the team of a [`Topic::Mismatch`].
+    pub history: Vec<Record>,
+    /// The peers that it saw close their contexts.
+    pub left: Vec<Rank>,
+    /// A digest of the causes in the latest stall report that it printed.
+    pub last_report: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct WaitStatus {
+    pub team: TeamKey,
+    pub call: Record,
+    pub is_on_subset: bool,
+    pub blocked_for: Duration,
+    /// Whether the application still drives the call. If not, the rank is not really waiting.
+    pub is_polled: bool,
+    pub awaited: Vec<Rank>,
+    /// The timeout, if it has run out.
+    pub expired: Option<Duration>,
+}
+
+/// How far a rank has come on a team.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub team: TeamKey,
+    pub last: Record,
+    /// The highest sequence number among its calls.
+    pub sequence: u64,
+}

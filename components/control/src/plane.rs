@@ -1,0 +1,402 @@
+//! Hands each event to the part of the control plane that it concerns.
+
+use std::collections::BTreeSet;
+
+use allhands_schedule::Rank;
+
+use crate::dialer::Dialer;
+use crate::interface::{Action, Config, DialError, Event, LinkEnd, LinkId, PeerState, Purpose, Time, Wait};
+use crate::links::{Link, Links};
+use crate::message::{Answer, Body, Message, Notice, Participation, Position, RankStatus, Replies, SurveyId, Topic};
+use crate::notices::Notices;
+use crate::overlay::Overlay;
+use crate::participation::{Unanswered, own_participation};
+use crate::queries::Queries;
+use crate::report::{self, Disagreement, WaitGraph, Wording};
+use crate::surveys::{Snapshot, Surveys};
+use crate::team::{TeamKey, Teams};
+use crate::timers::{FIRST_REDIAL, MAJORITY_WAIT};
+use crate::waits::{Parts, Waits};
+
+/// A reply to a survey gives the position on at most this many teams.
+const MAX_POSITIONS: usize = 16;
+
+/// One rank's part of the control plane. The crate's documentation says how to drive it.
+pub struct ControlPlane {
+    config: Config,
+    links: Links,
+    dialer: Dialer,
+    notices: Notices,
+    queries: Queries,
+    surveys: Surveys,
+    waits: Waits,
+    unanswered: Unanswered,
+    /// The successors that have not been reached yet, while [`Action::Started`] is still to come.
+    starting: Option<BTreeSet<Rank>>,
+    is_accept_blocked: bool,
+    /// A digest of the causes in the latest stall report that this rank printed.
+    last_report: Option<u64>,
+}
+
+impl ControlPlane {
+    /// A control plane with no links. It accepts them at once, but dials only after [`Event::Start`].
+    pub fn new(config: Config) -> Self {
+        let size = config.processes.len();
+        Self {
+            links: Links::new(Overlay::new(config.rank, size)),
+            dialer: Dialer::new(config.link_timeout),
+            notices: Notices::default(),
+            queries: Queries::default(),
+            surveys: Surveys::new(config.rank, size),
+            waits: Waits::default(),
+            unanswered: Unanswered::default(),
+            starting: None,
+            is_accept_blocked: false,
+            last_report: None,
+            config,
+        }
+    }
+
+    /// The next thing for the driver to do.
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.links.actions.pop_front()
+    }
+
+    /// When [`handle_timeout`](Self::handle_timeout) is due. In a healthy job, it never is.
+    pub fn next_timeout(&self) -> Option<Time> {
+        [self.dialer.next_timeout(), self.queries.next_timeout(), self.surveys.next_timeout(), self.start_time()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Does what is due by now.
+    pub fn handle_timeout(&mut self, now: Time, teams: &dyn Teams) {
+        self.dialer.handle_timeout(now, &mut self.links);
+        self.queries.handle_timeout(now);
+        self.surveys.handle_timeout(now, &mut self.links);
+        while let Some(topic) = self.surveys.take_due(now) {
+            self.start_survey(topic, now, teams);
+        }
+        while let Some((topic, snapshot)) = self.surveys.take_ended(now) {
+            self.conclude_survey(topic, snapshot, now, teams);
+        }
+        self.check_start(now);
+    }
+
+    /// Takes an event. `now` never goes back.
+    pub fn handle_event(&mut self, event: Event, now: Time, teams: &dyn Teams) {
+        match event {
+            Event::Start => {
+                self.starting = Some(self.links.overlay.successors().collect());
+                for peer in self.links.overlay.successors() {
+                    self.dialer.want(peer, Purpose::Neighbour, now);
+                }
+            }
+            Event::Blocked(wait) => self.judge(wait, now, teams),
+            Event::Unblocked { team, call } => self.waits.remove(team, call),
+            Event::Abort { team, error } => self.notices.fail_team(team, error, now, &mut self.links),
+            Event::WriteOff(peer) => self.spread(vec![Notice::Dead(peer)], None, now),
+            Event::NeedData(peer) if self.notices.has_gone(peer) => {}
+            Event::NeedData(peer) => self.dialer.want(peer, Purpose::Data, now),
+            Event::AskParticipation { peer, team, call, token } => self.ask_participation(peer, team, call, token, now),
+            Event::AskStatus => self.surveys.request(Topic::Status, now),
+            Event::Close => {
+                self.surveys.send_batches(Time::MAX, &mut self.links);
+                self.links.close_where(|_| true, Body::Goodbye);
+            }
+            Event::DialReached { peer, purpose } => self.dialer.note_reached(peer, purpose, now),
+            Event::DialFailed { peer, purpose, error } => self.handle_dial_failure(peer, purpose, error, now),
+            Event::Connected { link, peer, purpose, is_outbound } => {
+                self.handle_connection(Link { id: link, peer, purpose, is_outbound, heard_at: None }, now);
+            }
+            Event::Received { link, message } => self.handle_message(link, message, now, teams),
+            Event::Disconnected { link, end } => self.handle_link_end(link, end, now),
+            Event::AcceptBlocked(is_blocked) => self.is_accept_blocked = is_blocked,
+        }
+        self.check_start(now);
+    }
+
+    /// When the start will be complete, if that is known. A neighbour that is slow to accept is no reason to hold the
+    /// job up, since its host can be reached.
+    fn start_time(&self) -> Option<Time> {
+        let mut latest = Time::ZERO;
+        for peer in self.starting.as_ref()? {
+            if let Some(dial) = self.dialer.get(*peer, Purpose::Neighbour) {
+                latest = latest.max(dial.confirmed_at()?);
+            }
+        }
+        Some(latest)
+    }
+
+    fn check_start(&mut self, now: Time) {
+        if self.start_time().is_some_and(|at| at <= now) {
+            self.starting = None;
+            self.links.act(Action::Started(Ok(())));
+        }
+    }
+
+    fn handle_dial_failure(&mut self, peer: Rank, purpose: Purpose, error: DialError, now: Time) {
+        let state = self.dialer.note_failure(peer, purpose, &error, now);
+        if self.starting.as_ref().is_some_and(|unreached| unreached.contains(&peer)) {
+            let has_timed_out = self.dialer.get(peer, purpose).is_some_and(|dial| dial.unreachable.is_some());
+            let explain = |cause| report::unreachable_at_start(&self.config, peer, cause);
+            let fatal = match &error {
+                DialError::NoDescriptors => Some(DialError::NoDescriptors),
+                DialError::Refused(cause) => Some(DialError::Refused(explain(cause))),
+                DialError::Unreachable(cause) => has_timed_out.then(|| DialError::Unreachable(explain(cause))),
+            };
+            if let Some(error) = fatal {
+                self.starting = None;
+                self.links.act(Action::Started(Err(error)));
+            }
+        }
+        match state {
+            Some(PeerState::Left) => self.note_left(peer, now),
+            Some(PeerState::Dead) => self.spread(vec![Notice::Dead(peer)], None, now),
+            Some(state) => self.notices.set_state(peer, state, now, &mut self.links),
+            None => {}
+        }
+    }
+
+    fn handle_connection(&mut self, link: Link, now: Time) {
+        if link.is_outbound {
+            self.dialer.note_connected(link.peer, link.purpose);
+            if let Some(unreached) = &mut self.starting {
+                unreached.remove(&link.peer);
+            }
+        }
+        self.notices.set_state(link.peer, PeerState::Alive, now, &mut self.links);
+        if link.purpose == Purpose::Data {
+            return;
+        }
+        self.links.add(link);
+        self.links.send(link.peer, self.notices.all());
+        self.waits.query_again(link.peer, &mut self.links);
+        // A rank that was written off has just been told so. It may have written us off too, so we do not listen.
+        if self.notices.state(link.peer) == PeerState::Dead {
+            self.drop_peer(link.peer);
+        }
+    }
+
+    fn handle_link_end(&mut self, link: LinkId, end: LinkEnd, now: Time) {
+        let Some(link) = self.links.remove(link) else { return };
+        if end == LinkEnd::Closed && link.heard_at.is_some() && !self.notices.has_gone(link.peer) {
+            self.spread(vec![Notice::Dead(link.peer)], None, now);
+        }
+        let is_needed = self.links.overlay.is_neighbour(link.peer) && !self.notices.has_gone(link.peer);
+        let is_written_off = self.notices.state(self.config.rank) == PeerState::Dead;
+        if is_needed && !is_written_off && !self.links.has(link.peer, Purpose::Neighbour) {
+            self.dialer.want(link.peer, Purpose::Neighbour, now + FIRST_REDIAL);
+            if end == LinkEnd::Reset && link.heard_at.is_some() {
+                self.dialer.note_reset(link.peer);
+            }
+        }
+    }
+
+    /// A probe goes on, since a call may wait for the peer's last data behind a cut.
+    fn note_left(&mut self, peer: Rank, now: Time) {
+        self.notices.set_state(peer, PeerState::Left, now, &mut self.links);
+        self.dialer.cancel(peer, Purpose::Neighbour, &mut self.links);
+        self.dialer.cancel(peer, Purpose::Data, &mut self.links);
+    }
+
+    fn drop_peer(&mut self, peer: Rank) {
+        self.links.close_where(|link| link.peer == peer, Body::Disconnect);
+        for purpose in [Purpose::Neighbour, Purpose::Probe, Purpose::Data] {
+            self.dialer.cancel(peer, purpose, &mut self.links);
+        }
+    }
+
+    fn spread(&mut self, mut notices: Vec<Notice>, source: Option<Rank>, now: Time) {
+        notices.retain(|notice| !matches!(notice, Notice::Dead(peer) if !self.is_rank(*peer)));
+        for notice in self.notices.spread(notices, source, now, &mut self.links) {
+            if let Notice::Dead(peer) = notice {
+                self.drop_peer(peer);
+            }
+        }
+    }
+
+    fn is_rank(&self, rank: Rank) -> bool {
+        (rank as usize) < self.config.processes.len()
+    }
+
+    fn handle_message(&mut self, link: LinkId, Message(body): Message, now: Time, teams: &dyn Teams) {
+        let Some(sender) = self.links.note_message(link, now) else { return };
+        let me = self.config.rank;
+        match body {
+            Body::Notices(notices) => self.spread(notices, Some(sender), now),
+            Body::Goodbye | Body::Disconnect => {
+                if matches!(body, Body::Goodbye) {
+                    self.note_left(sender, now);
+                }
+                self.handle_link_end(link, LinkEnd::Broken, now);
+                self.links.act(Action::Disconnect(link));
+            }
+            Body::Query { target, team } => match self.answer(target, team, teams) {
+                Some(answer) => self.links.send(sender, Body::Answer { target, team, answer }),
+                None => self.queries.relay_query(sender, target, team, now, &mut self.links),
+            },
+            Body::Answer { target, team, answer } if self.is_rank(target) => {
+                self.queries.relay_answer(target, team, &answer, now, &mut self.links);
+                self.handle_answer(target, team, answer, now, teams);
+            }
+            Body::Answer { .. } => {}
+            Body::Survey { id, topic } => {
+                if self.surveys.join(id, topic, sender, now, &mut self.links) {
+                    self.reply_to_survey(id, topic, now, teams);
+                }
+            }
+            Body::Replies { id, replies } => self.surveys.add_replies(id, replies, now),
+            Body::ParticipationQuery { from, to, token, team, call } if to == me => {
+                let participation = own_participation(teams, team, call);
+                self.links.route(from, Body::ParticipationAnswer { from: me, to: from, token, participation });
+            }
+            Body::ParticipationAnswer { from, to, token, participation } if to == me => {
+                self.unanswered.note_answer(from);
+                self.links.act(Action::Participation { peer: from, token, participation });
+            }
+            Body::ParticipationQuery { to, .. } | Body::ParticipationAnswer { to, .. } => self.links.route(to, body),
+        }
+    }
+
+    /// The answer to a query, if this rank has it.
+    fn answer(&self, target: Rank, team: TeamKey, teams: &dyn Teams) -> Option<Answer> {
+        if target == self.config.rank {
+            let is_accept_blocked = self.is_accept_blocked;
+            return Some(Answer::Present { history: teams.history(team), error: teams.error(team), is_accept_blocked });
+        }
+        (self.notices.state(target) == PeerState::Left).then_some(Answer::Left)
+    }
+
+    fn handle_answer(&mut self, peer: Rank, team: TeamKey, answer: Answer, now: Time, teams: &dyn Teams) {
+        if !self.waits.has_team(team) {
+            return;
+        }
+        match answer {
+            Answer::Left => self.note_left(peer, now),
+            Answer::Present { error: Some(error), .. } => self.notices.fail_team(team, error, now, &mut self.links),
+            Answer::Present { history, is_accept_blocked, .. } => {
+                self.waits.note_answer((peer, team), &history, &teams.history(team), is_accept_blocked, now);
+            }
+        }
+    }
+
+    fn ask_participation(&mut self, peer: Rank, team: TeamKey, call: u64, token: u64, now: Time) {
+        if self.notices.has_gone(peer) || self.unanswered.note_question(peer, now, &mut self.dialer, &self.links) {
+            self.links.act(Action::Participation { peer, token, participation: Participation::Gone });
+        } else {
+            self.links.route(peer, Body::ParticipationQuery { from: self.config.rank, to: peer, token, team, call });
+        }
+    }
+
+    fn judge(&mut self, wait: Wait, now: Time, teams: &dyn Teams) {
+        let Some(team) = teams.info(wait.team).filter(|team| teams.error(team.key).is_none()) else { return };
+        let mut parts = Parts {
+            config: &self.config,
+            links: &mut self.links,
+            dialer: &mut self.dialer,
+            notices: &self.notices,
+            surveys: &mut self.surveys,
+        };
+        let Some(error) = self.waits.update(wait, &team, now, &mut parts) else { return };
+        // The notice may have passed by before this rank had the team, and been forgotten since.
+        match self.notices.has_failed(team.key) {
+            true => self.links.act(Action::FailTeam { team: team.key, error }),
+            false => self.notices.fail_team(team.key, error, now, &mut self.links),
+        }
+    }
+
+    fn start_survey(&mut self, topic: Topic, now: Time, teams: &dyn Teams) {
+        let is_present = |rank: &Rank| !self.notices.has_gone(*rank);
+        let expected = match topic {
+            Topic::Mismatch(team) => {
+                teams.info(team).map_or(0, |team| team.members.iter().copied().filter(is_present).count())
+            }
+            _ => (0..self.config.processes.len() as Rank).filter(is_present).count(),
+        };
+        let id = self.surveys.start(topic, expected, now, &mut self.links);
+        self.reply_to_survey(id, topic, now, teams);
+    }
+
+    fn reply_to_survey(&mut self, id: SurveyId, topic: Topic, now: Time, teams: &dyn Teams) {
+        let rank = self.config.rank;
+        let replies = match topic {
+            Topic::Mismatch(team) if teams.info(team).is_none() => return,
+            Topic::Mismatch(team) => Replies {
+                ranks: vec![RankStatus { rank, history: teams.history(team), ..RankStatus::default() }],
+                teams: Vec::new(),
+            },
+            Topic::Stall | Topic::Timeout | Topic::Status => self.status(now, teams),
+        };
+        if let (Topic::Stall, Some(limit)) = (topic, self.config.stall_report) {
+            self.waits.note_stall_report(limit / 2);
+        }
+        self.surveys.add_replies(id, replies, now);
+    }
+
+    /// What this rank is waiting for, and how far it has come.
+    fn status(&self, now: Time, teams: &dyn Teams) -> Replies {
+        let position = |team: &TeamKey| {
+            let history = teams.history(*team);
+            let sequence = history.iter().filter_map(|record| record.sequence()).max().unwrap_or(0);
+            Some(Position { team: *team, last: *history.last()?, sequence })
+        };
+        let used = teams.by_latest_call();
+        let status = RankStatus {
+            rank: self.config.rank,
+            waits: self.waits.statuses(now, |team| Some(teams.info(team)?.members.len())),
+            positions: used.iter().take(MAX_POSITIONS).filter_map(position).collect(),
+            has_more_teams: used.len() > MAX_POSITIONS,
+            history: Vec::new(),
+            left: self.notices.peers_in(PeerState::Left).map(|(peer, _)| peer).collect(),
+            last_report: self.last_report,
+        };
+        let mentioned = status.waits.iter().map(|wait| wait.team).chain(used.first().copied());
+        Replies { teams: mentioned.filter_map(|team| teams.info(team)).collect(), ranks: vec![status] }
+    }
+
+    fn conclude_survey(&mut self, topic: Topic, snapshot: Snapshot, now: Time, teams: &dyn Teams) {
+        if let Topic::Mismatch(team) = topic {
+            return self.conclude_mismatch(team, snapshot, now, teams);
+        }
+        let dead = self.notices.peers_in(PeerState::Dead).map(|(peer, _)| peer).collect();
+        let graph = WaitGraph::new(&self.config, &snapshot, dead);
+        match topic {
+            Topic::Status => self.links.act(Action::Status(report::status(&graph))),
+            Topic::Timeout => {
+                let errors = report::timeouts(&graph).map(|(team, error)| Notice::TeamFailed(team, error)).collect();
+                self.spread(errors, None, now);
+            }
+            Topic::Stall | Topic::Mismatch(_) => {
+                let shortest = self.config.stall_report.unwrap_or_default() / 2;
+                // Ranks that get stuck behind a cause that has been reported are no news.
+                if let Some(stall) = report::stall(&graph, shortest)
+                    && !snapshot.ranks.values().any(|status| status.last_report == Some(stall.digest))
+                {
+                    self.last_report = Some(stall.digest);
+                    self.links.act(Action::Report(stall.text));
+                }
+            }
+        }
+    }
+
+    /// Without a majority yet, the blocked call will ask for another survey.
+    fn conclude_mismatch(&mut self, team: TeamKey, mut snapshot: Snapshot, now: Time, teams: &dyn Teams) {
+        let (Some(info), Some((call, suspicion))) = (teams.info(team), self.waits.suspicion(team)) else { return };
+        snapshot.ranks.entry(suspicion.peer).or_insert_with(|| RankStatus {
+            rank: suspicion.peer,
+            history: suspicion.history.clone(),
+            ..RankStatus::default()
+        });
+        let wording = Wording::new(&self.config, &info);
+        let error = match Disagreement::find(&teams.history(team), &info, &snapshot) {
+            Some(found) if found.has_majority(info.members.len()) || now >= suspicion.since + MAJORITY_WAIT => {
+                wording.mismatch(&found)
+            }
+            Some(_) => return,
+            None => wording.misfit(call, suspicion.peer),
+        };
+        self.notices.fail_team(team, error, now, &mut self.links);
+    }
+}

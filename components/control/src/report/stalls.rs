@@ -1,0 +1,148 @@
+//! Words what a wait graph shows: for a stall report, for a timeout, and for `allhands status`.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use allhands_schedule::Rank;
+
+use super::errors::Wording;
+use super::names;
+use super::wait_graph::{Arrival, BlockedCall, Explanation, WaitGraph};
+use crate::error::TeamError;
+use crate::message::WaitStatus;
+use crate::team::TeamKey;
+
+/// A report lists at most this many first causes, and this many calls.
+const MAX_LINES: usize = 16;
+
+pub(crate) struct StallReport {
+    pub text: String,
+    /// Equal for two reports with the same causes.
+    pub digest: u64,
+}
+
+/// The report on all calls that have been blocked for at least `shortest`, if there are any.
+pub(crate) fn stall(graph: &WaitGraph, shortest: Duration) -> Option<StallReport> {
+    let (headline, explanation) = explain_stall(graph, shortest)?;
+    let mut hasher = DefaultHasher::new();
+    for rank in explanation.first_causes.keys() {
+        (rank, activity(graph, *rank)).hash(&mut hasher);
+    }
+    let is_unexplained = explanation.first_causes.is_empty() && explanation.cycle.is_empty();
+    let mut calls: Vec<_> = match is_unexplained {
+        true => explanation.calls.iter().map(|index| &graph.calls[*index]).collect(),
+        false => explanation.cycle.iter().map(|(index, _)| &graph.calls[*index]).collect(),
+    };
+    calls.sort_by_key(|call| (call.team.key, call.call.id));
+    for call in calls {
+        (call.team.key, call.call.id).hash(&mut hasher);
+    }
+    let text = format!("{headline}{}\n  the calls go on waiting", details(graph, &explanation));
+    Some(StallReport { text, digest: hasher.finish() })
+}
+
+/// The error of each team on which a call has timed out.
+pub(crate) fn timeouts(graph: &WaitGraph) -> impl Iterator<Item = (TeamKey, TeamError)> {
+    graph.calls.iter().enumerate().filter_map(|(index, call)| {
+        let limit = call.expired?;
+        let explanation = graph.explain(vec![index]);
+        let first_blocker = call.blockers.keys().next().copied();
+        let summary = match first_blocker.filter(|_| !explanation.cycle.is_empty()) {
+            Some(rank) => format!("{} has not arrived, because of a deadlock", names::rank_in_full(graph.config, rank)),
+            None => first_causes(graph, &explanation),
+        };
+        let late = explanation.first_causes.keys().copied().find(|rank| call.team.members.contains(rank));
+        let text = summary + &details(graph, &explanation);
+        let error = Wording::new(graph.config, call.team).timeout(call.call, limit, late.or(first_blocker), &text);
+        Some((call.team.key, error))
+    })
+}
+
+/// Who holds the job up, followed by a line for each rank.
+pub(crate) fn status(graph: &WaitGraph) -> String {
+    let mut text = match explain_stall(graph, Duration::ZERO) {
+        Some((headline, explanation)) => headline + &details(graph, &explanation),
+        None => "no call is blocked".to_owned(),
+    };
+    text += "\n";
+    for rank in 0..graph.config.processes.len() as Rank {
+        text += &format!("\n{} {}", names::rank_in_full(graph.config, rank), activity(graph, rank));
+    }
+    text
+}
+
+fn explain_stall(graph: &WaitGraph, shortest: Duration) -> Option<(String, Explanation)> {
+    let roots: Vec<_> = (0..graph.calls.len()).filter(|index| graph.calls[*index].longest_wait >= shortest).collect();
+    let seconds = roots.iter().map(|index| graph.calls[*index].longest_wait).max()?.as_secs_f64();
+    let explanation = graph.explain(roots);
+    let headline = match &explanation.cycle[..] {
+        [] => format!("stall for {seconds:.0} s: {}", first_causes(graph, &explanation)),
+        cycle => {
+            let listed = cycle.iter().take(MAX_LINES).map(|(_, rank)| names::rank_in_full(graph.config, *rank));
+            format!("deadlock for {seconds:.0} s: {} wait for each other", listed.collect::<Vec<_>>().join(" and "))
+        }
+    };
+    Some((headline, explanation))
+}
+
+fn first_causes(graph: &WaitGraph, explanation: &Explanation) -> String {
+    let Some((rank, arrival)) = explanation.first_causes.first_key_value() else {
+        return "no rank is missing, so a link or a GPU is slow".to_owned();
+    };
+    let name = names::rank_in_full(graph.config, *rank);
+    match (explanation.first_causes.len() - 1, arrival) {
+        (0, _) if !graph.snapshot.ranks.contains_key(rank) => format!("{name} {}", activity(graph, *rank)),
+        (0, Arrival::Arrived) => format!("{name} has arrived, but does not make progress"),
+        (0, Arrival::Absent | Arrival::Unknown) => format!("{name} has not arrived"),
+        (others, _) => format!("{name} and {others} more have not arrived or do not make progress"),
+    }
+}
+
+/// A line for each first cause and for each call, each after a line break.
+fn details(graph: &WaitGraph, explanation: &Explanation) -> String {
+    let mut text = String::new();
+    for rank in explanation.first_causes.keys().take(MAX_LINES) {
+        text += &format!("\n  {} {}", names::rank_in_full(graph.config, *rank), activity(graph, *rank));
+    }
+    for index in explanation.calls.iter().take(MAX_LINES) {
+        text += &format!("\n  {}", who_waits_for_whom(&graph.calls[*index]));
+    }
+    if explanation.calls.len() > MAX_LINES {
+        text += &format!("\n  {} more calls are blocked", explanation.calls.len() - MAX_LINES);
+    }
+    text
+}
+
+fn who_waits_for_whom(call: &BlockedCall) -> String {
+    let waiters = names::ranks(call.waiters.iter().copied());
+    let verb = if call.waiters.len() == 1 { "waits" } else { "wait" };
+    let blockers = match call.blockers.is_empty() {
+        true => String::new(),
+        false => format!(" for {}", names::ranks(call.blockers.keys().copied())),
+    };
+    format!("{waiters} {verb}{blockers} in {} on {}", call.call, names::team(call.team))
+}
+
+/// What a rank is in, or last did.
+fn activity(graph: &WaitGraph, rank: Rank) -> String {
+    let Some(status) = graph.snapshot.ranks.get(&rank) else {
+        return match (graph.dead.contains(&rank), graph.left.contains(&rank)) {
+            (true, _) => "has died".to_owned(),
+            (false, true) => "has exited or destroyed its context".to_owned(),
+            (false, false) => "does not answer".to_owned(),
+        };
+    };
+    let on_team =
+        |key| graph.snapshot.teams.get(&key).map_or(String::new(), |team| format!(" on {}", names::team(team)));
+    let describe = |wait: &WaitStatus| match wait.is_polled {
+        true => {
+            format!("has waited for {:.0} s in {}{}", wait.blocked_for.as_secs_f64(), wait.call, on_team(wait.team))
+        }
+        false => format!("has posted {}{}, and does not test it", wait.call, on_team(wait.team)),
+    };
+    match (&status.waits[..], status.positions.first()) {
+        ([], None) => "has made no call".to_owned(),
+        ([], Some(position)) => format!("last did {}{}", position.last, on_team(position.team)),
+        (waits, _) => waits.iter().map(describe).collect::<Vec<_>>().join("; "),
+    }
+}

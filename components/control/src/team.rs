@@ -1,0 +1,43 @@
+//! What the control plane reads about this rank's teams.
+
+use std::sync::Arc;
+
+use allhands_schedule::Rank;
+use serde::{Deserialize, Serialize};
+
+use crate::error::TeamError;
+use crate::history::Record;
+
+/// Equal on all members of a team, and different for every other team.
+pub type TeamKey = u64;
+
+/// What identifies a team to ranks and to people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TeamInfo {
+    /// See [`TeamKey`].
+    pub key: TeamKey,
+    /// The number that coll-trace shows as `team_id`.
+    pub id: u64,
+    /// The name that the user gave.
+    pub name: Option<String>,
+    /// Each member's rank in the job.
+    pub members: Arc<[Rank]>,
+}
+
+/// The team registry. Reading it never waits for the application, so a rank answers even while it is stuck.
+pub trait Teams {
+    /// A team that exists here, or did a short while ago.
+    fn info(&self, team: TeamKey) -> Option<TeamInfo>;
+
+    /// The latest calls on the team, oldest first.
+    fn history(&self, team: TeamKey) -> Vec<Record>;
+
+    /// Why the team has failed, if it has.
+    fn error(&self, team: TeamKey) -> Option<TeamError>;
+
+    /// The teams on which this rank has made calls, the latest first.
+    fn by_latest_call(&self) -> Vec<TeamKey>;
+
+    /// Whether this rank takes part in the negotiation of a call on GPU memory, or is about to.
+    fn is_negotiating(&self, team: TeamKey, call: u64) -> bool;
+}

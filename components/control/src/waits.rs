@@ -1,0 +1,302 @@
+//! Decides what to do about each blocked call.
+//!
+//! The watchdog reports a blocked call again and again, each time after giving it a turn. All decisions are taken at
+//! those reports and none on a timer, so a call that the application does not poll is never judged: what it seems to
+//! wait for may have come long ago.
+//!
+//! A blocked call queries the peers that it waits for, ever less often. An answer may show that the team has failed,
+//! that the peer has left, or that it made another call. A peer that does not answer is probed. So is one that has
+//! arrived and still sends nothing, since the overlay may lead around a cut that the data cannot.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use allhands_schedule::{Fault, Rank};
+
+use crate::dialer::Dialer;
+use crate::error::TeamError;
+use crate::history::Record;
+use crate::interface::{Awaited, Config, PeerState, Purpose, Time, Trouble, Wait};
+use crate::links::Links;
+use crate::message::{Body, Topic, WaitStatus};
+use crate::notices::Notices;
+use crate::report::{Loss, Wording};
+use crate::surveys::Surveys;
+use crate::team::{TeamInfo, TeamKey};
+use crate::timers::{
+    ANSWER_TIMEOUT, DIAGNOSIS_LIMIT, DIRECT_CHECK, FIRST_QUERY, LONGEST_QUERY_PAUSE, LOSS_GRACE, POLLING_EXPIRY,
+};
+
+/// A call asks only this many of the peers that it waits for. The others get their turn as these deliver.
+const MAX_QUERIED: usize = 8;
+/// A reply to a survey lists at most this many waits.
+const MAX_LISTED: usize = 16;
+
+/// The other parts of the control plane, as a decision needs them.
+pub(crate) struct Parts<'a> {
+    pub config: &'a Config,
+    pub links: &'a mut Links,
+    pub dialer: &'a mut Dialer,
+    pub notices: &'a Notices,
+    pub surveys: &'a mut Surveys,
+}
+
+/// What a call has heard from a peer that it waits for.
+struct Contact {
+    /// When it was first asked since it last proved to be reachable.
+    asked_at: Time,
+    answer: Option<PeerAnswer>,
+    is_accept_blocked: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PeerAnswer {
+    Arrived,
+    NotArrived,
+}
+
+/// A sign that the members made different calls.
+pub(crate) struct Suspicion {
+    pub since: Time,
+    pub peer: Rank,
+    /// The peer's calls, if its answer was the sign. Otherwise its data was.
+    pub history: Vec<Record>,
+}
+
+struct Blocked {
+    wait: Wait,
+    reported_at: Time,
+    next_query: Time,
+    contacts: BTreeMap<Rank, Contact>,
+    trouble_since: Option<Time>,
+    suspicion: Option<Suspicion>,
+    is_in_stall_report: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Waits(BTreeMap<(TeamKey, u64), Blocked>);
+
+impl Waits {
+    /// Takes the watchdog's report. Gives the team's error if the call can never finish.
+    pub fn update(&mut self, wait: Wait, team: &TeamInfo, now: Time, parts: &mut Parts) -> Option<TeamError> {
+        let blocked = self.0.entry((wait.team, wait.call.id)).or_insert_with(|| Blocked {
+            wait: wait.clone(),
+            reported_at: now,
+            next_query: now + FIRST_QUERY.saturating_sub(wait.blocked_for),
+            contacts: BTreeMap::new(),
+            trouble_since: None,
+            suspicion: None,
+            is_in_stall_report: false,
+        });
+        blocked.wait = wait;
+        blocked.reported_at = now;
+        blocked.judge(&Wording::new(parts.config, team), now, parts)
+    }
+
+    pub fn remove(&mut self, team: TeamKey, call: u64) {
+        self.0.remove(&(team, call));
+    }
+
+    /// Takes a peer's answer about a team on which this rank has made the calls `own`.
+    pub fn note_answer(
+        &mut self,
+        (peer, team): (Rank, TeamKey),
+        history: &[Record],
+        own: &[Record],
+        is_accept_blocked: bool,
+        now: Time,
+    ) {
+        let differs = |theirs: &Record| own.iter().any(|ours| ours.id == theirs.id && ours != theirs);
+        for (_, blocked) in self.0.range_mut((team, 0)..=(team, u64::MAX)) {
+            let Some(contact) = blocked.contacts.get_mut(&peer) else { continue };
+            let has_arrived = history.iter().any(|record| record.is_at_or_after(blocked.wait.call.id));
+            contact.answer = Some(if has_arrived { PeerAnswer::Arrived } else { PeerAnswer::NotArrived });
+            contact.is_accept_blocked = is_accept_blocked;
+            if blocked.suspicion.is_none() && history.iter().any(differs) {
+                blocked.suspicion = Some(Suspicion { since: now, peer, history: history.to_vec() });
+            }
+        }
+    }
+
+    /// Repeats the unanswered queries to a peer, now that there is a direct link.
+    pub fn query_again(&self, peer: Rank, links: &mut Links) {
+        for blocked in self.0.values() {
+            if blocked.contacts.get(&peer).is_some_and(|contact| contact.answer.is_none()) {
+                links.send(peer, Body::Query { target: peer, team: blocked.wait.team });
+            }
+        }
+    }
+
+    pub fn has_team(&self, team: TeamKey) -> bool {
+        self.0.range((team, 0)..=(team, u64::MAX)).next().is_some()
+    }
+
+    /// The call on this team that suspects a mismatch.
+    pub fn suspicion(&self, team: TeamKey) -> Option<(Record, &Suspicion)> {
+        let mut on_team = self.0.range((team, 0)..=(team, u64::MAX));
+        on_team.find_map(|(_, blocked)| Some((blocked.wait.call, blocked.suspicion.as_ref()?)))
+    }
+
+    /// Notes that a stall report covers the calls that have been blocked for this long.
+    pub fn note_stall_report(&mut self, blocked_for: Duration) {
+        for blocked in self.0.values_mut() {
+            blocked.is_in_stall_report |= blocked.wait.blocked_for >= blocked_for;
+        }
+    }
+
+    /// The waits for a survey: first those that have timed out, and then the longest.
+    pub fn statuses(&self, now: Time, team_size: impl Fn(TeamKey) -> Option<usize>) -> Vec<WaitStatus> {
+        let mut all: Vec<_> = self.0.values().collect();
+        all.sort_by_key(|blocked| std::cmp::Reverse((blocked.expired(), blocked.wait.blocked_for)));
+        all.truncate(MAX_LISTED);
+        let status = |blocked: &Blocked| WaitStatus {
+            team: blocked.wait.team,
+            call: blocked.wait.call,
+            is_on_subset: team_size(blocked.wait.team) != Some(blocked.wait.callers.len()),
+            blocked_for: blocked.wait.blocked_for + (now - blocked.reported_at),
+            is_polled: now < blocked.reported_at + POLLING_EXPIRY,
+            awaited: blocked.wait.awaited.iter().take(MAX_QUERIED).map(|peer| peer.rank).collect(),
+            expired: blocked.expired(),
+        };
+        all.into_iter().map(status).collect()
+    }
+}
+
+impl Blocked {
+    fn expired(&self) -> Option<Duration> {
+        match self.wait.trouble {
+            Some(Trouble::TimedOut(limit)) => Some(limit),
+            Some(Trouble::Fault(_)) | None => None,
+        }
+    }
+
+    fn judge(&mut self, wording: &Wording, now: Time, parts: &mut Parts) -> Option<TeamError> {
+        if let Some(Trouble::Fault(Fault::Mismatch(peer))) = self.wait.trouble {
+            self.suspicion.get_or_insert(Suspicion { since: now, peer, history: Vec::new() });
+        }
+        if let Some(suspicion) = &self.suspicion {
+            parts.surveys.request(Topic::Mismatch(self.wait.team), now);
+            return (now >= suspicion.since + DIAGNOSIS_LIMIT).then(|| wording.misfit(self.wait.call, suspicion.peer));
+        }
+        let in_trouble_for = self.wait.trouble.map(|_| now - *self.trouble_since.get_or_insert(now));
+        match self.wait.trouble {
+            Some(Trouble::Fault(Fault::Lost(peer))) => {
+                let is_grace_over = in_trouble_for >= Some(LOSS_GRACE);
+                return is_grace_over.then(|| self.explain_lost_connection(peer, wording, now, parts.notices));
+            }
+            Some(Trouble::Fault(fault)) => return Some(wording.fault(self.wait.call, fault)),
+            Some(Trouble::TimedOut(limit)) if in_trouble_for >= Some(DIAGNOSIS_LIMIT) => {
+                return Some(wording.unexplained_timeout(self.wait.call, limit));
+            }
+            Some(Trouble::TimedOut(_)) => parts.surveys.request(Topic::Timeout, now),
+            None => {}
+        }
+        if self.wait.blocked_for >= LOSS_GRACE
+            && let Some((peer, loss)) = self.lost_peer(now, parts.notices)
+        {
+            return Some(wording.loss(peer, &loss));
+        }
+        if !self.is_in_stall_report && parts.config.stall_report.is_some_and(|limit| self.wait.blocked_for >= limit) {
+            parts.surveys.request(Topic::Stall, now);
+        }
+        if now >= self.next_query {
+            self.query(now, parts);
+        }
+        self.contacts.iter().find_map(|(peer, contact)| self.check_contact(*peer, contact, wording, now, parts))
+    }
+
+    /// A dead caller fails the call even if it waits for another. One that left in good order matters only if the call
+    /// waits for it, and none of its data can still be on the way.
+    fn lost_peer(&self, now: Time, notices: &Notices) -> Option<(Rank, Loss)> {
+        if let Some(dead) = self.dead_caller(now.saturating_sub(LOSS_GRACE), notices) {
+            return Some((dead, Loss::Dead));
+        }
+        let has_left = |peer: &&Awaited| {
+            let is_grace_over = notices.lost_since(peer.rank).is_some_and(|since| now >= since + LOSS_GRACE);
+            is_grace_over && notices.state(peer.rank) == PeerState::Left && !peer.is_connected
+        };
+        self.wait.awaited.iter().find(has_left).map(|peer| (peer.rank, Loss::Left))
+    }
+
+    /// The caller that died first, since the others may have followed it.
+    fn dead_caller(&self, known_by: Time, notices: &Notices) -> Option<Rank> {
+        let dead = notices.peers_in(PeerState::Dead).filter(|(_, since)| *since <= known_by);
+        let dead_callers = dead.filter(|(peer, _)| self.wait.callers.contains(peer));
+        dead_callers.min_by_key(|(_, since)| *since).map(|(peer, _)| peer)
+    }
+
+    fn explain_lost_connection(&self, peer: Rank, wording: &Wording, now: Time, notices: &Notices) -> TeamError {
+        match self.dead_caller(now, notices) {
+            Some(dead) => wording.loss(dead, &Loss::Dead),
+            None if notices.has_gone(peer) => wording.loss(peer, &Loss::Left),
+            None => wording.fault(self.wait.call, Fault::Lost(peer)),
+        }
+    }
+
+    fn query(&mut self, now: Time, parts: &mut Parts) {
+        let longest_pause = LONGEST_QUERY_PAUSE.min(parts.config.link_timeout / 4).max(FIRST_QUERY);
+        self.next_query = now + self.wait.blocked_for.clamp(FIRST_QUERY, longest_pause);
+        let earlier = std::mem::take(&mut self.contacts);
+        for &Awaited { rank: peer, .. } in self.wait.awaited.iter().take(MAX_QUERIED) {
+            let mut contact = Contact { asked_at: now, answer: None, is_accept_blocked: false };
+            if let Some(earlier) = earlier.get(&peer) {
+                contact.is_accept_blocked = earlier.is_accept_blocked;
+                if self.needs_probe(peer, earlier, parts.config) && !parts.links.has_heard_since(peer, earlier.asked_at)
+                {
+                    contact.asked_at = earlier.asked_at;
+                    contact.answer = earlier.answer;
+                }
+            }
+            self.contacts.insert(peer, contact);
+            parts.links.route(peer, Body::Query { target: peer, team: self.wait.team });
+        }
+    }
+
+    fn needs_probe(&self, peer: Rank, contact: &Contact, config: &Config) -> bool {
+        let namespace = |rank: Rank| config.processes[rank as usize].namespace;
+        match contact.answer {
+            None => true,
+            Some(PeerAnswer::Arrived) => {
+                self.wait.blocked_for >= DIRECT_CHECK && namespace(peer) != namespace(config.rank)
+            }
+            Some(PeerAnswer::NotArrived) => false,
+        }
+    }
+
+    /// Gives an error if no data can pass between this rank and the peer, and has not for the link timeout.
+    fn check_contact(
+        &self,
+        peer: Rank,
+        contact: &Contact,
+        wording: &Wording,
+        now: Time,
+        parts: &mut Parts,
+    ) -> Option<TeamError> {
+        let link_timeout = parts.config.link_timeout;
+        let has_outlasted_timeout = |since: Time| (now - since).min(self.wait.blocked_for) >= link_timeout;
+        if let Some(dial) = parts.dialer.get(peer, Purpose::Data) {
+            if dial.short_since.is_some_and(has_outlasted_timeout) {
+                return Some(wording.no_descriptors(self.wait.call, parts.config.rank));
+            }
+            if contact.is_accept_blocked
+                && contact.answer == Some(PeerAnswer::Arrived)
+                && has_outlasted_timeout(dial.wanted_since)
+            {
+                return Some(wording.no_descriptors(self.wait.call, peer));
+            }
+            if let Some(proof) = &dial.unreachable
+                && contact.answer == Some(PeerAnswer::Arrived)
+                && proof.last_tried >= now.saturating_sub(self.wait.blocked_for)
+                && has_outlasted_timeout(dial.wanted_since)
+            {
+                return Some(wording.loss(peer, &Loss::Unreachable(proof.cause.clone())));
+            }
+        }
+        parts.dialer.keep_probe(peer, now);
+        if now < contact.asked_at + ANSWER_TIMEOUT || !self.needs_probe(peer, contact, parts.config) {
+            return None;
+        }
+        let proof = parts.dialer.probe(peer, contact.asked_at, now, parts.links)?;
+        Some(wording.loss(peer, &Loss::Unreachable(proof.cause.clone())))
+    }
+}
