@@ -2,12 +2,14 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use ipnet::IpNet;
+
 use super::items;
 use crate::Invalid;
 
 pub(crate) fn interfaces(text: &str) -> Result<Vec<String>, Invalid> {
     let check = |item: &str| {
-        (is_interface_name(item) || is_prefix(item))
+        (is_interface_name(item) || item.parse::<IpNet>().is_ok())
             .then(|| item.to_owned())
             .ok_or_else(|| Invalid::new(item, "an interface name such as eth0 or a CIDR prefix such as 10.1.0.0/16"))
     };
@@ -20,15 +22,6 @@ fn is_interface_name(text: &str) -> bool {
     text.len() <= LONGEST_IN_LINUX
         && text.parse::<IpAddr>().is_err()
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c))
-}
-
-fn is_prefix(text: &str) -> bool {
-    text.split_once('/').is_some_and(|(address, length)| {
-        matches!(
-            (address.parse(), length.parse::<u8>()),
-            (Ok(IpAddr::V4(_)), Ok(..=32)) | (Ok(IpAddr::V6(_)), Ok(..=128))
-        )
-    })
 }
 
 /// `host:port`. The host is not looked up here.
