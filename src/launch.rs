@@ -15,12 +15,14 @@
 //! ```
 
 use std::io;
-use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use allhands_tl::os;
+use crossbeam_channel::{Receiver, Sender};
+use rustix::io::Errno;
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
 use crate::settings::{Placement, printable};
 use crate::{Error, ErrorKind, Result, processes};
@@ -76,45 +78,65 @@ impl Launcher {
         if self.ranks == 0 {
             return Err(Error::invalid("a job needs at least one rank"));
         }
-        self.nodes.as_ref().map(|nodes| nodes.node_of(0, self.ranks)).transpose()?;
+        if let Some(nodes) = &self.nodes {
+            nodes.node_of(0, self.ranks)?;
+        }
         let job = format!("{:032x}", u128::from_le_bytes(os::random()?));
-        let (orders, spawned) = spawner()?;
-        let (launcher, started) = (self.clone(), Instant::now());
-        let mut ranks = Ranks { children: Vec::new(), launcher, started, failed: None, timed_out: false, orders };
+        let mut ranks = Ranks {
+            children: Vec::new(),
+            launcher: self.clone(),
+            started: Instant::now(),
+            failed: None,
+            timed_out: false,
+            spawner: Spawner::start()?,
+        };
         for rank in 0..self.ranks {
             let mut command = command_for(rank);
             command.env("ALLHANDS_RANK", rank.to_string()).env("ALLHANDS_SIZE", self.ranks.to_string());
-            command
-                .env("ALLHANDS_JOB", &job)
-                .envs(self.nodes.as_ref().map(|nodes| ("ALLHANDS_NODES", nodes.to_string())));
+            command.env("ALLHANDS_JOB", &job);
+            if let Some(nodes) = &self.nodes {
+                command.env("ALLHANDS_NODES", nodes.to_string());
+            }
             let program = printable(&command.get_program().to_string_lossy());
-            let _ = ranks.orders.send(command);
-            let child = spawned.recv().map_err(io::Error::other).flatten();
-            ranks
-                .children
-                .push(child.map_err(|cause| Error::new(ErrorKind::Io, format!("cannot start {program}: {cause}")))?);
+            let cannot_start = |cause| Error::new(ErrorKind::Io, format!("cannot start {program}: {cause}"));
+            ranks.children.push(ranks.spawner.spawn(command).map_err(cannot_start)?);
         }
         Ok(ranks)
     }
 }
 
 /// Linux signals a child when the *thread* that started it ends, so one thread does that and stays as long as needed.
-fn spawner() -> io::Result<(mpsc::Sender<Command>, mpsc::Receiver<io::Result<Child>>)> {
-    let ((orders, commands), (results, spawned)) = (mpsc::channel(), mpsc::channel());
-    let serve = move || commands.into_iter().try_for_each(|command| results.send(spawn_dependant(command)));
-    std::thread::Builder::new().name("allhands-launch".to_owned()).spawn(serve)?;
-    Ok((orders, spawned))
+#[derive(Debug)]
+struct Spawner {
+    /// Dropping this ends the thread.
+    commands: Sender<Command>,
+    children: Receiver<io::Result<Child>>,
+}
+
+impl Spawner {
+    fn start() -> io::Result<Self> {
+        let (commands, to_spawn) = crossbeam_channel::unbounded();
+        let (spawned, children) = crossbeam_channel::unbounded();
+        std::thread::Builder::new().name("allhands-launch".to_owned()).spawn(move || {
+            for command in to_spawn {
+                let _ = spawned.send(spawn_dependant(command));
+            }
+        })?;
+        Ok(Self { commands, children })
+    }
+
+    fn spawn(&self, command: Command) -> io::Result<Child> {
+        self.commands.send(command).map_err(io::Error::other)?;
+        self.children.recv().map_err(io::Error::other)?
+    }
 }
 
 fn spawn_dependant(mut command: Command) -> io::Result<Child> {
-    let launcher = std::process::id();
+    let launcher = getpid();
     let die_with_launcher = move || {
-        // SAFETY: the call takes no pointers.
-        match unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) } {
-            0 if parent_id() == launcher => Ok(()),
-            0 => Err(io::Error::from_raw_os_error(libc::ESRCH)),
-            _ => Err(io::Error::last_os_error()),
-        }
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        // The launcher may have died before the request was made.
+        if getppid() == Some(launcher) { Ok(()) } else { Err(Errno::SRCH.into()) }
     };
     // SAFETY: the closure makes only system calls, and allocates nothing.
     unsafe { command.pre_exec(die_with_launcher) }.spawn()
@@ -141,7 +163,7 @@ pub struct Ranks {
     started: Instant,
     failed: Option<(usize, Instant)>,
     timed_out: bool,
-    orders: mpsc::Sender<Command>,
+    spawner: Spawner,
 }
 
 impl Ranks {
@@ -152,11 +174,13 @@ impl Ranks {
 
     /// Sends a signal to the ranks that are left, and to what they have started.
     pub fn signal(&mut self, signal: i32) {
-        let living =
-            self.children.iter_mut().filter_map(|child| matches!(child.try_wait(), Ok(None)).then(|| child.id()));
+        let living = self
+            .children
+            .iter_mut()
+            .filter_map(|child| matches!(child.try_wait(), Ok(None)).then(|| child.id() as i32));
         for process in processes::with_descendants(living.collect()) {
             // SAFETY: the call takes no pointers.
-            unsafe { libc::kill(process as libc::pid_t, signal) };
+            unsafe { libc::kill(process, signal) };
         }
     }
 
@@ -193,7 +217,9 @@ impl Ranks {
 impl Drop for Ranks {
     fn drop(&mut self) {
         self.signal(libc::SIGKILL);
-        self.children.iter_mut().for_each(|child| drop(child.wait()));
+        for child in &mut self.children {
+            let _ = child.wait();
+        }
     }
 }
 

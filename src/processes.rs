@@ -1,33 +1,36 @@
 //! The host's process tree, as `/proc` shows it.
 
-use std::fs;
+use procfs::process::{Process, all_processes};
 
-fn parent_of(process: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{process}/stat")).ok()?;
-    // The name before it may hold any bytes, parentheses too.
-    String::from_utf8_lossy(&status).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
+/// A process that this one descends from.
+pub(crate) struct Ancestor {
+    pub pid: i32,
+    /// The first word of its command line; empty if that cannot be read.
+    pub program: String,
+    pub arguments: Vec<String>,
 }
 
-/// This process's parent, its parent, and so on, each with its command line.
-pub(crate) fn ancestors() -> impl Iterator<Item = (u32, Vec<String>)> {
-    std::iter::successors(parent_of(std::process::id()), |process| parent_of(*process)).map(|process| {
-        let line = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
-        (process, String::from_utf8_lossy(&line).split('\0').map(str::to_owned).collect())
+/// This process's parent, its parent, and so on.
+pub(crate) fn ancestors() -> impl Iterator<Item = Ancestor> {
+    let parent_of = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
+    std::iter::successors(Process::myself().ok(), parent_of).skip(1).map(|process| {
+        let mut words = process.cmdline().unwrap_or_default().into_iter();
+        Ancestor { pid: process.pid, program: words.next().unwrap_or_default(), arguments: words.collect() }
     })
 }
 
 /// These processes, and all that descend from them.
-pub(crate) fn with_descendants(mut family: Vec<u32>) -> Vec<u32> {
+pub(crate) fn with_descendants(mut pids: Vec<i32>) -> Vec<i32> {
     // In a PID namespace without a `/proc` of its own, the numbers there mean other processes.
-    if !fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == std::process::id().to_string().as_str()) {
-        return family;
+    if !Process::myself().is_ok_and(|own| own.pid as u32 == std::process::id()) {
+        return pids;
     }
-    let all =
-        fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let (parents, mut next) = (all.map(|process| (process, parent_of(process))).collect::<Vec<_>>(), 0);
-    while let Some(&member) = family.get(next) {
-        family.extend(parents.iter().filter(|(_, parent)| *parent == Some(member)).map(|(child, _)| child));
+    let Ok(processes) = all_processes() else { return pids };
+    let all: Vec<_> = processes.filter_map(|process| process.ok()?.stat().ok()).collect();
+    let mut next = 0;
+    while let Some(&parent) = pids.get(next) {
+        pids.extend(all.iter().filter(|process| process.ppid == parent).map(|process| process.pid));
         next += 1;
     }
-    family
+    pids
 }

@@ -1,22 +1,27 @@
 //! What Hydra, the launcher of MPICH and Intel MPI, puts in no variable.
+//!
+//! `identity` asks here for the job's name, which is on the command line of Hydra's proxy, and under `-pmi-port` for
+//! its size, which the proxy tells over PMI-1. The proxy takes one connection from a rank, and ends the job if that
+//! closes without `finalize`. So it is asked once at most, and never in a process that has an MPI.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::frame::{failure, refusal};
+use super::error::{failure, refusal};
+use super::timed::TimedSocket;
 use crate::settings::printable;
 use crate::{ErrorKind, Result, processes};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REPLY_BYTES: u64 = 4096;
 
 /// A name for the job. The proxy that starts a host's ranks is told where `mpiexec` listens.
 pub(super) fn job(spans_hosts: bool) -> Option<String> {
-    let (proxy, words) = processes::ancestors().find(|(_, words)| words[0].ends_with("pmi_proxy"))?;
-    let control_port = words.into_iter().skip_while(|word| word != "--control-port").nth(1);
-    control_port.or((!spans_hosts).then(|| format!("hydra proxy {proxy}")))
+    let proxy = processes::ancestors().find(|process| process.program.ends_with("pmi_proxy"))?;
+    let control_port = proxy.arguments.into_iter().skip_while(|word| word != "--control-port").nth(1);
+    control_port.or((!spans_hosts).then(|| format!("hydra proxy {}", proxy.pid)))
 }
 
 /// The number of ranks, from the proxy at `endpoint`, which is asked only once.
@@ -43,8 +48,7 @@ fn has_mpi() -> bool {
 
 /// Speaks the PMI-1 protocol.
 fn ask_size(endpoint: &str, id: usize) -> io::Result<usize> {
-    let mut proxy = &TcpStream::connect(endpoint)?;
-    proxy.set_read_timeout(Some(PATIENCE))?;
+    let mut proxy = &TimedSocket::new(TcpStream::connect(endpoint)?.into(), REPLY_TIMEOUT)?;
     let mut replies = BufReader::new(proxy.take(MAX_REPLY_BYTES)).lines();
     let mut await_reply = |start: &str| loop {
         let reply = replies.next().ok_or(io::ErrorKind::UnexpectedEof)??;

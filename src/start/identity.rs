@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::net::IpAddr;
 
 use super::conventions::{Convention, Hosts, INNER, OUTER, SRUN_RANKS, Size};
-use super::frame::refusal;
+use super::error::refusal;
 use super::hydra;
+use crate::Result;
+use crate::processes::{self, Ancestor};
 use crate::settings::printable;
-use crate::{Result, processes};
 
 /// A process's place in its job.
 ///
@@ -63,7 +64,7 @@ impl Identity {
     }
 
     /// The part of the digest that rank 0 shows to any caller.
-    pub(super) fn badge(&self) -> u32 {
+    pub(super) fn short_digest(&self) -> u32 {
         (self.digest() % u128::from(u32::MAX)) as u32
     }
 }
@@ -106,8 +107,8 @@ impl Variables<'_> {
     fn is_in_srun_shell(&self) -> bool {
         self.text("SLURM_PTY_PORT").is_some()
             && processes::ancestors()
-                .take_while(|(_, words)| !words[0].contains("slurmstepd"))
-                .any(|(_, words)| is_interactive_shell(&words))
+                .take_while(|process| !process.program.contains("slurmstepd"))
+                .any(|process| is_interactive_shell(&process))
     }
 
     fn size(&self, launcher: &Convention, rank: usize) -> Result<usize> {
@@ -155,10 +156,10 @@ fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-/// Whether this is the command line of a shell that was given neither a script nor a command.
-fn is_interactive_shell(words: &[String]) -> bool {
+/// Whether this is a shell that was given neither a script nor a command.
+fn is_interactive_shell(process: &Ancestor) -> bool {
     const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"];
     // A login shell has a dash before its name.
-    let name = words[0].rsplit(['/', '-']).next().unwrap_or_default();
-    SHELLS.contains(&name) && words[1..].iter().all(|word| word.is_empty() || word.starts_with('-'))
+    let name = process.program.rsplit(['/', '-']).next().unwrap_or_default();
+    SHELLS.contains(&name) && process.arguments.iter().all(|word| word.starts_with('-'))
 }

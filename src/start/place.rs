@@ -1,4 +1,7 @@
 //! Where the ranks meet.
+//!
+//! Every rank calls [`Place::of`], and must come to the same place from its own variables and settings. The server
+//! then takes the first free address with [`Place::listen`], while the clients try all [`Place::candidates`].
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::{fmt, io};
@@ -7,7 +10,7 @@ use allhands_tl::os;
 use socket2::{SockAddr, Socket, Type};
 
 use super::Identity;
-use super::frame::{failure, refusal};
+use super::error::{failure, refusal};
 use crate::settings::{Settings, printable};
 use crate::{ErrorKind, Result};
 
@@ -41,18 +44,18 @@ impl Place {
             None => Ok(Self::Local(format!(
                 "\0allhands-start-{}-{:08x}{:016x}",
                 os::user_id(),
-                identity.badge(),
+                identity.short_digest(),
                 identity.digest() as u64
             ))),
-            Some((host, port)) => Self::on_network(host, port.parse().map_err(refusal)?, identity.badge()),
+            Some((host, port)) => Self::on_network(host, port.parse().map_err(refusal)?, identity.short_digest()),
         }
     }
 
-    fn on_network(host: &str, port: u16, badge: u32) -> Result<Self> {
+    fn on_network(host: &str, port: u16, digest: u32) -> Result<Self> {
         let found = (host.trim_matches(['[', ']']), port).to_socket_addrs();
         let found = found.map_err(|cause| refusal(format!("cannot find the host {}: {cause}", printable(host))))?;
         let count = AUTOMATIC_PORTS.len() as u32;
-        let candidate = |index| (AUTOMATIC_PORTS.start + (badge % count + index * CANDIDATE_STRIDE) % count) as u16;
+        let candidate = |index| (AUTOMATIC_PORTS.start + (digest % count + index * CANDIDATE_STRIDE) % count) as u16;
         let ports = if port == 0 { (0..CANDIDATES).map(candidate).collect() } else { vec![port] };
         Ok(Self::Network { host: printable(host), addresses: found.map(|address| address.ip()).collect(), ports })
     }

@@ -9,6 +9,7 @@ mod diagnosis;
 mod examples;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod interrupts;
 mod launcher;
 mod lifetimes;
 mod pipelines;
