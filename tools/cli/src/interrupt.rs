@@ -1,45 +1,49 @@
 //! Ctrl-C on a rank: the first is noted, for the ranks to act on together, and the second ends the process.
 
+use std::collections::HashSet;
+use std::io;
+use std::os::unix::process::parent_id;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use libc::{c_int, c_void, siginfo_t};
+use signal_hook::consts::SIGINT;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use crate::exit::Quiet;
 
-/// From the parent, and from anywhere else. A signal to the whole process group comes both ways, and counts once.
-static HAS_COME: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
+
+/// A signal to the whole process group also comes by way of the parent, so each sender's are counted apart.
+#[derive(PartialEq, Eq, Hash)]
+enum Sender {
+    Parent,
+    Other,
+}
 
 /// Starts to catch Ctrl-C. Until then it ends the process as usual.
-pub fn catch() {
-    // SAFETY: the handler only touches atomics and calls `getppid` and `_exit`.
-    unsafe { handle(libc::SIGINT, on_interrupt) }
+pub fn catch() -> io::Result<()> {
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new([SIGINT])?;
+    let watch = move || {
+        let mut senders = HashSet::new();
+        for signal in &mut signals {
+            IS_REQUESTED.store(true, Relaxed);
+            if !senders.insert(sender_of(&signal)) {
+                signal_hook::low_level::exit(Quiet::INTERRUPTED.0.into());
+            }
+        }
+    };
+    std::thread::Builder::new().name("allhands-sigint".to_owned()).spawn(watch)?;
+    Ok(())
 }
 
 /// Whether this process has been asked to stop.
 pub fn is_requested() -> bool {
-    HAS_COME.iter().any(|has_come| has_come.load(Relaxed))
+    IS_REQUESTED.load(Relaxed)
 }
 
-/// Installs a signal handler.
-///
-/// # Safety
-/// The handler does only what is async-signal-safe.
-pub unsafe fn handle(signal: c_int, handler: extern "C" fn(c_int, &siginfo_t, *mut c_void)) {
-    // SAFETY: all zeros are a valid `sigaction`, and with `SA_SIGINFO` the kernel passes what the handler takes.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (handler as libc::sighandler_t, libc::SA_SIGINFO | libc::SA_RESTART);
-        libc::sigaction(signal, &action, std::ptr::null_mut());
-    }
-}
-
-extern "C" fn on_interrupt(_: c_int, info: &siginfo_t, _: *mut c_void) {
-    // SAFETY: a signal that a process sent names that process, and a handler may make both calls.
-    unsafe {
-        let is_from_parent = info.si_code == libc::SI_USER && info.si_pid() == libc::getppid();
-        if HAS_COME[usize::from(is_from_parent)].swap(true, Relaxed) {
-            libc::_exit(Quiet::INTERRUPTED.0.into())
-        }
-    }
+fn sender_of(signal: &libc::siginfo_t) -> Sender {
+    // SAFETY: a signal that a process sent names that process.
+    let is_from_parent = signal.si_code == libc::SI_USER && unsafe { signal.si_pid() } as u32 == parent_id();
+    if is_from_parent { Sender::Parent } else { Sender::Other }
 }

@@ -17,7 +17,7 @@ use crate::words::short_size;
 /// Runs the benchmark on Allhands and on its `rivals`. Every rank must call this. Rows that are finished when it
 /// fails or is interrupted are kept, in every form of output.
 pub fn sweep(crew: &Crew, rivals: &[&dyn Contender], options: &Options) -> Result<()> {
-    interrupt::catch();
+    interrupt::catch()?;
     let (rank, ranks, nodes) = (crew.team.rank(), crew.team.size(), crew.node_sizes());
     crew.speak(|| options.check(ranks))?;
     crew.agree(options.check_room(rank, ranks, nodes.iter().copied().max().unwrap_or(1)))?;

@@ -13,6 +13,7 @@ use clap::Args;
 
 use crate::first_host;
 use crate::run::{self, MOST_RANKS, Stop, placement};
+use crate::signals::Signals;
 
 #[derive(Args)]
 pub struct Ranks {
@@ -50,7 +51,8 @@ impl Ranks {
         allhands_cl::check_algorithm_names(&config.settings().tuning).map_err(anyhow::Error::msg)?;
         check(ranks)?;
         let program = env::current_exe()?;
-        let outcome = run::launch(run::launcher(ranks, self.nodes.as_ref())?, Stop::Together, || {
+        let launcher = run::launcher(ranks, self.nodes.as_ref())?;
+        let outcome = run::launch(launcher, Stop::Together, &mut Signals::catch()?, || {
             let mut command = Command::new(&program);
             command.arg0("allhands").args(&crate::arguments()[1..]);
             command

@@ -13,12 +13,12 @@ use allhands_core::settings::Placement;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use crate::signals;
+use crate::signals::{self, Signals};
 
 /// More processes than this on one host are most likely a slip.
 pub const MOST_RANKS: usize = 1024;
 /// How long ranks that stop together may take to follow the first.
-const LAST_WORDS: Duration = Duration::from_millis(300);
+const STOP_TOGETHER_TIMEOUT: Duration = Duration::from_millis(300);
 
 #[derive(Args)]
 pub struct Flags {
@@ -50,13 +50,14 @@ pub fn main(Flags { ranks, nodes, keep_going, command: words }: &Flags) -> Resul
     if *keep_going {
         launcher = launcher.grace(Duration::MAX);
     }
-    let outcome = launch(launcher, Stop::EachAlone, || {
+    let mut signals = Signals::catch()?;
+    let outcome = launch(launcher, Stop::EachAlone, &mut signals, || {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         command
     })?;
     let failed = outcome.first_failure.and_then(|rank| Some((rank, outcome.statuses[rank].code()?)));
-    if let Some((rank, code)) = failed.filter(|_| signals::interrupts() == 0) {
+    if let Some((rank, code)) = failed.filter(|_| signals.interrupts == 0) {
         report(format_args!("rank {rank} exited with status {code}"));
     }
     conclude(&outcome)
@@ -86,8 +87,7 @@ pub fn launcher(ranks: usize, nodes: Option<&Placement>) -> Result<Launcher> {
 }
 
 /// Runs the ranks to their end. Rank 0 gets stdin, and a second Ctrl-C kills them all.
-pub fn launch(launcher: Launcher, stop: Stop, command: impl Fn() -> Command) -> Result<Outcome> {
-    signals::catch();
+pub fn launch(launcher: Launcher, stop: Stop, signals: &mut Signals, command: impl Fn() -> Command) -> Result<Outcome> {
     let mut job = launcher.start(|rank| {
         let mut command = command();
         command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
@@ -99,12 +99,19 @@ pub fn launch(launcher: Launcher, stop: Stop, command: impl Fn() -> Command) -> 
         if stop == Stop::Together && job.children().iter_mut().any(was_interrupted) {
             first_left.get_or_insert_with(Instant::now);
         }
-        if signals::interrupts() > 1 || first_left.is_some_and(|since| since.elapsed() > LAST_WORDS) {
+        let undelivered = signals.take_undelivered();
+        if signals.interrupts > 1 || first_left.is_some_and(|since| since.elapsed() > STOP_TOGETHER_TIMEOUT) {
             return Err(Quiet::INTERRUPTED.into());
         }
-        signals::to_pass_on().for_each(|signal| job.signal(signal));
+        for signal in undelivered {
+            job.signal(signal.as_raw());
+        }
         match job.poll()? {
-            Some(outcome) => return Ok(outcome),
+            Some(outcome) => {
+                // A Ctrl-C that has just ended the ranks must be counted too.
+                signals.take_undelivered();
+                return Ok(outcome);
+            }
             None => std::thread::sleep(signals::POLL_INTERVAL),
         }
     }

@@ -17,8 +17,9 @@ use allhands_core::report;
 use anyhow::{Context, Result};
 use clap::Args;
 pub use library::find_library;
+use rustix::process::{Pid, kill_process};
 
-use crate::signals;
+use crate::signals::{self, Signals};
 
 /// In the environment they reach every host, and the user's own `--mca` flags still beat them.
 const SWITCHES: [(&str, &str); 4] = [
@@ -51,12 +52,12 @@ pub fn main(flags: &Flags) -> Result<()> {
     let library = library::to_preload(flags.library.as_deref())?;
     let launcher = open_mpi::find(&flags.launcher)?;
     let mut command = command(&launcher, &library, &flags.arguments);
-    signals::catch();
+    let mut signals = Signals::catch()?;
     let mut child =
         command.stderr(Stdio::piped()).spawn().with_context(|| format!("cannot run {}", shown(&launcher)))?;
     let errors = child.stderr.take().context("the launcher has no stderr")?;
     let reader = std::thread::spawn(move || evidence::gather(errors, io::stderr(), settings.summary));
-    let (status, evidence) = (watch(&mut child)?, reader.join().unwrap_or_default());
+    let (status, evidence) = (watch(&mut child, &mut signals)?, reader.join().unwrap_or_default());
     if let Some(verdict) = evidence.verdict(status.success()) {
         report(verdict);
     }
@@ -67,9 +68,11 @@ pub fn main(flags: &Flags) -> Result<()> {
 }
 
 /// Leaves signals to the launcher, which knows how to end its job.
-fn watch(launcher: &mut Child) -> io::Result<ExitStatus> {
+fn watch(launcher: &mut Child, signals: &mut Signals) -> io::Result<ExitStatus> {
     loop {
-        signals::to_pass_on().for_each(|signal| signals::send(launcher, signal));
+        for signal in signals.take_undelivered() {
+            let _ = kill_process(Pid::from_child(launcher), signal);
+        }
         match launcher.try_wait()? {
             Some(status) => return Ok(status),
             None => std::thread::sleep(signals::POLL_INTERVAL),

@@ -43,7 +43,7 @@ pub fn main(flags: &Flags) -> Result<()> {
     let Some(member) = flags.ranks.start(|_| flags.check_output())? else { return Ok(()) };
     let context = member.join(0)?;
     let crew = Crew::new(&context)?;
-    interrupt::catch();
+    interrupt::catch()?;
     let (calls, nodes) = (flags.calls(&crew), crew.node_sizes());
     let (ranks, ppn) = (context.size(), nodes.iter().copied().max().unwrap_or(1));
     crew.speak(|| flags.check(&calls, ranks))?;
