@@ -57,7 +57,7 @@ def test_table_and_plot_under_uccs_name():
     for row, factor in (rows[0], 1.5), (rows[-1], 0.75):
         assert float(row[5]) == pytest.approx(factor * int(row[1]) / float(row[2]) / 1e3, abs=0.011)
     plot = ElementTree.parse("plot.svg")
-    assert {"allreduce", "alltoall", "1 MiB"} <= {text.text for text in plot.findall(".//{*}text")}
+    assert {"allreduce", "alltoall", "1 MiB"} <= {text.text.strip() for text in plot.findall(".//{*}text")}
     assert sum(len(line.get("points").split()) == 3 for line in plot.findall(".//{*}polyline")) == 4
 
 

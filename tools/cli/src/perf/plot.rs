@@ -1,16 +1,23 @@
 //! Draws time and bus bandwidth against size, as SVG. Every label is a number or one of our own names.
 
+use std::ops::Range;
+
+use anyhow::Result;
+use plotters::coord::Shift;
+use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
+use plotters::prelude::*;
+
 use super::table::{Table, bandwidth};
 use super::{Call, Row};
 use crate::words::{counted, short_size};
 
-const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444"];
-const DASHES: [&str; 4] = ["none", "7 4", "2 3", "9 3 2 3"];
-/// A panel's plotting area, and the space around it.
-const WIDTH: f64 = 400.0;
-const HEIGHT: f64 = 300.0;
-const MARGIN: f64 = 80.0;
+const PANEL_WIDTH: u32 = 500;
+const PANEL_HEIGHT: u32 = 420;
 const LEGEND_COLUMNS: usize = 4;
+const LEGEND_ROW_HEIGHT: u32 = 22;
+const FONT: &str = "sans-serif";
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 struct Series {
     label: String,
@@ -18,121 +25,99 @@ struct Series {
     points: Vec<(Call, f64)>,
 }
 
-/// A scale, in the units in which it is linear.
-struct Axis {
-    range: (f64, f64),
-    ticks: Vec<(f64, String)>,
-}
-
 /// `None` if no row has a size.
-pub(super) fn draw(table: &Table, rows: &[Row]) -> Option<String> {
+pub(super) fn draw(table: &Table, rows: &[Row]) -> Result<Option<String>> {
     let series = series(table, rows);
-    let (Call { ranks, datatype, .. }, nodes) = (series.first()?.points[0].0, table.nodes);
-    let (ranks, nodes, memory) = (counted(ranks, "rank"), counted(nodes, "node"), table.options.memory.name());
-    let width = 2.0 * (MARGIN + WIDTH) + MARGIN / 2.0;
-    let height = HEIGHT + 2.0 * MARGIN + 22.0 * series.len().div_ceil(LEGEND_COLUMNS) as f64;
-    let parts = [
-        format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}""#
-        ),
-        r#" font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>"#.to_owned(),
-        format!(r#"<text x="{MARGIN}" y="30" font-size="17">{ranks} on {nodes}, {datatype}, {memory} memory</text>"#),
-        panel(MARGIN, "Mean time, µs (lower is better)", &series, |_, micros| micros.log10(), Axis::of_decades),
-        panel(2.0 * MARGIN + WIDTH, "Bus bandwidth, GB/s (higher is better)", &series, bandwidth, Axis::from_zero),
-        series.iter().enumerate().map(|(index, series)| legend_entry(index, &series.label)).collect(),
-        "</svg>\n".to_owned(),
-    ];
-    Some(parts.join("\n"))
+    let Some(first) = series.first() else { return Ok(None) };
+    let Call { ranks, datatype, .. } = first.points[0].0;
+    let memory = table.options.memory.name();
+    let title = format!("{} on {}, {datatype}, {memory} memory", counted(ranks, "rank"), counted(table.nodes, "node"));
+    let legend_rows = series.len().div_ceil(LEGEND_COLUMNS);
+    let height = PANEL_HEIGHT + LEGEND_ROW_HEIGHT * (legend_rows as u32 + 1);
+
+    let mut svg = String::new();
+    {
+        let page = SVGBackend::with_string(&mut svg, (2 * PANEL_WIDTH, height)).into_drawing_area();
+        page.fill(&WHITE)?;
+        let (panels, legend) = page.split_vertically(PANEL_HEIGHT);
+        let (left, right) = panels.titled(&title, (FONT, 22))?.split_horizontally(PANEL_WIDTH);
+
+        let time = |_: &Call, micros| micros;
+        let times = span(&series, time);
+        panel(
+            &left,
+            "Mean time, µs (lower is better)",
+            &series,
+            time,
+            (times.start / 2.0..times.end * 2.0).log_scale(),
+        )?;
+        let highest = span(&series, bandwidth).end.max(1e-6);
+        panel(&right, "Bus bandwidth, GB/s (higher is better)", &series, bandwidth, 0.0..highest * 1.1)?;
+
+        for (index, cell) in legend.split_evenly((legend_rows, LEGEND_COLUMNS)).iter().take(series.len()).enumerate() {
+            cell.draw(&PathElement::new([(60, 10), (90, 10)], style(index)))?;
+            cell.draw(&Text::new(series[index].label.as_str(), (100, 5), (FONT, 15)))?;
+        }
+        page.present()?;
+    }
+    Ok(Some(svg))
 }
 
 fn series(table: &Table, rows: &[Row]) -> Vec<Series> {
-    let (sized, mut series): (Vec<_>, _) = (rows.iter().filter(|row| row.call.count > 0).collect(), Vec::new());
+    let sized: Vec<_> = rows.iter().filter(|row| row.call.count > 0).collect();
+    let mut series = Vec::new();
     for rows in sized.chunk_by(|left, right| left.call.collective == right.call.collective) {
         for (library, name) in table.names.iter().enumerate() {
             let collective = rows[0].call.collective;
             let label = if table.names.len() > 1 { format!("{collective}, {name}") } else { collective.to_string() };
-            series
-                .push(Series { label, points: rows.iter().map(|row| (row.call, row.timings[library].avg)).collect() });
+            let points = rows.iter().map(|row| (row.call, row.timings[library].avg)).collect();
+            series.push(Series { label, points });
         }
     }
     series
 }
 
-fn panel(
-    left: f64,
-    title: &str,
-    series: &[Series],
-    value: fn(&Call, f64) -> f64,
-    scale: fn(f64, f64) -> Axis,
-) -> String {
-    let locate = |(call, micros): &(Call, f64)| ((call.bytes() as f64).log2(), value(call, *micros));
-    let lines: Vec<Vec<_>> = series.iter().map(|series| series.points.iter().map(locate).collect()).collect();
-    let axis = |coordinate: fn(&(f64, f64)) -> f64, scale: fn(f64, f64) -> Axis| {
-        let values = || lines.iter().flatten().map(coordinate);
-        scale(values().fold(f64::MAX, f64::min), values().fold(f64::MIN, f64::max))
-    };
-    let (across, up) = (axis(|point| point.0, Axis::of_sizes), axis(|point| point.1, scale));
-    let (x, y) = (|at| WIDTH * across.share(at), |at| HEIGHT * (1.0 - up.share(at)));
-    let mut svg = format!(r#"<g transform="translate({left} {MARGIN})"><text y="-12" font-size="14">{title}</text>"#);
-    for (at, label) in &across.ticks {
-        svg += &format!(r##"<path d="M{:.1} 0v{HEIGHT}" stroke="#ddd"/>"##, x(*at));
-        svg += &text(x(*at), HEIGHT + 18.0, "middle", label);
+/// The sizes lie along the bottom as their base-2 logarithms.
+fn panel<Y>(area: &Area, title: &str, series: &[Series], value: fn(&Call, f64) -> f64, values: Y) -> Result<()>
+where
+    Y: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
+{
+    let power = |call: &Call, _| (call.bytes() as f64).log2();
+    let powers = span(series, power);
+    let first = powers.start.floor();
+    let last = powers.end.ceil().max(first + 1.0);
+    let mut chart = ChartBuilder::on(area)
+        .caption(title, (FONT, 17))
+        .margin(20)
+        .x_label_area_size(40)
+        .y_label_area_size(50)
+        .build_cartesian_2d(first..last, values)?;
+    let size = |power: &f64| if power.fract() == 0.0 { short_size(1 << *power as u32) } else { String::new() };
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .label_style((FONT, 15))
+        .x_desc("Size")
+        .x_labels(7)
+        .x_label_formatter(&size)
+        .draw()?;
+    for (index, series) in series.iter().enumerate() {
+        let points = series.points.iter().map(|(call, micros)| (power(call, *micros), value(call, *micros)));
+        chart.draw_series(LineSeries::new(points, style(index)).point_size(3))?;
     }
-    for (at, label) in &up.ticks {
-        svg += &format!(r##"<path d="M0 {:.1}h{WIDTH}" stroke="#ddd"/>"##, y(*at));
-        svg += &text(-8.0, y(*at) + 4.0, "end", label);
-    }
-    for (index, line) in lines.iter().enumerate() {
-        svg += &polyline(index, &line.iter().map(|point| (x(point.0), y(point.1))).collect::<Vec<_>>());
-    }
-    svg + &text(WIDTH / 2.0, HEIGHT + 40.0, "middle", "Size") + "</g>"
+    Ok(())
 }
 
-fn legend_entry(index: usize, label: &str) -> String {
-    let x = MARGIN + 220.0 * (index % LEGEND_COLUMNS) as f64;
-    let y = MARGIN + HEIGHT + 68.0 + 22.0 * (index / LEGEND_COLUMNS) as f64;
-    polyline(index, &[(x, y), (x + 34.0, y)]) + &text(x + 44.0, y + 4.0, "start", label)
+/// From the lowest value of any point to the highest.
+fn span(series: &[Series], value: impl Fn(&Call, f64) -> f64) -> Range<f64> {
+    let values = series.iter().flat_map(|series| &series.points).map(|(call, micros)| value(call, *micros));
+    values.fold(f64::MAX..f64::MIN, |span, value| span.start.min(value)..span.end.max(value))
 }
 
-fn polyline(index: usize, points: &[(f64, f64)]) -> String {
-    let (colour, dashes) = (COLOURS[index % COLOURS.len()], DASHES[index / COLOURS.len() % DASHES.len()]);
-    let path: String = points.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")).collect();
-    let dots = points.iter().map(|(x, y)| format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="2.5" fill="{colour}"/>"#));
-    format!(r#"<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"/>"#)
-        + &dots.collect::<String>()
-}
-
-fn text(x: f64, y: f64, anchor: &str, words: &str) -> String {
-    format!("<text x=\"{x:.1}\" y=\"{y:.1}\" text-anchor=\"{anchor}\">{words}</text>\n")
-}
-
-impl Axis {
-    /// For base-2 logarithms of sizes.
-    fn of_sizes(least: f64, most: f64) -> Self {
-        let (first, last) = (least.floor() as usize, (most.ceil() as usize).max(least.floor() as usize + 1));
-        let powers = (first..=last).step_by((last - first).div_ceil(6));
-        Self { range: (first as f64, last as f64), ticks: powers.map(|n| (n as f64, short_size(1 << n))).collect() }
-    }
-
-    /// For base-10 logarithms.
-    fn of_decades(least: f64, most: f64) -> Self {
-        let (first, last) = (least.floor() as i32, most.floor() as i32 + 1);
-        let label = |power: i32| format!("{:.*}", (-power).max(0) as usize, 10f64.powi(power));
-        Self { range: (first.into(), last.into()), ticks: (first..=last).map(|n| (n.into(), label(n))).collect() }
-    }
-
-    fn from_zero(_: f64, most: f64) -> Self {
-        let most = most.max(1e-6);
-        let power = (most / 6.0).log10().floor();
-        let mut steps = [1.0, 2.0, 5.0].map(|digit| digit * 10f64.powf(power)).into_iter();
-        let step = steps.find(|step| 6.0 * step >= most).unwrap_or(10f64.powf(power + 1.0));
-        let (count, decimals) = ((most / step).ceil(), (-step.log10()).ceil().max(0.0) as usize);
-        let ticks = (0..=count as u32).map(|n| f64::from(n) * step).map(|at| (at, format!("{at:.decimals$}")));
-        Self { range: (0.0, count * step), ticks: ticks.collect() }
-    }
-
-    /// How far along the axis a value lies, from 0 to 1.
-    fn share(&self, at: f64) -> f64 {
-        (at - self.range.0) / (self.range.1 - self.range.0)
-    }
+/// Colours that colour-blind readers can tell apart come first.
+fn style(index: usize) -> ShapeStyle {
+    const FIRST: [RGBColor; 4] =
+        [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
+    let colour = FIRST.get(index).map_or_else(|| Palette99::pick(index).to_rgba(), Color::to_rgba);
+    colour.filled().stroke_width(2)
 }

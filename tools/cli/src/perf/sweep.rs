@@ -54,7 +54,9 @@ fn finish(table: &Table, rows: &[Row], outcome: &Result<()>) -> Result<()> {
     if quiet.is_some_and(|quiet| quiet.0 == Quiet::INTERRUPTED.0) {
         report(format_args!("interrupted; finished sizes: {}", rows.len()));
     }
-    if let Some((path, svg)) = table.options.plot.as_ref().zip(plot::draw(table, rows)) {
+    if let Some(path) = &table.options.plot
+        && let Some(svg) = plot::draw(table, rows)?
+    {
         fs::write(path, svg).with_context(|| cannot_write(path))?;
     }
     if table.options.json {
