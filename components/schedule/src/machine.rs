@@ -69,8 +69,8 @@ pub enum Fault {
 /// A transport owes no buffering: it may refuse a send until the receiver asks for that tag. Once the receiver keeps
 /// asking, the send must get through, whatever else is waiting between the two.
 pub trait Transport {
-    /// Tries to send one chunk. Without `may_lend`, it may answer [`Sent::Lent`] only if it has made a copy.
-    fn send(&mut self, to: Rank, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault>;
+    /// Tries to send one chunk. Without `allow_zero_copy`, it may answer [`Sent::Lent`] only if it has made a copy.
+    fn send(&mut self, to: Rank, header: &Header, data: Region, allow_zero_copy: bool) -> Result<Sent, Fault>;
 
     /// The oldest chunk from `from` with this tag, if one has arrived. Asking again gives the same chunk.
     fn receive(&mut self, from: Rank, tag: Tag) -> Result<Option<Message>, Fault>;

@@ -145,10 +145,10 @@ impl<M: Machine> Stream<'_, M> {
 
     #[inline(always)]
     fn send(&mut self, data: Region) -> Result<bool, Fault> {
-        let may_lend = !self.task.is_trailed && self.cursor.staged.is_none();
+        let allow_zero_copy = !self.task.is_trailed && self.cursor.staged.is_none();
         let all_sent = self.for_each_target(|stream, lane| {
             let header = stream.header(lane);
-            let sent = stream.machine.transport().send(lane.rank, &header, data, may_lend)?;
+            let sent = stream.machine.transport().send(lane.rank, &header, data, allow_zero_copy)?;
             stream.cursor.has_lent |= sent == Sent::Lent;
             Ok(sent != Sent::NotYet)
         })?;

@@ -33,9 +33,9 @@ impl Endpoint<'_> {
 }
 
 impl Transport for Endpoint<'_> {
-    fn send(&mut self, to: Rank, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
+    fn send(&mut self, to: Rank, header: &Header, data: Region, allow_zero_copy: bool) -> Result<Sent, Fault> {
         let me = self.me;
-        self.checked(|world| world.send(me, to, header, data, may_lend))
+        self.checked(|world| world.send(me, to, header, data, allow_zero_copy))
     }
 
     fn receive(&mut self, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
@@ -88,7 +88,14 @@ impl Machine for Endpoint<'_> {
 }
 
 impl World {
-    fn send(&mut self, from: Rank, to: Rank, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Violation> {
+    fn send(
+        &mut self,
+        from: Rank,
+        to: Rank,
+        header: &Header,
+        data: Region,
+        allow_zero_copy: bool,
+    ) -> Result<Sent, Violation> {
         if from == to {
             return Err(Violation::Contract("a rank sends to itself"));
         }
@@ -103,7 +110,7 @@ impl World {
         if stream.refused.take().is_some_and(|runs| *runs != self.memory.peek(data)) {
             return Err(Violation::Contract("data changes while its send is pending"));
         }
-        let (copy, loan) = (self.memory.allocate(data.len()), (may_lend && delivery.lends).then_some(data));
+        let (copy, loan) = (self.memory.allocate(data.len()), (allow_zero_copy && delivery.lends).then_some(data));
         stream.chunks.push_back(Chunk { signature: header.signature, data: copy, loan });
         stream.is_asked_for = false;
         connection.slots_used += 1;

@@ -5,10 +5,10 @@
 mod buffer;
 pub mod mesh;
 pub mod os;
-mod parked;
 mod router;
 pub mod shm;
 pub mod tcp;
 pub mod ucp;
+mod unexpected;
 
 pub use router::{Network, Router};

@@ -9,7 +9,7 @@ use crate::shm::Shm;
 /// A transport between nodes.
 pub trait Network: Transport + Send {
     /// Marks a new pass over the running tasks. Within one pass, a link that had nothing is not asked again.
-    fn begin_round(&mut self);
+    fn begin_pass(&mut self);
 
     /// Whether the link to a peer is up, so that it will itself report when the peer's data has run out.
     fn is_connected(&self, peer: Rank) -> bool;
@@ -20,20 +20,21 @@ pub struct Router {
     shm: Shm,
     network: Option<Box<dyn Network>>,
     spare: BufferPool,
-    staged: Vec<Vec<u8>>,
+    /// The send buffers on the heap that are handed out.
+    send_buffers: Vec<Vec<u8>>,
 }
 
 impl Router {
     /// `network` must be there if any peer is missing from `shm`.
     pub fn new(shm: Shm, network: Option<Box<dyn Network>>) -> Self {
-        Self { shm, network, spare: BufferPool::default(), staged: Vec::new() }
+        Self { shm, network, spare: BufferPool::default(), send_buffers: Vec::new() }
     }
 
-    /// See [`Network::begin_round`].
+    /// See [`Network::begin_pass`].
     #[inline]
-    pub fn begin_round(&mut self) {
+    pub fn begin_pass(&mut self) {
         if let Some(network) = &mut self.network {
-            network.begin_round();
+            network.begin_pass();
         }
     }
 
@@ -46,7 +47,7 @@ impl Router {
     #[inline]
     pub fn stage(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<(Region, Store)>, Fault> {
         if targets.iter().any(|lane| self.shm.index(lane.rank).is_some())
-            && let Some(chunk) = self.shm.outbox.stage(len)?
+            && let Some(chunk) = self.shm.outbox.take_send_buffer(len)?
         {
             return Ok(Some(chunk));
         }
@@ -55,17 +56,17 @@ impl Router {
         }
         let mut buffer = self.spare.take(len)?;
         let region = region_of(&mut buffer, len);
-        self.staged.push(buffer);
+        self.send_buffers.push(buffer);
         Ok(Some((region, Store::Cached)))
     }
 
     /// See [`Machine::unstage`](allhands_schedule::Machine::unstage).
     #[inline]
-    pub fn unstage(&mut self, staged: Region) {
-        if !self.shm.outbox.unstage(staged)
-            && let Some(place) = self.staged.iter().rposition(|buffer| buffer.as_ptr().addr() == staged.address())
+    pub fn unstage(&mut self, region: Region) {
+        if !self.shm.outbox.return_send_buffer(region)
+            && let Some(place) = self.send_buffers.iter().rposition(|buffer| buffer.as_ptr().addr() == region.address())
         {
-            self.spare.give(self.staged.swap_remove(place));
+            self.spare.give(self.send_buffers.swap_remove(place));
         }
     }
 
@@ -76,10 +77,10 @@ impl Router {
 
 impl Transport for Router {
     #[inline(always)]
-    fn send(&mut self, to: Rank, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
+    fn send(&mut self, to: Rank, header: &Header, data: Region, allow_zero_copy: bool) -> Result<Sent, Fault> {
         match self.shm.index(to) {
-            Some(peer) => self.shm.outbox.send(peer, header, data, may_lend),
-            None => self.network().send(to, header, data, may_lend),
+            Some(peer) => self.shm.outbox.send(peer, header, data, allow_zero_copy),
+            None => self.network().send(to, header, data, allow_zero_copy),
         }
     }
 
@@ -108,7 +109,9 @@ impl Transport for Router {
 
     fn cancel(&mut self, call: u64) {
         self.shm.outbox.revoke(call);
-        self.shm.inbox.parked.forget(call);
-        self.network.iter_mut().for_each(|network| network.cancel(call));
+        self.shm.inbox.unexpected.cancel(call);
+        if let Some(network) = &mut self.network {
+            network.cancel(call);
+        }
     }
 }

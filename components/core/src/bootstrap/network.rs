@@ -52,7 +52,8 @@ fn join_ucx(oob: &mut dyn Oob, settings: &Settings, log: &Log) -> Result<Option<
     }
     // SAFETY: these are the ranks' addresses, and UCX does not read the padding after one.
     let ucp =
-        unsafe { Ucp::new(worker, oob.rank() as Rank, addresses, settings.unexpected_limit) }.map_err(Error::from);
+        unsafe { Ucp::new(worker, oob.rank() as Rank, addresses, settings.unexpected_limit, settings.link_timeout) }
+            .map_err(Error::from);
     agree(oob, 0, ucp.as_ref().map(|_| Writer::default()).map_err(Error::clone), |_| Some(()))?;
     ucp.map(Some)
 }

@@ -93,9 +93,9 @@ impl<M: Machine> Machine for StagedMachine<'_, M> {
 }
 
 impl<M: Machine> Transport for StagedMachine<'_, M> {
-    fn send(&mut self, to: Rank, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
+    fn send(&mut self, to: Rank, header: &Header, data: Region, allow_zero_copy: bool) -> Result<Sent, Fault> {
         if !self.is_on_device(data) {
-            return self.host.transport().send(to, header, data, may_lend);
+            return self.host.transport().send(to, header, data, allow_zero_copy);
         }
         let mut copy = self.copies.unsent.remove(&(to, header.tag)).map_or_else(|| self.fetch(data), Ok)?;
         let sent = self.host.transport().send(to, header, region_of(&mut copy), false);

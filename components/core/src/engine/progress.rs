@@ -78,7 +78,7 @@ impl Engine {
         let is_sprint = !is_queued || run.sprints_left > 0;
         let weight = if run.prepared.uses_network { NETWORK_POLL_WEIGHT } else { 1 };
         loop {
-            self.router.begin_round();
+            self.router.begin_pass();
             let progress = match &mut self.recorder {
                 None => run.advance(&mut self.router, is_sprint),
                 Some(recorder) => recorder.advance(index, run, &mut self.router),

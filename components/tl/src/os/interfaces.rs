@@ -26,8 +26,11 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
     let entries = std::iter::successors(unsafe { list.as_ref() }, |entry| unsafe { entry.ifa_next.as_ref() });
     let found = entries.filter(|entry| entry.ifa_flags & libc::IFF_UP as u32 != 0).filter_map(|entry| {
         // SAFETY: an entry has a C string for a name, and addresses that are null or as long as their family says.
-        let (name, address, mask) =
-            unsafe { (CStr::from_ptr(entry.ifa_name), ip(entry.ifa_addr)?, ip(entry.ifa_netmask)?) };
+        let name = unsafe { CStr::from_ptr(entry.ifa_name) };
+        // SAFETY: as above.
+        let address = unsafe { ip(entry.ifa_addr) }?;
+        // SAFETY: as above.
+        let mask = unsafe { ip(entry.ifa_netmask) }?;
         let prefix = match mask {
             IpAddr::V4(mask) => mask.to_bits().leading_ones(),
             IpAddr::V6(mask) => mask.to_bits().leading_ones(),

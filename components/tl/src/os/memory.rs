@@ -2,22 +2,20 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::NonNull;
 
-use super::{check, retry};
+use rustix::fs::{FallocateFlags, MemfdFlags};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::process::Resource;
 
 /// A file in memory that takes pages only as they are used.
 pub fn sparse_file(len: usize) -> io::Result<File> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is valid to write.
-    check(unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) })?;
-    if limit.rlim_cur < len as u64 {
+    if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
         // Trying would raise SIGXFSZ.
         return Err(io::Error::other("the file size limit (ulimit -f) is too low"));
     }
-    // SAFETY: the name is a C string, and the new descriptor is owned by nothing else.
-    let file = unsafe { File::from_raw_fd(check(libc::memfd_create(c"allhands".as_ptr(), libc::MFD_CLOEXEC))?) };
+    let file = File::from(rustix::fs::memfd_create(c"allhands", MemfdFlags::CLOEXEC)?);
     file.set_len(len as u64)?;
     Ok(file)
 }
@@ -26,24 +24,27 @@ pub fn sparse_file(len: usize) -> io::Result<File> {
 pub fn commit(file: &File, offset: usize, len: usize) -> io::Result<()> {
     // In older kernels any signal undoes the whole call, so under a profiler only a short one ever ends.
     const PIECE: usize = 128 << 10;
-    let mut pieces = (0..len).step_by(PIECE).map(|done| (offset + done, PIECE.min(len - done)));
-    match pieces.try_for_each(|(offset, len)| allocate(file, 0, offset, len)) {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::ENOMEM)) => {
-            discard(file, offset, len).and(Err(error))
+    for done in (0..len).step_by(PIECE) {
+        match allocate(file, FallocateFlags::empty(), offset + done, PIECE.min(len - done)) {
+            Ok(()) => {}
+            Err(shortage @ (Errno::NOSPC | Errno::NOMEM)) => {
+                discard(file, offset, len)?;
+                return Err(shortage.into());
+            }
+            // Where the call is denied, the pages come on first use instead.
+            Err(_) => break,
         }
-        // Where the call is denied, the pages come on first use instead.
-        _ => Ok(()),
     }
+    Ok(())
 }
 
 /// Gives the pages of a range back. They read as zero afterwards.
 pub fn discard(file: &File, offset: usize, len: usize) -> io::Result<()> {
-    allocate(file, libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE, offset, len)
+    Ok(allocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len)?)
 }
 
-fn allocate(file: &File, mode: i32, offset: usize, len: usize) -> io::Result<()> {
-    // SAFETY: the call takes no pointers.
-    retry(|| check(unsafe { libc::fallocate(file.as_raw_fd(), mode, offset as i64, len as i64) })).map(drop)
+fn allocate(file: &File, mode: FallocateFlags, offset: usize, len: usize) -> Result<(), Errno> {
+    retry_on_intr(|| rustix::fs::fallocate(file, mode, offset as u64, len as u64))
 }
 
 /// A whole file, mapped shared.
@@ -62,18 +63,15 @@ impl Mapping {
     /// Maps `file`, and keeps it out of core dumps, which would otherwise fill in every hole.
     pub fn new(file: &File, writable: bool) -> io::Result<Self> {
         let len = file.metadata()?.len() as usize;
-        let protection = libc::PROT_READ | if writable { libc::PROT_WRITE } else { 0 };
+        let protection = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
         // SAFETY: the kernel picks the address, so nothing that exists is replaced.
-        let start = unsafe { libc::mmap(std::ptr::null_mut(), len, protection, libc::MAP_SHARED, file.as_raw_fd(), 0) };
-        if start == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
+        let start = unsafe { rustix::mm::mmap(std::ptr::null_mut(), len, protection, MapFlags::SHARED, file, 0) }?;
         // SAFETY: the range is the new mapping, and the advice changes none of its contents.
-        unsafe { libc::madvise(start, len, libc::MADV_DONTDUMP) };
+        let _ = unsafe { rustix::mm::madvise(start, len, Advice::LinuxDontDump) };
         Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
     }
 
-    /// Asks for the pages to come from one NUMA node, whichever process touches them first. It is only a wish.
+    /// Asks for the pages to come from one NUMA node, whichever process touches them first. The kernel may ignore it.
     pub fn prefer_numa_node(&self, node: u32) {
         const MPOL_PREFERRED: libc::c_long = 1;
         let mut mask = [0u64; 16];
@@ -102,6 +100,6 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is this mapping, and those who took pointers keep it alive.
-        unsafe { libc::munmap(self.start().cast(), self.len) };
+        let _ = unsafe { rustix::mm::munmap(self.start().cast(), self.len) };
     }
 }

@@ -1,4 +1,4 @@
-//! The calls into libc, each behind a safe function.
+//! The system calls, each behind a safe function. They go through rustix, and through libc where rustix has none.
 
 mod interfaces;
 mod memory;

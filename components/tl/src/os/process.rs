@@ -4,6 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::time::Duration;
 
+use rustix::rand::GetRandomFlags;
+use rustix::time::ClockId;
+
 use super::check;
 
 /// One bit for each CPU that this thread may run on, without zero words at the end.
@@ -12,7 +15,8 @@ pub fn affinity() -> io::Result<Vec<u64>> {
     read_mask(|mask| check(unsafe { libc::sched_getaffinity(0, size_of_val(mask), mask.as_mut_ptr().cast()) }))
 }
 
-/// The kernel refuses a mask that is shorter than its own, which may have more than a `cpu_set_t`'s 1,024 bits.
+/// The kernel refuses a mask that is shorter than its own, which may have more than a `cpu_set_t`'s 1,024 bits. That
+/// is all that rustix can ask for.
 fn read_mask(read: impl Fn(&mut [u64]) -> io::Result<i32>) -> io::Result<Vec<u64>> {
     const MOST_CPUS: usize = 1 << 16;
     let mut mask = vec![0; MOST_CPUS / 64];
@@ -24,30 +28,23 @@ fn read_mask(read: impl Fn(&mut [u64]) -> io::Result<i32>) -> io::Result<Vec<u64
 /// Monotonic time that is good to a few milliseconds and costs a few nanoseconds.
 #[inline]
 pub fn coarse_clock() -> Duration {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `now` is valid to write.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
+    let now = rustix::time::clock_gettime(ClockId::MonotonicCoarse);
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
 /// The host's name.
 pub fn host_name() -> String {
-    let mut name = [0u8; 256];
-    // SAFETY: the length leaves the last zero in place.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// The effective user.
 pub fn user_id() -> u32 {
-    // SAFETY: the call has no arguments and cannot fail.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }
 
 /// The kernel's number for this thread.
 pub fn thread_id() -> i64 {
-    // SAFETY: the call has no arguments and cannot fail.
-    unsafe { libc::syscall(libc::SYS_gettid) }
+    rustix::thread::gettid().as_raw_nonzero().get().into()
 }
 
 /// How often this thread has lost its core while it could still run.
@@ -63,8 +60,8 @@ pub fn preemptions() -> u64 {
 /// Bytes fit for a secret.
 pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    // SAFETY: the length is that of `bytes`.
-    if unsafe { libc::syscall(libc::SYS_getrandom, bytes.as_mut_ptr(), N, 0) } != N as i64 {
+    // Some sandboxes deny the call.
+    if rustix::rand::getrandom(&mut bytes[..], GetRandomFlags::empty()) != Ok(N) {
         File::open("/dev/urandom")?.read_exact(&mut bytes)?;
     }
     Ok(bytes)

@@ -1,13 +1,18 @@
 //! What socket2 does not wrap: waiting, credentials and descriptors.
 
 use std::fs::File;
-use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
 use socket2::Socket;
 
-use super::{check, retry};
+use super::check;
 
 /// Waits until a socket has data, a connection or an error, and says which have.
 pub fn await_readable<'a>(
@@ -41,62 +46,47 @@ fn poll<'a>(
 /// Writes everything, without SIGPIPE.
 pub fn send_all(socket: &Socket, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        match socket.send_with_flags(bytes, libc::MSG_NOSIGNAL) {
-            Ok(sent) => bytes = &bytes[sent..],
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
+        let sent = retry_on_intr(|| rustix::net::send(socket, bytes, SendFlags::NOSIGNAL))?;
+        bytes = &bytes[sent..];
     }
     Ok(())
 }
 
 /// The user at the other end of a unix socket.
 pub fn peer_user(socket: &Socket) -> io::Result<u32> {
+    // rustix takes the PID for non-zero, but it is zero if the peer is in another PID namespace.
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
-    let (value, mut len) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
+    let value = (&raw mut peer).cast();
+    let mut len = size_of::<libc::ucred>() as libc::socklen_t;
     // SAFETY: `len` is the size of `peer`.
     check(unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut len) })?;
     Ok(peer.uid)
 }
 
-/// A control message that holds one descriptor.
-#[repr(C)]
-struct Rights {
-    header: libc::cmsghdr,
-    descriptor: RawFd,
-}
-
-const RIGHTS_LEN: usize = size_of::<libc::cmsghdr>() + size_of::<RawFd>();
-
-/// Runs `call` on a message of one byte and one descriptor, and gives the descriptor that it holds afterwards.
-fn with_rights(descriptor: RawFd, call: impl Fn(&mut libc::msghdr) -> isize) -> io::Result<RawFd> {
-    // SAFETY: both are plain C structures, for which all zeros is a value.
-    let (mut rights, mut message): (Rights, libc::msghdr) = unsafe { std::mem::zeroed() };
-    (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-    (rights.header.cmsg_len, rights.descriptor) = (RIGHTS_LEN as _, descriptor);
-    let mut byte = 0u8;
-    let mut data = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
-    (message.msg_iov, message.msg_iovlen) = (&mut data, 1);
-    (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), RIGHTS_LEN as _);
-    retry(|| check(call(&mut message)))?;
-    Ok(rights.descriptor)
-}
-
 /// Passes an open file through a unix socket.
 pub fn send_descriptor(socket: &Socket, file: &File) -> io::Result<()> {
-    // SAFETY: `with_rights` gives a message whose pointers and lengths are valid.
-    with_rights(file.as_raw_fd(), |message| unsafe { libc::sendmsg(socket.as_raw_fd(), message, libc::MSG_NOSIGNAL) })
-        .map(drop)
+    let descriptors = [file.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    // A descriptor travels only along with data.
+    retry_on_intr(|| rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL))?;
+    Ok(())
 }
 
 /// Takes the file that [`send_descriptor`] passed.
 pub fn receive_descriptor(socket: &Socket) -> io::Result<File> {
-    // SAFETY: `with_rights` gives a message whose pointers and lengths are valid.
-    match with_rights(-1, |message| unsafe { libc::recvmsg(socket.as_raw_fd(), message, libc::MSG_CMSG_CLOEXEC) })? {
-        -1 => Err(io::Error::other("no descriptor arrived; is the limit on open files (ulimit -n) reached?")),
-        // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
-        descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    retry_on_intr(|| {
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?;
+    if let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next()
+        && let Some(descriptor) = descriptors.next()
+    {
+        return Ok(descriptor.into());
     }
+    Err(io::Error::other("no descriptor arrived; is the limit on open files (ulimit -n) reached?"))
 }
 
 #[cfg(test)]

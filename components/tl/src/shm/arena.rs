@@ -144,14 +144,17 @@ impl Arena {
         let layout = Layout::new(ranks);
         let file = os::sparse_file(layout.heap + heap)?;
         let mapping = Mapping::new(&file, true)?;
-        numa_node.into_iter().for_each(|node| mapping.prefer_numa_node(node));
+        if let Some(node) = numa_node {
+            mapping.prefer_numa_node(node);
+        }
         os::commit(&file, 0, layout.rings)?;
         Ok((Self { mapping, layout }, file))
     }
 
     /// Maps a peer's arena.
     pub fn open(file: &File, ranks: usize) -> io::Result<Self> {
-        let (mapping, layout) = (Mapping::new(file, false)?, Layout::new(ranks));
+        let mapping = Mapping::new(file, false)?;
+        let layout = Layout::new(ranks);
         if mapping.size() < layout.heap {
             return Err(io::Error::other("its shared memory is too small for this node"));
         }

@@ -12,9 +12,16 @@ pub(super) type ChunkId = u16;
 
 #[derive(Clone, Copy, Default)]
 struct Chunk {
-    /// The slots that point at it, plus one while it is staged.
+    /// The slots that point at it, plus one while it is a send buffer.
     users: u32,
     committed: usize,
+}
+
+/// Where some bytes lie in the arena.
+pub(super) struct Location {
+    pub offset: usize,
+    /// `None` if they are in a user's shared buffer.
+    pub chunk: Option<ChunkId>,
 }
 
 /// The default has no memory.
@@ -32,7 +39,8 @@ pub(super) struct Chunks {
 
 impl Chunks {
     pub fn new(arena: Arc<Arena>, file: Arc<File>) -> Self {
-        let (start, capacity) = (arena.layout.chunks, (arena.layout.heap - arena.layout.chunks) / CHUNK_BYTES);
+        let start = arena.layout.chunks;
+        let capacity = (arena.layout.heap - start) / CHUNK_BYTES;
         let memory = arena.region(start, arena.size() - start).expect("the chunks lie in their arena");
         Self { backing: Some((arena, file)), memory, start, capacity, ..Self::default() }
     }
@@ -60,7 +68,7 @@ impl Chunks {
     }
 
     #[inline]
-    pub fn leave(&mut self, id: ChunkId) {
+    pub fn release(&mut self, id: ChunkId) {
         let users = &mut self.chunks[id as usize].users;
         *users -= 1;
         if *users == 0 {
@@ -79,19 +87,25 @@ impl Chunks {
         self.memory.part(id as usize * CHUNK_BYTES, len)
     }
 
-    /// If `data` is in the arena: its offset there, and its chunk unless it is in a shared buffer.
+    /// `None` unless `data` is in the arena.
     #[inline]
-    pub fn find(&self, data: Region) -> Option<(usize, Option<ChunkId>)> {
-        let distance =
-            Some(data.address().wrapping_sub(self.memory.address())).filter(|bytes| *bytes < self.memory.len())?;
-        let chunk = Some(distance / CHUNK_BYTES).filter(|chunk| *chunk < self.capacity);
-        Some((self.start + distance, chunk.map(|chunk| chunk as ChunkId)))
+    pub fn find(&self, data: Region) -> Option<Location> {
+        let distance = data.address().wrapping_sub(self.memory.address());
+        if distance >= self.memory.len() {
+            return None;
+        }
+        let index = distance / CHUNK_BYTES;
+        Some(Location { offset: self.start + distance, chunk: (index < self.capacity).then_some(index as ChunkId) })
     }
 
     #[cold]
     fn grow(&mut self) -> Result<ChunkId, Fault> {
-        let id = ChunkId::try_from(self.chunks.len()).ok().filter(|id| usize::from(*id) < self.capacity);
-        id.inspect(|_| self.chunks.push(Chunk::default())).ok_or(Fault::OutOfMemory)
+        if self.chunks.len() == self.capacity {
+            return Err(Fault::OutOfMemory);
+        }
+        let id = ChunkId::try_from(self.chunks.len()).map_err(|_| Fault::OutOfMemory)?;
+        self.chunks.push(Chunk::default());
+        Ok(id)
     }
 
     #[cold]

@@ -1,7 +1,9 @@
 //! The receiving half of shared memory.
 //!
-//! A message is read where it lies, and others may be consumed around it. Only when held messages block the one that
-//! is wanted are they moved to the heap. A ring that nobody asks about is left alone, which slows its sender down.
+//! The router calls `receive`, the engine reads the message where it lies, and `release` frees its slot and says
+//! whether the sender revoked it meanwhile. Other messages may be consumed around one that is held. Only when held
+//! messages block the one that is wanted are they moved to the unexpected queue. Messages with one tag are handed out
+//! in order. A ring that nobody asks about is left alone, which slows its sender down.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -12,13 +14,13 @@ use super::Arena;
 use super::arena::{INLINE, SLOTS, Slot, View};
 use super::ring::Consumer;
 use crate::buffer::bytes_of;
-use crate::parked::Parked;
+use crate::unexpected::UnexpectedQueue;
 
 /// Where the latest message that was handed out lies.
 #[derive(Clone, Copy)]
 enum Found {
     InSlot(usize),
-    Parked(Tag),
+    Unexpected(Tag),
 }
 
 struct Ring {
@@ -26,12 +28,13 @@ struct Ring {
     slots: View<[Slot; SLOTS]>,
     acknowledgement: View<AtomicU64>,
     found: Found,
+    /// The length of the latest message that was handed out from a slot.
     latest_len: usize,
 }
 
 pub(crate) struct Inbox {
     rings: Vec<Ring>,
-    pub parked: Parked,
+    pub unexpected: UnexpectedQueue,
 }
 
 impl Inbox {
@@ -43,14 +46,17 @@ impl Inbox {
             found: Found::InSlot(0),
             latest_len: 0,
         };
-        Self { rings: arenas.iter().enumerate().map(ring).collect(), parked: Parked::new(unexpected_limit) }
+        Self {
+            rings: arenas.iter().enumerate().map(ring).collect(),
+            unexpected: UnexpectedQueue::new(unexpected_limit),
+        }
     }
 
     /// Usually the wanted message is simply the next.
     #[inline(always)]
     pub fn receive(&mut self, peer: usize, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
         let ring = &mut self.rings[peer];
-        if !ring.consumer.holds_any() && self.parked.is_empty() {
+        if !ring.consumer.holds_any() && self.unexpected.is_empty() {
             let next = ring.consumer.slot();
 
             // If the payload is as long as the last, it then arrives along with the flag instead of after it.
@@ -62,7 +68,7 @@ impl Inbox {
                 return ring.hand_out(next, from);
             }
         }
-        ring.search(from, tag, &mut self.parked)
+        ring.search(from, tag, &mut self.unexpected)
     }
 
     #[inline(always)]
@@ -75,9 +81,9 @@ impl Inbox {
                 is_revoked = ring.latest_len > INLINE && ring.slots[slot].is_revoked();
                 ring.consumer.free(slot, &*ring.acknowledgement);
             }
-            Found::Parked(tag) => {
-                is_revoked = self.parked.is_oldest_revoked(from, tag);
-                self.parked.drop_oldest(from, tag);
+            Found::Unexpected(tag) => {
+                is_revoked = self.unexpected.is_oldest_revoked(from, tag);
+                self.unexpected.drop_oldest(from, tag);
             }
         }
         if is_revoked { Err(Fault::Revoked(from)) } else { Ok(()) }
@@ -88,15 +94,16 @@ impl Ring {
     #[inline(always)]
     fn hand_out(&mut self, slot: usize, from: Rank) -> Result<Option<Message>, Fault> {
         let message = self.slots.message(slot).ok_or(Fault::Garbled(from))?;
-        (self.found, self.latest_len) = (Found::InSlot(slot), message.data.len());
+        self.found = Found::InSlot(slot);
+        self.latest_len = message.data.len();
         Ok(Some(message))
     }
 
     /// Looks from the oldest message to the newest.
     #[inline(never)]
-    fn search(&mut self, from: Rank, tag: Tag, parked: &mut Parked) -> Result<Option<Message>, Fault> {
-        if let Some(message) = parked.oldest(from, tag) {
-            self.found = Found::Parked(tag);
+    fn search(&mut self, from: Rank, tag: Tag, unexpected: &mut UnexpectedQueue) -> Result<Option<Message>, Fault> {
+        if let Some(message) = unexpected.oldest(from, tag) {
+            self.found = Found::Unexpected(tag);
             return Ok(Some(message));
         }
         if let Some(slot) = self.consumer.held().find(|slot| self.slots[*slot].has_tag(tag)) {
@@ -110,20 +117,20 @@ impl Ring {
             }
         }
         if self.consumer.blocks_sender() {
-            self.park_all(from, parked)?;
+            self.move_to_unexpected(from, unexpected)?;
         }
         Ok(None)
     }
 
     #[cold]
-    fn park_all(&mut self, from: Rank, parked: &mut Parked) -> Result<(), Fault> {
+    fn move_to_unexpected(&mut self, from: Rank, unexpected: &mut UnexpectedQueue) -> Result<(), Fault> {
         for slot in self.consumer.held() {
             let Message { signature, data } = self.slots.message(slot).ok_or(Fault::Garbled(from))?;
-            let mut packet = parked.reserve(from, signature, data.len())?;
+            let mut packet = unexpected.reserve(from, signature, data.len())?;
             packet.buffer[..data.len()].copy_from_slice(bytes_of(&data));
             // The call that is asking may be another one, so the fault waits for the call that owns the chunk.
             packet.is_revoked = data.len() > INLINE && self.slots[slot].is_revoked();
-            parked.push(from, self.slots[slot].tag(), packet);
+            unexpected.push(from, self.slots[slot].tag(), packet);
             self.consumer.free(slot, &*self.acknowledgement);
         }
         Ok(())

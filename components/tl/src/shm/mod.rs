@@ -1,7 +1,11 @@
 //! The transport within a node: a ring of slots for each pair of ranks, and chunks that any number of them can read.
 //!
-//! Teams own nothing here. Their messages differ only in their tags, so a team costs no shared memory, and messages
-//! may arrive before it exists.
+//! At set-up each rank creates an [`Arena`] and maps those of its peers. The router then sends through the outbox,
+//! which writes only this rank's arena, and receives through the inbox, which reads a message where its sender put it.
+//! A payload stays unchanged until its receiver has freed the slot, unless the sender has revoked it.
+//!
+//! Teams own nothing here. Their messages differ only in their tags, so a team costs no shared memory, and messages may
+//! arrive before it exists.
 
 mod arena;
 mod chunks;
@@ -43,7 +47,9 @@ impl Shm {
         let (ranks, arenas): (Vec<_>, Vec<_>) = arenas.into_iter().unzip();
         let mut indices = vec![None; ranks.iter().flatten().max().map_or(0, |last| *last as usize + 1)];
         for (index, rank) in (0..).zip(ranks) {
-            rank.into_iter().for_each(|rank| indices[rank as usize] = Some(index));
+            if let Some(rank) = rank {
+                indices[rank as usize] = Some(index);
+            }
         }
         let outbox = Outbox::new(&arenas, me, Chunks::new(arenas[me].clone(), file));
         Self { indices, inbox: Inbox::new(&arenas, me, unexpected_limit), outbox }

@@ -1,4 +1,9 @@
 //! The sending half of shared memory.
+//!
+//! `send` puts a small payload in its slot. For a larger one the slot points into this rank's arena: at a chunk that
+//! the payload is copied to, at a send buffer that the engine has already written, or, with no copy, at a user's shared
+//! buffer. A chunk is reused only when every slot that points at it has been freed. A shared buffer goes back to its
+//! user only after `is_returned` has said so, or after `revoke`.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -8,7 +13,7 @@ use allhands_schedule::{Fault, Header, Region, Sent, Tag};
 
 use super::Arena;
 use super::arena::{CHUNK_BYTES, INLINE, SLOTS, SPARE_CHUNKS, Slot, View};
-use super::chunks::{ChunkId, Chunks};
+use super::chunks::{ChunkId, Chunks, Location};
 use super::ring::{Producer, bits};
 use super::stores::{StoreChooser, Write};
 
@@ -30,7 +35,8 @@ struct Ring {
 pub(crate) struct Outbox {
     rings: Vec<Ring>,
     chunks: Chunks,
-    staged: usize,
+    /// The chunks that are handed out as send buffers.
+    send_buffers: usize,
     stores: StoreChooser,
 }
 
@@ -48,13 +54,13 @@ impl Outbox {
     }
 
     #[inline(always)]
-    pub fn send(&mut self, peer: usize, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
+    pub fn send(&mut self, peer: usize, header: &Header, data: Region, allow_zero_copy: bool) -> Result<Sent, Fault> {
         let ring = &mut self.rings[peer];
         if !ring.producer.has_room() && !ring.reclaim(&mut self.chunks) {
             return Ok(Sent::NotYet);
         }
         if data.len() > INLINE {
-            return self.send_by_reference(peer, header, data, may_lend);
+            return self.send_by_reference(peer, header, data, allow_zero_copy);
         }
         let slot = &ring.slots[ring.producer.slot()];
         slot.write_inline(header, data);
@@ -65,14 +71,25 @@ impl Outbox {
 
     /// Sees that `data` is in the arena, and stays there until the peer frees the slot.
     #[inline(never)]
-    fn send_by_reference(&mut self, peer: usize, header: &Header, data: Region, may_lend: bool) -> Result<Sent, Fault> {
+    fn send_by_reference(
+        &mut self,
+        peer: usize,
+        header: &Header,
+        data: Region,
+        allow_zero_copy: bool,
+    ) -> Result<Sent, Fault> {
         assert!(data.len() <= CHUNK_BYTES);
-        // A staged chunk is sent as soon as it is written.
+        // A send buffer is sent as soon as it is written.
         self.stores.end();
         let (offset, chunk) = match self.chunks.find(data) {
-            Some((offset, Some(staged))) => (offset, Some(self.chunks.share(staged))),
-            Some((shared, None)) if may_lend && self.stores.favours_lending(data.len()) => (shared, None),
-            _ => self.copy_in(data).map(|chunk| (self.chunks.offset(chunk), Some(chunk)))?,
+            Some(Location { offset, chunk: Some(send_buffer) }) => (offset, Some(self.chunks.share(send_buffer))),
+            Some(Location { offset, chunk: None }) if allow_zero_copy && self.stores.prefers_zero_copy(data.len()) => {
+                (offset, None)
+            }
+            _ => {
+                let chunk = self.copy_in(data)?;
+                (self.chunks.offset(chunk), Some(chunk))
+            }
         };
         let ring = &mut self.rings[peer];
         let place = ring.producer.slot();
@@ -105,29 +122,29 @@ impl Outbox {
         }
     }
 
-    /// Only the spare chunks may be staged, so that a send always finds one.
+    /// Only the spare chunks may become send buffers, so that a send always finds one.
     #[inline]
-    pub fn stage(&mut self, len: usize) -> Result<Option<(Region, Store)>, Fault> {
-        if len <= INLINE || self.staged == SPARE_CHUNKS {
+    pub fn take_send_buffer(&mut self, len: usize) -> Result<Option<(Region, Store)>, Fault> {
+        if len <= INLINE || self.send_buffers == SPARE_CHUNKS {
             return Ok(None);
         }
         let chunk = self.take_chunk(len)?;
-        self.staged += 1;
-        Ok(Some((self.chunks.region(chunk, len), self.stores.begin(Write { len, is_staged: true }))))
+        self.send_buffers += 1;
+        Ok(Some((self.chunks.region(chunk, len), self.stores.begin(Write { len, is_send_buffer: true }))))
     }
 
-    /// Says whether `staged` came from here.
+    /// Says whether `buffer` came from here.
     #[inline]
-    pub fn unstage(&mut self, staged: Region) -> bool {
-        let Some((_, Some(chunk))) = self.chunks.find(staged) else { return false };
-        self.chunks.leave(chunk);
-        self.staged -= 1;
+    pub fn return_send_buffer(&mut self, buffer: Region) -> bool {
+        let Some(Location { chunk: Some(chunk), .. }) = self.chunks.find(buffer) else { return false };
+        self.chunks.release(chunk);
+        self.send_buffers -= 1;
         true
     }
 
     fn copy_in(&mut self, data: Region) -> Result<ChunkId, Fault> {
         let chunk = self.take_chunk(data.len())?;
-        let store = self.stores.begin(Write { len: data.len(), is_staged: false });
+        let store = self.stores.begin(Write { len: data.len(), is_send_buffer: false });
         let sink = Sink { at: self.chunks.region(chunk, data.len()).start(), store };
         // SAFETY: the chunk has room and no other user, and the region's maker vouched for its bytes.
         unsafe { allhands_kernels::copy(data.start(), sink, None, data.len()) };
@@ -158,7 +175,9 @@ impl Ring {
     #[inline(never)]
     fn reclaim(&mut self, chunks: &mut Chunks) -> bool {
         self.producer.refresh(&*self.acknowledgement);
-        bits(self.with_chunk & !self.producer.taken()).for_each(|slot| chunks.leave(self.chunks[slot]));
+        for slot in bits(self.with_chunk & !self.producer.taken()) {
+            chunks.release(self.chunks[slot]);
+        }
         self.with_chunk &= self.producer.taken();
         self.zero_copy &= self.producer.taken();
         self.producer.has_room()

@@ -171,7 +171,8 @@ mod tests {
                     }
                 }
             });
-            let (mut consumer, mut seen) = (Consumer::<2> { position: start, ..Consumer::default() }, Vec::new());
+            let mut consumer = Consumer::<2> { position: start, ..Consumer::default() };
+            let mut seen = Vec::new();
             while seen.len() < 4 {
                 while !consumer.blocks_sender() {
                     if !consumer.take(&shared.0[consumer.slot()].0) {

@@ -2,7 +2,9 @@
 //!
 //! Ordinary stores win where writer and reader share a cache. Where they do not, each line must first be taken back
 //! from the reader, and streaming stores are two or three times faster. Under a hypervisor that changes within minutes.
-//! The choice is the sender's own, and changes no result.
+//!
+//! The outbox calls `begin` before each write and `end` after it. A trial times one write of the favoured kind, and then
+//! a comparable one of the other kind. The choice is the sender's own, and changes no result.
 
 use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
@@ -13,16 +15,17 @@ use allhands_kernels::Store;
 const SMALLEST_STREAMED: usize = 2048;
 /// It takes this many trials in a row to overturn a settled choice.
 const SETTLED: i8 = 2;
-/// The writes between two trials, once the choice is settled and before.
-const RESTS: [u32; 2] = [128, 4];
+/// The writes between two trials.
+const SETTLED_INTERVAL: u32 = 128;
+const UNSETTLED_INTERVAL: u32 = 4;
 /// A trial that finds no second write like its first among this many is given up.
-const PATIENCE: u32 = 8;
+const MAX_TRIAL_WRITES: u32 = 8;
 
 /// Two writes are comparable if they have the same length and come the same way.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Write {
     pub len: usize,
-    pub is_staged: bool,
+    pub is_send_buffer: bool,
 }
 
 #[derive(Default)]
@@ -53,16 +56,17 @@ impl StoreChooser {
         if (self.score > 0) != is_second_half { Store::Streaming } else { Store::Cached }
     }
 
-    /// Whether a peer should read a shared buffer where it lies. Its owner writes that with ordinary stores, so where
-    /// streaming wins, so does a copy. Trials need copies too.
+    /// Whether a peer should read a shared buffer where it lies. Its owner writes it with ordinary stores, so
+    /// where those are slow to read, a streamed copy is faster. The answer is also no while a trial is due or running,
+    /// because only a copy can be timed.
     #[inline]
-    pub fn favours_lending(&mut self, len: usize) -> bool {
+    pub fn prefers_zero_copy(&mut self, len: usize) -> bool {
         if len < SMALLEST_STREAMED {
             return true;
         }
-        let favours = self.score <= 0 && self.countdown > 0 && self.first.is_none();
-        self.countdown -= u32::from(favours);
-        favours
+        let prefers = self.score <= 0 && self.countdown > 0 && self.first.is_none();
+        self.countdown -= u32::from(prefers);
+        prefers
     }
 
     /// The write that began last is done.
@@ -71,19 +75,21 @@ impl StoreChooser {
         if let Some((write, start)) = self.timing.take() {
             // Otherwise the clock is read while the stores are still on their way.
             fence(Ordering::SeqCst);
-            self.note(write, start.elapsed());
+            self.record(write, start.elapsed());
         }
     }
 
-    fn note(&mut self, write: Write, took: Duration) {
+    fn record(&mut self, write: Write, took: Duration) {
         let Some((_, usual)) = self.first.take() else {
-            (self.first, self.countdown) = (Some((write, took)), PATIENCE);
+            self.first = Some((write, took));
+            self.countdown = MAX_TRIAL_WRITES;
             return;
         };
         let (streaming, cached) = if self.score > 0 { (usual, took) } else { (took, usual) };
         // Streaming also sends the reader to main memory, so it must win clearly here.
         self.score = (self.score + if cached > streaming * 3 / 2 { 1 } else { -1 }).clamp(1 - SETTLED, SETTLED);
-        self.countdown = RESTS[usize::from(self.score != SETTLED && self.score != 1 - SETTLED)];
+        let is_settled = self.score == SETTLED || self.score == 1 - SETTLED;
+        self.countdown = if is_settled { SETTLED_INTERVAL } else { UNSETTLED_INTERVAL };
     }
 }
 
@@ -91,14 +97,15 @@ impl StoreChooser {
 mod tests {
     use super::*;
 
-    const WRITE: Write = Write { len: 1 << 16, is_staged: false };
+    const WRITE: Write = Write { len: 1 << 16, is_send_buffer: false };
 
     /// How many of 2,000 writes are streamed, if each kind takes as long as given.
     fn streamed(chooser: &mut StoreChooser, cached_micros: u64, streaming_micros: u64) -> usize {
         let write = |_: &usize| {
             let is_streamed = chooser.begin(WRITE) == Store::Streaming;
             if chooser.timing.take().is_some() {
-                chooser.note(WRITE, Duration::from_micros(if is_streamed { streaming_micros } else { cached_micros }));
+                chooser
+                    .record(WRITE, Duration::from_micros(if is_streamed { streaming_micros } else { cached_micros }));
             }
             is_streamed
         };

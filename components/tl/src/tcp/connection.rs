@@ -1,4 +1,8 @@
 //! One established connection.
+//!
+//! The transport calls `send` until a chunk is done, and `read` until the socket is empty. Frames never interleave: a
+//! frame that has been begun is finished before any other, by whichever send comes next, and even if its call has been
+//! cancelled.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 
@@ -7,14 +11,14 @@ use socket2::Socket;
 
 use super::frame::{self, Decoder, HEADER_BYTES};
 use crate::buffer::bytes_of;
-use crate::parked::Parked;
+use crate::unexpected::UnexpectedQueue;
 
 /// A frame of which only a part has been written. Nothing else can be sent until it is complete.
 enum Unfinished {
     /// Its sender keeps the data until it has called again, which may be much later.
     Borrowed { header: Header, data: Region, written: usize },
-    /// Its call was given up, and this is a copy of the rest.
-    Orphaned(Vec<u8>),
+    /// Its call was cancelled, and this is a copy of the rest.
+    Cancelled(Vec<u8>),
 }
 
 pub(super) struct Connection {
@@ -28,8 +32,8 @@ pub(super) struct Connection {
     broken: Option<Fault>,
     /// The tag of the latest message that was handed out.
     pub found: Tag,
-    /// The latest round in which there was nothing more to read.
-    pub dry_in: u64,
+    /// The latest pass in which there was nothing more to read.
+    pub drained_in_pass: u64,
 }
 
 impl Connection {
@@ -43,7 +47,7 @@ impl Connection {
             completed: Vec::new(),
             broken: None,
             found: Tag::default(),
-            dry_in: 0,
+            drained_in_pass: 0,
         }
     }
 
@@ -62,9 +66,9 @@ impl Connection {
                 }
                 return Ok(Sent::NotYet);
             }
-            Some(Unfinished::Orphaned(rest)) => {
+            Some(Unfinished::Cancelled(rest)) => {
                 let written = self.write(&[IoSlice::new(rest)])?;
-                self.unfinished = (written < rest.len()).then(|| Unfinished::Orphaned(rest[written..].to_vec()));
+                self.unfinished = (written < rest.len()).then(|| Unfinished::Cancelled(rest[written..].to_vec()));
                 return Ok(Sent::NotYet);
             }
         };
@@ -81,18 +85,20 @@ impl Connection {
             && header.tag.call == call
         {
             let rest = remainder(&frame::encode(&header, data.len()), bytes_of(&data), written).concat();
-            self.unfinished = Some(Unfinished::Orphaned(rest));
+            self.unfinished = Some(Unfinished::Cancelled(rest));
         }
     }
 
     /// Reads once: the current frame straight into its buffer, and what follows through `overflow`. Says whether there
     /// may be more.
-    pub fn read(&mut self, overflow: &mut [u8], parked: &mut Parked) -> Result<bool, Fault> {
-        self.broken.map_or(Ok(()), Err)?;
-        self.read_once(overflow, parked).inspect_err(|fault| self.broken = Some(*fault))
+    pub fn read(&mut self, overflow: &mut [u8], unexpected: &mut UnexpectedQueue) -> Result<bool, Fault> {
+        if let Some(fault) = self.broken {
+            return Err(fault);
+        }
+        self.read_once(overflow, unexpected).inspect_err(|fault| self.broken = Some(*fault))
     }
 
-    fn read_once(&mut self, overflow: &mut [u8], parked: &mut Parked) -> Result<bool, Fault> {
+    fn read_once(&mut self, overflow: &mut [u8], unexpected: &mut UnexpectedQueue) -> Result<bool, Fault> {
         let space = self.decoder.space();
         let direct = space.len();
         let read = match (&self.socket).read_vectored(&mut [IoSliceMut::new(space), IoSliceMut::new(overflow)]) {
@@ -100,8 +106,8 @@ impl Connection {
             Ok(0) | Err(_) => return Err(Fault::Lost(self.peer)),
             Ok(read) => read,
         };
-        self.decoder.advance(read.min(direct), self.peer, parked)?;
-        self.decoder.feed(&overflow[..read.saturating_sub(direct)], self.peer, parked)?;
+        self.decoder.advance(read.min(direct), self.peer, unexpected)?;
+        self.decoder.feed(&overflow[..read.saturating_sub(direct)], self.peer, unexpected)?;
         Ok(read == direct + overflow.len())
     }
 
@@ -139,7 +145,7 @@ mod tests {
     use super::*;
     use crate::buffer::region_of;
 
-    /// A GPU call can end while one of its notes is half written.
+    /// A GPU call can end while one of its messages is half written.
     #[test]
     fn a_frame_whose_sender_stays_away_holds_up_no_other() {
         let (near, far) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();

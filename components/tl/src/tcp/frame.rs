@@ -1,29 +1,54 @@
 //! The wire format of a chunk, and its decoder.
 //!
-//! A frame is a 32-byte header and then the payload. The header holds, little-endian: the call (8 bytes), the fragment
-//! (4), the lane (4), the signature (8), the payload's length (4) and that length inverted (4).
+//! A frame is a [`WireHeader`] and then the payload. A connection reads into the decoder's `space` and calls `advance`,
+//! or calls `feed` with bytes that it has read elsewhere. Only whole frames reach the unexpected queue, and a length is
+//! checked before any memory is taken for it.
 
 use allhands_schedule::{Fault, Header, Rank, Tag};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::parked::{Packet, Parked};
 use crate::shm::CHUNK_BYTES;
+use crate::unexpected::{Packet, UnexpectedQueue};
 
-pub(super) const HEADER_BYTES: usize = 32;
+pub(super) const HEADER_BYTES: usize = size_of::<WireHeader>();
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct WireHeader {
+    call: U64,
+    fragment: U32,
+    lane: U32,
+    signature: U64,
+    len: U32,
+    /// Shows whether the stream is still in step.
+    inverted_len: U32,
+}
 
 pub(super) fn encode(header: &Header, len: usize) -> [u8; HEADER_BYTES] {
-    let (Tag { call, fragment, lane }, len) = (header.tag, len as u32);
-    let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-    let words = [call, pair(fragment, lane), header.signature, pair(len, !len)].map(u64::to_le_bytes);
-    std::array::from_fn(|byte| words[byte / 8][byte % 8])
+    let len = len as u32;
+    zerocopy::transmute!(WireHeader {
+        call: header.tag.call.into(),
+        fragment: header.tag.fragment.into(),
+        lane: header.tag.lane.into(),
+        signature: header.signature.into(),
+        len: len.into(),
+        inverted_len: (!len).into(),
+    })
 }
 
+/// The header and the payload's length, unless that is damaged.
 fn decode(bytes: &[u8; HEADER_BYTES]) -> Option<(Header, usize)> {
-    let [call, stream, signature, lens] = std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word]));
-    let (tag, len) = (Tag { call, fragment: stream as u32, lane: (stream >> 32) as u32 }, lens as u32);
-    (!len == (lens >> 32) as u32 && len as usize <= CHUNK_BYTES).then_some((Header { tag, signature }, len as usize))
+    let wire: WireHeader = zerocopy::transmute!(*bytes);
+    let len = wire.len.get();
+    if wire.inverted_len.get() != !len || len as usize > CHUNK_BYTES {
+        return None;
+    }
+    let tag = Tag { call: wire.call.get(), fragment: wire.fragment.get(), lane: wire.lane.get() };
+    Some((Header { tag, signature: wire.signature.get() }, len as usize))
 }
 
-/// Turns one peer's bytes, however they are cut up, into parked chunks.
+/// Turns one peer's bytes, however they are cut up, into chunks in the unexpected queue.
 #[derive(Default)]
 pub(super) struct Decoder {
     header: [u8; HEADER_BYTES],
@@ -42,25 +67,26 @@ impl Decoder {
     }
 
     /// Takes note of `len` bytes written into [`space`](Self::space).
-    pub fn advance(&mut self, len: usize, from: Rank, parked: &mut Parked) -> Result<(), Fault> {
+    pub fn advance(&mut self, len: usize, from: Rank, unexpected: &mut UnexpectedQueue) -> Result<(), Fault> {
         self.filled += len;
         if self.payload.is_none() && self.filled == HEADER_BYTES {
             let (header, len) = decode(&self.header).ok_or(Fault::Garbled(from))?;
-            (self.payload, self.filled) = (Some((header.tag, parked.reserve(from, header.signature, len)?)), 0);
+            self.payload = Some((header.tag, unexpected.reserve(from, header.signature, len)?));
+            self.filled = 0;
         }
         if let Some((tag, packet)) = self.payload.take_if(|(_, packet)| packet.len == self.filled) {
-            parked.push(from, tag, packet);
+            unexpected.push(from, tag, packet);
             self.filled = 0;
         }
         Ok(())
     }
 
-    pub fn feed(&mut self, mut bytes: &[u8], from: Rank, parked: &mut Parked) -> Result<(), Fault> {
+    pub fn feed(&mut self, mut bytes: &[u8], from: Rank, unexpected: &mut UnexpectedQueue) -> Result<(), Fault> {
         while !bytes.is_empty() {
             let space = self.space();
             let (part, rest) = bytes.split_at(space.len().min(bytes.len()));
             space[..part.len()].copy_from_slice(part);
-            self.advance(part.len(), from, parked)?;
+            self.advance(part.len(), from, unexpected)?;
             bytes = rest;
         }
         Ok(())
@@ -89,37 +115,38 @@ mod tests {
 
         #[test]
         fn frames_survive_any_cutting(frames in vec((0..3u32, vec(any::<u8>(), 0..200)), 0..12), cut in 1..300usize) {
-            let (mut decoder, mut parked) = (Decoder::default(), Parked::new(1 << 20));
-            wire(&frames).chunks(cut).for_each(|bytes| decoder.feed(bytes, 5, &mut parked).unwrap());
+            let mut decoder = Decoder::default();
+            let mut unexpected = UnexpectedQueue::new(1 << 20);
+            wire(&frames).chunks(cut).for_each(|bytes| decoder.feed(bytes, 5, &mut unexpected).unwrap());
             for (lane, data) in &frames {
-                let message = parked.oldest(5, header(*lane).tag).unwrap();
+                let message = unexpected.oldest(5, header(*lane).tag).unwrap();
                 prop_assert_eq!((message.signature, bytes_of(&message.data)), (11, &data[..]));
-                parked.drop_oldest(5, header(*lane).tag);
+                unexpected.drop_oldest(5, header(*lane).tag);
             }
         }
 
         #[test]
         fn garbage_is_refused(bytes in vec(any::<u8>(), HEADER_BYTES..400)) {
-            prop_assert_eq!(Decoder::default().feed(&bytes, 5, &mut Parked::new(1 << 20)), Err(Fault::Garbled(5)));
+            prop_assert_eq!(Decoder::default().feed(&bytes, 5, &mut UnexpectedQueue::new(1 << 20)), Err(Fault::Garbled(5)));
         }
 
         #[test]
         fn a_damaged_length_is_refused(len in 0..=CHUNK_BYTES, byte in 24..HEADER_BYTES, flip in 1..=255u8) {
             let mut bytes = encode(&header(0), len);
             bytes[byte] ^= flip;
-            prop_assert_eq!(Decoder::default().feed(&bytes, 5, &mut Parked::new(1 << 20)), Err(Fault::Garbled(5)));
+            prop_assert_eq!(Decoder::default().feed(&bytes, 5, &mut UnexpectedQueue::new(1 << 20)), Err(Fault::Garbled(5)));
         }
     }
 
     #[test]
     fn an_oversized_frame_is_refused_before_any_allocation() {
         let bytes = encode(&header(0), CHUNK_BYTES + 1);
-        assert_eq!(Decoder::default().feed(&bytes, 5, &mut Parked::new(usize::MAX)), Err(Fault::Garbled(5)));
+        assert_eq!(Decoder::default().feed(&bytes, 5, &mut UnexpectedQueue::new(usize::MAX)), Err(Fault::Garbled(5)));
     }
 
     #[test]
     fn unexpected_frames_are_bounded_even_if_empty() {
         let bytes = wire(&vec![(0, Vec::new()); 1000]);
-        assert_eq!(Decoder::default().feed(&bytes, 5, &mut Parked::new(10_000)), Err(Fault::Flooded(5)));
+        assert_eq!(Decoder::default().feed(&bytes, 5, &mut UnexpectedQueue::new(10_000)), Err(Fault::Flooded(5)));
     }
 }

@@ -15,23 +15,29 @@ use foldhash::{HashMap, HashSet};
 
 use crate::Network;
 use crate::mesh::Mesh;
-use crate::parked::Parked;
+use crate::unexpected::UnexpectedQueue;
 
 /// The TCP transport.
 pub struct Tcp {
     mesh: Arc<Mesh>,
     connections: HashMap<Rank, Connection>,
     dialled: HashSet<Rank>,
-    parked: Parked,
+    unexpected: UnexpectedQueue,
     overflow: Vec<u8>,
-    round: u64,
+    pass: u64,
 }
 
 impl Tcp {
     /// Holds at most `unexpected_limit` bytes that no task has consumed.
     pub fn new(mesh: Arc<Mesh>, unexpected_limit: usize) -> Self {
-        let (connections, dialled, parked) = (HashMap::default(), HashSet::default(), Parked::new(unexpected_limit));
-        Self { mesh, connections, dialled, parked, overflow: vec![0; 4096], round: 1 }
+        Self {
+            mesh,
+            connections: HashMap::default(),
+            dialled: HashSet::default(),
+            unexpected: UnexpectedQueue::new(unexpected_limit),
+            overflow: vec![0; 4096],
+            pass: 1,
+        }
     }
 
     #[cold]
@@ -46,7 +52,7 @@ impl Tcp {
 }
 
 impl Transport for Tcp {
-    fn send(&mut self, to: Rank, header: &Header, data: Region, _may_lend: bool) -> Result<Sent, Fault> {
+    fn send(&mut self, to: Rank, header: &Header, data: Region, _allow_zero_copy: bool) -> Result<Sent, Fault> {
         match self.connections.get_mut(&to) {
             Some(connection) => connection.send(header, data),
             None => {
@@ -63,32 +69,34 @@ impl Transport for Tcp {
         };
         connection.found = tag;
         loop {
-            let message = self.parked.oldest(from, tag);
-            if message.is_some() || connection.dry_in == self.round {
+            let message = self.unexpected.oldest(from, tag);
+            if message.is_some() || connection.drained_in_pass == self.pass {
                 return Ok(message);
             }
-            if !connection.read(&mut self.overflow, &mut self.parked)? {
-                connection.dry_in = self.round;
+            if !connection.read(&mut self.overflow, &mut self.unexpected)? {
+                connection.drained_in_pass = self.pass;
             }
         }
     }
 
     fn release(&mut self, from: Rank) -> Result<(), Fault> {
         if let Some(connection) = self.connections.get(&from) {
-            self.parked.drop_oldest(from, connection.found);
+            self.unexpected.drop_oldest(from, connection.found);
         }
         Ok(())
     }
 
     fn cancel(&mut self, call: u64) {
-        self.connections.values_mut().for_each(|connection| connection.cancel(call));
-        self.parked.forget(call);
+        for connection in self.connections.values_mut() {
+            connection.cancel(call);
+        }
+        self.unexpected.cancel(call);
     }
 }
 
 impl Network for Tcp {
-    fn begin_round(&mut self) {
-        self.round += 1;
+    fn begin_pass(&mut self) {
+        self.pass += 1;
     }
 
     fn is_connected(&self, peer: Rank) -> bool {

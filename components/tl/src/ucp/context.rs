@@ -1,6 +1,6 @@
 //! A UCX context of our own, which shares nothing with an MPI's but the library.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::{fmt, io};
@@ -11,6 +11,37 @@ use super::library::{Library, OLDEST};
 /// The beginnings of the names of UCX's transports.
 const RDMA: [&str; 4] = ["rc_", "dc_", "ud_", "srd"];
 const WITHIN_A_NODE: [&str; 10] = ["self", "sysv", "posix", "cma", "knem", "xpmem", "cuda", "gdr", "rocm", "ze_"];
+
+/// One of UCX's defaults that we change, unless the user has set it.
+struct Override {
+    /// Without the `UCX_` of its variable.
+    name: &'static str,
+    value: &'static CStr,
+}
+
+/// A keepalive would give an idle endpoint up during an outage that no call notices. The control plane watches the peers
+/// that a call waits for.
+const OVERRIDES: [Override; 3] = [
+    Override { name: "KEEPALIVE_INTERVAL", value: c"inf" },
+    Override { name: "TCP_KEEPIDLE", value: c"inf" },
+    // A blocking connect over a cut link would hold the caller for minutes.
+    Override { name: "TCP_CONN_NB", value: c"y" },
+];
+
+impl Override {
+    /// What `ucp_config_modify` calls it, if it is to be applied.
+    fn key(&self, version: [u32; 3], has_tcp: bool) -> Option<CString> {
+        if std::env::var_os(format!("UCX_{}", self.name)).is_some() {
+            return None;
+        }
+        let key = match self.name.strip_prefix("TCP_") {
+            Some(_) if !has_tcp => return None,
+            Some(without_prefix) if version < [1, 17, 0] => without_prefix,
+            _ => self.name,
+        };
+        CString::new(key).ok()
+    }
+}
 
 /// Whether the kernel has an RDMA device. It needs no UCX.
 pub fn has_rdma_hardware() -> bool {
@@ -40,7 +71,8 @@ impl Findings {
 
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ([major, minor, release], devices) = (self.version, self.devices.join(" "));
+        let [major, minor, release] = self.version;
+        let devices = self.devices.join(" ");
         write!(f, "UCX {major}.{minor}.{release} with {devices}{}", if self.has_rdma() { "" } else { ", no RDMA" })
     }
 }
@@ -52,31 +84,32 @@ pub(super) struct Context {
 }
 
 impl Context {
-    /// By default UCX's TCP connects with a blocking call, which over a cut link would hold the caller for minutes.
     pub fn open(path: Option<&Path>, ranks: usize) -> io::Result<Self> {
-        let tunes_tcp = std::env::var_os("UCX_TCP_CONN_NB").is_none();
-        let context = Self::start(Library::load(path)?, ranks, tunes_tcp)?;
-        if !tunes_tcp || context.findings.devices.iter().any(|device| device.starts_with("tcp/")) {
+        let context = Self::start(Library::load(path)?, ranks, true)?;
+        if context.findings.devices.iter().any(|device| device.starts_with("tcp/")) {
             return Ok(context);
         }
-        // A worker would warn of the setting that nothing uses.
+        // A worker would warn of the TCP settings that nothing uses.
         Self::start(Library::load(path)?, ranks, false)
     }
 
-    fn start(library: Library, ranks: usize, tunes_tcp: bool) -> io::Result<Self> {
+    fn start(library: Library, ranks: usize, has_tcp: bool) -> io::Result<Self> {
         let params = ucp_params_t {
             field_mask: UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
             features: UCP_FEATURE_AM,
             estimated_num_eps: ranks,
             ..Default::default()
         };
-        let (call, mut config, mut handle) = (&library.call, null_mut(), null_mut());
+        let call = &library.call;
+        let mut config = null_mut();
+        let mut handle = null_mut();
         // SAFETY: all pointers are valid, or null where UCX allows it, and the configuration is used only while it exists.
         unsafe {
             library.check("read its settings", (call.ucp_config_read)(null(), null(), &mut config))?;
-            if tunes_tcp {
-                let name = if library.version < [1, 17, 0] { c"CONN_NB" } else { c"TCP_CONN_NB" };
-                (call.ucp_config_modify)(config, name.as_ptr(), c"y".as_ptr());
+            for setting in &OVERRIDES {
+                if let Some(key) = setting.key(library.version, has_tcp) {
+                    (call.ucp_config_modify)(config, key.as_ptr(), setting.value.as_ptr());
+                }
             }
             let status = (call.ucp_init_version)(OLDEST[0], OLDEST[1], &params, config, &mut handle);
             (call.ucp_config_release)(config);
@@ -93,7 +126,8 @@ impl Context {
 
     /// Only this text tells which devices a context has.
     fn describe(&self) -> io::Result<String> {
-        let (mut text, mut len) = (null_mut(), 0);
+        let mut text = null_mut();
+        let mut len = 0;
         // SAFETY: the stream is used only while open. Closing it leaves a C string or null in `text`, ours to free.
         unsafe {
             let stream = libc::open_memstream(&mut text, &mut len);

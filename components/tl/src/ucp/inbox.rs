@@ -1,30 +1,35 @@
-//! Takes in whatever a worker delivers, and parks each peer's chunks in the order in which they were sent.
+//! Takes in whatever a worker delivers, and restores the order in which each peer sent its chunks.
+//!
+//! [`Inbox::poll`] runs the worker, which calls [`Receiver::accept`] for each message. A chunk enters the unexpected
+//! queue only once its data is complete and all earlier chunks of its sender are there. After a fault, nothing more is
+//! accepted from that sender.
 
 use std::collections::BTreeMap;
 
 use allhands_schedule::{Fault, Header, Rank, Tag};
 use foldhash::HashMap;
 
-use super::envelope::{Envelope, weight};
-use super::message::{Payload, Receiver, Request};
+use super::envelope::{Envelope, window_bytes};
+use super::receiver::{Payload, Receiver};
+use super::request::Request;
 use super::worker::Worker;
-use crate::parked::{Packet, Parked};
 use crate::shm::CHUNK_BYTES;
+use crate::unexpected::{Packet, UnexpectedQueue};
 
 /// What has come from one peer.
 #[derive(Default)]
-pub(super) struct Source {
-    /// The position of the next chunk to park.
+pub(super) struct PeerState {
+    /// The position of the next chunk to enqueue.
     pub received: u64,
     /// How far the peer has acknowledged this rank's chunks.
-    pub receipt: u64,
-    /// Why nothing more will be parked.
+    pub acknowledged: u64,
+    /// Why nothing more will be accepted.
     pub fault: Option<Fault>,
     /// Complete chunks that have overtaken another, by position.
-    early: BTreeMap<u64, (Tag, Packet)>,
+    out_of_order: BTreeMap<u64, (Tag, Packet)>,
 }
 
-struct Arrival {
+struct IncomingChunk {
     from: Rank,
     position: u64,
     tag: Tag,
@@ -34,59 +39,67 @@ struct Arrival {
 
 /// It must outlive the worker, which may be writing into its packets.
 pub(super) struct Inbox {
-    pub parked: Parked,
-    sources: HashMap<Rank, Source>,
-    fetching: Vec<Arrival>,
+    pub unexpected: UnexpectedQueue,
+    peers: HashMap<Rank, PeerState>,
+    fetching: Vec<IncomingChunk>,
     ranks: usize,
 }
 
 impl Inbox {
     pub fn new(ranks: usize, unexpected_limit: usize) -> Self {
-        Self { parked: Parked::new(unexpected_limit), sources: HashMap::default(), fetching: Vec::new(), ranks }
+        Self {
+            unexpected: UnexpectedQueue::new(unexpected_limit),
+            peers: HashMap::default(),
+            fetching: Vec::new(),
+            ranks,
+        }
     }
 
-    pub fn source(&mut self, peer: Rank) -> &mut Source {
-        self.sources.entry(peer).or_default()
+    pub fn peer(&mut self, rank: Rank) -> &mut PeerState {
+        self.peers.entry(rank).or_default()
     }
 
     /// Gives the worker one turn, and says whether anything happened.
     pub fn poll(&mut self, worker: &Worker) -> bool {
         let has_moved = worker.progress(self);
         let mut fetching = std::mem::take(&mut self.fetching);
-        fetching.extract_if(.., |arrival| arrival.request.has_ended(worker)).for_each(|arrival| self.park(arrival));
+        for chunk in fetching.extract_if(.., |chunk| worker.test(&mut chunk.request)) {
+            self.enqueue(chunk);
+        }
         self.fetching = fetching;
         has_moved
     }
 
     fn take_chunk(&mut self, from: Rank, position: u64, header: Header, payload: Payload) -> Result<(), Fault> {
-        if payload.len() > CHUNK_BYTES || position < self.source(from).received {
+        if payload.len() > CHUNK_BYTES || position < self.peer(from).received {
             return Err(Fault::Garbled(from));
         }
-        let mut packet = self.parked.reserve(from, header.signature, payload.len())?;
+        let mut packet = self.unexpected.reserve(from, header.signature, payload.len())?;
         // SAFETY: the packet stays in `fetching` until the request has ended.
         let request = unsafe { payload.take(&mut packet.buffer[..packet.len]) };
-        match (Arrival { from, position, tag: header.tag, packet, request }) {
-            arrival @ Arrival { request: Request::Running(_), .. } => self.fetching.push(arrival),
-            arrival => self.park(arrival),
+        let chunk = IncomingChunk { from, position, tag: header.tag, packet, request };
+        match chunk.request {
+            Request::Running(_) => self.fetching.push(chunk),
+            Request::Succeeded | Request::Failed => self.enqueue(chunk),
         }
         Ok(())
     }
 
-    fn park(&mut self, Arrival { from, position, tag, packet, request }: Arrival) {
-        let source = self.sources.entry(from).or_default();
+    fn enqueue(&mut self, IncomingChunk { from, position, tag, packet, request }: IncomingChunk) {
+        let peer = self.peers.entry(from).or_default();
         if request == Request::Failed {
-            source.fault.get_or_insert(Fault::Lost(from));
-            return self.parked.discard(packet);
+            peer.fault.get_or_insert(Fault::Lost(from));
+            return self.unexpected.discard(packet);
         }
-        if position != source.received {
-            source.early.insert(position, (tag, packet));
+        if position != peer.received {
+            peer.out_of_order.insert(position, (tag, packet));
             return;
         }
         let mut next = Some((tag, packet));
         while let Some((tag, packet)) = next {
-            source.received += weight(packet.len);
-            self.parked.push(from, tag, packet);
-            next = source.early.remove(&source.received);
+            peer.received += window_bytes(packet.len);
+            self.unexpected.push(from, tag, packet);
+            next = peer.out_of_order.remove(&peer.received);
         }
     }
 }
@@ -96,17 +109,17 @@ impl Receiver for Inbox {
     fn accept(&mut self, head: &[u8], payload: Payload) {
         let envelope = Envelope::decode(head).filter(|envelope| (envelope.from as usize) < self.ranks);
         let Some(Envelope { from, position, chunk }) = envelope else { return };
-        let source = self.source(from);
+        let peer = self.peer(from);
         match chunk {
-            None => source.receipt = source.receipt.max(position),
-            Some(_) if source.fault.is_some() => {}
-            Some(header) => self.source(from).fault = self.take_chunk(from, position, header, payload).err(),
+            None => peer.acknowledged = peer.acknowledged.max(position),
+            Some(_) if peer.fault.is_some() => {}
+            Some(header) => self.peer(from).fault = self.take_chunk(from, position, header, payload).err(),
         }
     }
 
     fn note_loss(&mut self, head: &[u8]) {
         if let Some(Envelope { from, .. }) = Envelope::decode(head) {
-            self.source(from).fault.get_or_insert(Fault::Garbled(from));
+            self.peer(from).fault.get_or_insert(Fault::Garbled(from));
         }
     }
 }
@@ -119,15 +132,15 @@ mod tests {
     const HEADER: Header = Header { tag: Tag { call: 7, fragment: 3, lane: 1 }, signature: 11 };
 
     fn deliver(inbox: &mut Inbox, from: Rank, position: u64, data: &[u8]) {
-        inbox.accept(&Envelope { from, position, chunk: Some(HEADER) }.encode(), Payload::Here(data));
+        inbox.accept(&Envelope { from, position, chunk: Some(HEADER) }.encode(), Payload::Eager(data));
     }
 
     fn consume(inbox: &mut Inbox, from: Rank) -> Vec<u8> {
         let mut all = Vec::new();
-        while let Some(message) = inbox.parked.oldest(from, HEADER.tag) {
+        while let Some(message) = inbox.unexpected.oldest(from, HEADER.tag) {
             assert_eq!(message.signature, HEADER.signature);
             all.extend(bytes_of(&message.data));
-            inbox.parked.drop_oldest(from, HEADER.tag);
+            inbox.unexpected.drop_oldest(from, HEADER.tag);
         }
         all
     }
@@ -135,8 +148,8 @@ mod tests {
     #[test]
     fn chunks_wait_for_those_that_they_overtook() {
         let mut inbox = Inbox::new(4, 1 << 20);
-        deliver(&mut inbox, 2, weight(1) + weight(2), b"d");
-        deliver(&mut inbox, 2, weight(1), b"bc");
+        deliver(&mut inbox, 2, window_bytes(1) + window_bytes(2), b"d");
+        deliver(&mut inbox, 2, window_bytes(1), b"bc");
         assert_eq!(consume(&mut inbox, 2), b"");
         deliver(&mut inbox, 2, 0, b"a");
         assert_eq!(consume(&mut inbox, 2), b"abcd");
@@ -145,12 +158,12 @@ mod tests {
     #[test]
     fn bad_messages_are_refused() {
         let mut inbox = Inbox::new(4, 1 << 20);
-        inbox.accept(b"short", Payload::Here(b"a"));
+        inbox.accept(b"short", Payload::Eager(b"a"));
         deliver(&mut inbox, 4, 0, b"a");
-        assert!(inbox.sources.is_empty());
+        assert!(inbox.peers.is_empty());
         deliver(&mut inbox, 1, 0, &vec![0; CHUNK_BYTES + 1]);
         (0..2).for_each(|_| deliver(&mut inbox, 2, 0, b"a"));
-        assert_eq!([1, 2].map(|peer| inbox.source(peer).fault), [1, 2].map(|peer| Some(Fault::Garbled(peer))));
+        assert_eq!([1, 2].map(|peer| inbox.peer(peer).fault), [1, 2].map(|peer| Some(Fault::Garbled(peer))));
     }
 
     #[test]
@@ -167,8 +180,8 @@ mod tests {
         }
         let mut receiver = Panicky(Inbox::new(4, 1 << 20));
         let head = Envelope { from: 2, position: 0, chunk: Some(HEADER) }.encode();
-        receiver.accept_without_unwinding(&head, Payload::Here(b"a"));
-        assert_eq!(receiver.0.source(2).fault, Some(Fault::Garbled(2)));
+        receiver.accept_without_unwinding(&head, Payload::Eager(b"a"));
+        assert_eq!(receiver.0.peer(2).fault, Some(Fault::Garbled(2)));
     }
 
     #[test]
@@ -176,14 +189,14 @@ mod tests {
         let mut inbox = Inbox::new(4, 10_000);
         deliver(&mut inbox, 1, 0, &[0; 10_000]);
         deliver(&mut inbox, 2, 0, b"a");
-        assert_eq!(inbox.source(2).fault, Some(Fault::Flooded(1)));
+        assert_eq!(inbox.peer(2).fault, Some(Fault::Flooded(1)));
     }
 
     #[test]
     fn unexpected_chunks_are_bounded_even_if_empty_and_out_of_order() {
         let mut inbox = Inbox::new(4, 10_000);
-        (1..1000).for_each(|number| deliver(&mut inbox, 2, number * weight(0), b""));
-        assert_eq!(inbox.source(2).fault, Some(Fault::Flooded(2)));
-        assert!(inbox.source(2).early.len() < 100);
+        (1..1000).for_each(|number| deliver(&mut inbox, 2, number * window_bytes(0), b""));
+        assert_eq!(inbox.peer(2).fault, Some(Fault::Flooded(2)));
+        assert!(inbox.peer(2).out_of_order.len() < 100);
     }
 }

@@ -33,7 +33,8 @@ impl Library {
         let handle = handle.map_err(|error| refusal(&error))?;
         // SAFETY: the addresses are UCX's, and outlive the handle.
         let call = unsafe { Functions::find(|name| handle.get::<*mut c_void>(name.as_bytes()).map(|found| *found)) };
-        let (call, [mut major, mut minor, mut release]) = (call.map_err(|error| refusal(&error))?, [0; 3]);
+        let call = call.map_err(|error| refusal(&error))?;
+        let [mut major, mut minor, mut release] = [0; 3];
         // SAFETY: all three are valid to write.
         unsafe { (call.ucp_get_version)(&mut major, &mut minor, &mut release) };
         if [major, minor] < OLDEST {

@@ -1,26 +1,32 @@
 //! The transport between nodes that stands on UCX, for InfiniBand, RoCE and whatever else UCX drives.
 //!
-//! Each chunk is one active message, and UCX picks its protocol. An endpoint is made when a peer is first needed.
+//! Each chunk is one active message, and UCX picks its protocol. At set-up each rank opens a [`Worker`], the ranks
+//! exchange its address, and [`Ucp::new`] takes it over. From then on the engine and a progress thread take turns at
+//! the worker, under one lock. An endpoint is made when a peer is first needed. UCX never gets a pointer to a user's
+//! buffer, so a call can be cancelled at any time.
 
+mod connecting;
 mod context;
 mod envelope;
 mod ffi;
 mod inbox;
 mod library;
 mod link;
-mod message;
-mod minder;
-mod port;
+mod progress_thread;
+mod protocol;
+mod receiver;
+mod request;
 mod worker;
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use allhands_schedule::{Fault, Header, Message, Rank, Region, Sent, Tag, Transport};
 pub use context::{Findings, has_rdma_hardware, probe};
 use foldhash::HashMap;
-use minder::Minder;
-use port::Port;
+use progress_thread::ProgressThread;
+use protocol::Protocol;
 pub use worker::Worker;
 
 use crate::Network;
@@ -28,16 +34,17 @@ use crate::buffer::bytes_of;
 
 /// The UCX transport.
 pub struct Ucp {
-    /// First, so that it has stopped when the port closes.
-    _minder: Minder,
-    port: Arc<Mutex<Port>>,
+    /// First, so that it has stopped when the worker closes.
+    _progress_thread: ProgressThread,
+    protocol: Arc<Mutex<Protocol>>,
     /// For each peer, the tag of the latest message that was handed out.
     found: HashMap<Rank, Tag>,
-    has_polled_this_round: bool,
+    has_polled_this_pass: bool,
 }
 
 impl Ucp {
-    /// Holds at most `unexpected_limit` bytes that no task has consumed.
+    /// Holds at most `unexpected_limit` bytes that no task has consumed. A first connection that fails is tried again
+    /// for `link_timeout`.
     ///
     /// # Safety
     /// `addresses` holds each rank's [`Worker::address`]. UCX cannot check them.
@@ -46,37 +53,39 @@ impl Ucp {
         rank: Rank,
         addresses: Vec<Box<[u8]>>,
         unexpected_limit: usize,
+        link_timeout: Duration,
     ) -> io::Result<Self> {
         // SAFETY: as the caller promises.
-        let port = Arc::new(Mutex::new(unsafe { Port::new(worker, rank, addresses, unexpected_limit) }));
+        let protocol = unsafe { Protocol::new(worker, rank, addresses, unexpected_limit, link_timeout) };
+        let protocol = Arc::new(Mutex::new(protocol));
         Ok(Self {
-            _minder: Minder::start(port.clone())?,
-            port,
+            _progress_thread: ProgressThread::start(protocol.clone())?,
+            protocol,
             found: HashMap::default(),
-            has_polled_this_round: false,
+            has_polled_this_pass: false,
         })
     }
 
-    /// If the attempt comes to nothing, polls the worker and tries again, unless that was done in this round.
-    fn persist<T>(&mut self, attempt: impl Fn(&mut Port) -> T, is_nothing: impl Fn(&T) -> bool) -> T {
-        let mut port = lock(&self.port);
-        let outcome = attempt(&mut port);
-        if !is_nothing(&outcome) || std::mem::replace(&mut self.has_polled_this_round, true) {
+    /// If the attempt comes to nothing, polls the worker and tries again, unless that was done in this pass.
+    fn try_with_poll<T>(&mut self, attempt: impl Fn(&mut Protocol) -> T, is_nothing: impl Fn(&T) -> bool) -> T {
+        let mut protocol = lock(&self.protocol);
+        let outcome = attempt(&mut protocol);
+        if !is_nothing(&outcome) || std::mem::replace(&mut self.has_polled_this_pass, true) {
             return outcome;
         }
-        port.poll();
-        attempt(&mut port)
+        protocol.poll();
+        attempt(&mut protocol)
     }
 }
 
 impl Transport for Ucp {
-    fn send(&mut self, to: Rank, header: &Header, data: Region, _may_lend: bool) -> Result<Sent, Fault> {
-        self.persist(|port| port.send(to, header, bytes_of(&data)), |sent| *sent == Ok(Sent::NotYet))
+    fn send(&mut self, to: Rank, header: &Header, data: Region, _allow_zero_copy: bool) -> Result<Sent, Fault> {
+        self.try_with_poll(|protocol| protocol.send(to, header, bytes_of(&data)), |sent| *sent == Ok(Sent::NotYet))
     }
 
     fn receive(&mut self, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
-        let look = |port: &mut Port| port.receive(from, tag);
-        let message = self.persist(look, |message| !matches!(message, Ok(Some(_))))?;
+        let look = |protocol: &mut Protocol| protocol.receive(from, tag);
+        let message = self.try_with_poll(look, |message| !matches!(message, Ok(Some(_))))?;
         if message.is_some() {
             self.found.insert(from, tag);
         }
@@ -85,31 +94,31 @@ impl Transport for Ucp {
 
     fn release(&mut self, from: Rank) -> Result<(), Fault> {
         if let Some(tag) = self.found.get(&from) {
-            lock(&self.port).inbox.parked.drop_oldest(from, *tag);
+            lock(&self.protocol).inbox.unexpected.drop_oldest(from, *tag);
         }
         Ok(())
     }
 
     fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
-        self.persist(|port| port.has_sent(to, tag), |has_sent| *has_sent == Ok(false))
+        self.try_with_poll(|protocol| protocol.has_sent(to, tag), |has_sent| *has_sent == Ok(false))
     }
 
     fn cancel(&mut self, call: u64) {
-        lock(&self.port).inbox.parked.forget(call);
+        lock(&self.protocol).inbox.unexpected.cancel(call);
     }
 }
 
 impl Network for Ucp {
-    fn begin_round(&mut self) {
-        self.has_polled_this_round = false;
+    fn begin_pass(&mut self) {
+        self.has_polled_this_pass = false;
     }
 
-    /// Over RDMA, UCX may take long to notice that a peer has closed. The mesh knows sooner.
+    /// UCX does not watch an idle endpoint, so only the control plane notices that a peer has closed.
     fn is_connected(&self, _peer: Rank) -> bool {
         false
     }
 }
 
-fn lock(port: &Mutex<Port>) -> MutexGuard<'_, Port> {
-    port.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(protocol: &Mutex<Protocol>) -> MutexGuard<'_, Protocol> {
+    protocol.lock().unwrap_or_else(PoisonError::into_inner)
 }

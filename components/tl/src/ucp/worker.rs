@@ -11,17 +11,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::{Context, Findings};
 use super::ffi::*;
-use super::message::{Payload, Receiver, Request};
+use super::receiver::{Payload, Receiver};
+use super::request::Request;
 
 const HANDLER_ID: u32 = 0;
 
-/// One rank's place in a UCX network.
+/// This rank's UCX worker, with its context.
 pub struct Worker {
     handle: ucp_worker_h,
     /// Where the handler finds the receiver, while [`progress`](Self::progress) runs.
     delivery: Box<Cell<*mut c_void>>,
     /// What the endpoints' error handlers write to, for as long as UCX may call them.
-    alarms: Vec<Arc<AtomicBool>>,
+    failure_flags: Vec<Arc<AtomicBool>>,
     context: Context,
 }
 
@@ -33,10 +34,10 @@ struct Delivery<'a> {
     receiver: &'a mut dyn Receiver,
 }
 
-/// The way to one peer. It must be used only with the worker that made it.
+/// A connection to one peer. It must be used only with the worker that made it.
 pub(super) struct Endpoint {
     handle: ucp_ep_h,
-    alarm: Arc<AtomicBool>,
+    failed: Arc<AtomicBool>,
 }
 
 // SAFETY: the handle is only ever used through the worker.
@@ -44,14 +45,15 @@ unsafe impl Send for Endpoint {}
 
 impl Endpoint {
     pub fn has_failed(&self) -> bool {
-        self.alarm.load(Relaxed)
+        self.failed.load(Relaxed)
     }
 }
 
 impl Worker {
     /// Loads UCX, from `path` if one is given, for a job of this many ranks.
     pub fn open(path: Option<&Path>, ranks: usize) -> io::Result<Self> {
-        let (context, mut handle) = (Context::open(path, ranks)?, null_mut());
+        let context = Context::open(path, ranks)?;
+        let mut handle = null_mut();
         let params = ucp_worker_params_t {
             field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS,
             thread_mode: UCS_THREAD_MODE_SERIALIZED,
@@ -61,7 +63,7 @@ impl Worker {
         // SAFETY: the context is open, and the rest is valid for the call.
         let status = unsafe { (context.library.call.ucp_worker_create)(context.handle, &params, &mut handle) };
         context.library.check("create a worker", status)?;
-        let worker = Self { handle, delivery: Box::default(), alarms: Vec::new(), context };
+        let worker = Self { handle, delivery: Box::default(), failure_flags: Vec::new(), context };
         worker.listen().map(|()| worker)
     }
 
@@ -91,39 +93,48 @@ impl Worker {
     /// # Safety
     /// `address` is some worker's [`address`](Self::address).
     pub(super) unsafe fn connect(&mut self, address: &[u8]) -> Option<Endpoint> {
-        let (alarm, mut handle) = (Arc::new(AtomicBool::new(false)), null_mut());
-        self.alarms.push(alarm.clone());
+        let failed = Arc::new(AtomicBool::new(false));
+        let mut handle = null_mut();
+        self.failure_flags.push(failed.clone());
         let params = ucp_ep_params_t {
             field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
                 | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
                 | UCP_EP_PARAM_FIELD_ERR_HANDLER,
             address: address.as_ptr().cast(),
             err_mode: UCP_ERR_HANDLING_MODE_PEER,
-            err_handler: ucp_err_handler_t { cb: Some(raise_alarm), arg: Arc::as_ptr(&alarm).cast_mut().cast() },
+            err_handler: ucp_err_handler_t { cb: Some(on_endpoint_error), arg: Arc::as_ptr(&failed).cast_mut().cast() },
             ..Default::default()
         };
-        // SAFETY: the caller vouches for the address, and the alarm lives as long as the worker.
+        // SAFETY: the caller vouches for the address, and the flag lives as long as the worker.
         let status = unsafe { (self.call().ucp_ep_create)(self.handle, &params, &mut handle) };
-        (status == UCS_OK).then_some(Endpoint { handle, alarm })
+        (status == UCS_OK).then_some(Endpoint { handle, failed })
     }
 
     /// # Safety
     /// `head` and `data` stay as they are until the request has ended or the worker is gone.
     pub(super) unsafe fn send(&self, to: &Endpoint, head: &[u8], data: &[u8]) -> Request {
-        let (send, [head_at, data_at]) = (self.call().ucp_am_send_nbx, [head, data].map(|part| part.as_ptr().cast()));
+        let send = self.call().ucp_am_send_nbx;
         // SAFETY: the endpoint is open, and the caller vouches for the memory.
         Request::new(unsafe {
-            send(to.handle, HANDLER_ID, head_at, head.len(), data_at, data.len(), &in_host_memory())
+            send(
+                to.handle,
+                HANDLER_ID,
+                head.as_ptr().cast(),
+                head.len(),
+                data.as_ptr().cast(),
+                data.len(),
+                &in_host_memory(),
+            )
         })
     }
 
     /// # Safety
-    /// `offer` is from the message that is being delivered, and `into` is left alone until the request has ended or
-    /// the worker is gone.
-    pub(super) unsafe fn fetch(&self, offer: *mut c_void, into: &mut [u8]) -> Request {
+    /// `descriptor` is from the message that is being delivered, and `into` is left alone until the request has ended
+    /// or the worker is gone.
+    unsafe fn fetch(&self, descriptor: *mut c_void, into: *mut [u8]) -> Request {
         let fetch = self.call().ucp_am_recv_data_nbx;
         // SAFETY: the caller vouches for both.
-        Request::new(unsafe { fetch(self.handle, offer, into.as_mut_ptr().cast(), into.len(), &in_host_memory()) })
+        Request::new(unsafe { fetch(self.handle, descriptor, into.cast(), into.len(), &in_host_memory()) })
     }
 
     /// Ends once all that was sent has arrived.
@@ -143,6 +154,27 @@ impl Worker {
         Request::new(unsafe { (self.call().ucp_ep_close_nbx)(endpoint.handle, &params) })
     }
 
+    /// Brings one of this worker's requests up to date, and says whether it has ended.
+    pub(super) fn test(&self, request: &mut Request) -> bool {
+        let Request::Running(handle) = *request else { return true };
+        // SAFETY: the handle is the worker's, and has not been freed.
+        let outcome = match unsafe { (self.call().ucp_request_check_status)(handle) } {
+            UCS_INPROGRESS => return false,
+            UCS_OK => Request::Succeeded,
+            _ => Request::Failed,
+        };
+        self.free(std::mem::replace(request, outcome));
+        true
+    }
+
+    /// Frees one of this worker's requests. One that still runs goes on unobserved.
+    pub(super) fn free(&self, request: Request) {
+        if let Request::Running(handle) = request {
+            // SAFETY: the handle is the worker's, and goes with the request.
+            unsafe { (self.call().ucp_request_free)(handle) };
+        }
+    }
+
     /// Moves all requests along and delivers what has come. Says whether anything happened.
     pub(super) fn progress(&self, receiver: &mut dyn Receiver) -> bool {
         let mut delivery = Delivery { worker: self, receiver };
@@ -153,7 +185,7 @@ impl Worker {
         events > 0
     }
 
-    pub(super) fn call(&self) -> &Functions {
+    fn call(&self) -> &Functions {
         &self.context.library.call
     }
 
@@ -194,9 +226,9 @@ unsafe fn bytes<'a>(start: *const c_void, len: usize) -> &'a [u8] {
     unsafe { slice_from_raw_parts(start.cast::<u8>(), len).as_ref() }.unwrap_or_default()
 }
 
-unsafe extern "C" fn raise_alarm(alarm: *mut c_void, _: ucp_ep_h, _: ucs_status_t) {
+unsafe extern "C" fn on_endpoint_error(failed: *mut c_void, _: ucp_ep_h, _: ucs_status_t) {
     // SAFETY: this is the argument that `connect` gave.
-    unsafe { &*alarm.cast::<AtomicBool>() }.store(true, Relaxed);
+    unsafe { &*failed.cast::<AtomicBool>() }.store(true, Relaxed);
 }
 
 unsafe extern "C" fn deliver(
@@ -205,18 +237,23 @@ unsafe extern "C" fn deliver(
     head_len: usize,
     data: *mut c_void,
     len: usize,
-    about: *const ucp_am_recv_param_t,
+    params: *const ucp_am_recv_param_t,
 ) -> ucs_status_t {
-    // SAFETY: the first argument is the one that `listen` gave, and UCX keeps the others valid during the call.
+    // SAFETY: the first argument is the one that `listen` gave, and UCX keeps the others valid during the call. Only
+    // `Payload::take` calls `fetch`, and its caller vouches for the memory.
     unsafe {
         let Some(Delivery { worker, receiver }) = delivery.cast::<*mut Delivery>().read().as_mut() else {
             return UCS_OK;
         };
-        let is_offer = (*about).recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV != 0;
+        let is_rendezvous = (*params).recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV != 0;
         let mut is_fetched = false;
-        let payload = match is_offer {
-            true => Payload::Offered { worker, offer: data, len, is_fetched: &mut is_fetched },
-            false => Payload::Here(bytes(data, len)),
+        let mut fetch = |into| {
+            is_fetched = true;
+            worker.fetch(data, into)
+        };
+        let payload = match is_rendezvous {
+            true => Payload::Rendezvous { len, fetch: &mut fetch },
+            false => Payload::Eager(bytes(data, len)),
         };
         receiver.accept_without_unwinding(bytes(head, head_len), payload);
         if is_fetched { UCS_INPROGRESS } else { UCS_OK }

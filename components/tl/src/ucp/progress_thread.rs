@@ -2,14 +2,17 @@
 //!
 //! UCX moves only when polled. Even a send that it calls complete may still sit in its own buffer, and a peer may need
 //! an answer to connect or to close. Without this thread, a rank that has finished its call could hold up the others.
+//! The thread lives as long as the transport. It never waits for the lock, and polls only if nobody else has since it
+//! last woke.
 
 use std::io;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::port::Port;
+use crossbeam_channel::{RecvTimeoutError, Sender};
+
+use super::protocol::Protocol;
 use crate::os;
 
 /// The pause after finding work. It doubles each time that there is none.
@@ -17,33 +20,36 @@ const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// Ends the thread when dropped.
-pub(super) struct Minder {
+pub(super) struct ProgressThread {
     stop: Sender<()>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Minder {
-    pub fn start(port: Arc<Mutex<Port>>) -> io::Result<Self> {
-        let (stop, stopped) = mpsc::channel();
-        let mind = move || {
-            let (mut pause, mut polls_seen) = (LONGEST_PAUSE, 0);
+impl ProgressThread {
+    pub fn start(protocol: Arc<Mutex<Protocol>>) -> io::Result<Self> {
+        let (stop, stopped) = crossbeam_channel::bounded(1);
+        let run = move || {
+            let mut pause = LONGEST_PAUSE;
+            let mut polls_seen = 0;
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 pause = LONGEST_PAUSE.min(2 * pause);
-                if let Ok(mut port) = port.try_lock() {
-                    if port.polls == polls_seen && port.poll() {
+                if let Ok(mut protocol) = protocol.try_lock() {
+                    if protocol.polls == polls_seen && protocol.poll() {
                         pause = SHORTEST_PAUSE;
                     }
-                    polls_seen = port.polls;
+                    polls_seen = protocol.polls;
                 }
             }
         };
-        Ok(Self { stop, thread: Some(os::spawn_without_signals("allhands-ucx", mind)?) })
+        Ok(Self { stop, thread: Some(os::spawn_without_signals("allhands-ucx", run)?) })
     }
 }
 
-impl Drop for Minder {
+impl Drop for ProgressThread {
     fn drop(&mut self) {
         let _ = self.stop.send(());
-        drop(self.thread.take().map(JoinHandle::join));
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }

@@ -1,4 +1,8 @@
-//! Chunks that have been taken off a link before anyone consumed them, found again by sender and tag.
+//! The unexpected queue: chunks that have been taken off a link before any task consumed them.
+//!
+//! A transport calls [`reserve`](UnexpectedQueue::reserve), fills the packet, and [`push`](UnexpectedQueue::push)es it.
+//! A receive looks at the [`oldest`](UnexpectedQueue::oldest) chunk of its sender and tag, and then drops it. Chunks of
+//! one sender and tag keep their order, and every packet counts against the limit from its reservation on.
 
 use std::collections::VecDeque;
 
@@ -23,18 +27,25 @@ pub(crate) struct Packet {
     pub is_revoked: bool,
 }
 
-pub(crate) struct Parked {
-    /// For each stream with chunks here, the numbers of its oldest one and of the next to come.
-    streams: HashMap<Stream, (u32, u32)>,
+/// The sequence numbers of a stream's queued chunks.
+#[derive(Default)]
+struct Sequence {
+    oldest: u32,
+    next: u32,
+}
+
+pub(crate) struct UnexpectedQueue {
+    /// The streams that have chunks here.
+    streams: HashMap<Stream, Sequence>,
     packets: HashMap<(Stream, u32), Packet>,
     pool: BufferPool,
     bytes: usize,
     limit: usize,
-    /// The latest calls that were given up. More of their chunks may still be on the way.
-    forgotten: VecDeque<u64>,
+    /// The latest calls that were cancelled. More of their chunks may still be on the way.
+    cancelled: VecDeque<u64>,
 }
 
-impl Parked {
+impl UnexpectedQueue {
     pub fn new(limit: usize) -> Self {
         Self {
             streams: HashMap::default(),
@@ -42,7 +53,7 @@ impl Parked {
             pool: BufferPool::default(),
             bytes: 0,
             limit,
-            forgotten: VecDeque::new(),
+            cancelled: VecDeque::new(),
         }
     }
 
@@ -56,7 +67,7 @@ impl Parked {
         Ok(Packet { signature, len, buffer, is_revoked: false })
     }
 
-    /// All senders share the limit, so the one that hits it may be innocent.
+    /// All senders share the limit, so the one that hits it need not be the cause.
     #[cold]
     fn furthest_ahead(&self) -> Option<Rank> {
         let mut held = HashMap::<Rank, usize>::default();
@@ -67,12 +78,12 @@ impl Parked {
     }
 
     pub fn push(&mut self, from: Rank, tag: Tag, packet: Packet) {
-        if self.forgotten.contains(&tag.call) {
+        if self.cancelled.contains(&tag.call) {
             return self.discard(packet);
         }
-        let (_, next) = self.streams.entry((from, tag)).or_default();
-        self.packets.insert(((from, tag), *next), packet);
-        *next = next.wrapping_add(1);
+        let sequence = self.streams.entry((from, tag)).or_default();
+        self.packets.insert(((from, tag), sequence.next), packet);
+        sequence.next = sequence.next.wrapping_add(1);
     }
 
     #[inline]
@@ -82,24 +93,26 @@ impl Parked {
 
     #[inline]
     pub fn oldest(&mut self, from: Rank, tag: Tag) -> Option<Message> {
-        let (oldest, _) = self.streams.get(&(from, tag))?;
-        let packet = self.packets.get_mut(&((from, tag), *oldest))?;
+        let sequence = self.streams.get(&(from, tag))?;
+        let packet = self.packets.get_mut(&((from, tag), sequence.oldest))?;
         Some(Message { signature: packet.signature, data: region_of(&mut packet.buffer, packet.len) })
     }
 
     pub fn is_oldest_revoked(&self, from: Rank, tag: Tag) -> bool {
-        let Some((oldest, _)) = self.streams.get(&(from, tag)) else { return false };
-        self.packets.get(&((from, tag), *oldest)).is_some_and(|packet| packet.is_revoked)
+        let Some(sequence) = self.streams.get(&(from, tag)) else { return false };
+        self.packets.get(&((from, tag), sequence.oldest)).is_some_and(|packet| packet.is_revoked)
     }
 
     pub fn drop_oldest(&mut self, from: Rank, tag: Tag) {
-        let Some((oldest, next)) = self.streams.get_mut(&(from, tag)) else { return };
-        let packet = self.packets.remove(&((from, tag), *oldest));
-        *oldest = oldest.wrapping_add(1);
-        if oldest == next {
+        let Some(sequence) = self.streams.get_mut(&(from, tag)) else { return };
+        let packet = self.packets.remove(&((from, tag), sequence.oldest));
+        sequence.oldest = sequence.oldest.wrapping_add(1);
+        if sequence.oldest == sequence.next {
             self.streams.remove(&(from, tag));
         }
-        packet.into_iter().for_each(|packet| self.discard(packet));
+        if let Some(packet) = packet {
+            self.discard(packet);
+        }
     }
 
     pub fn discard(&mut self, packet: Packet) {
@@ -107,13 +120,15 @@ impl Parked {
         self.pool.give(packet.buffer);
     }
 
-    /// Drops all chunks of a call that has been given up.
-    pub fn forget(&mut self, call: u64) {
-        self.forgotten.truncate(REMEMBERED_CALLS - 1);
-        self.forgotten.push_front(call);
+    /// Drops all chunks of a call that has been cancelled.
+    pub fn cancel(&mut self, call: u64) {
+        self.cancelled.truncate(REMEMBERED_CALLS - 1);
+        self.cancelled.push_front(call);
         self.streams.retain(|(_, tag), _| tag.call != call);
         let packets: Vec<_> = self.packets.extract_if(|((_, tag), _), _| tag.call == call).collect();
-        packets.into_iter().for_each(|(_, packet)| self.discard(packet));
+        for (_, packet) in packets {
+            self.discard(packet);
+        }
     }
 }
 
@@ -122,13 +137,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn chunks_that_come_after_their_call_was_given_up_are_not_kept() {
-        let (mut parked, tag) = (Parked::new(1000), Tag { call: 9, ..Tag::default() });
-        parked.forget(tag.call);
+    fn chunks_that_come_after_their_call_was_cancelled_are_not_kept() {
+        let mut unexpected = UnexpectedQueue::new(1000);
+        let tag = Tag { call: 9, ..Tag::default() };
+        unexpected.cancel(tag.call);
         for _ in 0..100 {
-            let packet = parked.reserve(1, 0, 500).unwrap();
-            parked.push(1, tag, packet);
+            let packet = unexpected.reserve(1, 0, 500).unwrap();
+            unexpected.push(1, tag, packet);
         }
-        assert!(parked.is_empty());
+        assert!(unexpected.is_empty());
     }
 }
