@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use crate::fused::SMALL_BYTES;
+use crate::fast_path::SMALL_BYTES;
 use crate::graph::TaskId;
 use crate::hazard::{Conflicts, Hazards};
 use crate::{Graph, Input, Lane, Rank, Slot, Span, Stage, Streaming, Task};
@@ -84,7 +84,7 @@ impl Builder {
     /// Folds `len` bytes of `inputs` and sends the result to `target` without keeping it.
     pub fn fold_to(&mut self, len: usize, inputs: impl IntoIterator<Item = Input>, target: Rank) {
         let inputs: SmallVec<[_; 4]> = inputs.into_iter().collect();
-        // A small result is kept after all, so that the plan can be fused.
+        // A small result is kept after all, so that the plan can be fast_path.
         let kept = (len <= SMALL_BYTES && !matches!(inputs[..], [Input::Local(_)])).then(|| self.scratch(len));
         self.add(len, inputs, kept, [target], false);
     }

@@ -1,10 +1,10 @@
 //! The run state of one graph: one place in a pipeline's window.
 
 use crate::event::{Event, EventManager};
-use crate::fused::Fused;
+use crate::fast_path::FastPath;
 use crate::graph::TaskId;
 use crate::stream::{Cursor, Step, Stream};
-use crate::{Buffers, CallId, Fault, Graph, Machine, Order, Rank, Region};
+use crate::{Buffers, CallId, Executor, Fault, Graph, Order, Rank, Region};
 
 #[derive(Debug, Default)]
 pub(crate) struct Fragment {
@@ -14,7 +14,7 @@ pub(crate) struct Fragment {
     pub events: EventManager,
     cursors: Vec<Cursor>,
     unfinished: usize,
-    /// Set while a send of the fused task that this took over from may not be returned yet.
+    /// Set while a send of the fast_path task that this took over from may not be returned yet.
     has_fused_loans: bool,
     /// The peer to whom that send went, once nothing else is left to wait for.
     borrower: Option<Rank>,
@@ -38,11 +38,11 @@ impl Fragment {
 
     /// Gives each running task one turn, those released on the way included. Says whether any moved.
     #[inline]
-    pub fn advance<M: Machine>(
+    pub fn advance<E: Executor>(
         &mut self,
         graph: &Graph,
         call: CallId,
-        machine: &mut M,
+        executor: &mut E,
         operands: &mut Vec<Region>,
     ) -> Result<bool, Fault> {
         let (mut turn, mut moved) = (0, false);
@@ -50,7 +50,7 @@ impl Fragment {
             let task = &graph.tasks[id as usize];
             let limit = task.trails.iter().fold(task.len, |limit, ahead| limit.min(self.cursors[*ahead as usize].done));
             let (fragment, buffers, cursor) = (self.index as u32, &self.buffers, &mut self.cursors[id as usize]);
-            let step = Stream { machine, call, fragment, buffers, task, cursor, limit, operands }.step()?;
+            let step = Stream { executor, call, fragment, buffers, task, cursor, limit, operands }.step()?;
             moved |= step != Step::Blocked;
             if step == Step::Finished {
                 self.events.running.remove(turn);
@@ -61,14 +61,14 @@ impl Fragment {
             }
         }
         if self.has_fused_loans && self.unfinished == 0 {
-            self.borrower = graph.find_borrower(call, machine.transport())?;
+            self.borrower = graph.find_borrower(call, executor.transport())?;
             self.has_fused_loans = self.borrower.is_some();
         }
         Ok(moved)
     }
 
-    /// Takes over from a fused task, at the step where it stopped.
-    pub fn resume(&mut self, graph: &Graph, Fused { steps_done, stuck, has_lent }: Fused) {
+    /// Takes over from a fast_path task, at the step where it stopped.
+    pub fn resume(&mut self, graph: &Graph, FastPath { steps_done, stuck, has_lent }: FastPath) {
         self.has_fused_loans = has_lent;
         for (id, task) in graph.tasks[..steps_done].iter().enumerate() {
             self.cursors[id].done = task.len;
@@ -98,9 +98,12 @@ impl Fragment {
         self.events.running.iter().filter_map(|task| self.cursors[*task as usize].awaited).chain(self.borrower)
     }
 
-    pub fn abandon(&mut self, machine: &mut impl Machine) {
+    pub fn abandon(&mut self, executor: &mut impl Executor) {
         self.events.running.clear();
         self.borrower = None;
-        self.cursors.iter_mut().filter_map(|cursor| cursor.staged.take()).for_each(|staged| machine.unstage(staged));
+        self.cursors
+            .iter_mut()
+            .filter_map(|cursor| cursor.send_buffer.take())
+            .for_each(|send_buffer| executor.return_send_buffer(send_buffer));
     }
 }

@@ -47,7 +47,7 @@ pub struct Plan {
     tail: Option<Graph>,
     fragments: usize,
     pipeline: Pipeline,
-    pub(crate) is_fused: bool,
+    pub(crate) has_fast_path: bool,
     pub(crate) scratch_per_fragment: usize,
 }
 
@@ -70,9 +70,9 @@ impl Plan {
 
     fn new(body: Graph, tail: Option<Graph>, fragments: usize, pipeline: Pipeline) -> Self {
         let scratch_per_fragment = body.scratch_bytes.max(tail.as_ref().map_or(0, |tail| tail.scratch_bytes));
-        let is_fused = fragments == 1 && body.can_fuse();
+        let has_fast_path = fragments == 1 && body.suits_fast_path();
         let (body, tail) = (await_events(body, pipeline.order), tail.map(|tail| await_events(tail, pipeline.order)));
-        Self { body, tail, fragments, pipeline, is_fused, scratch_per_fragment }
+        Self { body, tail, fragments, pipeline, has_fast_path, scratch_per_fragment }
     }
 
     /// The number of fragments; at least one.
@@ -81,9 +81,9 @@ impl Plan {
         self.fragments
     }
 
-    /// Whether a [sprint](crate::Schedule::sprint) runs it as one fused task.
-    pub fn is_fused(&self) -> bool {
-        self.is_fused
+    /// Whether a [advance_fast_path](crate::Schedule::advance_fast_path) runs it as one fast_path task.
+    pub fn has_fast_path(&self) -> bool {
+        self.has_fast_path
     }
 
     /// How the fragments overlap.

@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 
 use crate::event::Event;
+use crate::fast_path::FastPath;
 use crate::fragment::Fragment;
-use crate::fused::Fused;
-use crate::{Buffers, Fault, Machine, Order, Plan, Rank, Region, Transport};
+use crate::{Buffers, Executor, Fault, Order, Plan, Rank, Region, Transport};
 
 /// What every rank calls one post of one collective.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,7 +66,7 @@ pub struct Schedule {
     window: Vec<Fragment>,
     gates: Vec<Gate>,
     /// While this is set, the window is not in use.
-    fused: Option<Fused>,
+    fast_path: Option<FastPath>,
     buffers: Buffers,
     call: CallId,
     is_started: bool,
@@ -82,8 +82,8 @@ impl Schedule {
     #[inline]
     pub fn arm(&mut self, plan: &Plan, buffers: Buffers) {
         (self.buffers, self.is_started, self.retired) = (buffers, false, 0);
-        if plan.is_fused {
-            self.fused = Some(Fused::default());
+        if plan.has_fast_path {
+            self.fast_path = Some(FastPath::default());
         } else {
             self.fill_window(plan);
         }
@@ -97,33 +97,33 @@ impl Schedule {
         if self.sabotage == Some(Sabotage::NoStartDependency) {
             return;
         }
-        if !plan.is_fused {
+        if !plan.has_fast_path {
             for fragment in &mut self.window[..plan.pipeline().depth] {
                 fragment.events.publish(plan.graph(fragment.index), Event::ScheduleStarted);
             }
         }
     }
 
-    /// Like [`advance`](Self::advance), but runs a small plan as one fused task. That waits for one thing at a time,
+    /// Like [`advance`](Self::advance), but runs a small plan as one fast_path task. That waits for one thing at a time,
     /// so a caller that stays blocked must go on to `advance`.
     #[inline(always)]
-    pub fn sprint(&mut self, plan: &Plan, machine: &mut impl Machine) -> Result<Progress, Fault> {
-        let Some(fused) = self.fused.as_mut().filter(|_| self.is_started) else {
-            return self.advance(plan, machine);
+    pub fn advance_fast_path(&mut self, plan: &Plan, executor: &mut impl Executor) -> Result<Progress, Fault> {
+        let Some(fast_path) = self.fast_path.as_mut().filter(|_| self.is_started) else {
+            return self.advance(plan, executor);
         };
-        let is_done = fused.run(&plan.body, &self.buffers, self.call, machine, &mut self.operands)?;
+        let is_done = fast_path.run(&plan.body, &self.buffers, self.call, executor, &mut self.operands)?;
         Ok(if is_done { Progress::Finished } else { Progress::Blocked })
     }
 
     /// Gives every running task one turn.
     #[inline(never)]
-    pub fn advance(&mut self, plan: &Plan, machine: &mut impl Machine) -> Result<Progress, Fault> {
-        if let Some(fused) = self.fused {
+    pub fn advance(&mut self, plan: &Plan, executor: &mut impl Executor) -> Result<Progress, Fault> {
+        if let Some(fast_path) = self.fast_path {
             if !self.is_started {
                 return Ok(Progress::Blocked);
             }
             self.fill_window(plan);
-            self.window[0].resume(&plan.body, fused);
+            self.window[0].resume(&plan.body, fast_path);
         }
         let mut moved = false;
         for place in 0..plan.pipeline().depth {
@@ -131,7 +131,7 @@ impl Schedule {
             if fragment.index >= plan.fragments() {
                 continue;
             }
-            moved |= fragment.advance(plan.graph(fragment.index), self.call, machine, &mut self.operands)?;
+            moved |= fragment.advance(plan.graph(fragment.index), self.call, executor, &mut self.operands)?;
             if !self.gates.is_empty() {
                 moved |= self.open_gates(plan);
             }
@@ -161,7 +161,7 @@ impl Schedule {
 
     /// Where a stage of any fragment stands, for timelines.
     pub fn stage_state(&self, plan: &Plan, fragment: usize, stage: usize) -> StageState {
-        if self.fused.is_some() {
+        if self.fast_path.is_some() {
             return StageState::Waiting;
         }
         let (place, graph) = (&self.window[fragment % plan.pipeline().depth], plan.graph(fragment));
@@ -175,14 +175,14 @@ impl Schedule {
     }
 
     /// Stops a run for good. On return, nothing refers to its buffers.
-    pub fn abandon(&mut self, machine: &mut impl Machine) {
-        machine.transport().cancel(self.call.name);
+    pub fn abandon(&mut self, executor: &mut impl Executor) {
+        executor.transport().cancel(self.call.name);
 
-        self.window.iter_mut().for_each(|fragment| fragment.abandon(machine));
+        self.window.iter_mut().for_each(|fragment| fragment.abandon(executor));
     }
 
     fn fill_window(&mut self, plan: &Plan) {
-        self.fused = None;
+        self.fast_path = None;
         let depth = plan.pipeline().depth;
         if self.window.len() < depth {
             self.window.resize_with(depth, Fragment::default);

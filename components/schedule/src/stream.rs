@@ -4,7 +4,7 @@
 //! the data in flight for each stream on its own, so teams never wait on each other. Streams that fit in the window
 //! need no credits.
 
-use crate::{Buffers, CallId, Combine, Fault, Header, Input, Lane, Machine, Rank, Region, Sent, Tag, Task, Transport};
+use crate::{Buffers, CallId, Combine, Executor, Fault, Header, Input, Lane, Rank, Region, Sent, Tag, Task, Transport};
 
 /// Marks the lane on which a stream's credits flow back.
 const CREDITS: u32 = 1 << 31;
@@ -25,7 +25,7 @@ pub(crate) struct Cursor {
     pub done: usize,
     /// The peer that the latest attempt was waiting for.
     pub awaited: Option<Rank>,
-    pub staged: Option<Region>,
+    pub send_buffer: Option<Region>,
     phase: Phase,
     chunks_done: usize,
     /// The targets that the current phase has dealt with.
@@ -52,8 +52,8 @@ pub(crate) enum Step {
 }
 
 /// One task in one fragment of one call.
-pub(crate) struct Stream<'a, M> {
-    pub machine: &'a mut M,
+pub(crate) struct Stream<'a, E> {
+    pub executor: &'a mut E,
     pub call: CallId,
     pub fragment: u32,
     pub buffers: &'a Buffers,
@@ -64,7 +64,7 @@ pub(crate) struct Stream<'a, M> {
     pub operands: &'a mut Vec<Region>,
 }
 
-impl<M: Machine> Stream<'_, M> {
+impl<E: Executor> Stream<'_, E> {
     /// Tries to move the next chunk.
     #[inline]
     pub fn step(&mut self) -> Result<Step, Fault> {
@@ -115,14 +115,15 @@ impl<M: Machine> Stream<'_, M> {
         let output = task.output.map(|dst| buffers.locate(dst, done, len));
         let is_pure_send = output.is_none() && matches!(task.inputs[..], [Input::Local(_)]);
         if !task.targets.is_empty() {
-            self.cursor.staged = self.machine.stage(&task.targets, len, output.is_none() && !is_pure_send)?;
+            self.cursor.send_buffer =
+                self.executor.take_send_buffer(&task.targets, len, output.is_none() && !is_pure_send)?;
         }
-        let staged = self.cursor.staged;
-        let Some(result) = staged.or(output) else { return Ok(Some(self.operands[0])) };
-        let is_final = task.successors.is_empty() && (task.targets.is_empty() || staged.is_some());
-        self.machine.combine(Combine { inputs: self.operands, output, staged, divide: task.divide, is_final })?;
+        let send_buffer = self.cursor.send_buffer;
+        let Some(result) = send_buffer.or(output) else { return Ok(Some(self.operands[0])) };
+        let is_final = task.successors.is_empty() && (task.targets.is_empty() || send_buffer.is_some());
+        self.executor.combine(Combine { inputs: self.operands, output, send_buffer, divide: task.divide, is_final })?;
         for lane in task.sources() {
-            self.machine.transport().release(lane.rank)?;
+            self.executor.transport().release(lane.rank)?;
         }
         Ok(Some(result))
     }
@@ -145,15 +146,15 @@ impl<M: Machine> Stream<'_, M> {
 
     #[inline(always)]
     fn send(&mut self, data: Region) -> Result<bool, Fault> {
-        let allow_zero_copy = !self.task.is_trailed && self.cursor.staged.is_none();
+        let allow_zero_copy = !self.task.is_trailed && self.cursor.send_buffer.is_none();
         let all_sent = self.for_each_target(|stream, lane| {
             let header = stream.header(lane);
-            let sent = stream.machine.transport().send(lane.rank, &header, data, allow_zero_copy)?;
-            stream.cursor.has_lent |= sent == Sent::Lent;
+            let sent = stream.executor.transport().send(lane.rank, &header, data, allow_zero_copy)?;
+            stream.cursor.has_lent |= sent == Sent::InFlight;
             Ok(sent != Sent::NotYet)
         })?;
-        if all_sent && let Some(staged) = self.cursor.staged.take() {
-            self.machine.unstage(staged);
+        if all_sent && let Some(send_buffer) = self.cursor.send_buffer.take() {
+            self.executor.return_send_buffer(send_buffer);
         }
         Ok(all_sent)
     }
@@ -165,7 +166,7 @@ impl<M: Machine> Stream<'_, M> {
         }
         self.for_each_target(|stream, lane| {
             let tag = stream.header(lane).tag;
-            stream.machine.transport().is_returned(lane.rank, tag)
+            stream.executor.transport().is_send_complete(lane.rank, tag)
         })
     }
 
@@ -177,7 +178,7 @@ impl<M: Machine> Stream<'_, M> {
         }
         for lane in self.task.sources() {
             let tag = self.header(credit_lane(lane)).tag;
-            if !self.machine.transport().is_returned(lane.rank, tag)? {
+            if !self.executor.transport().is_send_complete(lane.rank, tag)? {
                 self.cursor.awaited = Some(lane.rank);
                 return Ok(false);
             }
@@ -190,7 +191,7 @@ impl<M: Machine> Stream<'_, M> {
             if stream.receive(credit_lane(lane), 0)?.is_none() {
                 return Ok(false);
             }
-            stream.machine.transport().release(lane.rank)?;
+            stream.executor.transport().release(lane.rank)?;
             Ok(true)
         })
     }
@@ -207,8 +208,8 @@ impl<M: Machine> Stream<'_, M> {
         let turns = std::iter::repeat(task).flat_map(Task::sources);
         for lane in turns.skip(returned % sources).take(due - returned) {
             let header = self.header(credit_lane(lane));
-            let sent = self.machine.transport().send(lane.rank, &header, Region::default(), false)?;
-            self.cursor.has_lent_credits |= sent == Sent::Lent;
+            let sent = self.executor.transport().send(lane.rank, &header, Region::default(), false)?;
+            self.cursor.has_lent_credits |= sent == Sent::InFlight;
             if sent == Sent::NotYet {
                 self.cursor.awaited.get_or_insert(lane.rank);
                 return Ok(false);
@@ -235,7 +236,7 @@ impl<M: Machine> Stream<'_, M> {
     #[inline(always)]
     fn receive(&mut self, lane: Lane, len: usize) -> Result<Option<Region>, Fault> {
         let expected = self.header(lane);
-        let chunk = receive(self.machine.transport(), lane.rank, expected, len)?;
+        let chunk = receive(self.executor.transport(), lane.rank, expected, len)?;
         if chunk.is_none() {
             self.cursor.awaited.get_or_insert(lane.rank);
         }

@@ -1,6 +1,6 @@
 //! The simulated world as one rank's engine sees it.
 
-use allhands_schedule::{Combine, Fault, Header, Lane, Machine, Message, Rank, Region, Sent, Tag, Transport};
+use allhands_schedule::{Combine, Executor, Fault, Header, Lane, Message, Rank, Region, Sent, Tag, Transport};
 
 use crate::data::{Runs, compute};
 use crate::memory::Memory;
@@ -12,7 +12,7 @@ pub(crate) struct World {
     pub network: Network,
     pub traffic: Traffic,
     /// The staging memory that is in use, by rank.
-    pub staged: Vec<Vec<Region>>,
+    pub send_buffers: Vec<Vec<Region>>,
 }
 
 pub(crate) struct Endpoint<'a> {
@@ -48,22 +48,22 @@ impl Transport for Endpoint<'_> {
         self.checked(|world| world.release(from, me))
     }
 
-    fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
+    fn is_send_complete(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
         self.world.network.connection(to, self.me).shown = None;
         let network = &mut self.world.network;
         let needs_calls = network.delivery.needs_calls;
-        let is_returned = network.connection(self.me, to).streams.get(&tag).is_none_or(|stream| {
+        let is_send_complete = network.connection(self.me, to).streams.get(&tag).is_none_or(|stream| {
             let is_on_its_way = needs_calls && stream.arrived < stream.chunks.len();
             !is_on_its_way && stream.chunks.iter().all(|chunk| chunk.loan.is_none())
         });
-        if is_returned {
+        if is_send_complete {
             network.unreturned.remove(&(self.me, to, tag));
         }
-        Ok(is_returned)
+        Ok(is_send_complete)
     }
 }
 
-impl Machine for Endpoint<'_> {
+impl Executor for Endpoint<'_> {
     type Transport = Self;
 
     fn transport(&mut self) -> &mut Self {
@@ -75,15 +75,15 @@ impl Machine for Endpoint<'_> {
         self.checked(|world| world.combine(me, pass, element))
     }
 
-    fn stage(&mut self, _: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault> {
-        let staged = (required || self.world.network.delivery.stages).then(|| self.world.memory.allocate(len));
-        self.world.staged[self.me as usize].extend(staged);
-        Ok(staged)
+    fn take_send_buffer(&mut self, _: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault> {
+        let send_buffers = (required || self.world.network.delivery.stages).then(|| self.world.memory.allocate(len));
+        self.world.send_buffers[self.me as usize].extend(send_buffers);
+        Ok(send_buffers)
     }
 
-    fn unstage(&mut self, staged: Region) {
-        self.world.staged[self.me as usize].retain(|region| *region != staged);
-        self.world.memory.free(staged);
+    fn return_send_buffer(&mut self, send_buffers: Region) {
+        self.world.send_buffers[self.me as usize].retain(|region| *region != send_buffers);
+        self.world.memory.free(send_buffers);
     }
 }
 
@@ -120,12 +120,12 @@ impl World {
             self.network.unreturned.insert((from, to, header.tag));
         }
         if loan.is_some() {
-            return Ok(Sent::Lent);
+            return Ok(Sent::InFlight);
         }
-        if !self.staged[from as usize].contains(&data) {
+        if !self.send_buffers[from as usize].contains(&data) {
             self.traffic.copied[from as usize] += data.len();
         }
-        self.carry(from, to, data, copy).map(|()| if delivery.needs_calls { Sent::Lent } else { Sent::Done })
+        self.carry(from, to, data, copy).map(|()| if delivery.needs_calls { Sent::InFlight } else { Sent::Done })
     }
 
     fn receive(&mut self, from: Rank, to: Rank, tag: Tag) -> Result<Option<Message>, Violation> {
@@ -184,7 +184,7 @@ impl World {
                 compute(&operands, inputs[0].len(), element, pass.divide)?
             }
         };
-        for target in pass.output.into_iter().chain(pass.staged) {
+        for target in pass.output.into_iter().chain(pass.send_buffer) {
             self.traffic.copied[me as usize] += target.len();
             self.memory.write(target, &result)?;
         }

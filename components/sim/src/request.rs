@@ -77,14 +77,14 @@ impl<'a> Request<'a> {
     pub fn poll(&mut self, world: &mut World) -> Result<Progress, Violation> {
         let (me, element) = (self.job.members[self.member], self.job.operation.grain());
         // A fused task never lends, so it would hide what that mode is there to find.
-        let may_sprint = self.is_started && self.plan().is_fused() && !world.network.delivery.lends;
+        let may_sprint = self.is_started && self.plan().has_fast_path() && !world.network.delivery.lends;
         let mut endpoint = Endpoint { world, me, element, violation: None };
         let progress = match self.sprints.checked_sub(1).filter(|_| may_sprint) {
             None => self.schedule.advance(self.plan(), &mut endpoint),
-            // A blocked sprint is no sign of a deadlock, since the run goes on to `advance`.
+            // A blocked advance_fast_path is no sign of a deadlock, since the run goes on to `advance`.
             Some(fewer) => {
                 self.sprints = fewer;
-                let progress = self.schedule.sprint(self.plan(), &mut endpoint);
+                let progress = self.schedule.advance_fast_path(self.plan(), &mut endpoint);
                 progress.map(|progress| if progress == Progress::Blocked { Progress::Moved } else { progress })
             }
         };

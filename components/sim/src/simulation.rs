@@ -49,7 +49,7 @@ impl Simulation {
             memory: Memory::default(),
             network: Network::new(layout.ranks(), self.delivery, Rng::with_seed(self.seed)),
             traffic: Traffic::new(layout),
-            staged: vec![Vec::new(); layout.ranks()],
+            send_buffers: vec![Vec::new(); layout.ranks()],
         };
         let posts_of =
             |index: usize| (0..self.posts).map(move |post| Post::new(index, post, jobs[index].members.len()));
@@ -97,7 +97,7 @@ fn check_rest(world: &World, requests: &[Vec<Request>]) -> Result<(), Error> {
     if let Some((from, ..)) = world.network.unreturned.iter().next() {
         return Err(Violation::Contract("a call finishes before what it lent is returned").on(*from));
     }
-    if let Some(rank) = world.staged.iter().position(|staged| !staged.is_empty()) {
+    if let Some(rank) = world.send_buffers.iter().position(|send_buffers| !send_buffers.is_empty()) {
         return Err(Violation::Contract("staging memory is never handed back").on(rank as Rank));
     }
     for request in requests.iter().flatten().filter(|request| request.job.operation.collective == Collective::Allreduce)

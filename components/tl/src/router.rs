@@ -43,9 +43,14 @@ impl Router {
         self.network.as_ref().is_some_and(|network| network.is_connected(peer))
     }
 
-    /// See [`Machine::stage`](allhands_schedule::Machine::stage). Also says how the memory is best written.
+    /// See [`Executor::take_send_buffer`](allhands_schedule::Executor::take_send_buffer). Also says how the memory is best written.
     #[inline]
-    pub fn stage(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<(Region, Store)>, Fault> {
+    pub fn take_send_buffer(
+        &mut self,
+        targets: &[Lane],
+        len: usize,
+        required: bool,
+    ) -> Result<Option<(Region, Store)>, Fault> {
         if targets.iter().any(|lane| self.shm.index(lane.rank).is_some())
             && let Some(chunk) = self.shm.outbox.take_send_buffer(len)?
         {
@@ -60,9 +65,9 @@ impl Router {
         Ok(Some((region, Store::Cached)))
     }
 
-    /// See [`Machine::unstage`](allhands_schedule::Machine::unstage).
+    /// See [`Executor::return_send_buffer`](allhands_schedule::Executor::return_send_buffer).
     #[inline]
-    pub fn unstage(&mut self, region: Region) {
+    pub fn return_send_buffer(&mut self, region: Region) {
         if !self.shm.outbox.return_send_buffer(region)
             && let Some(place) = self.send_buffers.iter().rposition(|buffer| buffer.as_ptr().addr() == region.address())
         {
@@ -100,10 +105,10 @@ impl Transport for Router {
         }
     }
 
-    fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
+    fn is_send_complete(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
         match self.shm.index(to) {
-            Some(peer) => Ok(self.shm.outbox.is_returned(peer, tag)),
-            None => self.network().is_returned(to, tag),
+            Some(peer) => Ok(self.shm.outbox.is_send_complete(peer, tag)),
+            None => self.network().is_send_complete(to, tag),
         }
     }
 

@@ -48,7 +48,7 @@ impl Pair {
         fill(&buffer, value);
         // SAFETY: the buffer has this length, and its arena stays mapped as long as the pair.
         let data = unsafe { Region::new(buffer.start(), LEN) };
-        assert_eq!(self.sender.send(1, &header(call), data, true), Ok(Sent::Lent));
+        assert_eq!(self.sender.send(1, &header(call), data, true), Ok(Sent::InFlight));
         buffer
     }
 

@@ -89,12 +89,12 @@ impl Mailbox {
                 let data = unsafe { Region::new(piece.as_ptr(), piece.len()) };
                 match transport.send(*peer, &Header { tag: STREAM, signature: *following }, data, false) {
                     Ok(Sent::Done) => {}
-                    Ok(Sent::Lent) => drop(self.in_transit.insert(*peer)),
+                    Ok(Sent::InFlight) => drop(self.in_transit.insert(*peer)),
                     Ok(Sent::NotYet) | Err(_) => break,
                 }
                 pieces.pop_front();
             }
-            if self.is_in_transit(*peer) && transport.is_returned(*peer, STREAM) != Ok(false) {
+            if self.is_in_transit(*peer) && transport.is_send_complete(*peer, STREAM) != Ok(false) {
                 self.in_transit.remove(peer);
             }
         }
@@ -151,7 +151,7 @@ mod tests {
     impl Transport for Lender {
         fn send(&mut self, _: Rank, _: &Header, _: Region, _: bool) -> Result<Sent, Fault> {
             self.pieces += 1;
-            Ok(Sent::Lent)
+            Ok(Sent::InFlight)
         }
 
         fn receive(&mut self, _: Rank, _: Tag) -> Result<Option<Message>, Fault> {
@@ -162,7 +162,7 @@ mod tests {
             Ok(())
         }
 
-        fn is_returned(&mut self, _: Rank, _: Tag) -> Result<bool, Fault> {
+        fn is_send_complete(&mut self, _: Rank, _: Tag) -> Result<bool, Fault> {
             Ok(self.is_done)
         }
     }

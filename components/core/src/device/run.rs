@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use allhands_cuda::{self as cuda, Context, Event, Fence, Gate};
-use allhands_schedule::{CallId, Fault, Machine, Progress, Schedule, Slot};
+use allhands_schedule::{CallId, Executor, Fault, Progress, Schedule, Slot};
 use allhands_settings::Memory;
 
 use super::Trouble;
@@ -12,7 +12,7 @@ use super::fleet::{Fleet, SharedFleet};
 use super::meeting::{Meeting, Outcome, Room};
 use super::roll_call::Attendance;
 use super::site::Site;
-use super::staged::{Copies, StagedMachine};
+use super::staged::{Copies, StagedExecutor};
 use crate::diagnosis::{Case, Record};
 use crate::engine::Prepared;
 use crate::{Error, Operation, trace};
@@ -123,7 +123,7 @@ impl DeviceRun {
         schedule: &mut Schedule,
         prepared: &Prepared,
         record: Record,
-        host: &mut impl Machine,
+        host: &mut impl Executor,
     ) -> Result<Progress, Fault> {
         let shared = self.fleet.clone();
         let mut fleet = shared.lock();
@@ -154,7 +154,7 @@ impl DeviceRun {
         schedule: &mut Schedule,
         prepared: &Prepared,
         record: Record,
-        host: &mut impl Machine,
+        host: &mut impl Executor,
     ) -> Result<Progress, Trouble> {
         let Self { case, call, gate, copies, .. } = self;
         self.phase = match (&mut self.phase, &self.site) {
@@ -181,9 +181,9 @@ impl DeviceRun {
             (Phase::Staging, None) => return Ok(schedule.advance(&prepared.plan, host)?),
             (Phase::Staging, Some(site)) => {
                 let worker = &mut fleet.workers[site.worker];
-                let mut machine = StagedMachine { host, worker, view: site.view(), copies, error: None };
-                let progress = schedule.advance(&prepared.plan, &mut machine);
-                match (machine.error, progress) {
+                let mut executor = StagedExecutor { host, worker, view: site.view(), copies, error: None };
+                let progress = schedule.advance(&prepared.plan, &mut executor);
+                match (executor.error, progress) {
                     (Some(error), _) => return Err(error.into()),
                     (None, Ok(Progress::Finished)) => worker.write_back(self.name)?,
                     (None, progress) => return Ok(progress?),

@@ -1,7 +1,7 @@
-//! A machine that runs the host's plan on device buffers: each chunk of theirs is swapped for a copy in host memory.
+//! An executor that runs the host's plan on device buffers: each chunk of theirs is swapped for a copy in host memory.
 
 use allhands_cuda::{Error, View, Worker};
-use allhands_schedule::{Combine, Fault, Header, Lane, Machine, Message, Rank, Region, Sent, Tag, Transport};
+use allhands_schedule::{Combine, Executor, Fault, Header, Lane, Message, Rank, Region, Sent, Tag, Transport};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -13,7 +13,7 @@ pub(super) struct Copies {
     unsent: HashMap<(Rank, Tag), Vec<u8>>,
 }
 
-pub(super) struct StagedMachine<'a, M> {
+pub(super) struct StagedExecutor<'a, M> {
     pub host: &'a mut M,
     pub worker: &'a mut Worker,
     pub view: View<'a>,
@@ -22,7 +22,7 @@ pub(super) struct StagedMachine<'a, M> {
     pub error: Option<Error>,
 }
 
-impl<M> StagedMachine<'_, M> {
+impl<M> StagedExecutor<'_, M> {
     fn is_on_device(&self, region: Region) -> bool {
         !region.is_empty() && self.view.range_at(region.address()).is_some()
     }
@@ -49,11 +49,11 @@ impl<M> StagedMachine<'_, M> {
 }
 
 fn region_of(copy: &mut [u8]) -> Region {
-    // SAFETY: each copy is kept, untouched, until the host's machine is done with it.
+    // SAFETY: each copy is kept, untouched, until the host's executor is done with it.
     unsafe { Region::new(copy.as_mut_ptr(), copy.len()) }
 }
 
-impl<M: Machine> Machine for StagedMachine<'_, M> {
+impl<M: Executor> Executor for StagedExecutor<'_, M> {
     type Transport = Self;
 
     fn transport(&mut self) -> &mut Self {
@@ -83,16 +83,16 @@ impl<M: Machine> Machine for StagedMachine<'_, M> {
         Ok(())
     }
 
-    fn stage(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault> {
-        self.host.stage(targets, len, required)
+    fn take_send_buffer(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault> {
+        self.host.take_send_buffer(targets, len, required)
     }
 
-    fn unstage(&mut self, staged: Region) {
-        self.host.unstage(staged);
+    fn return_send_buffer(&mut self, buffer: Region) {
+        self.host.return_send_buffer(buffer);
     }
 }
 
-impl<M: Machine> Transport for StagedMachine<'_, M> {
+impl<M: Executor> Transport for StagedExecutor<'_, M> {
     fn send(&mut self, to: Rank, header: &Header, data: Region, allow_zero_copy: bool) -> Result<Sent, Fault> {
         if !self.is_on_device(data) {
             return self.host.transport().send(to, header, data, allow_zero_copy);
@@ -101,7 +101,7 @@ impl<M: Machine> Transport for StagedMachine<'_, M> {
         let sent = self.host.transport().send(to, header, region_of(&mut copy), false);
         match sent {
             // The transport may not borrow this, so it has a copy of what it calls lent.
-            Ok(Sent::Done | Sent::Lent) => self.copies.spare.push(copy),
+            Ok(Sent::Done | Sent::InFlight) => self.copies.spare.push(copy),
             Ok(Sent::NotYet) | Err(_) => drop(self.copies.unsent.insert((to, header.tag), copy)),
         }
         sent
@@ -115,8 +115,8 @@ impl<M: Machine> Transport for StagedMachine<'_, M> {
         self.host.transport().release(from)
     }
 
-    fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
-        self.host.transport().is_returned(to, tag)
+    fn is_send_complete(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
+        self.host.transport().is_send_complete(to, tag)
     }
 
     fn cancel(&mut self, call: u64) {

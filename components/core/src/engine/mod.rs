@@ -1,8 +1,8 @@
 //! Everything that changes as a context works. One lock guards it all.
 
 mod devices;
+mod executor;
 mod generations;
-mod machine;
 mod plans;
 mod progress;
 mod recorder;

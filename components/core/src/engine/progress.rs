@@ -18,8 +18,8 @@ const URGE_TO_LOOK_BEHIND: u32 = 64;
 const BACKLOG: usize = 64;
 /// The most turns that one run gets in a row, so that the lock is never held for long.
 const TURNS: u32 = 32;
-/// The visits for which a queued run stays fused. Most finish by then, and never need the memory for their tasks.
-const SPRINTS_IN_QUEUE: u8 = 16;
+/// The visits for which a queued run stays on the fast path. Most finish by then, and never need the memory for their tasks.
+const FAST_PATH_TURNS_IN_QUEUE: u8 = 16;
 const VIGIL_INTERVAL: Duration = Duration::from_millis(20);
 /// A look at a socket costs about as much as this many at shared memory.
 const NETWORK_POLL_WEIGHT: u32 = 20;
@@ -75,12 +75,12 @@ impl Engine {
     #[inline(always)]
     pub fn drive(&mut self, index: usize, is_queued: bool, patience: u32) -> Turn {
         let (run, mut turns, mut idle) = (&mut self.runs[index], 0, 0);
-        let is_sprint = !is_queued || run.sprints_left > 0;
+        let is_fast_path = !is_queued || run.fast_path_turns > 0;
         let weight = if run.prepared.uses_network { NETWORK_POLL_WEIGHT } else { 1 };
         loop {
             self.router.begin_pass();
             let progress = match &mut self.recorder {
-                None => run.advance(&mut self.router, is_sprint),
+                None => run.advance(&mut self.router, is_fast_path),
                 Some(recorder) => recorder.advance(index, run, &mut self.router),
             };
             match progress {
@@ -103,7 +103,7 @@ impl Engine {
     #[inline]
     pub fn enqueue(&mut self, index: usize) {
         self.runs[index].vigil.begin();
-        self.runs[index].sprints_left = SPRINTS_IN_QUEUE;
+        self.runs[index].fast_path_turns = FAST_PATH_TURNS_IN_QUEUE;
         self.running.push_back(index);
     }
 
@@ -150,7 +150,7 @@ impl Engine {
     fn visit(&mut self, place: usize, pass: &mut Pass) -> bool {
         let index = self.running[place];
         let run = &mut self.runs[index];
-        run.sprints_left = run.sprints_left.saturating_sub(1);
+        run.fast_path_turns = run.fast_path_turns.saturating_sub(1);
         run.vigil.has_had_turn = true;
         let turn = self.drive(index, true, 0);
         pass.has_moved |= !matches!(turn, Turn::Blocked);

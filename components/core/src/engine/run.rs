@@ -7,7 +7,7 @@ use allhands_kernels::Store;
 use allhands_schedule::{Buffers, Progress, Region, Schedule};
 use allhands_tl::Router;
 
-use super::machine::{Arithmetic, HostMachine};
+use super::executor::{Arithmetic, HostExecutor};
 use super::plans::Prepared;
 
 use super::roster::Identity;
@@ -30,7 +30,7 @@ pub(crate) struct Run {
     pub record: Record,
     pub vigil: Vigil,
     pub will_wait: bool,
-    pub sprints_left: u8,
+    pub fast_path_turns: u8,
     pub timeout: Option<Duration>,
     pub callback: Option<Callback>,
     pub hooks: Option<Box<dyn Hooks>>,
@@ -54,7 +54,7 @@ impl Run {
             buffers: Buffers::default(),
             vigil: Vigil::default(),
             will_wait: false,
-            sprints_left: 0,
+            fast_path_turns: 0,
             timeout: None,
             callback: None,
             hooks: None,
@@ -101,16 +101,16 @@ impl Run {
 
     /// Gives every task one turn. A fault stops the schedule, and leaves the rest to the vigil.
     #[inline(always)]
-    pub fn advance(&mut self, router: &mut Router, is_sprint: bool) -> Progress {
+    pub fn advance(&mut self, router: &mut Router, is_fast_path: bool) -> Progress {
         if self.vigil.fault.is_some() {
             return Progress::Blocked;
         }
         let (schedule, plan) = (&mut self.schedule, &self.prepared.plan);
-        let mut machine = machine(router, &self.prepared, self.custom.as_deref(), &mut self.accumulator);
+        let mut executor = executor(router, &self.prepared, self.custom.as_deref(), &mut self.accumulator);
         let outcome = match &mut self.device {
-            Some(device) => device.advance(schedule, &self.prepared, self.record, &mut machine),
-            None if is_sprint => schedule.sprint(plan, &mut machine),
-            None => schedule.advance(plan, &mut machine),
+            Some(device) => device.advance(schedule, &self.prepared, self.record, &mut executor),
+            None if is_fast_path => schedule.advance_fast_path(plan, &mut executor),
+            None => schedule.advance(plan, &mut executor),
         };
         outcome.unwrap_or_else(|fault| {
             self.vigil.fault = Some(fault);
@@ -121,7 +121,7 @@ impl Run {
     #[cold]
     pub fn abandon(&mut self, router: &mut Router) {
         self.vigil.fault = None;
-        self.schedule.abandon(&mut machine(router, &self.prepared, None, &mut self.accumulator));
+        self.schedule.abandon(&mut executor(router, &self.prepared, None, &mut self.accumulator));
         self.device.iter_mut().for_each(|device| device.abandon());
     }
 
@@ -136,19 +136,19 @@ impl Run {
 }
 
 #[inline]
-fn machine<'a>(
+fn executor<'a>(
     router: &'a mut Router,
     prepared: &'a Prepared,
     custom: Option<&'a dyn CustomType>,
     accumulator: &'a mut Vec<u128>,
-) -> HostMachine<'a> {
+) -> HostExecutor<'a> {
     let arithmetic = prepared.reducer.as_ref().map(Arithmetic::Builtin).or(custom.map(Arithmetic::Custom));
     let (arithmetic, team_size) = (arithmetic.unwrap_or(Arithmetic::None), prepared.layout.members().len() as u32);
-    HostMachine {
+    HostExecutor {
         router,
         arithmetic,
         team_size,
-        staged_store: Store::Cached,
+        send_buffer_store: Store::Cached,
         final_store: prepared.final_store,
         accumulator,
     }

@@ -3,7 +3,7 @@
 //! `send` puts a small payload in its slot. For a larger one the slot points into this rank's arena: at a chunk that
 //! the payload is copied to, at a send buffer that the engine has already written, or, with no copy, at a user's shared
 //! buffer. A chunk is reused only when every slot that points at it has been freed. A shared buffer goes back to its
-//! user only after `is_returned` has said so, or after `revoke`.
+//! user only after `is_send_complete` has said so, or after `revoke`.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -102,10 +102,10 @@ impl Outbox {
         ring.slots[place].write_reference(header, offset, data.len());
         ring.producer.publish(&ring.slots[place].flag);
         ring.prepare_next();
-        Ok(if chunk.is_some() { Sent::Done } else { Sent::Lent })
+        Ok(if chunk.is_some() { Sent::Done } else { Sent::InFlight })
     }
 
-    pub fn is_returned(&mut self, peer: usize, tag: Tag) -> bool {
+    pub fn is_send_complete(&mut self, peer: usize, tag: Tag) -> bool {
         let ring = &mut self.rings[peer];
         ring.reclaim(&mut self.chunks);
         !bits(ring.producer.taken()).any(|slot| ring.slots[slot].has_tag(tag))

@@ -99,7 +99,7 @@ impl Transport for Ucp {
         Ok(())
     }
 
-    fn is_returned(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
+    fn is_send_complete(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
         self.try_with_poll(|protocol| protocol.has_sent(to, tag), |has_sent| *has_sent == Ok(false))
     }
 

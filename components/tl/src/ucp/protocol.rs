@@ -75,7 +75,7 @@ impl Protocol {
         }
         link.post(worker, pool, Envelope { from, position: link.sent, chunk: Some(*header) }, data)?;
         link.sent += window_bytes(data.len());
-        Ok(if self.has_sent(to, header.tag)? { Sent::Done } else { Sent::Lent })
+        Ok(if self.has_sent(to, header.tag)? { Sent::Done } else { Sent::InFlight })
     }
 
     pub fn has_sent(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {

@@ -39,8 +39,8 @@ pub enum Sent {
     NotYet,
     /// The transport no longer needs the data, nor any further call.
     Done,
-    /// On its way, but the data is in use, or the transport needs calls, until [`Transport::is_returned`].
-    Lent,
+    /// On its way, but the data is in use, or the transport needs calls, until [`Transport::is_send_complete`].
+    InFlight,
 }
 
 /// Why a schedule cannot go on.
@@ -69,7 +69,7 @@ pub enum Fault {
 /// A transport owes no buffering: it may refuse a send until the receiver asks for that tag. Once the receiver keeps
 /// asking, the send must get through, whatever else is waiting between the two.
 pub trait Transport {
-    /// Tries to send one chunk. Without `allow_zero_copy`, it may answer [`Sent::Lent`] only if it has made a copy.
+    /// Tries to send one chunk. Without `allow_zero_copy`, it may answer [`Sent::InFlight`] only if it has made a copy.
     fn send(&mut self, to: Rank, header: &Header, data: Region, allow_zero_copy: bool) -> Result<Sent, Fault>;
 
     /// The oldest chunk from `from` with this tag, if one has arrived. Asking again gives the same chunk.
@@ -80,7 +80,7 @@ pub trait Transport {
     fn release(&mut self, from: Rank) -> Result<(), Fault>;
 
     /// Whether all data that was lent under this tag is free again.
-    fn is_returned(&mut self, _to: Rank, _tag: Tag) -> Result<bool, Fault> {
+    fn is_send_complete(&mut self, _to: Rank, _tag: Tag) -> Result<bool, Fault> {
         Ok(true)
     }
 
@@ -96,8 +96,8 @@ pub struct Combine<'a> {
     pub inputs: &'a [Region],
     /// Where the result is kept.
     pub output: Option<Region>,
-    /// Where the result is sent from: see [`Machine::stage`].
-    pub staged: Option<Region>,
+    /// Where the result is sent from: see [`Executor::take_send_buffer`].
+    pub send_buffer: Option<Region>,
     /// Whether to divide the result by the team's size.
     pub divide: bool,
     /// Whether the plan is done with `output` after this, so that it need not stay in cache.
@@ -105,7 +105,7 @@ pub struct Combine<'a> {
 }
 
 /// A transport together with the arithmetic of one call.
-pub trait Machine {
+pub trait Executor {
     /// The kind of transport.
     type Transport: Transport;
 
@@ -117,8 +117,13 @@ pub trait Machine {
 
     /// Memory from which `len` bytes reach `targets` with no further copy. Where there is none, the answer is `None`
     /// unless memory is `required`.
-    fn stage(&mut self, targets: &[crate::Lane], len: usize, required: bool) -> Result<Option<Region>, Fault>;
+    fn take_send_buffer(
+        &mut self,
+        targets: &[crate::Lane],
+        len: usize,
+        required: bool,
+    ) -> Result<Option<Region>, Fault>;
 
-    /// Hands staged memory back once every send from it is done.
-    fn unstage(&mut self, staged: Region);
+    /// Hands send_buffer memory back once every send from it is done.
+    fn return_send_buffer(&mut self, send_buffer: Region);
 }

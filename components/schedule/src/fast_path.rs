@@ -1,16 +1,16 @@
-//! A small plan as one fused task: its steps run straight through, with no counters to load or events to publish.
+//! A small plan as one fast_path task: its steps run straight through, with no counters to load or events to publish.
 //!
 //! That is only a short cut. Whenever it cannot go on, the steps that remain become ordinary tasks.
 
 use crate::stream::{header, receive};
-use crate::{Buffers, CallId, Combine, Fault, Graph, Input, Lane, Machine, Rank, Region, Sent, Span, Task, Transport};
+use crate::{Buffers, CallId, Combine, Executor, Fault, Graph, Input, Lane, Rank, Region, Sent, Span, Task, Transport};
 
 /// Up to this size, copying a result once for each target costs less than staging it.
 pub(crate) const SMALL_BYTES: usize = 512;
 
-/// How far a fused task has come.
+/// How far a fast_path task has come.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Fused {
+pub(crate) struct FastPath {
     pub steps_done: usize,
     /// If the next step has found no room to send: its result, and the targets that have it.
     pub stuck: Option<(Region, usize)>,
@@ -20,7 +20,7 @@ pub(crate) struct Fused {
 
 impl Graph {
     /// Whether every step is small, and running them in order delays no send for a receive that it does not need.
-    pub(crate) fn can_fuse(&self) -> bool {
+    pub(crate) fn suits_fast_path(&self) -> bool {
         let (mut ancestors, mut receives) = ([0u64; 64], 0);
         self.tasks.len() <= ancestors.len()
             && self.tasks.iter().enumerate().all(|(id, task)| {
@@ -31,11 +31,11 @@ impl Graph {
             })
     }
 
-    /// A peer for whom the transport is not yet done with what a fused run has sent.
+    /// A peer for whom the transport is not yet done with what a fast_path run has sent.
     #[inline(never)]
     pub(crate) fn find_borrower(&self, call: CallId, transport: &mut impl Transport) -> Result<Option<Rank>, Fault> {
         for lane in self.tasks.iter().flat_map(|task| &task.targets) {
-            if !transport.is_returned(lane.rank, header(call, 0, *lane).tag)? {
+            if !transport.is_send_complete(lane.rank, header(call, 0, *lane).tag)? {
                 return Ok(Some(lane.rank));
             }
         }
@@ -50,39 +50,39 @@ impl Task {
     }
 }
 
-impl Fused {
+impl FastPath {
     /// Says whether all steps are done, and the transport with them.
     #[inline(always)]
-    pub fn run<M: Machine>(
+    pub fn run<E: Executor>(
         &mut self,
         graph: &Graph,
         buffers: &Buffers,
         call: CallId,
-        machine: &mut M,
+        executor: &mut E,
         operands: &mut Vec<Region>,
     ) -> Result<bool, Fault> {
         if let Some((result, targets_done)) = self.stuck.take()
-            && !self.send(&graph.tasks[self.steps_done], result, targets_done, call, machine)?
+            && !self.send(&graph.tasks[self.steps_done], result, targets_done, call, executor)?
         {
             return Ok(false);
         }
         while let Some(task) = graph.tasks.get(self.steps_done) {
-            let mut step = Step { machine, buffers, call, task };
+            let mut step = Step { executor, buffers, call, task };
             let result = match (task.output, &task.inputs[..]) {
                 (None, [Input::Local(src), ..]) => step.locate(*src),
                 (output, _) => {
-                    let output = step.locate(output.expect("a fused step has its result in memory"));
+                    let output = step.locate(output.expect("a fast_path step has its result in memory"));
                     if !step.combine(output, operands)? {
                         return Ok(false);
                     }
                     output
                 }
             };
-            if !self.send(task, result, 0, call, machine)? {
+            if !self.send(task, result, 0, call, executor)? {
                 return Ok(false);
             }
         }
-        Ok(!self.has_lent || graph.find_borrower(call, machine.transport())?.is_none())
+        Ok(!self.has_lent || graph.find_borrower(call, executor.transport())?.is_none())
     }
 
     /// Ends a step by sending its result to the targets from `first` on.
@@ -93,12 +93,12 @@ impl Fused {
         result: Region,
         first: usize,
         call: CallId,
-        machine: &mut impl Machine,
+        executor: &mut impl Executor,
     ) -> Result<bool, Fault> {
         for (targets_done, lane) in (first..).zip(&task.targets[first..]) {
-            match machine.transport().send(lane.rank, &header(call, 0, *lane), result, false)? {
+            match executor.transport().send(lane.rank, &header(call, 0, *lane), result, false)? {
                 Sent::Done => {}
-                Sent::Lent => self.has_lent = true,
+                Sent::InFlight => self.has_lent = true,
                 Sent::NotYet => {
                     self.stuck = Some((result, targets_done));
                     return Ok(false);
@@ -110,14 +110,14 @@ impl Fused {
     }
 }
 
-struct Step<'a, M> {
-    machine: &'a mut M,
+struct Step<'a, E> {
+    executor: &'a mut E,
     buffers: &'a Buffers,
     call: CallId,
     task: &'a Task,
 }
 
-impl<M: Machine> Step<'_, M> {
+impl<E: Executor> Step<'_, E> {
     /// One or two operands, the usual case, stay in registers.
     #[inline(always)]
     fn combine(&mut self, output: Region, operands: &mut Vec<Region>) -> Result<bool, Fault> {
@@ -147,16 +147,16 @@ impl<M: Machine> Step<'_, M> {
 
     #[inline(always)]
     fn fold(&mut self, inputs: &[Region], output: Region) -> Result<bool, Fault> {
-        self.machine.combine(Combine {
+        self.executor.combine(Combine {
             inputs,
             output: Some(output),
-            staged: None,
+            send_buffer: None,
             divide: self.task.divide,
             is_final: false,
         })?;
         for input in &self.task.inputs[..inputs.len()] {
             if let Input::Peer(lane) = input {
-                self.machine.transport().release(lane.rank)?;
+                self.executor.transport().release(lane.rank)?;
             }
         }
         Ok(true)
@@ -167,7 +167,7 @@ impl<M: Machine> Step<'_, M> {
         match input {
             Input::Local(src) => Ok(Some(self.locate(src))),
             Input::Peer(lane) => {
-                receive(self.machine.transport(), lane.rank, header(self.call, 0, lane), self.task.len)
+                receive(self.executor.transport(), lane.rank, header(self.call, 0, lane), self.task.len)
             }
         }
     }

@@ -1,7 +1,7 @@
-//! The real [`Machine`]: host memory, the kernels and the router.
+//! The real [`Executor`]: host memory, the kernels and the router.
 
 use allhands_kernels::{Reducer, Sink, Store};
-use allhands_schedule::{Combine, Fault, Lane, Machine, Region};
+use allhands_schedule::{Combine, Executor, Fault, Lane, Region};
 use allhands_tl::Router;
 use smallvec::SmallVec;
 
@@ -15,19 +15,19 @@ pub(super) enum Arithmetic<'a> {
     Custom(&'a dyn CustomType),
 }
 
-pub(super) struct HostMachine<'a> {
+pub(super) struct HostExecutor<'a> {
     pub router: &'a mut Router,
     pub arithmetic: Arithmetic<'a>,
     pub team_size: u32,
-    /// How to write the memory that was staged last.
-    pub staged_store: Store,
+    /// How to write the send buffer that was taken last.
+    pub send_buffer_store: Store,
     /// How to write results that the plan does not read again.
     pub final_store: Store,
     /// Where a custom reduction keeps its running result.
     pub accumulator: &'a mut Vec<u128>,
 }
 
-impl Machine for HostMachine<'_> {
+impl Executor for HostExecutor<'_> {
     type Transport = Router;
 
     #[inline]
@@ -36,11 +36,11 @@ impl Machine for HostMachine<'_> {
     }
 
     #[inline(always)]
-    fn combine(&mut self, Combine { inputs, output, staged, divide, is_final }: Combine<'_>) -> Result<(), Fault> {
+    fn combine(&mut self, Combine { inputs, output, send_buffer, divide, is_final }: Combine<'_>) -> Result<(), Fault> {
         let store = if is_final { self.final_store } else { Store::Cached };
         let output = output.map(|region| Sink { at: region.start(), store });
-        let staged = staged.map(|region| Sink { at: region.start(), store: self.staged_store });
-        let (Some(first), second, bytes) = (output.or(staged), output.and(staged), inputs[0].len()) else {
+        let send_buffer = send_buffer.map(|region| Sink { at: region.start(), store: self.send_buffer_store });
+        let (Some(first), second, bytes) = (output.or(send_buffer), output.and(send_buffer), inputs[0].len()) else {
             return Ok(());
         };
         let source = match (inputs, self.arithmetic) {
@@ -66,14 +66,14 @@ impl Machine for HostMachine<'_> {
     }
 
     #[inline]
-    fn stage(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault> {
-        let staged = self.router.stage(targets, len, required)?;
-        Ok(staged.inspect(|(_, store)| self.staged_store = *store).map(|(region, _)| region))
+    fn take_send_buffer(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault> {
+        let send_buffer = self.router.take_send_buffer(targets, len, required)?;
+        Ok(send_buffer.inspect(|(_, store)| self.send_buffer_store = *store).map(|(region, _)| region))
     }
 
     #[inline]
-    fn unstage(&mut self, staged: Region) {
-        self.router.unstage(staged);
+    fn return_send_buffer(&mut self, send_buffer: Region) {
+        self.router.return_send_buffer(send_buffer);
     }
 }
 
@@ -84,7 +84,7 @@ fn with_starts(regions: &[Region], use_them: impl FnOnce(&[*const u8])) {
     use_them(&starts);
 }
 
-impl HostMachine<'_> {
+impl HostExecutor<'_> {
     /// The callback gets aligned private copies, since a peer's chunk is read-only and the output may be any input.
     #[cold]
     fn fold_custom(&mut self, custom: &dyn CustomType, inputs: &[Region]) -> Result<Region, Fault> {
