@@ -15,7 +15,7 @@ use crate::{Allocation, RawStream, device_count};
 const CONTEXT_BYTES: usize = 550 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Tenure {
+enum Ownership {
     Adopted,
     Primary,
     Private,
@@ -30,7 +30,7 @@ pub struct Context {
     uuid: [u8; 16],
     /// The memory's peak bytes a second; zero if the driver does not say.
     bandwidth: u64,
-    tenure: Tenure,
+    ownership: Ownership,
 }
 
 /// Keeps a context current on this thread.
@@ -51,7 +51,9 @@ impl Context {
             return Err(Error::Invalid(format!("there is no GPU {device}: the ids are 0 to {}", count - 1)));
         }
         // SAFETY: the device exists, and the context is retained until it is dropped.
-        unsafe { cu!(cuDevicePrimaryCtxRetain(&mut raw, device as i32)).and_then(|()| Self::new(raw, Tenure::Primary)) }
+        unsafe {
+            cu!(cuDevicePrimaryCtxRetain(&mut raw, device as i32)).and_then(|()| Self::new(raw, Ownership::Primary))
+        }
     }
 
     /// The context that made an allocation, or the primary one if it belongs to none.
@@ -59,7 +61,7 @@ impl Context {
         match allocation.context {
             0 => Self::primary(allocation.device),
             // SAFETY: a context lives as long as its allocations.
-            raw => unsafe { Self::new(with_exposed_provenance_mut(raw), Tenure::Adopted) },
+            raw => unsafe { Self::new(with_exposed_provenance_mut(raw), Ownership::Adopted) },
         }
     }
 
@@ -68,11 +70,11 @@ impl Context {
         let mut raw = null_mut();
         device_count()?;
         // SAFETY: the stream's maker vouched for it, and its context outlives it.
-        unsafe { cu!(cuStreamGetCtx(stream.raw(), &mut raw)).and_then(|()| Self::new(raw, Tenure::Adopted)) }
+        unsafe { cu!(cuStreamGetCtx(stream.raw(), &mut raw)).and_then(|()| Self::new(raw, Ownership::Adopted)) }
     }
 
     /// A new context on the same GPU. Its kernels reach this one's memory, but never wait for its locks or queues.
-    pub fn private_twin(&self) -> Result<Arc<Self>> {
+    pub fn new_private(&self) -> Result<Arc<Self>> {
         let mut raw = null_mut();
         // SAFETY: the new context is current until the guard goes, and is destroyed when dropped.
         unsafe {
@@ -86,12 +88,13 @@ impl Context {
             for limit in [CUlimit::CU_LIMIT_STACK_SIZE, CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE] {
                 let _ = api::cuCtxSetLimit(limit, 0);
             }
-            Self::new(raw, Tenure::Private)
+            Self::new(raw, Ownership::Private)
         }
     }
 
-    unsafe fn new(raw: CUcontext, tenure: Tenure) -> Result<Arc<Self>> {
-        let mut context = Self { raw: raw.expose_provenance(), id: 0, device: 0, uuid: [0; 16], bandwidth: 0, tenure };
+    unsafe fn new(raw: CUcontext, ownership: Ownership) -> Result<Arc<Self>> {
+        let mut context =
+            Self { raw: raw.expose_provenance(), id: 0, device: 0, uuid: [0; 16], bandwidth: 0, ownership };
         let _current = context.enter()?;
         // SAFETY: the caller vouches for the context, and each call writes a value of the type that it is given.
         unsafe {
@@ -156,9 +159,9 @@ impl Context {
         self.id
     }
 
-    /// Whether this is a [`private_twin`](Self::private_twin).
+    /// Whether this is a [`new_private`](Self::new_private).
     pub fn is_private(&self) -> bool {
-        self.tenure == Tenure::Private
+        self.ownership == Ownership::Private
     }
 
     pub(crate) fn enter(&self) -> Result<Current> {
@@ -185,9 +188,9 @@ impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: each undoes what made this context, and all that was made in it holds a reference to it.
         let _ = unsafe {
-            match self.tenure {
-                Tenure::Primary if may_free() => api::cuDevicePrimaryCtxRelease_v2(self.device),
-                Tenure::Private if may_free() => api::cuCtxDestroy_v2(self.raw()),
+            match self.ownership {
+                Ownership::Primary if may_free() => api::cuDevicePrimaryCtxRelease_v2(self.device),
+                Ownership::Private if may_free() => api::cuCtxDestroy_v2(self.raw()),
                 _ => return,
             }
         };

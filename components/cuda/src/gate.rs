@@ -11,13 +11,13 @@ use crate::fence::Hold;
 use crate::memory::Pinned;
 use crate::{Context, Event, RawStream};
 
-const LATCHES_AT_ONCE: usize = 64;
+const SLOTS_AT_ONCE: usize = 64;
 
 /// The parts of gates, kept for reuse. Freeing one waits for its whole context, which another gate may be holding.
 #[derive(Clone, Default)]
-pub struct Latches(Arc<Mutex<Vec<Latch>>>);
+pub struct GatePool(Arc<Mutex<Vec<GateSlot>>>);
 
-struct Latch {
+struct GateSlot {
     context: u64,
     memory: Arc<Pinned>,
     index: usize,
@@ -26,24 +26,24 @@ struct Latch {
 
 /// A point in a stream that later work cannot pass until this is dropped.
 pub struct Gate {
-    latch: Option<Latch>,
-    spares: Latches,
+    slot: Option<GateSlot>,
+    spares: GatePool,
     _hold: Hold,
 }
 
 impl Gate {
     /// Puts a gate at the end of `stream`, which belongs to `context`. It may wait for the context's locks.
-    pub fn close(spares: Latches, context: &Arc<Context>, stream: RawStream) -> Result<Self> {
+    pub fn close(spares: GatePool, context: &Arc<Context>, stream: RawStream) -> Result<Self> {
         let (_current, mut capture) = (context.enter()?, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE);
         // SAFETY: the stream's maker vouched for it.
         unsafe { cu!(cuStreamIsCapturing(stream.raw(), &mut capture)) }?;
         if capture != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
             return Err(Error::Invalid("a collective cannot be captured in a CUDA graph".into()));
         }
-        let mut gate = Self { latch: None, spares, _hold: Hold::new()? };
-        let latch = gate.latch.insert(gate.spares.take(context)?);
-        let (word, next) = (latch.openings().as_ptr().addr() as u64, latch.openings().load(Relaxed).wrapping_add(1));
-        latch.arrival.record(stream.raw())?;
+        let mut gate = Self { slot: None, spares, _hold: Hold::new()? };
+        let slot = gate.slot.insert(gate.spares.take(context)?);
+        let (word, next) = (slot.openings().as_ptr().addr() as u64, slot.openings().load(Relaxed).wrapping_add(1));
+        slot.arrival.record(stream.raw())?;
         let at_least = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
         // SAFETY: as above, and the driver waits for the stream before it frees the word.
         unsafe { cu!(cuStreamWaitValue32_v2(stream.raw(), word, next, at_least)) }.map(|()| gate)
@@ -51,45 +51,45 @@ impl Gate {
 
     /// Whether the stream's earlier work is done.
     pub fn is_reached(&self) -> Result<bool> {
-        self.latch.as_ref().map_or(Ok(true), |latch| latch.arrival.has_passed())
+        self.slot.as_ref().map_or(Ok(true), |slot| slot.arrival.has_passed())
     }
 }
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        if let Some(latch) = self.latch.take() {
-            latch.openings().fetch_add(1, Release);
-            self.spares.list().push(latch);
+        if let Some(slot) = self.slot.take() {
+            slot.openings().fetch_add(1, Release);
+            self.spares.list().push(slot);
         }
     }
 }
 
-impl Latch {
-    /// Only grows, so a stream that looks late is not held by the latch's next use.
+impl GateSlot {
+    /// Only grows, so a stream that looks late is not held by the slot's next use.
     fn openings(&self) -> &AtomicU32 {
         // SAFETY: the word lies in the memory, which is aligned. Its first value does not matter, as the wait compares cyclically.
         unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(self.memory.address).add(self.index) }
     }
 }
 
-impl Latches {
-    fn take(&self, context: &Arc<Context>) -> Result<Latch> {
+impl GatePool {
+    fn take(&self, context: &Arc<Context>) -> Result<GateSlot> {
         loop {
             let mut known = self.list();
-            if let Some(place) = known.iter().rposition(|latch| latch.context == context.id()) {
+            if let Some(place) = known.iter().rposition(|slot| slot.context == context.id()) {
                 return Ok(known.swap_remove(place));
             }
             drop(known);
-            let memory = Arc::new(Pinned::new(context, LATCHES_AT_ONCE * size_of::<AtomicU32>())?);
-            let latch = |index| {
-                Ok(Latch { context: context.id(), memory: memory.clone(), index, arrival: Event::new(context)? })
+            let memory = Arc::new(Pinned::new(context, SLOTS_AT_ONCE * size_of::<AtomicU32>())?);
+            let slot = |index| {
+                Ok(GateSlot { context: context.id(), memory: memory.clone(), index, arrival: Event::new(context)? })
             };
-            let fresh = (0..LATCHES_AT_ONCE).map(latch).collect::<Result<Vec<_>>>()?;
+            let fresh = (0..SLOTS_AT_ONCE).map(slot).collect::<Result<Vec<_>>>()?;
             self.list().extend(fresh);
         }
     }
 
-    fn list(&self) -> MutexGuard<'_, Vec<Latch>> {
+    fn list(&self) -> MutexGuard<'_, Vec<GateSlot>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -24,7 +24,7 @@ pub use context::Context;
 pub use driver::{device_count, driver_version};
 pub use error::Error;
 pub use fence::{Fence, FenceEvents};
-pub use gate::{Gate, Latches};
+pub use gate::{Gate, GatePool};
 pub use ipc::{Exports, Handle, Mapping, Mappings};
 pub use launch::{Kernel, MAX_POINTERS, Move};
 pub use memory::DeviceMemory;

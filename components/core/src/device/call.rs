@@ -57,7 +57,7 @@ pub(super) fn memory_of(allocation: Option<Allocation>) -> Memory {
     allocation.map_or(Memory::Host, |found| if found.is_managed { Memory::CudaManaged } else { Memory::Cuda })
 }
 
-/// Ranks may differ in what they find here; a meeting then falls back.
+/// Ranks may differ in what they find here; a negotiation then falls back.
 fn routes(job: &Job, prepared: &Prepared, operation: &Operation, memory: Memory) -> (Option<Kernel>, Option<Verb>) {
     let (Operation { collective, aliasing, .. }, layout) = (*operation, &prepared.layout);
     let reduction = match operation.element {

@@ -6,13 +6,13 @@ use allhands_cuda::{self as cuda, Context, Event, Fence, Gate};
 use allhands_schedule::{CallId, Executor, Fault, Progress, Schedule, Slot};
 use allhands_settings::Memory;
 
-use super::Trouble;
+use super::PostError;
 use super::call::{DeviceCall, memory_of};
-use super::fleet::{Fleet, SharedFleet};
-use super::meeting::{Meeting, Outcome, Room};
-use super::roll_call::Attendance;
-use super::site::Site;
+use super::negotiation::{CallContext, Negotiation, Outcome};
+use super::placement::BufferPlacement;
 use super::staged::{Copies, StagedExecutor};
+use super::state::{DeviceState, SharedDeviceState};
+use super::status_query::Registration;
 use crate::diagnosis::{Case, Record};
 use crate::engine::Prepared;
 use crate::{Error, Operation, trace};
@@ -24,27 +24,27 @@ enum Phase {
     /// Nothing reads or writes the buffers until the default stream has passed the fence.
     Posted {
         fence: Option<Arc<Fence>>,
-        attendance: Option<Attendance>,
+        registration: Option<Registration>,
     },
-    Meeting(Box<Meeting>),
+    Negotiation(Box<Negotiation>),
     /// The plan is to run once the caller's stream has produced the input.
     AtGate,
     Staging,
     /// The last copies are on their way.
-    Landing(Option<Event>),
+    WritingBack(Option<Event>),
     /// The team's verdict is on its way.
     Failed,
 }
 
 pub(crate) struct DeviceRun {
-    fleet: SharedFleet,
+    state: SharedDeviceState,
     case: Case,
     call: DeviceCall,
     /// Set at init if the first post's name is known by then, so that peers wait for it.
-    promise: Option<Attendance>,
+    promise: Option<Registration>,
     phase: Phase,
     name: u64,
-    site: Option<Site>,
+    placement: Option<BufferPlacement>,
     copies: Copies,
     /// Holds the stream that the next or current post is on.
     pub gate: Option<Gate>,
@@ -53,23 +53,23 @@ pub(crate) struct DeviceRun {
 impl DeviceRun {
     /// `None` if the buffers are the host's. `first_post` is the id of its record, if that is known.
     pub fn new(
-        fleet: impl FnOnce() -> SharedFleet,
+        state: impl FnOnce() -> SharedDeviceState,
         case: &Case,
         prepared: &Prepared,
         operation: &Operation,
         first_post: Option<u64>,
     ) -> Result<Option<Box<Self>>, Error> {
         let Some(call) = DeviceCall::new(&case.job, prepared, operation)? else { return Ok(None) };
-        let mut run = Self::on_host(fleet(), case);
-        run.promise = first_post.filter(|_| call.has_fast_route()).map(|id| Attendance::new(case, id));
+        let mut run = Self::on_host(state(), case);
+        run.promise = first_post.filter(|_| call.has_fast_route()).map(|id| Registration::new(case, id));
         run.call = call;
         Ok(Some(run))
     }
 
     /// For a call on host buffers that is posted on a stream.
-    pub fn on_host(fleet: SharedFleet, case: &Case) -> Box<Self> {
-        let (call, promise, phase, name, site, copies, gate) = Default::default();
-        Box::new(Self { fleet, case: case.clone(), call, promise, phase, name, site, copies, gate })
+    pub fn on_host(state: SharedDeviceState, case: &Case) -> Box<Self> {
+        let (call, promise, phase, name, placement, copies, gate) = Default::default();
+        Box::new(Self { state, case: case.clone(), call, promise, phase, name, placement, copies, gate })
     }
 
     /// What traces call the transport and the algorithm that are tried first, unless they are the host's.
@@ -83,21 +83,28 @@ impl DeviceRun {
 
     /// Does all that could wait for a held stream before there is one. Gives the buffers' context.
     pub fn prepare_for_gate(&self) -> Result<Option<Arc<Context>>, Error> {
-        let mut fleet = self.fleet.lock();
-        let Some(Site { home, .. }) = Site::survey(&mut fleet, &self.call.blocks, 0)? else { return Ok(None) };
-        fleet.add_twin(home)?;
-        Ok(Some(fleet.workers[home].context().clone()))
+        let mut state = self.state.lock();
+        let Some(BufferPlacement { caller_worker, .. }) = BufferPlacement::find(&mut state, &self.call.blocks, 0)?
+        else {
+            return Ok(None);
+        };
+        state.add_private_worker(caller_worker)?;
+        Ok(Some(state.workers[caller_worker].context().clone()))
     }
 
-    /// Moves a running post out of the caller's context, if that has got a twin since, and before a gate can block it.
-    pub fn move_to_twin(&mut self) -> Result<(), Error> {
-        let mut fleet = self.fleet.lock();
-        let Some(site) = &mut self.site else { return Ok(()) };
-        let Some(twin) = fleet.twin_of(site.home).filter(|twin| *twin != site.worker) else { return Ok(()) };
-        let old = &mut fleet.workers[std::mem::replace(&mut site.worker, twin)];
+    /// Moves a running post out of the caller's context, if that has got a private since, and before a gate can block it.
+    pub fn move_to_private_context(&mut self) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        let Some(placement) = &mut self.placement else { return Ok(()) };
+        let Some(private) =
+            state.private_worker(placement.caller_worker).filter(|private| *private != placement.worker)
+        else {
+            return Ok(());
+        };
+        let old = &mut state.workers[std::mem::replace(&mut placement.worker, private)];
         let outcome = old.write_back(self.name).and_then(|()| old.stream().synchronize());
         old.forget(self.name);
-        if let Phase::Landing(end) = &mut self.phase {
+        if let Phase::WritingBack(end) = &mut self.phase {
             end.take().into_iter().for_each(|event| old.recycle(event));
         }
         if outcome.is_err() {
@@ -109,10 +116,10 @@ impl DeviceRun {
     /// Begins a post. This cannot wait for the first turn, when the default stream may hold later work too.
     #[inline(never)]
     pub fn start(&mut self, id: CallId, record: Record) {
-        let shared = self.fleet.clone();
-        let mut fleet = shared.lock();
-        if let Err(error) = self.begin(&mut fleet, id, record) {
-            self.fail(&mut fleet, error);
+        let shared = self.state.clone();
+        let mut state = shared.lock();
+        if let Err(error) = self.begin(&mut state, id, record) {
+            self.fail(&mut state, error);
         }
     }
 
@@ -125,17 +132,17 @@ impl DeviceRun {
         record: Record,
         host: &mut impl Executor,
     ) -> Result<Progress, Fault> {
-        let shared = self.fleet.clone();
-        let mut fleet = shared.lock();
-        match self.step(&mut fleet, schedule, prepared, record, host) {
+        let shared = self.state.clone();
+        let mut state = shared.lock();
+        match self.step(&mut state, schedule, prepared, record, host) {
             Ok(Progress::Finished) => {
-                self.end(&mut fleet);
+                self.end(&mut state);
                 Ok(Progress::Finished)
             }
             Ok(progress) => Ok(progress),
-            Err(Trouble::Fault(fault)) => Err(fault),
-            Err(Trouble::Device(error)) => {
-                self.fail(&mut fleet, error);
+            Err(PostError::Fault(fault)) => Err(fault),
+            Err(PostError::Device(error)) => {
+                self.fail(&mut state, error);
                 Ok(Progress::Blocked)
             }
         }
@@ -143,56 +150,65 @@ impl DeviceRun {
 
     /// Ends a post that has failed. On return, this rank's GPU is done with the buffers.
     pub fn abandon(&mut self) {
-        let shared = self.fleet.clone();
+        let shared = self.state.clone();
         self.stop(&mut shared.lock());
         self.end(&mut shared.lock());
     }
 
     fn step(
         &mut self,
-        fleet: &mut Fleet,
+        state: &mut DeviceState,
         schedule: &mut Schedule,
         prepared: &Prepared,
         record: Record,
         host: &mut impl Executor,
-    ) -> Result<Progress, Trouble> {
+    ) -> Result<Progress, PostError> {
         let Self { case, call, gate, copies, .. } = self;
-        self.phase = match (&mut self.phase, &self.site) {
+        self.phase = match (&mut self.phase, &self.placement) {
             (Phase::Posted { fence: Some(fence), .. }, _) if !fence.has_passed()? => return Ok(Progress::Blocked),
-            (Phase::Posted { attendance, .. }, Some(site)) => match attendance.take() {
-                Some(attendance) => {
-                    let mut room = Room { fleet, case, prepared, id: schedule.call(), call, site, gate: gate.as_ref() };
-                    Phase::Meeting(Box::new(Meeting::open(&mut room, attendance)))
+            (Phase::Posted { registration, .. }, Some(placement)) => match registration.take() {
+                Some(registration) => {
+                    let mut cx = CallContext {
+                        state,
+                        case,
+                        prepared,
+                        id: schedule.call(),
+                        call,
+                        placement,
+                        gate: gate.as_ref(),
+                    };
+                    Phase::Negotiation(Box::new(Negotiation::open(&mut cx, registration)))
                 }
                 None => Phase::AtGate,
             },
-            (Phase::Meeting(meeting), Some(site)) => {
-                let mut room = Room { fleet, case, prepared, id: schedule.call(), call, site, gate: gate.as_ref() };
-                match meeting.advance(&mut room, host.transport())? {
+            (Phase::Negotiation(negotiation), Some(placement)) => {
+                let mut cx =
+                    CallContext { state, case, prepared, id: schedule.call(), call, placement, gate: gate.as_ref() };
+                match negotiation.advance(&mut cx, host.transport())? {
                     Outcome::Blocked => return Ok(Progress::Blocked),
                     Outcome::Moved => return Ok(Progress::Moved),
                     Outcome::Done => return Ok(Progress::Finished),
                     Outcome::FallBack(reason) => trace::fallback(case, prepared, record, &reason),
                 }
-                fleet.mailbox.close(self.name);
+                state.channel.close(self.name);
                 Phase::AtGate
             }
             (Phase::AtGate, _) if gate.as_ref().map_or(Ok(true), Gate::is_reached)? => Phase::Staging,
             (Phase::Staging, None) => return Ok(schedule.advance(&prepared.plan, host)?),
-            (Phase::Staging, Some(site)) => {
-                let worker = &mut fleet.workers[site.worker];
-                let mut executor = StagedExecutor { host, worker, view: site.view(), copies, error: None };
+            (Phase::Staging, Some(placement)) => {
+                let worker = &mut state.workers[placement.worker];
+                let mut executor = StagedExecutor { host, worker, view: placement.view(), copies, error: None };
                 let progress = schedule.advance(&prepared.plan, &mut executor);
                 match (executor.error, progress) {
                     (Some(error), _) => return Err(error.into()),
                     (None, Ok(Progress::Finished)) => worker.write_back(self.name)?,
                     (None, progress) => return Ok(progress?),
                 }
-                Phase::Landing(Some(worker.mark()?))
+                Phase::WritingBack(Some(worker.mark()?))
             }
-            (Phase::Landing(end), Some(site)) if end.as_ref().map_or(Ok(true), Event::has_passed)? => {
-                end.take().into_iter().for_each(|event| fleet.workers[site.worker].recycle(event));
-                fleet.usage.staged += 1;
+            (Phase::WritingBack(end), Some(placement)) if end.as_ref().map_or(Ok(true), Event::has_passed)? => {
+                end.take().into_iter().for_each(|event| state.workers[placement.worker].recycle(event));
+                state.usage.staged += 1;
                 return Ok(Progress::Finished);
             }
             _ => return Ok(Progress::Blocked),
@@ -200,47 +216,47 @@ impl DeviceRun {
         Ok(Progress::Moved)
     }
 
-    fn begin(&mut self, fleet: &mut Fleet, id: CallId, record: Record) -> Result<(), cuda::Error> {
+    fn begin(&mut self, state: &mut DeviceState, id: CallId, record: Record) -> Result<(), cuda::Error> {
         let promise = self.promise.take();
         (self.name, self.phase) = (id.name, Phase::AtGate);
-        self.site = Site::survey(fleet, &self.call.blocks, id.name)?;
-        let Self { case, call, site: Some(site), gate, .. } = self else { return Ok(()) };
+        self.placement = BufferPlacement::find(state, &self.call.blocks, id.name)?;
+        let Self { case, call, placement: Some(placement), gate, .. } = self else { return Ok(()) };
         // A memset or a copy between device buffers returns before it has run. A gate gives an order of its own.
         // Either query also reports a fault in the work that filled the buffers, which a mere lender would miss.
-        let home = &fleet.workers[site.home];
+        let caller_worker = &state.workers[placement.caller_worker];
         let fence = match gate {
-            Some(_) => home.stream().is_idle().map(|_| None)?,
-            None => Fence::new(&fleet.fence_events, home.context())?,
+            Some(_) => caller_worker.stream().is_idle().map(|_| None)?,
+            None => Fence::new(&state.fence_events, caller_worker.context())?,
         };
-        let attendance = call.has_fast_route().then(|| promise.unwrap_or_else(|| Attendance::new(case, record.id)));
-        self.phase = Phase::Posted { fence, attendance };
+        let registration = call.has_fast_route().then(|| promise.unwrap_or_else(|| Registration::new(case, record.id)));
+        self.phase = Phase::Posted { fence, registration };
         Ok(())
     }
 
-    fn fail(&mut self, fleet: &mut Fleet, error: cuda::Error) {
-        let error = Error::from(match &self.site {
-            Some(site) => fleet.workers[site.worker].explain(error),
+    fn fail(&mut self, state: &mut DeviceState, error: cuda::Error) {
+        let error = Error::from(match &self.placement {
+            Some(placement) => state.workers[placement.worker].explain(error),
             None => error,
         });
-        self.stop(fleet);
+        self.stop(state);
         self.phase = Phase::Failed;
         self.case.conclude(self.case.given_up(error.kind(), &error.to_string()));
     }
 
-    fn stop(&mut self, fleet: &mut Fleet) {
-        match (std::mem::take(&mut self.phase), &self.site) {
-            (Phase::Meeting(meeting), _) => meeting.abandon(fleet),
-            (Phase::Staging | Phase::Landing(_), Some(site)) => {
-                fleet.workers[site.worker].forget(self.name);
-                let _ = fleet.workers[site.worker].stream().synchronize();
+    fn stop(&mut self, state: &mut DeviceState) {
+        match (std::mem::take(&mut self.phase), &self.placement) {
+            (Phase::Negotiation(negotiation), _) => negotiation.abandon(state),
+            (Phase::Staging | Phase::WritingBack(_), Some(placement)) => {
+                state.workers[placement.worker].forget(self.name);
+                let _ = state.workers[placement.worker].stream().synchronize();
             }
             _ => {}
         }
     }
 
-    fn end(&mut self, fleet: &mut Fleet) {
-        self.site.take().into_iter().for_each(|site| fleet.workers[site.worker].forget(self.name));
-        fleet.mailbox.close(self.name);
+    fn end(&mut self, state: &mut DeviceState) {
+        self.placement.take().into_iter().for_each(|placement| state.workers[placement.worker].forget(self.name));
+        state.channel.close(self.name);
         (self.phase, self.copies, self.gate) = Default::default();
     }
 }

@@ -11,7 +11,7 @@ use allhands_tl::os::coarse_clock;
 use foldhash::HashMap;
 
 use super::history::{History, Record};
-use crate::device::Roll;
+use crate::device::OpenNegotiations;
 use crate::wire::{Reader, Writer};
 use crate::{Error, ErrorKind};
 
@@ -34,7 +34,7 @@ pub(crate) struct TeamLog {
     /// What messages call the team.
     pub label: u64,
     pub history: History,
-    pub roll: Arc<Roll>,
+    pub roll: Arc<OpenNegotiations>,
     /// Once set, every call on the team fails with it.
     pub verdict: OnceLock<Error>,
 

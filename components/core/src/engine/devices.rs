@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use allhands_cuda::{self as cuda, Gate, Latches, RawStream};
+use allhands_cuda::{self as cuda, Gate, GatePool, RawStream};
 
 use super::Engine;
-use crate::device::{DeviceRun, DeviceUsage, SharedFleet};
+use crate::device::{DeviceRun, DeviceUsage, SharedDeviceState};
 use crate::request::RUNNING;
 use crate::{Error, Operation};
 
@@ -13,9 +13,11 @@ impl Engine {
     /// Gives a new request its device part, if its buffers need one. After an error the request is gone.
     #[inline(never)]
     pub(super) fn attach_device(&mut self, index: usize, operation: &Operation) -> Result<(), Error> {
-        let (run, fleet) = (&mut self.runs[index], &mut self.fleet);
-        let (team, fleet) = (run.team, || fleet.get_or_insert_with(|| SharedFleet::new(&self.job)).clone());
-        match DeviceRun::new(fleet, &self.teams[team].case, &run.prepared, operation, run.identity.first_post()) {
+        let (run, device_state) = (&mut self.runs[index], &mut self.device_state);
+        let (team, device_state) =
+            (run.team, || device_state.get_or_insert_with(|| SharedDeviceState::new(&self.job)).clone());
+        match DeviceRun::new(device_state, &self.teams[team].case, &run.prepared, operation, run.identity.first_post())
+        {
             Ok(device) => run.device = device,
             Err(error) => {
                 self.fail_on_device(index, &error);
@@ -27,22 +29,26 @@ impl Engine {
     }
 
     /// Readies a request for a post on a stream, and gives what its gate needs, with the context of its buffers.
-    pub fn prepare_for_gate(&mut self, index: usize) -> Result<(Latches, Option<Arc<cuda::Context>>), Error> {
-        let (run, fleet) = (&mut self.runs[index], self.fleet.get_or_insert_with(|| SharedFleet::new(&self.job)));
+    pub fn prepare_for_gate(&mut self, index: usize) -> Result<(GatePool, Option<Arc<cuda::Context>>), Error> {
+        let (run, device_state) =
+            (&mut self.runs[index], self.device_state.get_or_insert_with(|| SharedDeviceState::new(&self.job)));
         if run.ticket.code() == RUNNING {
             return Err(Error::invalid("the request is still running"));
         }
-        let device = run.device.get_or_insert_with(|| DeviceRun::on_host(fleet.clone(), &self.teams[run.team].case));
-        let (latches, workers) = (fleet.latches(), fleet.worker_count());
+        let device =
+            run.device.get_or_insert_with(|| DeviceRun::on_host(device_state.clone(), &self.teams[run.team].case));
+        let (gate_pool, workers) = (device_state.gate_pool(), device_state.worker_count());
         let home = device.prepare_for_gate().inspect_err(|error| self.fail_on_device(index, error))?;
-        if self.fleet.as_ref().is_some_and(|fleet| fleet.worker_count() > workers) {
+        if self.device_state.as_ref().is_some_and(|device_state| device_state.worker_count() > workers) {
             for other in 0..self.runs.len() {
-                if let Some(Err(error)) = self.runs[other].device.as_mut().map(|device| device.move_to_twin()) {
+                if let Some(Err(error)) =
+                    self.runs[other].device.as_mut().map(|device| device.move_to_private_context())
+                {
                     self.fail_on_device(other, &error);
                 }
             }
         }
-        Ok((latches, home))
+        Ok((gate_pool, home))
     }
 
     pub fn set_gate(&mut self, index: usize, gate: Option<Gate>) {
@@ -60,12 +66,12 @@ impl Engine {
     }
 
     pub fn device_usage(&self) -> DeviceUsage {
-        self.fleet.as_ref().map(SharedFleet::usage).unwrap_or_default()
+        self.device_state.as_ref().map(SharedDeviceState::usage).unwrap_or_default()
     }
 
     /// A free waits for the GPU, which may be waiting for a running request.
     pub fn trim_devices(&self) -> bool {
-        self.fleet.iter().filter(|_| self.running() == 0).for_each(SharedFleet::trim);
+        self.device_state.iter().filter(|_| self.running() == 0).for_each(SharedDeviceState::trim);
         self.running() == 0
     }
 }
@@ -74,10 +80,10 @@ impl crate::Request {
     /// Posts the collective after the work that is in a CUDA stream now, and holds the stream's later work until the
     /// request has stopped running. Someone must make progress meanwhile.
     pub fn post_on(&self, stream: RawStream) -> Result<(), Error> {
-        let (latches, home) = self.with_engine(Engine::prepare_for_gate)??;
+        let (gate_pool, home) = self.with_engine(Engine::prepare_for_gate)??;
         // Without the engine's lock: CUDA may make this thread wait for another, which waits for an earlier gate.
         let context = cuda::Context::of_stream(stream).or_else(|error| home.ok_or(error));
-        let gate = context.and_then(|context| Gate::close(latches, &context, stream)).map_err(Error::from);
+        let gate = context.and_then(|context| Gate::close(gate_pool, &context, stream)).map_err(Error::from);
         let gate =
             gate.inspect_err(|error| drop(self.with_engine(|engine, index| engine.fail_on_device(index, error))))?;
         self.with_engine(|engine, index| engine.set_gate(index, Some(gate)))?;

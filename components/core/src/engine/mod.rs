@@ -29,7 +29,7 @@ use run::Run;
 use slab::Slab;
 
 use crate::bootstrap::Job;
-use crate::device::SharedFleet;
+use crate::device::SharedDeviceState;
 use crate::diagnosis::Case;
 use crate::digest::{digest_of, mix};
 use crate::layout::Layouts;
@@ -58,7 +58,7 @@ pub(crate) struct Engine {
     urge: u32,
     next_vigil: Duration,
     recorder: Option<Box<Recorder>>,
-    fleet: Option<SharedFleet>,
+    device_state: Option<SharedDeviceState>,
     pub tally: Tally,
 }
 
@@ -71,7 +71,7 @@ impl Engine {
         let (idle_scratch_bytes, rotation, urge, next_vigil) = Default::default();
         Self {
             recorder: Recorder::open(&job),
-            fleet: None,
+            device_state: None,
             job,
             router,
             layouts,

@@ -5,11 +5,11 @@ use std::ops::Range;
 use allhands_cuda::{Allocation, Error, View};
 
 use super::call::Blocks;
-use super::fleet::Fleet;
+use super::state::DeviceState;
 
-pub(super) struct Site {
+pub(super) struct BufferPlacement {
     /// The worker in the buffers' own context.
-    pub home: usize,
+    pub caller_worker: usize,
     /// The worker that does the work.
     pub worker: usize,
     pub allocations: Vec<Allocation>,
@@ -18,9 +18,9 @@ pub(super) struct Site {
     ranges: Vec<Range<usize>>,
 }
 
-impl Site {
+impl BufferPlacement {
     /// `None` if no block is on a GPU.
-    pub fn survey(fleet: &mut Fleet, blocks: &Blocks, owner: u64) -> Result<Option<Self>, Error> {
+    pub fn find(state: &mut DeviceState, blocks: &Blocks, owner: u64) -> Result<Option<Self>, Error> {
         let mut blocks: Vec<_> = blocks.iter().flatten().filter(|block| !block.is_empty()).collect();
         blocks.sort_unstable_by_key(|block| block.start);
         let (mut allocations, mut ranges, mut has_host_blocks) =
@@ -44,10 +44,10 @@ impl Site {
             let (one, other) = (first.device, other.device);
             return Err(Error::Invalid(format!("a rank's buffers must be on one GPU, not on {one} and {other}")));
         }
-        let home = fleet.home_of(first)?;
+        let caller_worker = state.caller_worker(first)?;
         Ok(Some(Self {
-            home,
-            worker: fleet.twin_of(home).unwrap_or(home),
+            caller_worker,
+            worker: state.private_worker(caller_worker).unwrap_or(caller_worker),
             allocations,
             has_host_blocks,
             owner,

@@ -1,4 +1,4 @@
-//! What ranks say in a meeting, and its encoding.
+//! What ranks say in a negotiation, and its encoding.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,24 +12,24 @@ use crate::wire::{Reader, Writer};
 const REASON_BYTES: usize = 512;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Note {
-    /// From the chair: it has device buffers, and wants offers.
+pub(super) enum Message {
+    /// From the coordinator: it has device buffers, and wants offers.
     Hello,
-    /// To the chair: the sender's input is ready, and it will now wait for the chair's word.
+    /// To the coordinator: the sender's input is ready, and it will now wait for the coordinator's word.
     Offer(Offer),
-    /// From the chair to a worker.
-    Prepare(Duty),
-    /// To the chair: the worker can start.
+    /// From the coordinator to a worker.
+    Prepare(WorkItem),
+    /// To the coordinator: the worker can start.
     Ready,
-    /// To the chair: the sender cannot take part.
+    /// To the coordinator: the sender cannot take part.
     Unable(String),
-    /// From the chair: all are ready. With NCCL, this is the communicator's call of that number.
+    /// From the coordinator: all are ready. With NCCL, this is the communicator's call of that number.
     Go(u64),
-    /// To the chair: the worker's share is done.
+    /// To the coordinator: the worker's share is done.
     Finished,
-    /// From the chair: all shares are done.
+    /// From the coordinator: all shares are done.
     Done,
-    /// From the chair: nothing has been touched, and the host's plan is to run.
+    /// From the coordinator: nothing has been touched, and the host's plan is to run.
     FallBack(String),
 }
 
@@ -54,7 +54,7 @@ pub(super) struct Export {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Duty {
+pub(super) enum WorkItem {
     /// Launch one of several equal shares of each move.
     Fused {
         offers: Arc<[Offer]>,
@@ -64,8 +64,8 @@ pub(super) enum Duty {
     Nccl(Box<Id>),
 }
 
-impl Note {
-    pub fn is_for_chair(&self) -> bool {
+impl Message {
+    pub fn is_for_coordinator(&self) -> bool {
         matches!(self, Self::Offer(_) | Self::Ready | Self::Unable(_) | Self::Finished)
     }
 
@@ -73,11 +73,11 @@ impl Note {
         match self {
             Self::Hello => writer.words([0]),
             Self::Offer(offer) => offer.encode(writer.words([1])),
-            Self::Prepare(Duty::Fused { offers, share, shares }) => {
+            Self::Prepare(WorkItem::Fused { offers, share, shares }) => {
                 let writer = writer.words([2, *share as u64, *shares as u64, offers.len() as u64]);
                 offers.iter().fold(writer, |writer, offer| offer.encode(writer))
             }
-            Self::Prepare(Duty::Nccl(id)) => writer.words([3]).bytes(&id.0),
+            Self::Prepare(WorkItem::Nccl(id)) => writer.words([3]).bytes(&id.0),
             Self::Ready => writer.words([4]),
             Self::Unable(reason) => writer.words([5]).text(reason, REASON_BYTES),
             Self::Go(turn) => writer.words([6, *turn]),
@@ -93,9 +93,9 @@ impl Note {
             [1] => Self::Offer(Offer::decode(reader)?),
             [2] => {
                 let [share, shares] = reader.words().filter(|[share, shares]| share < shares)?.map(|n| n as usize);
-                Self::Prepare(Duty::Fused { share, shares, offers: list(reader, Offer::decode)?.into() })
+                Self::Prepare(WorkItem::Fused { share, shares, offers: list(reader, Offer::decode)?.into() })
             }
-            [3] => Self::Prepare(Duty::Nccl(Box::new(Id(reader.bytes()?)))),
+            [3] => Self::Prepare(WorkItem::Nccl(Box::new(Id(reader.bytes()?)))),
             [4] => Self::Ready,
             [5] => Self::Unable(reader.text()?),
             [6] => Self::Go(reader.words::<1>()?[0]),
@@ -149,12 +149,14 @@ mod tests {
         let exports = vec![Export { id: 7, addresses: 16..64, handle: [9; 64] }];
         let blocks = [vec![16..32, 0..0], vec![32..48, 48..64]];
         let offer = Offer { process: 1, gpu: 2, nccl_gpu: Some(0), may_fuse: true, epoch: 3, blocks, exports };
-        let fused = Duty::Fused { offers: [offer.clone(), Offer::default()].into(), share: 1, shares: 2 };
-        let nccl = Duty::Nccl(Box::new(Id([5; 128])));
-        for note in [Note::Offer(offer), Note::Prepare(fused), Note::Prepare(nccl), Note::FallBack("why".into())] {
-            let bytes = note.encode(Writer::default()).0;
-            assert_eq!(Note::decode(&mut Reader(&bytes)), Some(note));
-            assert!((0..bytes.len()).all(|len| Note::decode(&mut Reader(&bytes[..len])).is_none()));
+        let fused = WorkItem::Fused { offers: [offer.clone(), Offer::default()].into(), share: 1, shares: 2 };
+        let nccl = WorkItem::Nccl(Box::new(Id([5; 128])));
+        for message in
+            [Message::Offer(offer), Message::Prepare(fused), Message::Prepare(nccl), Message::FallBack("why".into())]
+        {
+            let bytes = message.encode(Writer::default()).0;
+            assert_eq!(Message::decode(&mut Reader(&bytes)), Some(message));
+            assert!((0..bytes.len()).all(|len| Message::decode(&mut Reader(&bytes[..len])).is_none()));
         }
     }
 }

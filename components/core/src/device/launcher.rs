@@ -2,7 +2,7 @@
 //!
 //! A GPU takes about 80 us to switch between processes, so the best launcher is the rank that used it last. The driver
 //! does not say which that is, but programs repeat themselves: the launcher moves on by a fixed stride from call to
-//! call, and a stride that keeps meeting slow launches is replaced at random.
+//! call, and a stride that keeps negotiation slow launches is replaced at random.
 
 use std::time::Duration;
 
@@ -16,14 +16,14 @@ const LONGEST_JUDGED: Duration = Duration::from_micros(150);
 const MAX_DOUBT: u32 = 5;
 
 #[derive(Default)]
-pub(super) struct Rota {
+pub(super) struct LauncherChoice {
     launcher: usize,
     stride: usize,
     doubt: u32,
     draws: u64,
 }
 
-impl Rota {
+impl LauncherChoice {
     /// The member that launches next.
     pub fn next(&mut self, members: usize) -> usize {
         self.launcher = (self.launcher + self.stride) % members;
@@ -31,7 +31,7 @@ impl Rota {
     }
 
     /// Notes how long a launch took whose kernel should have needed `expected`.
-    pub fn note(&mut self, took: Duration, expected: Duration, members: usize) {
+    pub fn record(&mut self, took: Duration, expected: Duration, members: usize) {
         let is_slow = expected <= LONGEST_JUDGED && took > expected + LAUNCH_ALLOWANCE;
         self.doubt = if is_slow { self.doubt + 2 } else { self.doubt.saturating_sub(1) };
         if self.doubt >= MAX_DOUBT {
@@ -49,12 +49,12 @@ mod tests {
 
     /// The switches in calls 200 to 1000, if `resident` says who has the GPU given the call and the last launcher.
     fn late_switches(members: usize, resident: impl Fn(usize, usize) -> usize) -> usize {
-        let (mut rota, mut last) = (Rota::default(), 0);
+        let (mut choice, mut last) = (LauncherChoice::default(), 0);
         let switches = |call: &usize| {
-            let previous = std::mem::replace(&mut last, rota.next(members));
+            let previous = std::mem::replace(&mut last, choice.next(members));
             let is_switch = resident(*call, previous) % members != last;
             let is_stray = call.is_multiple_of(50);
-            rota.note(Duration::from_micros(if is_switch || is_stray { 100 } else { 12 }), Duration::ZERO, members);
+            choice.record(Duration::from_micros(if is_switch || is_stray { 100 } else { 12 }), Duration::ZERO, members);
             is_switch && *call >= 200
         };
         (0..1000).filter(switches).count()

@@ -1,4 +1,4 @@
-//! A worker's share of a post: prepared while the meeting can still fall back, and carried out after Go.
+//! A worker's share of a post: prepared while the negotiation can still fall back, and carried out after Go.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,19 +7,19 @@ use allhands_cuda::nccl::{Communicator, Id, Receipt, Work};
 use allhands_cuda::{Allocation, Error, Event, Kernel, Mapping, Move, Worker};
 use allhands_schedule::{Fault, Rank};
 
-use super::Trouble;
+use super::PostError;
 use super::call::Blocks;
-use super::fleet::Fleet;
-use super::meeting::Room;
+use super::message::{Offer, WorkItem};
 use super::moves;
-use super::note::{Duty, Offer};
+use super::negotiation::CallContext;
+use super::state::DeviceState;
 
 #[derive(Default)]
-pub(super) enum Assignment {
+pub(super) enum PreparedWork {
     #[default]
     Nothing,
     Fused {
-        duty: Duty,
+        item: WorkItem,
         worker: usize,
         kernel: Kernel,
         moves: Vec<Move>,
@@ -33,14 +33,14 @@ pub(super) enum Assignment {
     },
 }
 
-impl Assignment {
-    pub fn prepare(room: &mut Room, duty: Duty) -> Result<Self, Trouble> {
-        let (Room { prepared, call, site, .. }, members) = (&*room, room.members());
+impl PreparedWork {
+    pub fn prepare(cx: &mut CallContext, item: WorkItem) -> Result<Self, PostError> {
+        let (CallContext { prepared, call, placement, .. }, members) = (&*cx, cx.members());
         let (shape, me) = (prepared.call.shape, prepared.layout.me);
-        match (duty.clone(), call.kernel, call.verb) {
-            (Duty::Fused { offers, share, shares }, Some(kernel), _) if offers.len() == members.len() => {
-                let (index, mut mappings) = (site.worker, Vec::new());
-                let worker = &mut room.fleet.workers[index];
+        match (item.clone(), call.kernel, call.verb) {
+            (WorkItem::Fused { offers, share, shares }, Some(kernel), _) if offers.len() == members.len() => {
+                let (index, mut mappings) = (placement.worker, Vec::new());
+                let worker = &mut cx.state.workers[index];
                 worker.load_kernels()?;
                 let reach = |(rank, offer): (&Rank, _)| reach(worker, &offers[me], *rank, offer, &mut mappings);
                 let blocks = members.iter().zip(&*offers).map(reach).collect::<Result<Vec<_>, _>>()?;
@@ -48,14 +48,19 @@ impl Assignment {
                 let all =
                     all.map_err(|member| Fault::Mismatch(members[if member.0 == me { member.1 } else { member.0 }]))?;
                 let moves = all.into_iter().filter_map(|whole| moves::share_of(whole, share, shares)).collect();
-                Ok(Self::Fused { duty, worker: index, kernel, moves, _mappings: mappings, end: None })
+                Ok(Self::Fused { item, worker: index, kernel, moves, _mappings: mappings, end: None })
             }
-            (Duty::Nccl(id), _, Some(verb)) => {
+            (WorkItem::Nccl(id), _, Some(verb)) => {
                 let [src, dst] = call.blocks.each_ref().map(|blocks| blocks[0].start);
                 let work = Work { verb, src, dst, bytes: shape.bytes, root: shape.root as usize };
-                if !room.fleet.communicators.contains_key(&id) {
-                    let joining = Communicator::join(room.fleet.workers[site.home].context(), *id, me, members.len())?;
-                    room.fleet.communicators.insert(*id, joining);
+                if !cx.state.communicators.contains_key(&id) {
+                    let joining = Communicator::join(
+                        cx.state.workers[placement.caller_worker].context(),
+                        *id,
+                        me,
+                        members.len(),
+                    )?;
+                    cx.state.communicators.insert(*id, joining);
                 }
                 Ok(Self::Nccl { id, work, receipt: None })
             }
@@ -67,22 +72,22 @@ impl Assignment {
         matches!(self, Self::Nccl { .. })
     }
 
-    pub fn is_ready(&self, fleet: &Fleet) -> Result<bool, Error> {
-        if let Self::Nccl { id, .. } = self { fleet.communicators[&**id].is_ready() } else { Ok(true) }
+    pub fn is_ready(&self, state: &DeviceState) -> Result<bool, Error> {
+        if let Self::Nccl { id, .. } = self { state.communicators[&**id].is_ready() } else { Ok(true) }
     }
 
     /// Starts the work if its turn has come, and says whether it is done.
-    pub fn carry_out(&mut self, room: &mut Room, turn: u64) -> Result<bool, Trouble> {
+    pub fn carry_out(&mut self, cx: &mut CallContext, turn: u64) -> Result<bool, PostError> {
         match self {
             // Once the team has failed, the other ranks have their buffers back.
-            _ if room.case.log.verdict.get().is_some() => Ok(false),
+            _ if cx.case.log.verdict.get().is_some() => Ok(false),
             Self::Nothing => Ok(true),
-            Self::Fused { duty, worker, end: None, .. } if *worker != room.site.worker => {
-                *self = Self::prepare(room, duty.clone())?;
+            Self::Fused { item, worker, end: None, .. } if *worker != cx.placement.worker => {
+                *self = Self::prepare(cx, item.clone())?;
                 Ok(false)
             }
             Self::Fused { worker, kernel, moves, end: end @ None, .. } => {
-                let worker = &mut room.fleet.workers[*worker];
+                let worker = &mut cx.state.workers[*worker];
                 // SAFETY: each rank has offered these blocks until it hears Done, and their mappings are held here.
                 unsafe { worker.launch(*kernel, moves) }?;
                 *end = Some(worker.mark()?);
@@ -90,12 +95,12 @@ impl Assignment {
             }
             Self::Fused { worker, end, .. } => {
                 let is_done = end.as_ref().map_or(Ok(true), Event::has_passed)?;
-                end.take_if(|_| is_done).into_iter().for_each(|event| room.fleet.workers[*worker].recycle(event));
+                end.take_if(|_| is_done).into_iter().for_each(|event| cx.state.workers[*worker].recycle(event));
                 Ok(is_done)
             }
             Self::Nccl { receipt: Some(receipt), .. } => Ok(receipt.is_done()?),
             Self::Nccl { id, work, receipt } => {
-                let communicator = room.fleet.communicators.get_mut(&**id).expect("it was joined in preparing");
+                let communicator = cx.state.communicators.get_mut(&**id).expect("it was joined in preparing");
                 if communicator.is_ready()? && communicator.submitted() == turn {
                     // SAFETY: the buffers are the request's until it completes, and abandoning it aborts the work.
                     *receipt = Some(unsafe { communicator.submit(*work) }?);
@@ -105,11 +110,11 @@ impl Assignment {
         }
     }
 
-    pub fn abandon(self, fleet: &mut Fleet) {
+    pub fn abandon(self, state: &mut DeviceState) {
         match &self {
             Self::Nothing => {}
-            Self::Fused { worker, .. } => drop(fleet.workers[*worker].stream().synchronize()),
-            Self::Nccl { id, .. } => fleet.communicators.get_mut(&**id).into_iter().for_each(Communicator::abort),
+            Self::Fused { worker, .. } => drop(state.workers[*worker].stream().synchronize()),
+            Self::Nccl { id, .. } => state.communicators.get_mut(&**id).into_iter().for_each(Communicator::abort),
         }
     }
 }

@@ -1,31 +1,31 @@
-//! Carries the notes of all meetings on one stream for each peer, so that any meeting clears away stale ones.
+//! Carries the messages of all negotiations on one stream for each peer, so that any negotiation clears away stale ones.
 
 use std::collections::VecDeque;
 
 use allhands_schedule::{CallId, Fault, Header, Rank, Region, Sent, Tag, Transport};
 use foldhash::{HashMap, HashSet};
 
-use super::note::Note;
+use super::message::Message;
 use crate::wire::{Reader, Writer};
 
 /// Calls have digests for names, so none has this one.
 const STREAM: Tag = Tag { call: u64::from_be_bytes(*b"GPUnotes"), fragment: 0, lane: 0 };
-/// A note goes in pieces that any transport takes. A piece's signature says how many follow it.
+/// A message goes in pieces that any transport takes. A piece's signature says how many follow it.
 const PIECE_BYTES: usize = 16 << 10;
 
-pub(super) struct Letter {
+pub(super) struct Envelope {
     pub from: Rank,
     pub signature: u64,
-    pub note: Note,
+    pub message: Message,
 }
 
 #[derive(Default)]
 struct Inbox {
     is_open: bool,
-    letters: VecDeque<Letter>,
+    envelopes: VecDeque<Envelope>,
 }
 
-pub(super) struct Mailbox {
+pub(super) struct Channel {
     me: Rank,
     inboxes: HashMap<u64, Inbox>,
     unsent: HashMap<Rank, VecDeque<(Vec<u8>, u64)>>,
@@ -34,7 +34,7 @@ pub(super) struct Mailbox {
     unfinished: HashMap<Rank, Vec<u8>>,
 }
 
-impl Mailbox {
+impl Channel {
     pub fn new(me: Rank) -> Self {
         Self {
             me,
@@ -53,15 +53,15 @@ impl Mailbox {
         self.inboxes.remove(&name);
     }
 
-    pub fn take(&mut self, name: u64) -> Option<Letter> {
-        self.inboxes.get_mut(&name)?.letters.pop_front()
+    pub fn take(&mut self, name: u64) -> Option<Envelope> {
+        self.inboxes.get_mut(&name)?.envelopes.pop_front()
     }
 
-    pub fn post(&mut self, to: Rank, call: CallId, note: Note) {
+    pub fn post(&mut self, to: Rank, call: CallId, message: Message) {
         if to == self.me {
-            return self.deliver(call.name, Letter { from: to, signature: call.signature, note });
+            return self.deliver(call.name, Envelope { from: to, signature: call.signature, message });
         }
-        let bytes = note.encode(Writer(Vec::with_capacity(512)).words([call.name, call.signature])).0;
+        let bytes = message.encode(Writer(Vec::with_capacity(512)).words([call.name, call.signature])).0;
         let pieces =
             bytes.chunks(PIECE_BYTES).map(<[u8]>::to_vec).rev().zip(0..bytes.len().div_ceil(PIECE_BYTES) as u32);
         self.unsent.entry(to).or_default().extend(pieces.rev().map(|(piece, following)| (piece, following.into())));
@@ -119,16 +119,16 @@ impl Mailbox {
                 continue;
             }
             let mut reader = Reader(&bytes);
-            let ([name, signature], note) =
-                reader.words().zip(Note::decode(&mut reader)).ok_or(Fault::Garbled(from))?;
-            self.deliver(name, Letter { from, signature, note });
+            let ([name, signature], message) =
+                reader.words().zip(Message::decode(&mut reader)).ok_or(Fault::Garbled(from))?;
+            self.deliver(name, Envelope { from, signature, message });
         }
     }
 
-    /// Only a greeting can come before its call is posted here. Anything else then means that the meeting is over.
-    fn deliver(&mut self, name: u64, letter: Letter) {
-        if letter.note == Note::Hello || self.inboxes.get(&name).is_some_and(|inbox| inbox.is_open) {
-            self.inboxes.entry(name).or_default().letters.push_back(letter);
+    /// Only a greeting can come before its call is posted here. Anything else then means that the negotiation is over.
+    fn deliver(&mut self, name: u64, envelope: Envelope) {
+        if envelope.message == Message::Hello || self.inboxes.get(&name).is_some_and(|inbox| inbox.is_open) {
+            self.inboxes.entry(name).or_default().envelopes.push_back(envelope);
         } else {
             self.close(name);
         }
@@ -137,7 +137,7 @@ impl Mailbox {
 
 #[cfg(test)]
 mod tests {
-    use allhands_schedule::Message;
+    use allhands_schedule::Message as Chunk;
 
     use super::*;
 
@@ -154,7 +154,7 @@ mod tests {
             Ok(Sent::InFlight)
         }
 
-        fn receive(&mut self, _: Rank, _: Tag) -> Result<Option<Message>, Fault> {
+        fn receive(&mut self, _: Rank, _: Tag) -> Result<Option<Chunk>, Fault> {
             Ok(None)
         }
 
@@ -169,13 +169,13 @@ mod tests {
 
     #[test]
     fn a_lent_note_is_sent_once_and_is_in_transit_until_it_is_returned() {
-        let mut mailbox = Mailbox::new(0);
+        let mut channel = Channel::new(0);
         let mut transport = Lender::default();
-        mailbox.post(1, CallId::default(), Note::Done);
+        channel.post(1, CallId::default(), Message::Done);
         for is_done in [false, false, true] {
             transport.is_done = is_done;
-            mailbox.flush(&mut transport, &[1]);
-            assert_eq!((transport.pieces, mailbox.has_unsent(1), mailbox.is_in_transit(1)), (1, false, !is_done));
+            channel.flush(&mut transport, &[1]);
+            assert_eq!((transport.pieces, channel.has_unsent(1), channel.is_in_transit(1)), (1, false, !is_done));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Finds out why a peer is silent. A rank with host buffers knows of no meeting, but its mesh thread can say so.
+//! Finds out why a peer is silent. A rank with host buffers knows of no negotiation, but its mesh thread can say so.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,12 +20,12 @@ const MAX_THREADS: usize = 4;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
-/// A peer's part in one meeting.
+/// A peer's part in one negotiation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Presence {
+pub(super) enum PeerStatus {
     /// It is there, or has promised to come.
-    Attending,
-    /// It has made the call without the meeting, or has left the meeting.
+    Negotiating,
+    /// It has made the call without the negotiation, or has left the negotiation.
     Absent,
     /// It has no record of the call.
     Unaware,
@@ -35,16 +35,16 @@ pub(super) enum Presence {
     Gone,
 }
 
-/// The meetings that this rank attends on one team, by the ids of their records.
+/// The negotiations that this rank attends on one team, by the ids of their records.
 #[derive(Default)]
-pub(crate) struct Roll(Mutex<HashSet<u64>>);
+pub(crate) struct OpenNegotiations(Mutex<HashSet<u64>>);
 
-impl Roll {
+impl OpenNegotiations {
     /// Runs on the mesh's thread.
     pub fn answer(&self, history: &History, id: u64) -> Vec<u8> {
         let has_made_call = history.latest().iter().any(|record| record.is_at_or_after(id));
-        let absence = if has_made_call { Presence::Absent } else { Presence::Unaware };
-        vec![if self.ids().contains(&id) { Presence::Attending } else { absence } as u8]
+        let absence = if has_made_call { PeerStatus::Absent } else { PeerStatus::Unaware };
+        vec![if self.ids().contains(&id) { PeerStatus::Negotiating } else { absence } as u8]
     }
 
     fn ids(&self) -> MutexGuard<'_, HashSet<u64>> {
@@ -52,45 +52,47 @@ impl Roll {
     }
 }
 
-/// Keeps a meeting on the roll.
-pub(super) struct Attendance {
-    roll: Arc<Roll>,
+/// Keeps a negotiation on the roll.
+pub(super) struct Registration {
+    roll: Arc<OpenNegotiations>,
     pub id: u64,
 }
 
-impl Attendance {
+impl Registration {
     pub fn new(case: &Case, id: u64) -> Self {
         case.log.roll.ids().insert(id);
         Self { roll: case.log.roll.clone(), id }
     }
 }
 
-impl Drop for Attendance {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.roll.ids().remove(&self.id);
     }
 }
 
-/// Asks after silent peers, ever less often. It starts anew whenever the meeting moves, so no answer is out of date.
+/// Asks after silent peers, ever less often. It starts anew whenever the negotiation moves, so no answer is out of date.
 #[derive(Default)]
-pub(super) struct RollCall {
+pub(super) struct StatusQuery {
     started: Option<Instant>,
     next: Duration,
-    answers: Option<mpsc::Receiver<Vec<(Rank, Presence)>>>,
+    answers: Option<mpsc::Receiver<Vec<(Rank, PeerStatus)>>>,
 }
 
-impl RollCall {
-    pub fn answers(&mut self) -> Vec<(Rank, Presence)> {
+impl StatusQuery {
+    pub fn answers(&mut self) -> Vec<(Rank, PeerStatus)> {
         let answers = self.answers.as_ref().and_then(|answers| answers.try_recv().ok());
         answers.inspect(|_| self.answers = None).unwrap_or_default()
     }
 
-    /// Whether to stop waiting for a peer that has not joined the meeting. That is always safe, if perhaps slow.
-    pub fn gives_up_on(&self, presence: Presence) -> bool {
-        match presence {
-            Presence::Attending => false,
-            Presence::Absent | Presence::Gone => true,
-            Presence::Unaware | Presence::Silent => self.started.is_some_and(|started| started.elapsed() > PATIENCE),
+    /// Whether to stop waiting for a peer that has not joined the negotiation. That is always safe, if perhaps slow.
+    pub fn gives_up_on(&self, status: PeerStatus) -> bool {
+        match status {
+            PeerStatus::Negotiating => false,
+            PeerStatus::Absent | PeerStatus::Gone => true,
+            PeerStatus::Unaware | PeerStatus::Silent => {
+                self.started.is_some_and(|started| started.elapsed() > PATIENCE)
+            }
         }
     }
 
@@ -117,16 +119,16 @@ impl RollCall {
     }
 }
 
-fn ask(case: &Case, id: u64, peer: Rank) -> Presence {
+fn ask(case: &Case, id: u64, peer: Rank) -> PeerStatus {
     let mesh = &case.job.mesh;
     match mesh.ask(peer, &attendance_question(case.log.key, id), ANSWER_TIMEOUT).as_deref() {
-        Ok([code]) if *code == Presence::Attending as u8 => Presence::Attending,
-        Ok([code]) if *code == Presence::Absent as u8 => Presence::Absent,
-        Ok([_]) => Presence::Unaware,
-        _ if mesh.fates().contains_key(&peer) => Presence::Gone,
+        Ok([code]) if *code == PeerStatus::Negotiating as u8 => PeerStatus::Negotiating,
+        Ok([code]) if *code == PeerStatus::Absent as u8 => PeerStatus::Absent,
+        Ok([_]) => PeerStatus::Unaware,
+        _ if mesh.fates().contains_key(&peer) => PeerStatus::Gone,
         _ => {
             mesh.watch(peer);
-            Presence::Silent
+            PeerStatus::Silent
         }
     }
 }

@@ -1,0 +1,158 @@
+//! What a context keeps for all its device calls. It is made by the first of them.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use allhands_cuda::nccl::{Communicator, Id};
+use allhands_cuda::{Allocation, Context, Error, Exports, FenceEvents, GatePool, Worker};
+use allhands_schedule::Rank;
+use foldhash::{HashMap, HashSet};
+
+use super::channel::Channel;
+use super::coordinator::CommunicatorEntry;
+use super::launcher::LauncherChoice;
+use crate::bootstrap::Job;
+use crate::report;
+
+/// What a context has done with GPUs, and what it holds for them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceUsage {
+    /// The posts that our kernels finished.
+    pub fused: u64,
+    /// The posts that NCCL finished.
+    pub nccl: u64,
+    /// The posts that went through host memory.
+    pub staged: u64,
+    /// The pinned host memory for that.
+    pub pinned_bytes: usize,
+    /// The peers' allocations that are mapped here, which keeps their memory taken even once they are freed.
+    pub mapped_allocations: usize,
+}
+
+pub(super) struct DeviceState {
+    job: Arc<Job>,
+    pub communicators: HashMap<Id, Communicator>,
+    /// For the groups that this rank coordinates, by their members and GPUs.
+    pub communicator_entries: HashMap<u64, CommunicatorEntry>,
+    /// For the groups that this rank coordinates, by their layouts.
+    pub launcher_choices: HashMap<u64, LauncherChoice>,
+    pub workers: Vec<Worker>,
+    pub exports: Exports,
+    gate_pool: GatePool,
+    pub fence_events: FenceEvents,
+    pub channel: Channel,
+    /// The peers that missed their latest negotiation. They get no messages until they are seen at one.
+    pub absent_peers: HashSet<Rank>,
+    pub usage: DeviceUsage,
+}
+
+impl DeviceState {
+    /// The worker in an allocation's own context.
+    pub fn caller_worker(&mut self, allocation: &Allocation) -> Result<usize, Error> {
+        let is_callers = |context: &Context| !context.is_private() && context.owns(allocation) && context.is_alive();
+        match self.workers.iter().position(|worker| is_callers(worker.context())) {
+            Some(known) => Ok(known),
+            None => Ok(self.add(Worker::new(&Context::of(allocation)?, self.job.settings.cuda_staging)?)),
+        }
+    }
+
+    /// The worker in a private context on the same GPU, once there is one.
+    pub fn private_worker(&self, caller_worker: usize) -> Option<usize> {
+        let device = self.workers[caller_worker].context().device();
+        self.workers.iter().position(|worker| worker.context().is_private() && worker.context().device() == device)
+    }
+
+    /// A free or a first launch by the caller waits for a held stream, and meanwhile locks its context. Work in that
+    /// context could then never open the gate.
+    pub fn add_private_worker(&mut self, caller_worker: usize) -> Result<(), Error> {
+        if !self.job.settings.cuda_private_context {
+            // Later on, this would wait for the very stream that the kernels are to release.
+            return self.workers[caller_worker]
+                .load_kernels()
+                .map_err(|error| self.workers[caller_worker].explain(error));
+        }
+        if self.private_worker(caller_worker).is_none() {
+            let wanted = "about 550 MiB were wanted to create the context that serves streams";
+            let remedy = "ALLHANDS_CUDA_PRIVATE_CONTEXT=n does without it";
+            let explain = |error: Error| self.workers[caller_worker].explain(error.wanting(wanted, remedy));
+            let context = self.workers[caller_worker].context().new_private().map_err(explain)?;
+            let mut private = Worker::new(&context, self.job.settings.cuda_staging).map_err(explain)?;
+            private.load_kernels().map_err(explain)?;
+            self.add(private);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, worker: Worker) -> usize {
+        self.workers.push(worker);
+        self.workers.len() - 1
+    }
+}
+
+impl Drop for DeviceState {
+    fn drop(&mut self) {
+        if self.job.settings.summary {
+            let (rank, DeviceUsage { fused, nccl, staged, .. }) = (self.job.rank, self.usage);
+            report(format_args!("summary: rank {rank}: on the GPU: {fused} fused, {nccl} by NCCL, {staged} staged"));
+        }
+    }
+}
+
+/// Runs share the state through this, so that the engine's hot path need not pass it around. The engine's own lock is
+/// always held first.
+#[derive(Clone)]
+pub(crate) struct SharedDeviceState(Arc<Mutex<DeviceState>>);
+
+impl SharedDeviceState {
+    pub fn new(job: &Arc<Job>) -> Self {
+        let (
+            communicators,
+            communicator_entries,
+            launcher_choices,
+            workers,
+            exports,
+            gate_pool,
+            fence_events,
+            absent_peers,
+            usage,
+        ) = Default::default();
+        let (channel, job) = (Channel::new(job.rank), job.clone());
+        let state = DeviceState {
+            job,
+            communicators,
+            communicator_entries,
+            launcher_choices,
+            workers,
+            exports,
+            gate_pool,
+            fence_events,
+            channel,
+            absent_peers,
+            usage,
+        };
+        Self(Arc::new(Mutex::new(state)))
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, DeviceState> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn worker_count(&self) -> usize {
+        self.lock().workers.len()
+    }
+
+    pub fn gate_pool(&self) -> GatePool {
+        self.lock().gate_pool.clone()
+    }
+
+    pub fn usage(&self) -> DeviceUsage {
+        let state = self.lock();
+        let pinned_bytes = state.workers.iter().map(Worker::pinned_bytes).sum();
+        let mapped_allocations = state.workers.iter().map(|worker| worker.mappings.count()).sum();
+        DeviceUsage { pinned_bytes, mapped_allocations, ..state.usage }
+    }
+
+    pub fn trim(&self) {
+        self.lock().workers.iter_mut().for_each(Worker::trim);
+    }
+}
