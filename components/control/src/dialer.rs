@@ -14,7 +14,7 @@ use crate::links::Links;
 use crate::message::Body;
 use crate::timers::{DIAL_ATTEMPT, FINAL_DIAL_ATTEMPT, FIRST_REDIAL, HOST_CONFIRMED, LONGEST_REDIAL, PROBE_LINGER};
 
-/// Further probes wait for one of these to end.
+/// Further probes wait for one of these to end. Those of neighbours are few, and do not count.
 const MAX_PROBE_DIALS: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -38,6 +38,8 @@ pub(crate) struct Dial {
     pub short_since: Option<Time>,
     /// Whether this is the first attempt after the link was reset. A refusal then shows that the process has ended.
     follows_reset: bool,
+    /// Whether this is a probe that a call of this rank has asked for.
+    is_for_call: bool,
 }
 
 pub(crate) struct Unreachable {
@@ -81,6 +83,7 @@ impl Dialer {
             unreachable: None,
             short_since: None,
             follows_reset: false,
+            is_for_call: false,
         });
     }
 
@@ -90,17 +93,30 @@ impl Dialer {
         }
     }
 
-    /// Probes a peer, unless it has been heard directly since `since`. Gives the proof if it is unreachable.
+    /// Probes a peer for a call of this rank, unless it has been heard directly since `since`. Gives the proof if it is
+    /// unreachable.
     pub fn probe(&mut self, peer: Rank, since: Time, now: Time, links: &Links) -> Option<&Unreachable> {
+        let dial = self.want_probe(peer, since, now, links)?;
+        dial.is_for_call = true;
+        dial.unreachable.as_ref().filter(|proof| proof.last_tried >= since)
+    }
+
+    /// The same for a relay. Says whether the peer's host has taken the connection, and the process does not answer.
+    pub fn is_stopped(&mut self, peer: Rank, since: Time, now: Time, links: &Links) -> bool {
+        self.want_probe(peer, since, now, links).is_some_and(|dial| matches!(dial.attempt, Attempt::Reached(_)))
+    }
+
+    fn want_probe(&mut self, peer: Rank, since: Time, now: Time, links: &Links) -> Option<&mut Dial> {
         if links.has_heard_since(peer, since) {
             return None;
         }
-        let others = self.dials.keys().filter(|(other, purpose)| *purpose == Purpose::Probe && *other != peer);
+        let probed = self.dials.keys().filter(|(_, purpose)| *purpose == Purpose::Probe).map(|(other, _)| *other);
+        let others = probed.filter(|other| *other != peer && !links.overlay.is_neighbour(*other));
         if others.count() < MAX_PROBE_DIALS {
             self.want(peer, Purpose::Probe, now);
             self.probes.insert(peer, now + PROBE_LINGER);
         }
-        self.get(peer, Purpose::Probe)?.unreachable.as_ref().filter(|proof| proof.last_tried >= since)
+        self.dials.get_mut(&(peer, Purpose::Probe))
     }
 
     /// Keeps an open probe from ending, since it may be the only way to the peer.
@@ -159,8 +175,7 @@ impl Dialer {
                     return None;
                 }
                 dial.unreachable = Some(Unreachable { last_tried: tried, cause: cause.clone() });
-                // Only a probe shows that a call needed the link all that time.
-                (purpose == Purpose::Probe).then_some(PeerState::Unreachable)
+                dial.is_for_call.then_some(PeerState::Unreachable)
             }
         }
     }

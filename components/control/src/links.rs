@@ -1,7 +1,8 @@
 //! The open control connections, and the queue of actions through which everything leaves the control plane.
 //!
-//! Two ranks may have several links, such as a probe beside a neighbour link that has gone quiet. Messages take the
-//! newest. A link that we close always ends with a last message, because a bare end of file means that we have died.
+//! Two ranks may have several links, such as a probe beside a neighbour link that has gone quiet. Messages take the one
+//! that was opened or heard from last, since the peer may have lost the others in an outage. A link that we close
+//! always ends with a last message, because a bare end of file means that we have died.
 
 use std::collections::VecDeque;
 
@@ -20,6 +21,7 @@ pub(crate) struct Link {
     pub peer: Rank,
     pub purpose: Purpose,
     pub is_outbound: bool,
+    pub opened_at: Time,
     /// When the latest message came. Before the first, the peer may still give the link up without a word.
     pub heard_at: Option<Time>,
 }
@@ -83,25 +85,30 @@ impl Links {
 
     /// Sends to a peer that has a link. Without one, the message is lost.
     pub fn send(&mut self, peer: Rank, body: Body) {
-        if let Some(link) = self.open.iter().rfind(|link| link.peer == peer) {
+        let to_peer = self.open.iter().filter(|link| link.peer == peer);
+        if let Some(link) = to_peer.max_by_key(|link| link.heard_at.unwrap_or(link.opened_at)) {
             self.actions.push_back(Action::Send { link: link.id, message: Message(body) });
         }
     }
 
-    /// Sends one hop towards any rank.
-    pub fn route(&mut self, target: Rank, body: Body) {
-        if let Some(hop) = self.overlay.next_hop(target, self.open.iter().map(|link| link.peer)) {
-            self.send(hop, body);
-        }
+    /// Sends one hop towards any rank, and gives the peer that it went to.
+    pub fn route(&mut self, target: Rank, body: Body) -> Option<Rank> {
+        let hop = self.overlay.next_hop(target, self.open.iter().map(|link| link.peer))?;
+        self.send(hop, body);
+        Some(hop)
     }
 
     /// Sends to every linked peer but the one that the message came from.
     pub fn flood(&mut self, body: &Body, source: Option<Rank>) {
-        let mut peers: Vec<_> = self.open.iter().map(|link| link.peer).filter(|peer| Some(*peer) != source).collect();
-        peers.sort_unstable();
-        peers.dedup();
-        for peer in peers {
+        for peer in self.peers().into_iter().filter(|peer| Some(*peer) != source) {
             self.send(peer, body.clone());
         }
+    }
+
+    pub fn peers(&self) -> Vec<Rank> {
+        let mut peers: Vec<_> = self.open.iter().map(|link| link.peer).collect();
+        peers.sort_unstable();
+        peers.dedup();
+        peers
     }
 }

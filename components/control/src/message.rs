@@ -65,6 +65,29 @@ pub(crate) enum Body {
     },
 }
 
+impl Body {
+    /// Whether every rank that it names is one of a job of this size. The rest of the crate relies on that.
+    pub fn fits_job(&self, size: usize) -> bool {
+        let is_rank = |rank: &Rank| (*rank as usize) < size;
+        match self {
+            Self::Notices(notices) => notices.iter().all(|notice| match notice {
+                Notice::Dead(rank) => is_rank(rank),
+                Notice::TeamFailed(..) => true,
+            }),
+            Self::Goodbye | Self::Disconnect => true,
+            Self::Query { target, .. } | Self::Answer { target, .. } => is_rank(target),
+            Self::Survey { id, .. } => is_rank(&id.initiator),
+            Self::Replies { replies, .. } => {
+                let members = replies.teams.iter().flat_map(|team| team.members.iter());
+                replies.ranks.iter().flat_map(RankStatus::named_ranks).chain(members).all(is_rank)
+            }
+            Self::ParticipationQuery { from, to, .. } | Self::ParticipationAnswer { from, to, .. } => {
+                is_rank(from) && is_rank(to)
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Notice {
     Dead(Rank),
@@ -77,6 +100,8 @@ pub(crate) enum Answer {
     Present { history: Vec<Record>, error: Option<TeamError>, is_accept_blocked: bool },
     /// From a rank that saw the target close its context.
     Left,
+    /// From a rank that can reach the target's host, but gets no answer from the process.
+    Stopped,
 }
 
 /// A peer's part in the negotiation of a call on GPU memory.
@@ -133,6 +158,12 @@ pub(crate) struct RankStatus {
     pub left: Vec<Rank>,
     /// A digest of the causes in the latest stall report that it printed.
     pub last_report: Option<u64>,
+}
+
+impl RankStatus {
+    fn named_ranks(&self) -> impl Iterator<Item = &Rank> {
+        self.waits.iter().flat_map(|wait| &wait.awaited).chain(&self.left).chain([&self.rank])
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,8 +1,10 @@
 //! What this rank knows of lost peers and failed teams, and the flood that spreads it.
 //!
-//! A rank passes each notice on once, when it first hears it, so a notice crosses each link at most twice. The two ends
-//! of a new link tell each other all that they know, which makes up for notices that an outage has swallowed. A rank's
-//! own notices leave before the action that lets its application react, perhaps by exiting.
+//! A rank passes each notice on once, when it first hears it, so a notice crosses each link at most twice. Notices that
+//! follow each other closely leave together, or the end of a thousand ranks would cost each rank a thousand messages.
+//! They always leave in the order in which they came, and before the action that lets this rank's application react,
+//! perhaps by exiting. The two ends of a new link tell each other all that they know, which makes up for notices that
+//! an outage has swallowed.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -13,6 +15,7 @@ use crate::interface::{Action, PeerState, Time};
 use crate::links::Links;
 use crate::message::{Body, Notice};
 use crate::team::TeamKey;
+use crate::timers::NOTICE_BATCH;
 
 /// The errors that a new link is told of. A member that misses an older one gets it in the answer to a query.
 const REPEATED_ERRORS: usize = 64;
@@ -21,8 +24,13 @@ const REPEATED_ERRORS: usize = 64;
 pub(crate) struct Notices {
     /// The peers that are not simply alive, and since when that is known here.
     lost: BTreeMap<Rank, (PeerState, Time)>,
+    /// The dead ones again, in the order in which they became known.
+    deaths: Vec<(Rank, Time)>,
     failed_teams: BTreeSet<TeamKey>,
     latest_errors: VecDeque<Notice>,
+    /// News that is still to be passed on, each with the peer that it came from.
+    batch: Vec<(Notice, Option<Rank>)>,
+    next_batch: Time,
 }
 
 impl Notices {
@@ -34,9 +42,13 @@ impl Notices {
         matches!(self.state(peer), PeerState::Left | PeerState::Dead)
     }
 
-    /// The peers in a state, and since when each is known to be in it.
-    pub fn peers_in(&self, wanted: PeerState) -> impl Iterator<Item = (Rank, Time)> {
-        self.lost.iter().filter(move |(_, (state, _))| *state == wanted).map(|(peer, (_, since))| (*peer, *since))
+    pub fn left(&self) -> impl Iterator<Item = Rank> {
+        self.lost.iter().filter(|(_, (state, _))| *state == PeerState::Left).map(|(peer, _)| *peer)
+    }
+
+    /// The ranks whose deaths were known by this time, the first one first.
+    pub fn dead(&self, known_by: Time) -> impl Iterator<Item = Rank> {
+        self.deaths.iter().take_while(move |(_, since)| *since <= known_by).map(|(peer, _)| *peer)
     }
 
     pub fn lost_since(&self, peer: Rank) -> Option<Time> {
@@ -59,40 +71,73 @@ impl Notices {
         links.act(Action::PeerChanged(peer, state));
     }
 
-    /// Takes notices from a peer or from this rank, passes on those that are news, and gives them back.
-    pub fn spread(&mut self, notices: Vec<Notice>, source: Option<Rank>, now: Time, links: &mut Links) -> Vec<Notice> {
-        let news: Vec<_> = notices.into_iter().filter(|notice| self.is_news(notice)).collect();
-        if !news.is_empty() {
-            links.flood(&Body::Notices(news.clone()), source);
+    /// Takes a death from a peer or from this rank. Says whether it is news.
+    pub fn note_death(&mut self, peer: Rank, source: Option<Rank>, now: Time, links: &mut Links) -> bool {
+        if self.state(peer) == PeerState::Dead {
+            return false;
         }
-        for notice in &news {
-            match notice {
-                Notice::Dead(peer) => self.set_state(*peer, PeerState::Dead, now, links),
-                Notice::TeamFailed(team, error) => {
-                    self.failed_teams.insert(*team);
-                    self.latest_errors.truncate(REPEATED_ERRORS - 1);
-                    self.latest_errors.push_front(notice.clone());
-                    links.act(Action::FailTeam { team: *team, error: error.clone() });
-                }
-            }
+        self.deaths.push((peer, now));
+        self.batch.push((Notice::Dead(peer), source));
+        if now >= self.next_batch {
+            self.send_batch(now, links);
         }
-        news
+        self.set_state(peer, PeerState::Dead, now, links);
+        true
     }
 
+    /// Takes an error that this rank has found.
     pub fn fail_team(&mut self, team: TeamKey, error: TeamError, now: Time, links: &mut Links) {
-        self.spread(vec![Notice::TeamFailed(team, error)], None, now, links);
+        self.note_error(team, error, None, true, now, links);
+    }
+
+    /// Takes a team's error, unless it has one. An urgent one does not wait for others to leave with.
+    pub fn note_error(
+        &mut self,
+        team: TeamKey,
+        error: TeamError,
+        source: Option<Rank>,
+        is_urgent: bool,
+        now: Time,
+        links: &mut Links,
+    ) {
+        if !self.failed_teams.insert(team) {
+            return;
+        }
+        let notice = Notice::TeamFailed(team, error.clone());
+        self.latest_errors.truncate(REPEATED_ERRORS - 1);
+        self.latest_errors.push_front(notice.clone());
+        self.batch.push((notice, source));
+        if is_urgent || now >= self.next_batch {
+            self.send_batch(now, links);
+        }
+        links.act(Action::FailTeam { team, error });
     }
 
     /// The first message on a new link. Errors come before deaths, which they may have caused.
     pub fn all(&self) -> Body {
-        let deaths = self.peers_in(PeerState::Dead).map(|(peer, _)| Notice::Dead(peer));
+        let deaths = self.dead(Time::MAX).map(Notice::Dead);
         Body::Notices(self.latest_errors.iter().rev().cloned().chain(deaths).collect())
     }
 
-    fn is_news(&self, notice: &Notice) -> bool {
-        match notice {
-            Notice::Dead(peer) => self.state(*peer) != PeerState::Dead,
-            Notice::TeamFailed(team, _) => !self.has_failed(*team),
+    pub fn next_timeout(&self) -> Option<Time> {
+        (!self.batch.is_empty()).then_some(self.next_batch)
+    }
+
+    pub fn handle_timeout(&mut self, now: Time, links: &mut Links) {
+        if self.next_timeout().is_some_and(|at| at <= now) {
+            self.send_batch(now, links);
+        }
+    }
+
+    pub fn send_batch(&mut self, now: Time, links: &mut Links) {
+        self.next_batch = now + NOTICE_BATCH;
+        let batch = std::mem::take(&mut self.batch);
+        for peer in links.peers() {
+            let from_others = batch.iter().filter(|(_, source)| *source != Some(peer));
+            let notices: Vec<_> = from_others.map(|(notice, _)| notice.clone()).collect();
+            if !notices.is_empty() {
+                links.send(peer, Body::Notices(notices));
+            }
         }
     }
 }

@@ -64,16 +64,21 @@ impl ControlPlane {
 
     /// When [`handle_timeout`](Self::handle_timeout) is due. In a healthy job, it never is.
     pub fn next_timeout(&self) -> Option<Time> {
-        [self.dialer.next_timeout(), self.queries.next_timeout(), self.surveys.next_timeout(), self.start_time()]
-            .into_iter()
-            .flatten()
-            .min()
+        let timeouts = [
+            self.dialer.next_timeout(),
+            self.notices.next_timeout(),
+            self.queries.next_timeout(),
+            self.surveys.next_timeout(),
+            self.start_time(),
+        ];
+        timeouts.into_iter().flatten().min()
     }
 
     /// Does what is due by now.
     pub fn handle_timeout(&mut self, now: Time, teams: &dyn Teams) {
+        self.notices.handle_timeout(now, &mut self.links);
+        self.queries.handle_timeout(now, &mut self.dialer, &mut self.links);
         self.dialer.handle_timeout(now, &mut self.links);
-        self.queries.handle_timeout(now);
         self.surveys.handle_timeout(now, &mut self.links);
         while let Some(topic) = self.surveys.take_due(now) {
             self.start_survey(topic, now, teams);
@@ -96,19 +101,21 @@ impl ControlPlane {
             Event::Blocked(wait) => self.judge(wait, now, teams),
             Event::Unblocked { team, call } => self.waits.remove(team, call),
             Event::Abort { team, error } => self.notices.fail_team(team, error, now, &mut self.links),
-            Event::WriteOff(peer) => self.spread(vec![Notice::Dead(peer)], None, now),
+            Event::WriteOff(peer) => self.note_death(peer, None, now),
             Event::NeedData(peer) if self.notices.has_gone(peer) => {}
             Event::NeedData(peer) => self.dialer.want(peer, Purpose::Data, now),
             Event::AskParticipation { peer, team, call, token } => self.ask_participation(peer, team, call, token, now),
             Event::AskStatus => self.surveys.request(Topic::Status, now),
             Event::Close => {
+                self.notices.send_batch(now, &mut self.links);
                 self.surveys.send_batches(Time::MAX, &mut self.links);
                 self.links.close_where(|_| true, Body::Goodbye);
             }
             Event::DialReached { peer, purpose } => self.dialer.note_reached(peer, purpose, now),
             Event::DialFailed { peer, purpose, error } => self.handle_dial_failure(peer, purpose, error, now),
             Event::Connected { link, peer, purpose, is_outbound } => {
-                self.handle_connection(Link { id: link, peer, purpose, is_outbound, heard_at: None }, now);
+                let link = Link { id: link, peer, purpose, is_outbound, opened_at: now, heard_at: None };
+                self.handle_connection(link, now);
             }
             Event::Received { link, message } => self.handle_message(link, message, now, teams),
             Event::Disconnected { link, end } => self.handle_link_end(link, end, now),
@@ -153,7 +160,7 @@ impl ControlPlane {
         }
         match state {
             Some(PeerState::Left) => self.note_left(peer, now),
-            Some(PeerState::Dead) => self.spread(vec![Notice::Dead(peer)], None, now),
+            Some(PeerState::Dead) => self.note_death(peer, None, now),
             Some(state) => self.notices.set_state(peer, state, now, &mut self.links),
             None => {}
         }
@@ -182,7 +189,7 @@ impl ControlPlane {
     fn handle_link_end(&mut self, link: LinkId, end: LinkEnd, now: Time) {
         let Some(link) = self.links.remove(link) else { return };
         if end == LinkEnd::Closed && link.heard_at.is_some() && !self.notices.has_gone(link.peer) {
-            self.spread(vec![Notice::Dead(link.peer)], None, now);
+            self.note_death(link.peer, None, now);
         }
         let is_needed = self.links.overlay.is_neighbour(link.peer) && !self.notices.has_gone(link.peer);
         let is_written_off = self.notices.state(self.config.rank) == PeerState::Dead;
@@ -208,24 +215,35 @@ impl ControlPlane {
         }
     }
 
-    fn spread(&mut self, mut notices: Vec<Notice>, source: Option<Rank>, now: Time) {
-        notices.retain(|notice| !matches!(notice, Notice::Dead(peer) if !self.is_rank(*peer)));
-        for notice in self.notices.spread(notices, source, now, &mut self.links) {
-            if let Notice::Dead(peer) = notice {
-                self.drop_peer(peer);
+    fn note_death(&mut self, peer: Rank, source: Option<Rank>, now: Time) {
+        if self.notices.note_death(peer, source, now, &mut self.links) {
+            self.drop_peer(peer);
+        }
+    }
+
+    fn handle_notice(&mut self, notice: Notice, sender: Rank, now: Time, teams: &dyn Teams) {
+        match notice {
+            Notice::Dead(peer) => self.note_death(peer, Some(sender), now),
+            Notice::TeamFailed(team, error) => {
+                // A member may exit as soon as it has the error.
+                let is_member = teams.info(team).is_some();
+                self.notices.note_error(team, error, Some(sender), is_member, now, &mut self.links);
             }
         }
     }
 
-    fn is_rank(&self, rank: Rank) -> bool {
-        (rank as usize) < self.config.processes.len()
-    }
-
     fn handle_message(&mut self, link: LinkId, Message(body): Message, now: Time, teams: &dyn Teams) {
         let Some(sender) = self.links.note_message(link, now) else { return };
+        if !body.fits_job(self.config.processes.len()) {
+            return;
+        }
         let me = self.config.rank;
         match body {
-            Body::Notices(notices) => self.spread(notices, Some(sender), now),
+            Body::Notices(notices) => {
+                for notice in notices {
+                    self.handle_notice(notice, sender, now, teams);
+                }
+            }
             Body::Goodbye | Body::Disconnect => {
                 if matches!(body, Body::Goodbye) {
                     self.note_left(sender, now);
@@ -237,11 +255,10 @@ impl ControlPlane {
                 Some(answer) => self.links.send(sender, Body::Answer { target, team, answer }),
                 None => self.queries.relay_query(sender, target, team, now, &mut self.links),
             },
-            Body::Answer { target, team, answer } if self.is_rank(target) => {
+            Body::Answer { target, team, answer } => {
                 self.queries.relay_answer(target, team, &answer, now, &mut self.links);
                 self.handle_answer(target, team, answer, now, teams);
             }
-            Body::Answer { .. } => {}
             Body::Survey { id, topic } => {
                 if self.surveys.join(id, topic, sender, now, &mut self.links) {
                     self.reply_to_survey(id, topic, now, teams);
@@ -256,7 +273,9 @@ impl ControlPlane {
                 self.unanswered.note_answer(from);
                 self.links.act(Action::Participation { peer: from, token, participation });
             }
-            Body::ParticipationQuery { to, .. } | Body::ParticipationAnswer { to, .. } => self.links.route(to, body),
+            Body::ParticipationQuery { to, .. } | Body::ParticipationAnswer { to, .. } => {
+                self.links.route(to, body);
+            }
         }
     }
 
@@ -275,6 +294,7 @@ impl ControlPlane {
         }
         match answer {
             Answer::Left => self.note_left(peer, now),
+            Answer::Stopped => self.waits.note_stopped(peer, team),
             Answer::Present { error: Some(error), .. } => self.notices.fail_team(team, error, now, &mut self.links),
             Answer::Present { history, is_accept_blocked, .. } => {
                 self.waits.note_answer((peer, team), &history, &teams.history(team), is_accept_blocked, now);
@@ -349,7 +369,7 @@ impl ControlPlane {
             positions: used.iter().take(MAX_POSITIONS).filter_map(position).collect(),
             has_more_teams: used.len() > MAX_POSITIONS,
             history: Vec::new(),
-            left: self.notices.peers_in(PeerState::Left).map(|(peer, _)| peer).collect(),
+            left: self.notices.left().collect(),
             last_report: self.last_report,
         };
         let mentioned = status.waits.iter().map(|wait| wait.team).chain(used.first().copied());
@@ -360,13 +380,13 @@ impl ControlPlane {
         if let Topic::Mismatch(team) = topic {
             return self.conclude_mismatch(team, snapshot, now, teams);
         }
-        let dead = self.notices.peers_in(PeerState::Dead).map(|(peer, _)| peer).collect();
-        let graph = WaitGraph::new(&self.config, &snapshot, dead);
+        let graph = WaitGraph::new(&self.config, &snapshot, self.notices.dead(now).collect());
         match topic {
             Topic::Status => self.links.act(Action::Status(report::status(&graph))),
             Topic::Timeout => {
-                let errors = report::timeouts(&graph).map(|(team, error)| Notice::TeamFailed(team, error)).collect();
-                self.spread(errors, None, now);
+                for (team, error) in report::timeouts(&graph) {
+                    self.notices.fail_team(team, error, now, &mut self.links);
+                }
             }
             Topic::Stall | Topic::Mismatch(_) => {
                 let shortest = self.config.stall_report.unwrap_or_default() / 2;

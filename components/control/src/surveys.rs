@@ -113,7 +113,7 @@ impl Surveys {
     /// Takes a question from a peer. Says whether it is new, and so needs this rank's reply.
     pub fn join(&mut self, id: SurveyId, topic: Topic, parent: Rank, now: Time, links: &mut Links) -> bool {
         let latest = self.latest.entry(id.initiator).or_default();
-        if id.number <= *latest {
+        if id.number <= *latest || id.initiator == self.rank {
             return false;
         }
         *latest = id.number;

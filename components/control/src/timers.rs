@@ -20,13 +20,20 @@ pub const HOST_CONFIRMED: Duration = millis(1000);
 /// How long a probe outlives the last call that needed it.
 pub const PROBE_LINGER: Duration = millis(5000);
 
+// Notices
+
+/// How long a rank collects notices after it has passed some on.
+pub const NOTICE_BATCH: Duration = millis(10);
+
 // Queries
 
 /// How long a call is blocked before it asks the peers that it waits for. The pause then doubles.
 pub const FIRST_QUERY: Duration = millis(200);
 pub const LONGEST_QUERY_PAUSE: Duration = millis(4000);
 /// How long an answer may take through the overlay before the peer is probed.
-pub const ANSWER_TIMEOUT: Duration = millis(100);
+pub const ANSWER_TIMEOUT: Duration = millis(250);
+/// How long the last relay waits for the answer before it probes, and then for the probe. Both fit into the above.
+pub const RELAY_PROBE_DELAY: Duration = millis(50);
 /// How long a call is blocked on a peer that has arrived before the direct way to it is checked.
 pub const DIRECT_CHECK: Duration = millis(1000);
 /// How long a relay gives out an answer again, which bounds the rate of queries at a rank that many wait for.

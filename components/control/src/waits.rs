@@ -27,7 +27,7 @@ use crate::timers::{
     ANSWER_TIMEOUT, DIAGNOSIS_LIMIT, DIRECT_CHECK, FIRST_QUERY, LONGEST_QUERY_PAUSE, LOSS_GRACE, POLLING_EXPIRY,
 };
 
-/// A call asks only this many of the peers that it waits for. The others get their turn as these deliver.
+/// A call asks only this many of the peers that it waits for at a time. The others take turns.
 const MAX_QUERIED: usize = 8;
 /// A reply to a survey lists at most this many waits.
 const MAX_LISTED: usize = 16;
@@ -53,6 +53,8 @@ struct Contact {
 enum PeerAnswer {
     Arrived,
     NotArrived,
+    /// A relay has answered for it.
+    Stopped,
 }
 
 /// A sign that the members made different calls.
@@ -68,6 +70,8 @@ struct Blocked {
     reported_at: Time,
     next_query: Time,
     contacts: BTreeMap<Rank, Contact>,
+    /// The place among the awaited peers at which the next queries start.
+    next_turn: usize,
     trouble_since: Option<Time>,
     suspicion: Option<Suspicion>,
     is_in_stall_report: bool,
@@ -84,6 +88,7 @@ impl Waits {
             reported_at: now,
             next_query: now + FIRST_QUERY.saturating_sub(wait.blocked_for),
             contacts: BTreeMap::new(),
+            next_turn: 0,
             trouble_since: None,
             suspicion: None,
             is_in_stall_report: false,
@@ -114,6 +119,14 @@ impl Waits {
             contact.is_accept_blocked = is_accept_blocked;
             if blocked.suspicion.is_none() && history.iter().any(differs) {
                 blocked.suspicion = Some(Suspicion { since: now, peer, history: history.to_vec() });
+            }
+        }
+    }
+
+    pub fn note_stopped(&mut self, peer: Rank, team: TeamKey) {
+        for (_, blocked) in self.0.range_mut((team, 0)..=(team, u64::MAX)) {
+            if let Some(contact) = blocked.contacts.get_mut(&peer) {
+                contact.answer = Some(PeerAnswer::Stopped);
             }
         }
     }
@@ -181,6 +194,8 @@ impl Blocked {
         let in_trouble_for = self.wait.trouble.map(|_| now - *self.trouble_since.get_or_insert(now));
         match self.wait.trouble {
             Some(Trouble::Fault(Fault::Lost(peer))) => {
+                // Only its neighbours know if it has closed its context.
+                parts.links.route(peer, Body::Query { target: peer, team: self.wait.team });
                 let is_grace_over = in_trouble_for >= Some(LOSS_GRACE);
                 return is_grace_over.then(|| self.explain_lost_connection(peer, wording, now, parts.notices));
             }
@@ -220,9 +235,7 @@ impl Blocked {
 
     /// The caller that died first, since the others may have followed it.
     fn dead_caller(&self, known_by: Time, notices: &Notices) -> Option<Rank> {
-        let dead = notices.peers_in(PeerState::Dead).filter(|(_, since)| *since <= known_by);
-        let dead_callers = dead.filter(|(peer, _)| self.wait.callers.contains(peer));
-        dead_callers.min_by_key(|(_, since)| *since).map(|(peer, _)| peer)
+        notices.dead(known_by).find(|peer| self.wait.callers.contains(peer))
     }
 
     fn explain_lost_connection(&self, peer: Rank, wording: &Wording, now: Time, notices: &Notices) -> TeamError {
@@ -236,20 +249,25 @@ impl Blocked {
     fn query(&mut self, now: Time, parts: &mut Parts) {
         let longest_pause = LONGEST_QUERY_PAUSE.min(parts.config.link_timeout / 4).max(FIRST_QUERY);
         self.next_query = now + self.wait.blocked_for.clamp(FIRST_QUERY, longest_pause);
-        let earlier = std::mem::take(&mut self.contacts);
-        for &Awaited { rank: peer, .. } in self.wait.awaited.iter().take(MAX_QUERIED) {
-            let mut contact = Contact { asked_at: now, answer: None, is_accept_blocked: false };
-            if let Some(earlier) = earlier.get(&peer) {
-                contact.is_accept_blocked = earlier.is_accept_blocked;
-                if self.needs_probe(peer, earlier, parts.config) && !parts.links.has_heard_since(peer, earlier.asked_at)
-                {
-                    contact.asked_at = earlier.asked_at;
-                    contact.answer = earlier.answer;
-                }
+        // A peer that is being probed keeps its place until it has been heard.
+        let mut contacts = std::mem::take(&mut self.contacts);
+        contacts.retain(|peer, contact| {
+            self.wait.awaited.iter().any(|awaited| awaited.rank == *peer)
+                && self.needs_probe(*peer, contact, parts.config)
+                && !parts.links.has_heard_since(*peer, contact.asked_at)
+        });
+        for _ in 0..self.wait.awaited.len() {
+            if contacts.len() == MAX_QUERIED {
+                break;
             }
-            self.contacts.insert(peer, contact);
+            let peer = self.wait.awaited[self.next_turn % self.wait.awaited.len()].rank;
+            contacts.entry(peer).or_insert(Contact { asked_at: now, answer: None, is_accept_blocked: false });
+            self.next_turn += 1;
+        }
+        for &peer in contacts.keys() {
             parts.links.route(peer, Body::Query { target: peer, team: self.wait.team });
         }
+        self.contacts = contacts;
     }
 
     fn needs_probe(&self, peer: Rank, contact: &Contact, config: &Config) -> bool {
@@ -259,7 +277,7 @@ impl Blocked {
             Some(PeerAnswer::Arrived) => {
                 self.wait.blocked_for >= DIRECT_CHECK && namespace(peer) != namespace(config.rank)
             }
-            Some(PeerAnswer::NotArrived) => false,
+            Some(PeerAnswer::NotArrived | PeerAnswer::Stopped) => false,
         }
     }
 

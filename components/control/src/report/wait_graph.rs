@@ -40,7 +40,7 @@ pub(super) enum Arrival {
 
 /// Where the chains from some calls lead.
 pub(super) struct Explanation {
-    /// The calls on the way, as indices into the graph. Those nearest to a first cause come first.
+    /// The calls on the way, as indices into the graph: those of the cycle, and then the nearest to a first cause.
     pub calls: Vec<usize>,
     pub first_causes: BTreeMap<Rank, Arrival>,
     /// Calls that hold each other up, if there are such. Each has a rank that is missing there and waits in the next.
@@ -96,10 +96,12 @@ impl<'a> WaitGraph<'a> {
                 }
             }
         }
-        let mut calls = Vec::from_iter(seen);
-        calls.sort_by_key(|index| self.depths[*index]);
         let deadlocked = roots.into_iter().find(|index| self.depths[*index].is_none());
-        Explanation { calls, first_causes, cycle: deadlocked.map_or_else(Vec::new, |index| self.cycle_from(index)) }
+        let cycle = deadlocked.map_or_else(Vec::new, |index| self.cycle_from(index));
+        let in_cycle: BTreeSet<_> = cycle.iter().map(|(index, _)| *index).collect();
+        let mut calls = Vec::from_iter(seen);
+        calls.sort_by_key(|index| (!in_cycle.contains(index), self.depths[*index]));
+        Explanation { calls, first_causes, cycle }
     }
 
     /// Goes backwards from the calls at which a chain ends, so that each edge is looked at once.
