@@ -121,7 +121,7 @@ const CASES: &[Case] = &[
     case("uneven_mismatch", "2", || Rank::run(faults::uneven_mismatch)),
     case("overlong_buffer", "2", || Rank::run(faults::overlong_buffer)),
     case("timeout", "3", || Rank::run_twice(faults::timeout)),
-    case("dead_chair", "3", || faults::dead_rank(0)),
+    case("dead_coordinator", "3", || faults::dead_rank(0)),
     case("dead_member", "3", || faults::dead_rank(2)),
 ];
 

@@ -16,8 +16,11 @@ const CONTEXT_BYTES: usize = 550 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ownership {
-    Adopted,
+    /// The caller's, which we only use.
+    Borrowed,
+    /// The GPU's primary context, which we retain and release.
     Primary,
+    /// Ours alone, which we destroy.
     Private,
 }
 
@@ -46,7 +49,8 @@ impl Drop for Current {
 impl Context {
     /// The primary context of a GPU, which the CUDA runtime uses too.
     pub fn primary(device: usize) -> Result<Arc<Self>> {
-        let (count, mut raw) = (device_count()?, null_mut());
+        let count = device_count()?;
+        let mut raw = null_mut();
         if device >= count {
             return Err(Error::Invalid(format!("there is no GPU {device}: the ids are 0 to {}", count - 1)));
         }
@@ -61,7 +65,7 @@ impl Context {
         match allocation.context {
             0 => Self::primary(allocation.device),
             // SAFETY: a context lives as long as its allocations.
-            raw => unsafe { Self::new(with_exposed_provenance_mut(raw), Ownership::Adopted) },
+            raw => unsafe { Self::new(with_exposed_provenance_mut(raw), Ownership::Borrowed) },
         }
     }
 
@@ -70,7 +74,7 @@ impl Context {
         let mut raw = null_mut();
         device_count()?;
         // SAFETY: the stream's maker vouched for it, and its context outlives it.
-        unsafe { cu!(cuStreamGetCtx(stream.raw(), &mut raw)).and_then(|()| Self::new(raw, Ownership::Adopted)) }
+        unsafe { cu!(cuStreamGetCtx(stream.raw(), &mut raw)).and_then(|()| Self::new(raw, Ownership::Borrowed)) }
     }
 
     /// A new context on the same GPU. Its kernels reach this one's memory, but never wait for its locks or queues.
@@ -128,7 +132,9 @@ impl Context {
 
     /// The GPU's free and total bytes.
     pub fn memory(&self) -> Result<(usize, usize)> {
-        let (_current, mut free, mut total) = (self.enter()?, 0, 0);
+        let _current = self.enter()?;
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: it writes two sizes.
         unsafe { cu!(cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| (free, total))
     }
@@ -146,7 +152,7 @@ impl Context {
     }
 
     /// Lets this context's kernels reach memory of this process on another GPU.
-    pub fn reach(&self, allocation: &Allocation) -> Result<()> {
+    pub fn enable_peer_access(&self, allocation: &Allocation) -> Result<()> {
         let _current = self.enter()?;
         // SAFETY: a context lives as long as its allocations.
         match unsafe { api::cuCtxEnablePeerAccess(with_exposed_provenance_mut(allocation.context), 0) } {
@@ -159,7 +165,7 @@ impl Context {
         self.id
     }
 
-    /// Whether this is a [`new_private`](Self::new_private).
+    /// Whether it was made by [`new_private`](Self::new_private).
     pub fn is_private(&self) -> bool {
         self.ownership == Ownership::Private
     }

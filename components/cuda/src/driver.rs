@@ -40,7 +40,8 @@ fn load() -> Result<(u32, u32)> {
         return Err(Error::Unavailable("no CUDA driver was found: libcuda.so.1 is the toolkit's stub".into()));
     }
     check("cuDriverGetVersion", code).map_err(|error| Error::Unavailable(error.to_string()))?;
-    let (major, minor) = (version as u32 / 1000, version as u32 % 1000 / 10);
+    let major = version as u32 / 1000;
+    let minor = version as u32 % 1000 / 10;
     if version < OLDEST {
         return Err(Error::Unavailable(format!("the driver is for CUDA {major}.{minor}, but 12.0 or later is needed")));
     }

@@ -18,9 +18,9 @@ use crate::{Context, Event};
 const LEGACY: CUstream = without_provenance_mut(1);
 
 /// One for the process, since any gate can block any caller in its context.
-static HOLDS: Mutex<Holds> = Mutex::new(Holds { count: 0, fences: Vec::new() });
+static CLOSED_GATES: Mutex<ClosedGates> = Mutex::new(ClosedGates { count: 0, fences: Vec::new() });
 
-struct Holds {
+struct ClosedGates {
     count: usize,
     /// Those that may still lack an event.
     fences: Vec<Weak<Fence>>,
@@ -44,12 +44,12 @@ impl Fence {
             return Ok(None);
         }
         let fence = Arc::new(Self { context: context.clone(), event: OnceLock::new(), spares: spares.clone() });
-        let mut holds = lock(&HOLDS);
-        if holds.count == 0 {
+        let mut gates = lock(&CLOSED_GATES);
+        if gates.count == 0 {
             fence.record()?;
         } else {
-            holds.fences.retain(|fence| fence.strong_count() > 0);
-            holds.fences.push(Arc::downgrade(&fence));
+            gates.fences.retain(|fence| fence.strong_count() > 0);
+            gates.fences.push(Arc::downgrade(&fence));
         }
         Ok(Some(fence))
     }
@@ -63,8 +63,8 @@ impl Fence {
             return Ok(true);
         }
         // The lock keeps gates from closing meanwhile.
-        let holds = lock(&HOLDS);
-        if holds.count == 0 {
+        let gates = lock(&CLOSED_GATES);
+        if gates.count == 0 {
             self.record()?;
         }
         Ok(false)
@@ -103,23 +103,23 @@ impl FenceEvents {
 }
 
 /// Counts a gate as closed while it lives.
-pub(crate) struct Hold(());
+pub(crate) struct ClosedGate(());
 
-impl Hold {
+impl ClosedGate {
     /// First gives all fences their events, so that none waits for this gate. It may wait for a context's locks.
     pub fn new() -> Result<Self> {
-        let mut holds = lock(&HOLDS);
-        holds.count += 1;
-        let hold = Self(());
-        let fences: Vec<_> = holds.fences.iter().filter_map(Weak::upgrade).collect();
-        drop(holds);
-        fences.iter().try_for_each(|fence| fence.record()).map(|()| hold)
+        let mut gates = lock(&CLOSED_GATES);
+        gates.count += 1;
+        let closed = Self(());
+        let fences: Vec<_> = gates.fences.iter().filter_map(Weak::upgrade).collect();
+        drop(gates);
+        fences.iter().try_for_each(|fence| fence.record()).map(|()| closed)
     }
 }
 
-impl Drop for Hold {
+impl Drop for ClosedGate {
     fn drop(&mut self) {
-        lock(&HOLDS).count -= 1;
+        lock(&CLOSED_GATES).count -= 1;
     }
 }
 

@@ -1,4 +1,7 @@
 //! Holds a caller's stream while a collective runs. The stream waits for a word in pinned memory, so no kernel spins.
+//!
+//! A post closes a gate, polls `is_reached` to learn that its input is ready, and drops the gate when it has ended in
+//! any way. Dropping one calls no CUDA function, so it cannot wait for the stream that it releases.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -7,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use cudarc::driver::sys::{CUstreamCaptureStatus, CUstreamWaitValue_flags};
 
 use crate::error::{Error, Result, cu};
-use crate::fence::Hold;
+use crate::fence::ClosedGate;
 use crate::memory::Pinned;
 use crate::{Context, Event, RawStream};
 
@@ -28,21 +31,23 @@ struct GateSlot {
 pub struct Gate {
     slot: Option<GateSlot>,
     spares: GatePool,
-    _hold: Hold,
+    _closed: ClosedGate,
 }
 
 impl Gate {
     /// Puts a gate at the end of `stream`, which belongs to `context`. It may wait for the context's locks.
     pub fn close(spares: GatePool, context: &Arc<Context>, stream: RawStream) -> Result<Self> {
-        let (_current, mut capture) = (context.enter()?, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE);
+        let _current = context.enter()?;
+        let mut capture = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream's maker vouched for it.
         unsafe { cu!(cuStreamIsCapturing(stream.raw(), &mut capture)) }?;
         if capture != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
             return Err(Error::Invalid("a collective cannot be captured in a CUDA graph".into()));
         }
-        let mut gate = Self { slot: None, spares, _hold: Hold::new()? };
+        let mut gate = Self { slot: None, spares, _closed: ClosedGate::new()? };
         let slot = gate.slot.insert(gate.spares.take(context)?);
-        let (word, next) = (slot.openings().as_ptr().addr() as u64, slot.openings().load(Relaxed).wrapping_add(1));
+        let word = slot.openings().as_ptr().addr() as u64;
+        let next = slot.openings().load(Relaxed).wrapping_add(1);
         slot.arrival.record(stream.raw())?;
         let at_least = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
         // SAFETY: as above, and the driver waits for the stream before it frees the word.
@@ -67,7 +72,8 @@ impl Drop for Gate {
 impl GateSlot {
     /// Only grows, so a stream that looks late is not held by the slot's next use.
     fn openings(&self) -> &AtomicU32 {
-        // SAFETY: the word lies in the memory, which is aligned. Its first value does not matter, as the wait compares cyclically.
+        // SAFETY: the word lies in the memory, which is aligned. Its first value does not matter, as the wait
+        // compares cyclically.
         unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(self.memory.address).add(self.index) }
     }
 }

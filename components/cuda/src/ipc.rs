@@ -1,4 +1,7 @@
-//! Device memory shared between processes. Allocations go by their ids, since addresses come back.
+//! Device memory shared between processes. Allocations go by their ids, since addresses are reused.
+//!
+//! The owner gets a handle from [`Exports`], and sends it with the epoch. A peer passes the epoch to its [`Mappings`],
+//! and then opens the handle. A launch holds its [`Mapping`]s, so none is unmapped under it.
 
 use std::sync::Arc;
 
@@ -26,7 +29,8 @@ impl Exports {
             return Ok(*handle);
         }
         self.notice_frees();
-        let (_current, mut handle) = (context.enter()?, CUipcMemHandle { reserved: [0; 64] });
+        let _current = context.enter()?;
+        let mut handle = CUipcMemHandle { reserved: [0; 64] };
         // SAFETY: it writes one handle, and checks the address.
         unsafe { cu!(cuIpcGetMemHandle(&mut handle, allocation.base as u64)) }?;
         let handle = handle.reserved.map(|byte| byte as u8);
@@ -85,7 +89,8 @@ impl Mappings {
         if let Some(mapping) = known.get(&id) {
             return Ok(mapping.clone());
         }
-        let (_current, mut base) = (context.enter()?, 0);
+        let _current = context.enter()?;
+        let mut base = 0;
         let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
         let flags = CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
         // SAFETY: it writes one address, and checks the handle.

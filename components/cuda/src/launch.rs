@@ -92,16 +92,23 @@ impl Batch {
     /// As many of `moves` as fit, and how many that is.
     fn pack(kernel: Kernel, moves: &[Move]) -> (Self, usize) {
         let (op, divisor) = if kernel.op == Op::Avg { (Op::Sum, moves[0].inputs.len()) } else { (kernel.op, 1) };
-        let (op, is_signed, divisor) = (op as u32, kernel.is_signed.into(), divisor as u64);
+        let op = op as u32;
+        let is_signed = kernel.is_signed.into();
+        let divisor = divisor as u64;
         let mut batch = Self { op, is_signed, divisor, moves: Default::default(), pointers: [0; MAX_POINTERS] };
-        let (mut count, mut first) = (0, 0);
+        let mut count = 0;
+        let mut first = 0;
         for Move { inputs, outputs, bytes } in moves.iter().take(MAX_MOVES) {
             let Some(places) = batch.pointers.get_mut(first..first + inputs.len() + outputs.len()) else { break };
-            places.iter_mut().zip(inputs.iter().chain(outputs)).for_each(|(place, address)| *place = *address as u64);
+            for (place, address) in places.iter_mut().zip(inputs.iter().chain(outputs)) {
+                *place = *address as u64;
+            }
             let alignment = 1 << places.iter().fold(VECTOR_BYTES as u64, |all, address| all | address).trailing_zeros();
-            let (inputs, outputs) = (inputs.len() as u16, outputs.len() as u16);
+            let inputs = inputs.len() as u16;
+            let outputs = outputs.len() as u16;
             batch.moves[count] = PackedMove { bytes: *bytes as u64, first: first as u16, inputs, outputs, alignment };
-            (count, first) = (count + 1, first + places.len());
+            count += 1;
+            first += places.len();
         }
         assert!(count > 0, "a move has more than {MAX_POINTERS} pointers");
         (batch, count)
@@ -118,7 +125,8 @@ pub(crate) struct Module {
 impl Module {
     /// Loads every function now, since doing so waits for all of the context's work.
     pub fn load(context: &Arc<Context>) -> Result<Self> {
-        let (_current, mut raw) = (context.enter()?, null_mut());
+        let _current = context.enter()?;
+        let mut raw = null_mut();
         // SAFETY: the text ends in a zero.
         unsafe { cu!(cuModuleLoadData(&mut raw, PTX.as_ptr().cast())) }?;
         let mut module = Self { context: context.clone(), raw: raw.expose_provenance(), functions: Default::default() };
@@ -133,13 +141,15 @@ impl Module {
 
     /// See [`Worker::launch`](crate::Worker::launch).
     pub unsafe fn launch(&self, stream: &Stream, kernel: Kernel, mut moves: &[Move]) -> Result<()> {
-        let (_current, function) =
-            (self.context.enter()?, with_exposed_provenance_mut(self.functions[kernel.function]));
+        let _current = self.context.enter()?;
+        let function = with_exposed_provenance_mut(self.functions[kernel.function]);
         while !moves.is_empty() {
             let (mut batch, count) = Batch::pack(kernel, moves);
             let longest = moves[..count].iter().map(|one| one.bytes).max().unwrap_or(0);
             let blocks = longest.div_ceil(THREADS * VECTOR_BYTES).clamp(1, MAX_BLOCKS) as u32;
-            let (rows, threads, arguments) = (count as u32, THREADS as u32, &mut (&raw mut batch).cast());
+            let rows = count as u32;
+            let threads = THREADS as u32;
+            let arguments = &mut (&raw mut batch).cast();
             // SAFETY: the driver copies the batch, and the caller vouches for its addresses.
             unsafe {
                 cu!(cuLaunchKernel(function, blocks, rows, 1, threads, 1, 1, 0, stream.raw(), arguments, null_mut()))?;

@@ -7,7 +7,7 @@ use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
 use crate::error::{Error, Result, check_sticky, cu};
 use crate::{Context, api};
 
-/// Zeroed memory on a GPU. Dropping it never fails; [`free`](Self::free) says whether the GPU is still well.
+/// Zeroed memory on a GPU. Dropping it never fails; [`free`](Self::free) says whether the GPU has had a fault.
 #[derive(Debug)]
 pub struct DeviceMemory {
     context: Arc<Context>,
@@ -18,7 +18,8 @@ pub struct DeviceMemory {
 impl DeviceMemory {
     /// `len` bytes on the context's GPU.
     pub fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
-        let (_current, mut address) = (context.enter()?, 0);
+        let _current = context.enter()?;
+        let mut address = 0;
         // SAFETY: it writes one address.
         unsafe { cu!(cuMemAlloc_v2(&mut address, len.max(1))) }.map_err(|error| match (error, context.memory()) {
             (Error::OutOfMemory(_), Ok((free, total))) => Error::OutOfMemory(format!(
@@ -40,7 +41,8 @@ impl DeviceMemory {
 
     /// Copies `bytes` to `offset`, and waits until they are there.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        let (address, _current) = (self.locate(offset, bytes.len())?, self.context.enter()?);
+        let address = self.locate(offset, bytes.len())?;
+        let _current = self.context.enter()?;
         // SAFETY: both sides have that many bytes.
         unsafe {
             cu!(cuMemcpyHtoD_v2(address, bytes.as_ptr().cast(), bytes.len()))?;
@@ -50,7 +52,8 @@ impl DeviceMemory {
 
     /// Fills `bytes` from `offset` on.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let (address, _current) = (self.locate(offset, bytes.len())?, self.context.enter()?);
+        let address = self.locate(offset, bytes.len())?;
+        let _current = self.context.enter()?;
         // SAFETY: both sides have that many bytes.
         unsafe { cu!(cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), address, bytes.len())) }
     }
@@ -88,7 +91,8 @@ pub(crate) struct Pinned {
 
 impl Pinned {
     pub fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
-        let (_current, mut start) = (context.enter()?, std::ptr::null_mut());
+        let _current = context.enter()?;
+        let mut start = std::ptr::null_mut();
         // SAFETY: it writes one pointer.
         unsafe { cu!(cuMemHostAlloc(&mut start, len, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)) }?;
         Ok(Self { context: context.clone(), address: start.expose_provenance(), len })

@@ -33,36 +33,32 @@ impl Allocation {
         if let Err(unusable) = driver_version() {
             return if is_device_memory(address) { Err(unusable) } else { Ok(None) };
         }
-        let (mut found, mut kind, mut device, mut managed, mut exportable) = (Self::default(), 0u32, 0i32, 0u32, 0u32);
-        let (mut names, mut values): ([_; 8], [*mut c_void; 8]) = (
-            [
-                CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-                CU_POINTER_ATTRIBUTE_BUFFER_ID,
-                CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-                CU_POINTER_ATTRIBUTE_CONTEXT,
-            ],
-            [
-                (&raw mut kind).cast(),
-                (&raw mut device).cast(),
-                (&raw mut managed).cast(),
-                (&raw mut exportable).cast(),
-                (&raw mut found.id).cast(),
-                (&raw mut found.base).cast(),
-                (&raw mut found.len).cast(),
-                (&raw mut found.context).cast(),
-            ],
-        );
+        let mut found = Self::default();
+        let mut kind = 0u32;
+        let mut device = 0i32;
+        let mut managed = 0u32;
+        let mut exportable = 0u32;
+        let attributes: [(_, *mut c_void); 8] = [
+            (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut kind).cast()),
+            (CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, (&raw mut device).cast()),
+            (CU_POINTER_ATTRIBUTE_IS_MANAGED, (&raw mut managed).cast()),
+            (CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, (&raw mut exportable).cast()),
+            (CU_POINTER_ATTRIBUTE_BUFFER_ID, (&raw mut found.id).cast()),
+            (CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, (&raw mut found.base).cast()),
+            (CU_POINTER_ATTRIBUTE_RANGE_SIZE, (&raw mut found.len).cast()),
+            (CU_POINTER_ATTRIBUTE_CONTEXT, (&raw mut found.context).cast()),
+        ];
+        let mut names = attributes.map(|(name, _)| name);
+        let mut values = attributes.map(|(_, value)| value);
         // SAFETY: each value has room for its attribute, and any address may be asked about.
         let code = unsafe { api::cuPointerGetAttributes(8, names.as_mut_ptr(), values.as_mut_ptr(), address as u64) };
         if WITHOUT_DEVICE_MEMORY.iter().any(|known| *known as Code == code) {
             return Ok(None);
         }
         check("cuPointerGetAttributes", code)?;
-        let (device, is_managed, is_exportable) = (device as usize, managed != 0, exportable != 0);
+        let device = device as usize;
+        let is_managed = managed != 0;
+        let is_exportable = exportable != 0;
         let is_on_device = kind == CUmemorytype::CU_MEMORYTYPE_DEVICE as u32 || is_managed;
         Ok(is_on_device.then_some(Self { device, is_managed, is_exportable, ..found }))
     }

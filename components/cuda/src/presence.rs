@@ -56,7 +56,8 @@ fn search() -> bool {
 
 /// Keeps the last object loaded for good, so that its link stays readable.
 fn last_link() -> Option<&'static AtomicPtr<LinkMap>> {
-    let (mut name, mut map) = (None, std::ptr::null::<LinkMap>());
+    let mut name = None;
+    let mut map = std::ptr::null::<LinkMap>();
     visit_objects(|object| {
         // SAFETY: the loader's names are C strings.
         name = (!object.dlpi_name.is_null()).then(|| unsafe { CStr::from_ptr(object.dlpi_name) }.to_owned());

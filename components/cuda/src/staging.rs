@@ -2,6 +2,9 @@
 //!
 //! The next page is fetched while this one is read, and a full page is written back while the next one fills. Calls
 //! share the pages and evict each other's, so none ever waits for another.
+//!
+//! A post reads and writes through its [`View`], calls `write_back`, waits for the stream, and calls `forget`. A read
+//! sees all earlier writes, and only bytes that were written go back to the device.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +13,7 @@ use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
 use crate::memory::Pinned;
-use crate::worker::Queue;
+use crate::queue::Queue;
 use crate::{Context, Event};
 
 const PAGES: usize = 32;
@@ -79,7 +82,8 @@ impl Staging {
     pub fn read(&mut self, queue: &mut Queue, view: View, mut address: usize, mut into: &mut [u8]) -> Result<()> {
         while !into.is_empty() {
             let page = self.page_at(queue, view, address)?;
-            let (wanted, next) = (address..page.covers.end.min(address + into.len()), page.covers.end);
+            let wanted = address..page.covers.end.min(address + into.len());
+            let next = page.covers.end;
             let is_fetched = !page.has_written(&wanted);
             if is_fetched {
                 page.load(queue)?;
@@ -89,7 +93,8 @@ impl Staging {
             }
             let (part, rest) = into.split_at_mut(wanted.len());
             part.copy_from_slice(self.page_at(queue, view, address)?.bytes(&wanted)?);
-            (address, into) = (wanted.end, rest);
+            address = wanted.end;
+            into = rest;
         }
         Ok(())
     }
@@ -100,7 +105,8 @@ impl Staging {
             let wanted = address..page.covers.end.min(address + from.len());
             let (part, rest) = from.split_at(wanted.len());
             page.bytes(&wanted)?.copy_from_slice(part);
-            (address, from) = (wanted.end, rest);
+            address = wanted.end;
+            from = rest;
             page.note_written(wanted);
             if page.has_written(&page.covers) {
                 page.is_loaded = true;
@@ -118,7 +124,8 @@ impl Staging {
     /// Frees a post's pages, and drops what has not been written back.
     pub fn forget(&mut self, owner: u64) {
         for page in self.pages.iter_mut().filter(|page| page.owner == owner) {
-            (page.covers, page.last_use) = (0..0, 0);
+            page.covers = 0..0;
+            page.last_use = 0;
             page.written.clear();
         }
     }
@@ -136,7 +143,8 @@ impl Staging {
             let range = view.range_at(address).ok_or_else(outside)?;
             let start = address - (address - range.start) % self.page_bytes;
             page.write_back(queue)?;
-            (page.owner, page.is_loaded) = (view.owner, false);
+            page.owner = view.owner;
+            page.is_loaded = false;
             page.covers = start..range.end.min(start + self.page_bytes);
         }
         self.uses += 1;
@@ -147,7 +155,8 @@ impl Staging {
 
 impl Page {
     fn new(context: &Arc<Context>, pinned: usize) -> Result<Self> {
-        let (last_copy, written) = (Event::new(context)?, SmallVec::new());
+        let last_copy = Event::new(context)?;
+        let written = SmallVec::new();
         Ok(Self {
             pinned,
             owner: 0,
@@ -160,7 +169,7 @@ impl Page {
         })
     }
 
-    /// The stand-in for some addresses, once the device is done with it.
+    /// The pinned copy of some addresses, once the device is done with it.
     fn bytes(&mut self, addresses: &Range<usize>) -> Result<&mut [u8]> {
         if std::mem::take(&mut self.is_copying) {
             self.last_copy.wait()?;

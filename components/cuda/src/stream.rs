@@ -7,23 +7,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags};
 
 use crate::error::{Result, cu, is_done};
-use crate::{Context, api};
-
-/// A `CUstream` or `cudaStream_t` that someone else owns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RawStream(usize);
-
-impl RawStream {
-    /// # Safety
-    /// `stream` is a stream, or null for the default one, whenever this is used.
-    pub unsafe fn new(stream: *mut c_void) -> Self {
-        Self(stream.expose_provenance())
-    }
-
-    pub(crate) fn raw(self) -> CUstream {
-        with_exposed_provenance_mut(self.0)
-    }
-}
+use crate::{Context, RawStream, api};
 
 /// A stream that does not wait for the default one.
 pub struct Stream {
@@ -34,10 +18,13 @@ pub struct Stream {
 impl Stream {
     /// A new stream.
     pub fn new(context: &Arc<Context>) -> Result<Self> {
-        let (_current, mut raw) = (context.enter()?, null_mut());
+        let _current = context.enter()?;
+        let mut raw = null_mut();
         // SAFETY: it writes one handle.
         unsafe { cu!(cuStreamCreate(&mut raw, CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
-        Ok(Self { context: context.clone(), raw: RawStream(raw.expose_provenance()) })
+        // SAFETY: the handle is used only while this stream lives.
+        let raw = unsafe { RawStream::new(raw.cast()) };
+        Ok(Self { context: context.clone(), raw })
     }
 
     /// # Safety
@@ -97,7 +84,8 @@ pub struct Event {
 
 impl Event {
     pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
-        let (_current, mut raw) = (context.enter()?, null_mut());
+        let _current = context.enter()?;
+        let mut raw = null_mut();
         // SAFETY: it writes one handle.
         unsafe { cu!(cuEventCreate(&mut raw, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }?;
         Ok(Self { context: context.clone(), raw: raw.expose_provenance() })

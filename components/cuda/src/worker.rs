@@ -2,44 +2,10 @@
 
 use std::sync::Arc;
 
-use smallvec::smallvec;
-
 use crate::error::{Error, Result};
-use crate::launch::Module;
+use crate::queue::Queue;
 use crate::staging::Staging;
 use crate::{Context, Event, Kernel, Mappings, Move, Stream, View};
-
-/// A stream, and the kernels once they are needed.
-pub(crate) struct Queue {
-    pub stream: Stream,
-    module: Option<Module>,
-}
-
-impl Queue {
-    fn load_kernels(&mut self) -> Result<()> {
-        if self.module.is_none() {
-            self.module = Some(Module::load(self.stream.context())?);
-        }
-        Ok(())
-    }
-
-    unsafe fn launch(&mut self, kernel: Kernel, moves: &[Move]) -> Result<()> {
-        self.load_kernels()?;
-        // SAFETY: the caller's promise.
-        self.module.iter().try_for_each(|module| unsafe { module.launch(&self.stream, kernel, moves) })
-    }
-
-    /// The driver's own copies lock the context of the memory, which is what a private context is there to avoid.
-    pub unsafe fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise, as for `Stream::copy`.
-        unsafe {
-            match self.stream.context().is_private() {
-                true => self.launch(Kernel::COPY, &[Move { inputs: smallvec![from], outputs: smallvec![to], bytes }]),
-                false => self.stream.copy(from, to, bytes),
-            }
-        }
-    }
-}
 
 /// Runs the device work of collectives, in order, on a stream of its own.
 pub struct Worker {
@@ -57,7 +23,7 @@ impl Worker {
         let stream = Stream::new(context).map_err(|error| {
             explain(error.wanting("a few MiB were wanted for a stream", "no setting makes that smaller"), context, 0, 0)
         })?;
-        let queue = Queue { stream, module: None };
+        let queue = Queue::new(stream);
         Ok(Self { staging: None, staging_limit, mappings: Mappings::default(), spare_events: Vec::new(), queue })
     }
 
@@ -115,12 +81,17 @@ impl Worker {
 
     /// Queues the copies of all that an owner has written.
     pub fn write_back(&mut self, owner: u64) -> Result<()> {
-        self.staging.iter_mut().try_for_each(|staging| staging.write_back(&mut self.queue, owner))
+        match &mut self.staging {
+            Some(staging) => staging.write_back(&mut self.queue, owner),
+            None => Ok(()),
+        }
     }
 
     /// Ends an owner's staging.
     pub fn forget(&mut self, owner: u64) {
-        self.staging.iter_mut().for_each(|staging| staging.forget(owner));
+        if let Some(staging) = &mut self.staging {
+            staging.forget(owner);
+        }
     }
 
     /// The bytes of pinned memory that it holds.

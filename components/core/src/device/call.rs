@@ -1,12 +1,11 @@
 //! What stays the same over all posts of a request: its blocks, and the fast routes that it may take.
 
-use std::ops::Range;
-
 use allhands_cl::Aliasing;
-use allhands_cuda::nccl::{self, Verb};
+use allhands_cuda::nccl::{self, Function};
 use allhands_cuda::{Allocation, Error, Kernel, MAX_POINTERS};
 use allhands_settings::{Memory, Rule, TransportName};
 
+use super::blocks::Blocks;
 use crate::bootstrap::Job;
 use crate::engine::Prepared;
 use crate::{Element, Operation};
@@ -17,39 +16,48 @@ const MAX_FUSED_RANKS: usize = MAX_POINTERS / 2;
 const CUDA_SCORE: u32 = 40;
 const NCCL_SCORE: u32 = 20;
 
-/// The addresses of a rank's input blocks and of its output blocks: one, or one for each rank.
-pub(super) type Blocks = [Vec<Range<usize>>; 2];
-
 #[derive(Default)]
 pub(super) struct DeviceCall {
     pub blocks: Blocks,
     /// Where the input and the output begin, if on a GPU.
     pub starts: [Option<Allocation>; 2],
+    /// Set if the call may be fused.
     pub kernel: Option<Kernel>,
-    pub verb: Option<Verb>,
+    /// Set if NCCL may serve the call.
+    pub nccl: Option<Function>,
+}
+
+#[derive(Default)]
+struct Routes {
+    kernel: Option<Kernel>,
+    nccl: Option<Function>,
 }
 
 impl DeviceCall {
     /// `None` if the buffers are the host's.
     pub fn new(job: &Job, prepared: &Prepared, operation: &Operation) -> Result<Option<Self>, Error> {
-        let (regions, mut starts) = ([operation.src, operation.dst], [None; 2]);
+        let regions = [operation.src, operation.dst];
+        let mut starts = [None; 2];
         for slot in (0..2).filter(|slot| prepared.extents[*slot] > 0 && !operation.collective.is_dataless()) {
             starts[slot] = Allocation::at(regions[slot].address())?;
         }
         let Some(first) = starts[0].or(starts[1]) else { return Ok(None) };
-        let spans = prepared.call.blocks(prepared.layout.me, prepared.layout.members().len());
-        let addresses = |span: &crate::Span| match span.len {
-            0 => 0..0,
-            _ => {
-                regions[span.slot as usize].address() + span.offset..regions[span.slot as usize].address() + span.end()
+        let [inputs, outputs] = prepared.call.blocks(prepared.layout.me, prepared.layout.members().len());
+        let addresses = |span: &crate::Span| {
+            if span.len == 0 {
+                return 0..0;
             }
+            let base = regions[span.slot as usize].address();
+            base + span.offset..base + span.end()
         };
-        let (kernel, verb) = routes(job, prepared, operation, memory_of(Some(first)));
-        Ok(Some(Self { blocks: spans.map(|list| list.iter().map(addresses).collect()), starts, kernel, verb }))
+        let blocks =
+            Blocks { inputs: inputs.iter().map(addresses).collect(), outputs: outputs.iter().map(addresses).collect() };
+        let Routes { kernel, nccl } = routes(job, prepared, operation, memory_of(Some(first)));
+        Ok(Some(Self { blocks, starts, kernel, nccl }))
     }
 
     pub fn has_fast_route(&self) -> bool {
-        self.kernel.is_some() || self.verb.is_some()
+        self.kernel.is_some() || self.nccl.is_some()
     }
 }
 
@@ -58,14 +66,15 @@ pub(super) fn memory_of(allocation: Option<Allocation>) -> Memory {
 }
 
 /// Ranks may differ in what they find here; a negotiation then falls back.
-fn routes(job: &Job, prepared: &Prepared, operation: &Operation, memory: Memory) -> (Option<Kernel>, Option<Verb>) {
-    let (Operation { collective, aliasing, .. }, layout) = (*operation, &prepared.layout);
+fn routes(job: &Job, prepared: &Prepared, operation: &Operation, memory: Memory) -> Routes {
+    let Operation { collective, aliasing, .. } = *operation;
+    let layout = &prepared.layout;
     let reduction = match operation.element {
         _ if !collective.reduces() => None,
         Element::Builtin(datatype) if !layout.tuning.reproducible && aliasing != Aliasing::InPlaceAtStart => {
             Some((datatype, operation.op))
         }
-        _ => return (None, None),
+        _ => return Routes::default(),
     };
     let ranks = layout.members().len();
     let score = |name, rules: &[Rule], default| {
@@ -75,9 +84,12 @@ fn routes(job: &Job, prepared: &Prepared, operation: &Operation, memory: Memory)
     };
     let cuda_score = score(TransportName::Cuda, &layout.tuning.cuda_rules, CUDA_SCORE);
     let nccl_score = score(TransportName::Nccl, &layout.tuning.nccl_rules, NCCL_SCORE);
-    let kernel =
-        reduction.filter(|_| ranks > 1).map_or(Some(Kernel::COPY), |(datatype, op)| Kernel::fold(datatype, op));
+    let kernel = match reduction {
+        Some((datatype, op)) if ranks > 1 => Kernel::fold(datatype, op),
+        _ => Some(Kernel::COPY),
+    };
     let kernel = kernel.filter(|_| cuda_score > 0 && ranks <= MAX_FUSED_RANKS && !prepared.uses_network);
     let prefers_nccl = ranks > 1 && nccl_score > kernel.map_or(0, |_| cuda_score);
-    (kernel, Verb::new(collective, reduction).filter(|_| prefers_nccl && nccl::version().is_ok()))
+    let nccl = Function::new(collective, reduction).filter(|_| prefers_nccl && nccl::version().is_ok());
+    Routes { kernel, nccl }
 }

@@ -1,4 +1,8 @@
-//! Carries the messages of all negotiations on one stream for each peer, so that any negotiation clears away stale ones.
+//! Carries the messages of all negotiations over the data transports.
+//!
+//! A negotiation calls `open`, then in each turn `collect`, `take`, `post` and `flush`, and its run calls `close`. All
+//! negotiations share one stream for each peer, so that any of them clears away the stale messages of others. Messages
+//! from one peer arrive whole and in order.
 
 use std::collections::VecDeque;
 
@@ -6,17 +10,22 @@ use allhands_schedule::{CallId, Fault, Header, Rank, Region, Sent, Tag, Transpor
 use foldhash::{HashMap, HashSet};
 
 use super::message::Message;
-use crate::wire::{Reader, Writer};
 
 /// Calls have digests for names, so none has this one.
-const STREAM: Tag = Tag { call: u64::from_be_bytes(*b"GPUnotes"), fragment: 0, lane: 0 };
-/// A message goes in pieces that any transport takes. A piece's signature says how many follow it.
+const STREAM: Tag = Tag { call: u64::from_be_bytes(*b"GPU-msgs"), fragment: 0, lane: 0 };
+/// A message goes in pieces that any transport takes.
 const PIECE_BYTES: usize = 16 << 10;
 
 pub(super) struct Envelope {
     pub from: Rank,
     pub signature: u64,
     pub message: Message,
+}
+
+struct Piece {
+    bytes: Vec<u8>,
+    /// How many more the message has. It travels as the signature.
+    following: u64,
 }
 
 #[derive(Default)]
@@ -27,10 +36,12 @@ struct Inbox {
 
 pub(super) struct Channel {
     me: Rank,
+    /// By the name of the call.
     inboxes: HashMap<u64, Inbox>,
-    unsent: HashMap<Rank, VecDeque<(Vec<u8>, u64)>>,
+    unsent: HashMap<Rank, VecDeque<Piece>>,
     /// The peers for whose pieces the transport still needs calls.
-    in_transit: HashSet<Rank>,
+    in_flight: HashSet<Rank>,
+    /// The first pieces of a message whose last is still to come.
     unfinished: HashMap<Rank, Vec<u8>>,
 }
 
@@ -40,7 +51,7 @@ impl Channel {
             me,
             inboxes: HashMap::default(),
             unsent: HashMap::default(),
-            in_transit: HashSet::default(),
+            in_flight: HashSet::default(),
             unfinished: HashMap::default(),
         }
     }
@@ -61,41 +72,46 @@ impl Channel {
         if to == self.me {
             return self.deliver(call.name, Envelope { from: to, signature: call.signature, message });
         }
-        let bytes = message.encode(Writer(Vec::with_capacity(512)).words([call.name, call.signature])).0;
-        let pieces =
-            bytes.chunks(PIECE_BYTES).map(<[u8]>::to_vec).rev().zip(0..bytes.len().div_ceil(PIECE_BYTES) as u32);
-        self.unsent.entry(to).or_default().extend(pieces.rev().map(|(piece, following)| (piece, following.into())));
+        let bytes = message.encode(call);
+        let queue = self.unsent.entry(to).or_default();
+        let mut following = bytes.len().div_ceil(PIECE_BYTES) as u64;
+        for piece in bytes.chunks(PIECE_BYTES) {
+            following -= 1;
+            queue.push_back(Piece { bytes: piece.to_vec(), following });
+        }
     }
 
     pub fn has_unsent(&self, peer: Rank) -> bool {
         self.unsent.get(&peer).is_some_and(|pieces| !pieces.is_empty())
     }
 
-    pub fn is_in_transit(&self, peer: Rank) -> bool {
-        self.in_transit.contains(&peer)
+    pub fn has_in_flight(&self, peer: Rank) -> bool {
+        self.in_flight.contains(&peer)
     }
 
-    /// Stops waiting for what is in transit to a peer that has gone.
-    pub fn write_off(&mut self, peer: Rank) {
-        self.in_transit.remove(&peer);
+    /// Stops waiting for what is in flight to a peer that has gone.
+    pub fn forget_in_flight(&mut self, peer: Rank) {
+        self.in_flight.remove(&peer);
     }
 
-    /// Sends what it can. A peer that cannot be reached is the roll call's business.
+    /// Sends what it can. Errors are ignored, since the status query finds a peer that cannot be reached.
     pub fn flush(&mut self, transport: &mut dyn Transport, peers: &[Rank]) {
         for peer in peers {
             let Some(pieces) = self.unsent.get_mut(peer) else { continue };
-            while let Some((piece, following)) = pieces.front() {
+            while let Some(Piece { bytes, following }) = pieces.front() {
                 // SAFETY: the piece stays in the queue, unchanged, until the transport is done with it.
-                let data = unsafe { Region::new(piece.as_ptr(), piece.len()) };
+                let data = unsafe { Region::new(bytes.as_ptr(), bytes.len()) };
                 match transport.send(*peer, &Header { tag: STREAM, signature: *following }, data, false) {
                     Ok(Sent::Done) => {}
-                    Ok(Sent::InFlight) => drop(self.in_transit.insert(*peer)),
+                    Ok(Sent::InFlight) => {
+                        self.in_flight.insert(*peer);
+                    }
                     Ok(Sent::NotYet) | Err(_) => break,
                 }
                 pieces.pop_front();
             }
-            if self.is_in_transit(*peer) && transport.is_send_complete(*peer, STREAM) != Ok(false) {
-                self.in_transit.remove(peer);
+            if self.has_in_flight(*peer) && transport.is_send_complete(*peer, STREAM) != Ok(false) {
+                self.in_flight.remove(peer);
             }
         }
     }
@@ -118,14 +134,12 @@ impl Channel {
                 self.unfinished.insert(from, bytes);
                 continue;
             }
-            let mut reader = Reader(&bytes);
-            let ([name, signature], message) =
-                reader.words().zip(Message::decode(&mut reader)).ok_or(Fault::Garbled(from))?;
-            self.deliver(name, Envelope { from, signature, message });
+            let (call, message) = Message::decode(&bytes).ok_or(Fault::Garbled(from))?;
+            self.deliver(call.name, Envelope { from, signature: call.signature, message });
         }
     }
 
-    /// Only a greeting can come before its call is posted here. Anything else then means that the negotiation is over.
+    /// Only Hello can come before its call is posted here. Anything else then means that the negotiation is over.
     fn deliver(&mut self, name: u64, envelope: Envelope) {
         if envelope.message == Message::Hello || self.inboxes.get(&name).is_some_and(|inbox| inbox.is_open) {
             self.inboxes.entry(name).or_default().envelopes.push_back(envelope);
@@ -143,12 +157,12 @@ mod tests {
 
     /// Copies every piece, and needs calls until it is told otherwise.
     #[derive(Default)]
-    struct Lender {
+    struct CopyingTransport {
         pieces: usize,
         is_done: bool,
     }
 
-    impl Transport for Lender {
+    impl Transport for CopyingTransport {
         fn send(&mut self, _: Rank, _: &Header, _: Region, _: bool) -> Result<Sent, Fault> {
             self.pieces += 1;
             Ok(Sent::InFlight)
@@ -168,14 +182,14 @@ mod tests {
     }
 
     #[test]
-    fn a_lent_note_is_sent_once_and_is_in_transit_until_it_is_returned() {
+    fn a_message_in_flight_is_sent_once_and_tracked_until_the_send_completes() {
         let mut channel = Channel::new(0);
-        let mut transport = Lender::default();
+        let mut transport = CopyingTransport::default();
         channel.post(1, CallId::default(), Message::Done);
         for is_done in [false, false, true] {
             transport.is_done = is_done;
             channel.flush(&mut transport, &[1]);
-            assert_eq!((transport.pieces, channel.has_unsent(1), channel.is_in_transit(1)), (1, false, !is_done));
+            assert_eq!((transport.pieces, channel.has_unsent(1), channel.has_in_flight(1)), (1, false, !is_done));
         }
     }
 }

@@ -1,27 +1,23 @@
-//! The first rank's part in a negotiation: it gathers the offers, picks the route, and keeps the workers in step.
+//! The first rank's part in a negotiation: it gathers the offers, picks the route, and keeps the launchers in step.
+//!
+//! The negotiation passes it each message that is for it, and the status of each peer that stays silent. It takes a
+//! step when all who are pending have answered. Every member that got Hello also gets one last message, Done or
+//! FallBack.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allhands_cuda::nccl::{self, Id};
 use allhands_schedule::{Fault, Rank};
 use foldhash::HashSet;
+use smallvec::SmallVec;
 
+use super::call_context::CallContext;
+use super::communicators::CommunicatorKey;
 use super::message::{Message, Offer, WorkItem};
-use super::negotiation::{CallContext, Ranks};
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
-use crate::digest::digest_of;
 
-/// Each takes hundreds of megabytes on every GPU.
-const MAX_COMMUNICATORS: usize = 32;
-
-/// The NCCL communicator of one group on one set of GPUs.
-pub(super) struct CommunicatorEntry {
-    /// `None` once it has failed.
-    id: Option<Id>,
-    turns: u64,
-}
+pub(super) type Ranks = SmallVec<[Rank; 16]>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
@@ -31,35 +27,51 @@ enum Step {
     Closed,
 }
 
+/// The timing of a launch, for the choice of the next launcher.
+struct LaunchTiming {
+    expected: Duration,
+    started: Instant,
+}
+
 pub(super) struct Coordinator {
     step: Step,
-    /// The members whose word this step still needs.
+    /// The members whose answer this step still needs.
     pending: Ranks,
-    ungreeted: Ranks,
+    /// The members that missed their latest negotiation, and get Hello only once they are seen in this one.
+    without_hello: Ranks,
     offers: Vec<Offer>,
-    workers: Ranks,
-    communicator: Option<u64>,
-    /// If the choice chose the launcher: how long its kernel should take, and when it was told to go.
-    trial: Option<(Duration, Instant)>,
+    launchers: Ranks,
+    /// Set if NCCL serves the call.
+    communicator: Option<CommunicatorKey>,
+    /// Set if one launcher was chosen among ranks that share a GPU.
+    timing: Option<LaunchTiming>,
 }
 
 impl Coordinator {
     pub fn open(cx: &mut CallContext) -> Self {
-        let (members, mut ungreeted) = (cx.members(), Ranks::new());
+        let members = cx.members();
+        let mut without_hello = Ranks::new();
         for member in members {
-            match cx.state.absent_peers.contains(member) {
-                true => ungreeted.push(*member),
-                false => cx.send(*member, Message::Hello),
+            if cx.state.absent_peers.contains(member) {
+                without_hello.push(*member);
+            } else {
+                cx.send(*member, Message::Hello);
             }
         }
-        let offers = vec![Offer::default(); members.len()];
-        let (workers, communicator, trial) = Default::default();
-        Self { step: Step::Gathering, pending: members.into(), ungreeted, offers, workers, communicator, trial }
+        Self {
+            step: Step::Gathering,
+            pending: members.into(),
+            without_hello,
+            offers: vec![Offer::default(); members.len()],
+            launchers: Ranks::new(),
+            communicator: None,
+            timing: None,
+        }
     }
 
     pub fn awaited(&self, cx: &CallContext) -> Ranks {
         let is_awaited = |peer: &Rank| match self.step {
-            Step::Closed => cx.state.channel.has_unsent(*peer) || cx.state.channel.is_in_transit(*peer),
+            Step::Closed => cx.state.channel.has_unsent(*peer) || cx.state.channel.has_in_flight(*peer),
             _ => self.pending.contains(peer),
         };
         cx.members()[1..].iter().copied().filter(is_awaited).collect()
@@ -91,14 +103,14 @@ impl Coordinator {
         cx: &mut CallContext,
         peer: Rank,
         status: PeerStatus,
-        call: &StatusQuery,
+        query: &StatusQuery,
     ) -> Result<(), Fault> {
         match (self.step, status) {
-            (Step::Gathering, PeerStatus::Negotiating) if self.ungreeted.contains(&peer) => {
-                self.ungreeted.retain(|rank| *rank != peer);
+            (Step::Gathering, PeerStatus::Negotiating) if self.without_hello.contains(&peer) => {
+                self.without_hello.retain(|rank| *rank != peer);
                 cx.send(peer, Message::Hello);
             }
-            (Step::Gathering, _) if call.gives_up_on(status) => {
+            (Step::Gathering, _) if query.gives_up_on(status) => {
                 cx.state.absent_peers.insert(peer);
                 self.close(cx, Message::FallBack(format!("context rank {peer} offered no device buffers")));
             }
@@ -114,88 +126,105 @@ impl Coordinator {
 
     fn take_next_step(&mut self, cx: &mut CallContext) {
         match self.step {
-            Step::Gathering => {
-                let offers: Arc<[Offer]> = std::mem::take(&mut self.offers).into();
-                if !self.assign_nccl(cx, &offers) && !self.assign_launches(cx, &offers) {
-                    return self.close(cx, Message::FallBack("no fast route suits the buffers of all ranks".into()));
-                }
-                self.step = Step::Preparing;
-            }
-            Step::Preparing => {
-                let communicator = self.communicator.and_then(|key| cx.state.communicator_entries.get_mut(&key));
-                if communicator.as_ref().is_some_and(|communicator| communicator.id.is_none()) {
-                    return self.close(cx, Message::FallBack("the NCCL communicator has failed".into()));
-                }
-                let turn = communicator.as_ref().map_or(0, |communicator| communicator.turns);
-                communicator.into_iter().for_each(|communicator| communicator.turns += 1);
-                self.workers.iter().for_each(|worker| cx.send(*worker, Message::Go(turn)));
-                self.trial = self.trial.map(|(expected, _)| (expected, Instant::now()));
-                self.step = Step::Working;
-            }
-            Step::Working | Step::Closed => {
-                if let Some(((expected, started), choice)) =
-                    self.trial.zip(cx.state.launcher_choices.get_mut(&cx.prepared.layout.id))
-                {
-                    choice.record(started.elapsed(), expected, cx.prepared.layout.members().len());
-                }
-                return self.close(cx, Message::Done);
-            }
+            Step::Gathering => self.assign_work(cx),
+            Step::Preparing => self.start_work(cx),
+            Step::Working => self.finish(cx),
+            Step::Closed => {}
         }
-        self.pending.clone_from(&self.workers);
     }
 
-    /// Processes that share a GPU take turns on it, so only one rank on each launches.
-    fn assign_launches(&mut self, cx: &mut CallContext, offers: &Arc<[Offer]>) -> bool {
-        if offers.iter().all(|offer| offer.may_fuse) {
-            let is_first = |member: &usize| !offers[..*member].iter().any(|other| other.gpu == offers[*member].gpu);
-            self.workers = (0..offers.len()).filter(is_first).map(|member| cx.members()[member]).collect();
+    fn assign_work(&mut self, cx: &mut CallContext) {
+        let offers: Arc<[Offer]> = std::mem::take(&mut self.offers).into();
+        if self.assign_nccl(cx, &offers) || self.assign_fused(cx, &offers) {
+            self.await_launchers(Step::Preparing);
+        } else {
+            self.close(cx, Message::FallBack("no fast route suits the buffers of all ranks".into()));
         }
+    }
+
+    fn start_work(&mut self, cx: &mut CallContext) {
+        let sequence = match self.communicator {
+            Some(key) => cx.state.communicator_table.next_sequence(key),
+            None => Some(0),
+        };
+        let Some(sequence) = sequence else {
+            return self.close(cx, Message::FallBack("the NCCL communicator has failed".into()));
+        };
+        for launcher in &self.launchers {
+            cx.send(*launcher, Message::Go { sequence });
+        }
+        if let Some(timing) = &mut self.timing {
+            timing.started = Instant::now();
+        }
+        self.await_launchers(Step::Working);
+    }
+
+    fn finish(&mut self, cx: &mut CallContext) {
+        let members = cx.members().len();
+        if let Some(timing) = &self.timing
+            && let Some(choice) = cx.state.launcher_choices.get_mut(&cx.prepared.layout.id)
+        {
+            choice.record(timing.started.elapsed(), timing.expected, members);
+        }
+        self.close(cx, Message::Done);
+    }
+
+    fn await_launchers(&mut self, step: Step) {
+        self.step = step;
+        self.pending.clone_from(&self.launchers);
+    }
+
+    /// Says whether the route suits all offers. Processes that share a GPU take turns on it, so only one of them
+    /// launches.
+    fn assign_fused(&mut self, cx: &mut CallContext, offers: &Arc<[Offer]>) -> bool {
+        if !offers.iter().all(|offer| offer.may_fuse) {
+            return false;
+        }
+        let members = cx.members();
+        let is_first_on_gpu = |member: &usize| offers[..*member].iter().all(|other| other.gpu != offers[*member].gpu);
+        self.launchers = (0..offers.len()).filter(is_first_on_gpu).map(|member| members[member]).collect();
         let context = cx.state.workers[cx.placement.worker].context();
         // A private context is never the one that used the GPU last.
-        if self.workers.len() == 1 && !context.is_private() {
-            let bytes = offers.iter().flat_map(|offer| offer.blocks.iter().flatten()).map(|block| block.len()).sum();
-            self.trial = Some((context.time_to_move(bytes), Instant::now()));
-            self.workers[0] =
-                cx.members()[cx.state.launcher_choices.entry(cx.prepared.layout.id).or_default().next(offers.len())];
+        if self.launchers.len() == 1 && !context.is_private() {
+            let bytes = offers.iter().flat_map(|offer| offer.blocks.iter()).map(|block| block.len()).sum();
+            self.timing = Some(LaunchTiming { expected: context.time_to_move(bytes), started: Instant::now() });
+            let choice = cx.state.launcher_choices.entry(cx.prepared.layout.id).or_default();
+            self.launchers[0] = members[choice.next(members.len())];
         }
-        for (share, worker) in self.workers.iter().enumerate() {
-            cx.send(
-                *worker,
-                Message::Prepare(WorkItem::Fused { offers: offers.clone(), share, shares: self.workers.len() }),
-            );
+        let shares = self.launchers.len();
+        for (share, launcher) in self.launchers.iter().enumerate() {
+            cx.send(*launcher, Message::Prepare(WorkItem::Fused { offers: offers.clone(), share, shares }));
         }
-        !self.workers.is_empty()
+        true
     }
 
+    /// Says whether the route suits all offers. NCCL needs a GPU for each rank.
     fn assign_nccl(&mut self, cx: &mut CallContext, offers: &[Offer]) -> bool {
         let Some(gpus) = offers.iter().map(|offer| offer.nccl_gpu).collect::<Option<Vec<_>>>() else { return false };
-        let (key, communicator_entries) = (digest_of(&(cx.members(), &gpus)), &mut cx.state.communicator_entries);
-        let has_room = communicator_entries.len() < MAX_COMMUNICATORS || communicator_entries.contains_key(&key);
-        if !has_room || gpus.iter().collect::<HashSet<_>>().len() < gpus.len() {
+        let is_any_gpu_shared = HashSet::from_iter(&gpus).len() < gpus.len();
+        if is_any_gpu_shared {
             return false;
         }
-        let Some(id) = communicator_entries
-            .entry(key)
-            .or_insert_with(|| CommunicatorEntry { id: nccl::new_id().ok(), turns: 0 })
-            .id
-        else {
-            return false;
-        };
-        (self.communicator, self.workers) = (Some(key), cx.members().into());
-        self.workers.iter().for_each(|worker| cx.send(*worker, Message::Prepare(WorkItem::Nccl(Box::new(id)))));
+        let key = CommunicatorKey::new(cx.members(), &gpus);
+        let Some(id) = cx.state.communicator_table.open(key) else { return false };
+        self.communicator = Some(key);
+        self.launchers = cx.members().into();
+        for launcher in &self.launchers {
+            cx.send(*launcher, Message::Prepare(WorkItem::Nccl(id.0)));
+        }
         true
     }
 
     fn invalidate_communicator(&self, state: &mut DeviceState) {
-        if let Some(communicator) = self.communicator.and_then(|key| state.communicator_entries.get_mut(&key)) {
-            communicator.id = None;
+        if let Some(key) = self.communicator {
+            state.communicator_table.mark_failed(key);
         }
     }
 
-    fn close(&mut self, cx: &mut CallContext, last_word: Message) {
+    fn close(&mut self, cx: &mut CallContext, outcome: Message) {
         self.step = Step::Closed;
-        for member in cx.members().iter().filter(|member| !self.ungreeted.contains(member)) {
-            cx.send(*member, last_word.clone());
+        for member in cx.members().iter().filter(|member| !self.without_hello.contains(member)) {
+            cx.send(*member, outcome.clone());
         }
     }
 }

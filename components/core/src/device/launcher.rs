@@ -2,7 +2,8 @@
 //!
 //! A GPU takes about 80 us to switch between processes, so the best launcher is the rank that used it last. The driver
 //! does not say which that is, but programs repeat themselves: the launcher moves on by a fixed stride from call to
-//! call, and a stride that keeps negotiation slow launches is replaced at random.
+//! call, and a stride that keeps giving slow launches is replaced at random. The coordinator calls `next`
+//! for each call, and `record` when it is done.
 
 use std::time::Duration;
 
@@ -11,15 +12,15 @@ use crate::digest::mix;
 /// More than a launch takes, and less than a switch.
 const LAUNCH_ALLOWANCE: Duration = Duration::from_micros(50);
 /// A switch cannot be told from the noise of a longer kernel, and matters little beside it.
-const LONGEST_JUDGED: Duration = Duration::from_micros(150);
-/// A slow launch adds two to the doubt and a quick one takes one off, so a stray one changes nothing.
-const MAX_DOUBT: u32 = 5;
+const LONGEST_TIMED_KERNEL: Duration = Duration::from_micros(150);
+/// A slow launch adds two to the score and a quick one takes one off, so a stray one changes nothing.
+const MAX_MISS_SCORE: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct LauncherChoice {
     launcher: usize,
     stride: usize,
-    doubt: u32,
+    miss_score: u32,
     draws: u64,
 }
 
@@ -30,15 +31,17 @@ impl LauncherChoice {
         self.launcher
     }
 
-    /// Notes how long a launch took whose kernel should have needed `expected`.
+    /// Records how long a launch took whose kernel should have needed `expected`.
     pub fn record(&mut self, took: Duration, expected: Duration, members: usize) {
-        let is_slow = expected <= LONGEST_JUDGED && took > expected + LAUNCH_ALLOWANCE;
-        self.doubt = if is_slow { self.doubt + 2 } else { self.doubt.saturating_sub(1) };
-        if self.doubt >= MAX_DOUBT {
+        let is_slow = expected <= LONGEST_TIMED_KERNEL && took > expected + LAUNCH_ALLOWANCE;
+        self.miss_score = if is_slow { self.miss_score + 2 } else { self.miss_score.saturating_sub(1) };
+        if self.miss_score >= MAX_MISS_SCORE {
             self.draws += 1;
             let [stays, stride, launcher] = [0, 1, 2].map(|part| (mix(self.draws, part) >> 32) as usize);
-            (self.stride, self.launcher) = (if stays % 3 == 0 { 0 } else { stride % members }, launcher % members);
-            self.doubt = 0;
+            // A launcher that stays is right for most programs, so one draw in three tries that.
+            self.stride = if stays % 3 == 0 { 0 } else { stride % members };
+            self.launcher = launcher % members;
+            self.miss_score = 0;
         }
     }
 }
@@ -49,7 +52,8 @@ mod tests {
 
     /// The switches in calls 200 to 1000, if `resident` says who has the GPU given the call and the last launcher.
     fn late_switches(members: usize, resident: impl Fn(usize, usize) -> usize) -> usize {
-        let (mut choice, mut last) = (LauncherChoice::default(), 0);
+        let mut choice = LauncherChoice::default();
+        let mut last = 0;
         let switches = |call: &usize| {
             let previous = std::mem::replace(&mut last, choice.next(members));
             let is_switch = resident(*call, previous) % members != last;

@@ -1,11 +1,22 @@
 //! Calls on GPU memory. `docs/gpu.md` describes them from outside.
 //!
 //! A rank with device buffers can always run the host's plan, [`staged`] through pinned memory, so its peers need not
-//! know. But first it tries a [`negotiation`]: if all ranks turn out to have device buffers, a few launches do the work.
+//! know. But first it tries a [`negotiation`]: if all ranks turn out to have device buffers, a few launches do the
+//! work.
+//!
+//! | Lives as long as | Modules |
+//! |---|---|
+//! | The context | [`state`], which holds the [`channel`], the [`communicators`] and the [`launcher`] choices |
+//! | A request | [`run`], the entry point, and its [`call`] |
+//! | A post | [`placement`]; [`negotiation`], with its [`coordinator`], [`participant`] and [`work`] |
 
+mod blocks;
 mod call;
+mod call_context;
 mod channel;
+mod communicators;
 mod coordinator;
+mod error;
 mod launcher;
 mod message;
 mod moves;
@@ -18,42 +29,7 @@ mod state;
 mod status_query;
 mod work;
 
-use allhands_cuda as cuda;
-use allhands_schedule::Fault;
 pub(crate) use run::DeviceRun;
 pub use state::DeviceUsage;
 pub(crate) use state::SharedDeviceState;
 pub(crate) use status_query::OpenNegotiations;
-
-use crate::{Error, ErrorKind};
-
-/// What can stop a post.
-enum PostError {
-    /// Something between ranks, for the vigil to look into.
-    Fault(Fault),
-    /// Something on this rank's GPU.
-    Device(cuda::Error),
-}
-
-impl From<Fault> for PostError {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
-    }
-}
-
-impl From<cuda::Error> for PostError {
-    fn from(error: cuda::Error) -> Self {
-        Self::Device(error)
-    }
-}
-
-impl From<cuda::Error> for Error {
-    fn from(error: cuda::Error) -> Self {
-        let kind = match error {
-            cuda::Error::Invalid(_) => ErrorKind::InvalidArgument,
-            cuda::Error::OutOfMemory(_) => ErrorKind::OutOfMemory,
-            cuda::Error::Unavailable(_) | cuda::Error::Failed(_) => ErrorKind::Device,
-        };
-        Self::new(kind, error)
-    }
-}

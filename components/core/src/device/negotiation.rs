@@ -1,51 +1,25 @@
-//! How ranks agree on a fast route for one post, and see it through. The first rank is the coordinator as well as a member.
+//! How ranks agree on a fast route for one post, and see it through.
+//!
+//! Every rank is a participant, and the team's first is the coordinator too. The run calls `open`, and then `advance`
+//! until the outcome is `Done` or `FallBack`.
 //!
 //! ```text
-//! coordinator:   Hello         Prepare         Go            Done       or FallBack, at any time before Go
-//! member:         Offer           Ready      Finished             the middle four only with those that launch
+//! coordinator:  Hello         Prepare         Go            Done     or FallBack, at any time before Go
+//! participant:         Offer           Ready      Finished           the middle four only with launchers
 //! ```
 //!
-//! A member may leave until it has made its offer, and the coordinator until it has said Go. So a wrong guess about a silent
-//! peer can only make a call slow.
+//! No buffer is touched before Go. A participant may leave until it has made its offer, and the coordinator until it
+//! has said Go. So a wrong guess about a silent peer can only make a call slow.
 
-use allhands_cuda::Gate;
-use allhands_schedule::{CallId, Fault, Rank, Transport};
-use smallvec::SmallVec;
+use allhands_schedule::{Fault, Rank, Transport};
 
-use super::PostError;
-use super::call::DeviceCall;
+use super::call_context::CallContext;
 use super::channel::Envelope;
-use super::coordinator::Coordinator;
-use super::message::Message;
+use super::coordinator::{Coordinator, Ranks};
+use super::error::PostError;
 use super::participant::Participant;
-use super::placement::BufferPlacement;
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, Registration, StatusQuery};
-use crate::diagnosis::Case;
-use crate::engine::Prepared;
-
-pub(super) type Ranks = SmallVec<[Rank; 16]>;
-
-/// All that a negotiation works with.
-pub(super) struct CallContext<'a> {
-    pub state: &'a mut DeviceState,
-    pub case: &'a Case,
-    pub prepared: &'a Prepared,
-    pub id: CallId,
-    pub call: &'a DeviceCall,
-    pub placement: &'a BufferPlacement,
-    pub gate: Option<&'a Gate>,
-}
-
-impl<'a> CallContext<'a> {
-    pub fn members(&self) -> &'a [Rank] {
-        self.prepared.layout.members()
-    }
-
-    pub fn send(&mut self, to: Rank, message: Message) {
-        self.state.channel.post(to, self.id, message);
-    }
-}
 
 pub(super) enum Outcome {
     Blocked,
@@ -69,13 +43,16 @@ impl Negotiation {
     }
 
     pub fn advance(&mut self, cx: &mut CallContext, transport: &mut dyn Transport) -> Result<Outcome, PostError> {
-        let correspondents = if self.coordinator.is_some() { &cx.members()[1..] } else { &cx.members()[..1] };
-        // The answers come first: all that a peer said before it left is then in the mail.
-        let (answers, awaited) = (self.status_query.answers(), self.awaited(cx));
-        cx.state.channel.flush(transport, correspondents);
-        awaited.iter().try_for_each(|peer| cx.state.channel.collect(transport, *peer))?;
+        let peers = if self.coordinator.is_some() { &cx.members()[1..] } else { &cx.members()[..1] };
+        // The answers come first: all that a peer said before it left is then in the channel.
+        let answers = self.status_query.answers();
+        let awaited = self.awaited(cx);
+        cx.state.channel.flush(transport, peers);
+        for peer in &awaited {
+            cx.state.channel.collect(transport, *peer)?;
+        }
         let mut has_moved = false;
-        while self.receive_message(cx)? || self.participant.work(cx)? {
+        while self.receive_message(cx)? || self.participant.advance(cx)? {
             has_moved = true;
         }
         if has_moved {
@@ -87,13 +64,13 @@ impl Negotiation {
             let expects_absence = awaited.iter().any(|peer| cx.state.absent_peers.contains(peer));
             self.status_query.ask_if_due(cx.case, self.registration.id, &awaited, expects_absence);
         }
-        cx.state.channel.flush(transport, correspondents);
-        let has_told_all = || !correspondents.iter().any(|peer| cx.state.channel.has_unsent(*peer));
-        let needs_calls = || correspondents.iter().any(|peer| cx.state.channel.is_in_transit(*peer));
+        cx.state.channel.flush(transport, peers);
+        let has_sent_all = || !peers.iter().any(|peer| cx.state.channel.has_unsent(*peer));
+        let has_in_flight = || peers.iter().any(|peer| cx.state.channel.has_in_flight(*peer));
         Ok(match &mut self.participant {
-            Participant::Done if has_told_all() && !needs_calls() => Outcome::Done,
+            Participant::Done if has_sent_all() && !has_in_flight() => Outcome::Done,
             // A rank with host buffers never asks for its messages, so those that are unsent may stay so.
-            Participant::Left(reason) if !needs_calls() => Outcome::FallBack(std::mem::take(reason)),
+            Participant::Left(reason) if !has_in_flight() => Outcome::FallBack(std::mem::take(reason)),
             _ if has_moved => Outcome::Moved,
             _ => Outcome::Blocked,
         })
@@ -101,25 +78,28 @@ impl Negotiation {
 
     /// On return, nothing that this rank has launched is still running.
     pub fn abandon(self, state: &mut DeviceState) {
-        self.coordinator.into_iter().for_each(|coordinator| coordinator.abandon(state));
+        if let Some(coordinator) = self.coordinator {
+            coordinator.abandon(state);
+        }
         self.participant.abandon(state);
     }
 
     fn awaited(&self, cx: &CallContext) -> Ranks {
-        self.coordinator
-            .as_ref()
-            .map_or_else(|| Ranks::from_slice(&cx.members()[..1]), |coordinator| coordinator.awaited(cx))
+        match &self.coordinator {
+            Some(coordinator) => coordinator.awaited(cx),
+            None => Ranks::from_slice(&[cx.coordinator()]),
+        }
     }
 
     fn on_peer_status(&mut self, cx: &mut CallContext, peer: Rank, status: PeerStatus) -> Result<(), Fault> {
-        let is_free_to_go = match self.participant {
+        let has_ended = match self.participant {
             Participant::Left(_) => true,
             Participant::Done => !cx.state.channel.has_unsent(peer),
             _ => false,
         };
-        if is_free_to_go {
+        if has_ended {
             if status == PeerStatus::Gone {
-                cx.state.channel.write_off(peer);
+                cx.state.channel.forget_in_flight(peer);
             }
             return Ok(());
         }

@@ -1,4 +1,7 @@
 //! Every rank's part in a negotiation: it offers its buffers, does the work that it is given, and waits for the end.
+//!
+//! The negotiation passes it the coordinator's messages, and calls `advance` for the steps that need none. From its
+//! offer on, peers may use its buffers, so it leaves only when the coordinator says so or is known to have left.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -6,9 +9,9 @@ use std::sync::LazyLock;
 use allhands_cuda::{Error, Gate};
 use allhands_schedule::Fault;
 
-use super::PostError;
+use super::call_context::CallContext;
+use super::error::PostError;
 use super::message::{Export, Message, Offer};
-use super::negotiation::CallContext;
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
 use super::work::PreparedWork;
@@ -22,29 +25,35 @@ static NCCL_HOST: LazyLock<u64> = LazyLock::new(|| digest_of(&std::env::var_os("
 #[derive(Default)]
 pub(super) enum Participant {
     #[default]
+    /// For Hello.
     Waiting,
-    Greeted,
+    /// It offers as soon as its input is ready.
+    Invited,
     Offered,
     Preparing(PreparedWork),
     Ready(PreparedWork),
-    Working(PreparedWork, u64),
+    Working {
+        work: PreparedWork,
+        sequence: u64,
+    },
     Finished {
         by_nccl: bool,
     },
     Done,
+    /// The host's plan is to run, for this reason.
     Left(String),
 }
 
 impl Participant {
     pub fn on_message(&mut self, cx: &mut CallContext, message: Message) -> Result<(), PostError> {
         *self = match (std::mem::take(self), message) {
-            (Self::Waiting, Message::Hello) => Self::Greeted,
+            (Self::Waiting, Message::Hello) => Self::Invited,
             (Self::Offered, Message::Prepare(item)) => match PreparedWork::prepare(cx, item) {
                 Ok(work) => Self::Preparing(work),
                 Err(PostError::Device(error)) => Self::decline(cx, &error),
                 Err(fault) => return Err(fault),
             },
-            (Self::Ready(work), Message::Go(turn)) => Self::Working(work, turn),
+            (Self::Ready(work), Message::Go { sequence }) => Self::Working { work, sequence },
             (Self::Finished { by_nccl: true }, Message::Done) => {
                 cx.state.usage.nccl += 1;
                 Self::Done
@@ -53,22 +62,22 @@ impl Participant {
                 cx.state.usage.fused += 1;
                 Self::Done
             }
-            (Self::Greeted | Self::Offered | Self::Preparing(_) | Self::Ready(_), Message::FallBack(reason)) => {
+            (Self::Invited | Self::Offered | Self::Preparing(_) | Self::Ready(_), Message::FallBack(reason)) => {
                 Self::Left(reason)
             }
             (left @ Self::Left(_), _) => left,
             (unchanged, _) => {
                 *self = unchanged;
-                return Err(Fault::Garbled(cx.members()[0]).into());
+                return Err(Fault::Garbled(cx.coordinator()).into());
             }
         };
         Ok(())
     }
 
-    /// Does what needs no word from the coordinator, and says whether that was anything.
-    pub fn work(&mut self, cx: &mut CallContext) -> Result<bool, PostError> {
+    /// Does what needs no message from the coordinator, and says whether that was anything.
+    pub fn advance(&mut self, cx: &mut CallContext) -> Result<bool, PostError> {
         let (message, next) = match self {
-            Self::Greeted if cx.gate.map_or(Ok(true), Gate::is_reached)? => (Message::Offer(offer(cx)), Self::Offered),
+            Self::Invited if cx.gate.map_or(Ok(true), Gate::is_reached)? => (Message::Offer(offer(cx)), Self::Offered),
             Self::Preparing(work) => match work.is_ready(cx.state) {
                 Ok(false) => return Ok(false),
                 Ok(true) => (Message::Ready, Self::Ready(std::mem::take(work))),
@@ -77,27 +86,27 @@ impl Participant {
                     return Ok(true);
                 }
             },
-            Self::Working(work, turn) => match work.carry_out(cx, *turn)? {
+            Self::Working { work, sequence } => match work.advance(cx, *sequence)? {
                 true => (Message::Finished, Self::Finished { by_nccl: work.is_nccl() }),
                 false => return Ok(false),
             },
             _ => return Ok(false),
         };
-        cx.send(cx.members()[0], message);
+        cx.send(cx.coordinator(), message);
         *self = next;
         Ok(true)
     }
 
-    /// Acts on what the silent coordinator's mesh thread has said.
+    /// Acts on the status of a coordinator that stays silent.
     pub fn on_peer_status(
         &mut self,
         cx: &mut CallContext,
         status: PeerStatus,
-        call: &StatusQuery,
+        query: &StatusQuery,
     ) -> Result<(), Fault> {
-        let coordinator = cx.members()[0];
+        let coordinator = cx.coordinator();
         let leaves = match self {
-            Self::Waiting | Self::Greeted => call.gives_up_on(status),
+            Self::Waiting | Self::Invited => query.gives_up_on(status),
             _ if status == PeerStatus::Gone => return Err(Fault::Lost(coordinator)),
             Self::Offered | Self::Preparing(_) | Self::Ready(_) => {
                 matches!(status, PeerStatus::Absent | PeerStatus::Unaware)
@@ -112,34 +121,44 @@ impl Participant {
     }
 
     pub fn abandon(self, state: &mut DeviceState) {
-        if let Self::Working(work, _) = self {
+        if let Self::Working { work, .. } = self {
             work.abandon(state);
         }
     }
 
     fn decline(cx: &mut CallContext, error: &Error) -> Self {
-        cx.send(cx.members()[0], Message::Unable(format!("on context rank {}, {error}", cx.case.job.rank)));
+        cx.send(cx.coordinator(), Message::Unable(format!("on context rank {}, {error}", cx.case.job.rank)));
         Self::Offered
     }
 }
 
 fn offer(cx: &mut CallContext) -> Offer {
     let CallContext { call, placement, .. } = *cx;
-    let DeviceState { workers, exports: known, .. } = &mut *cx.state;
-    let (context, mut blocks) = (workers[placement.caller_worker].context(), call.blocks.iter().flatten());
-    let export = |allocation: &allhands_cuda::Allocation| {
-        let (id, addresses) = (allocation.id, allocation.base..allocation.base + allocation.len);
-        Some(Export { id, addresses, handle: known.handle(context, allocation).ok()? })
-    };
-    let exportable =
-        placement.allocations.iter().filter(|allocation| allocation.is_exportable && call.kernel.is_some());
-    let exports = exportable.filter_map(export).collect();
-    let element_bytes =
-        call.kernel.map_or(1, |kernel| kernel.element_bytes).max(call.verb.map_or(1, |verb| verb.element_bytes));
-    let is_usable = !placement.has_host_blocks && blocks.all(|block| block.start.is_multiple_of(element_bytes));
-    let gpu = digest_of(&context.uuid());
+    let context = cx.state.workers[placement.caller_worker].context();
+    let mut exports = Vec::new();
+    for allocation in &placement.allocations {
+        if call.kernel.is_some()
+            && allocation.is_exportable
+            && let Ok(handle) = cx.state.exports.handle(context, allocation)
+        {
+            let addresses = allocation.base..allocation.base + allocation.len;
+            exports.push(Export { id: allocation.id, addresses, handle });
+        }
+    }
+    let kernel_alignment = call.kernel.map_or(1, |kernel| kernel.element_bytes);
+    let nccl_alignment = call.nccl.map_or(1, |function| function.element_bytes);
+    let is_aligned = call.blocks.iter().all(|block| block.start.is_multiple_of(kernel_alignment.max(nccl_alignment)));
+    let is_usable = is_aligned && !placement.has_host_blocks;
     // NCCL launches in the caller's context, which a held stream can block.
-    let nccl_gpu = (is_usable && call.verb.is_some() && cx.gate.is_none()).then(|| mix(gpu, *NCCL_HOST));
-    let (may_fuse, blocks) = (is_usable && call.kernel.is_some(), call.blocks.clone());
-    Offer { process: *PROCESS, gpu, nccl_gpu, may_fuse, epoch: known.epoch(), blocks, exports }
+    let may_use_nccl = is_usable && call.nccl.is_some() && cx.gate.is_none();
+    let gpu = digest_of(&context.uuid());
+    Offer {
+        process: *PROCESS,
+        gpu,
+        nccl_gpu: may_use_nccl.then(|| mix(gpu, *NCCL_HOST)),
+        may_fuse: is_usable && call.kernel.is_some(),
+        epoch: cx.state.exports.epoch(),
+        blocks: call.blocks.clone(),
+        exports,
+    }
 }

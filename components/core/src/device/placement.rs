@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use allhands_cuda::{Allocation, Error, View};
 
-use super::call::Blocks;
+use super::blocks::Blocks;
 use super::state::DeviceState;
 
 pub(super) struct BufferPlacement {
     /// The worker in the buffers' own context.
     pub caller_worker: usize,
-    /// The worker that does the work.
+    /// The worker that does the work: the private context's, if the GPU has one.
     pub worker: usize,
     pub allocations: Vec<Allocation>,
     pub has_host_blocks: bool,
@@ -21,10 +21,11 @@ pub(super) struct BufferPlacement {
 impl BufferPlacement {
     /// `None` if no block is on a GPU.
     pub fn find(state: &mut DeviceState, blocks: &Blocks, owner: u64) -> Result<Option<Self>, Error> {
-        let mut blocks: Vec<_> = blocks.iter().flatten().filter(|block| !block.is_empty()).collect();
+        let mut blocks: Vec<_> = blocks.iter().filter(|block| !block.is_empty()).collect();
         blocks.sort_unstable_by_key(|block| block.start);
-        let (mut allocations, mut ranges, mut has_host_blocks) =
-            (Vec::<Allocation>::new(), Vec::<Range<usize>>::new(), false);
+        let mut allocations: Vec<Allocation> = Vec::new();
+        let mut ranges: Vec<Range<usize>> = Vec::new();
+        let mut has_host_blocks = false;
         for block in blocks {
             let is_known = allocations.last().is_some_and(|known| known.holds(block.start, block.len()));
             if !is_known {
@@ -34,15 +35,20 @@ impl BufferPlacement {
                 };
                 allocations.push(found);
             }
+            // Blocks that only touch are merged only within one allocation.
             match ranges.last_mut() {
-                Some(last) if block.start < last.end + usize::from(is_known) => last.end = last.end.max(block.end),
+                Some(last) if block.start < last.end || is_known && block.start == last.end => {
+                    last.end = last.end.max(block.end)
+                }
                 _ => ranges.push(block.clone()),
             }
         }
         let Some(first) = allocations.first() else { return Ok(None) };
         if let Some(other) = allocations.iter().find(|other| other.device != first.device) {
-            let (one, other) = (first.device, other.device);
-            return Err(Error::Invalid(format!("a rank's buffers must be on one GPU, not on {one} and {other}")));
+            return Err(Error::Invalid(format!(
+                "a rank's buffers must be on one GPU, not on {} and {}",
+                first.device, other.device
+            )));
         }
         let caller_worker = state.caller_worker(first)?;
         Ok(Some(Self {
@@ -66,6 +72,7 @@ fn allocation_of(block: &Range<usize>) -> Result<Option<Allocation>, Error> {
     if found.holds(block.start, block.len()) || !found.is_exportable && Allocation::at(block.end - 1)?.is_some() {
         return Ok(Some(found));
     }
-    let (bytes, excess) = (block.len(), block.end - (found.base + found.len));
+    let bytes = block.len();
+    let excess = block.end - (found.base + found.len);
     Err(Error::Invalid(format!("a device buffer of {bytes} bytes reaches {excess} past the end of its allocation")))
 }

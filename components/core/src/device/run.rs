@@ -1,4 +1,9 @@
-//! The part of a request that deals with a GPU. It stands between the engine and the request's schedule.
+//! The part of a request that deals with a GPU. It stands between the request and its schedule.
+//!
+//! For each post the request calls `start`, and then `advance` until that is finished, or `abandon`. A post waits for
+//! the caller's earlier work, negotiates if a fast route may suit it, and otherwise runs the host's plan through pinned
+//! memory. When it has ended in any way, this rank's GPU is done with the buffers, and the caller's stream is no longer
+//! held.
 
 use std::sync::Arc;
 
@@ -6,9 +11,10 @@ use allhands_cuda::{self as cuda, Context, Event, Fence, Gate};
 use allhands_schedule::{CallId, Executor, Fault, Progress, Schedule, Slot};
 use allhands_settings::Memory;
 
-use super::PostError;
 use super::call::{DeviceCall, memory_of};
-use super::negotiation::{CallContext, Negotiation, Outcome};
+use super::call_context::CallContext;
+use super::error::PostError;
+use super::negotiation::{Negotiation, Outcome};
 use super::placement::BufferPlacement;
 use super::staged::{Copies, StagedExecutor};
 use super::state::{DeviceState, SharedDeviceState};
@@ -32,7 +38,7 @@ enum Phase {
     Staging,
     /// The last copies are on their way.
     WritingBack(Option<Event>),
-    /// The team's verdict is on its way.
+    /// The team has been failed, and the request is about to learn of it.
     Failed,
 }
 
@@ -41,8 +47,9 @@ pub(crate) struct DeviceRun {
     case: Case,
     call: DeviceCall,
     /// Set at init if the first post's name is known by then, so that peers wait for it.
-    promise: Option<Registration>,
+    early_registration: Option<Registration>,
     phase: Phase,
+    /// The name of the current post.
     name: u64,
     placement: Option<BufferPlacement>,
     copies: Copies,
@@ -61,20 +68,29 @@ impl DeviceRun {
     ) -> Result<Option<Box<Self>>, Error> {
         let Some(call) = DeviceCall::new(&case.job, prepared, operation)? else { return Ok(None) };
         let mut run = Self::on_host(state(), case);
-        run.promise = first_post.filter(|_| call.has_fast_route()).map(|id| Registration::new(case, id));
+        run.early_registration = first_post.filter(|_| call.has_fast_route()).map(|id| Registration::new(case, id));
         run.call = call;
         Ok(Some(run))
     }
 
     /// For a call on host buffers that is posted on a stream.
     pub fn on_host(state: SharedDeviceState, case: &Case) -> Box<Self> {
-        let (call, promise, phase, name, placement, copies, gate) = Default::default();
-        Box::new(Self { state, case: case.clone(), call, promise, phase, name, placement, copies, gate })
+        Box::new(Self {
+            state,
+            case: case.clone(),
+            call: DeviceCall::default(),
+            early_registration: None,
+            phase: Phase::Idle,
+            name: 0,
+            placement: None,
+            copies: Copies::default(),
+            gate: None,
+        })
     }
 
     /// What traces call the transport and the algorithm that are tried first, unless they are the host's.
     pub fn route(&self) -> Option<(&'static str, &'static str)> {
-        self.call.verb.map(|_| ("TL_NCCL", "nccl")).or(self.call.kernel.map(|_| ("TL_CUDA", "fused")))
+        self.call.nccl.map(|_| ("TL_NCCL", "nccl")).or(self.call.kernel.map(|_| ("TL_CUDA", "fused")))
     }
 
     pub fn memory(&self, slot: Slot) -> Memory {
@@ -92,7 +108,8 @@ impl DeviceRun {
         Ok(Some(state.workers[caller_worker].context().clone()))
     }
 
-    /// Moves a running post out of the caller's context, if that has got a private since, and before a gate can block it.
+    /// Moves a running post out of the caller's context, before a gate can block that, if the GPU now has a
+    /// private one.
     pub fn move_to_private_context(&mut self) -> Result<(), Error> {
         let mut state = self.state.lock();
         let Some(placement) = &mut self.placement else { return Ok(()) };
@@ -104,8 +121,10 @@ impl DeviceRun {
         let old = &mut state.workers[std::mem::replace(&mut placement.worker, private)];
         let outcome = old.write_back(self.name).and_then(|()| old.stream().synchronize());
         old.forget(self.name);
-        if let Phase::WritingBack(end) = &mut self.phase {
-            end.take().into_iter().for_each(|event| old.recycle(event));
+        if let Phase::WritingBack(end) = &mut self.phase
+            && let Some(event) = end.take()
+        {
+            old.recycle(event);
         }
         if outcome.is_err() {
             self.phase = Phase::Failed;
@@ -207,7 +226,9 @@ impl DeviceRun {
                 Phase::WritingBack(Some(worker.mark()?))
             }
             (Phase::WritingBack(end), Some(placement)) if end.as_ref().map_or(Ok(true), Event::has_passed)? => {
-                end.take().into_iter().for_each(|event| state.workers[placement.worker].recycle(event));
+                if let Some(event) = end.take() {
+                    state.workers[placement.worker].recycle(event);
+                }
                 state.usage.staged += 1;
                 return Ok(Progress::Finished);
             }
@@ -217,18 +238,21 @@ impl DeviceRun {
     }
 
     fn begin(&mut self, state: &mut DeviceState, id: CallId, record: Record) -> Result<(), cuda::Error> {
-        let promise = self.promise.take();
-        (self.name, self.phase) = (id.name, Phase::AtGate);
+        let early_registration = self.early_registration.take();
+        self.name = id.name;
+        self.phase = Phase::AtGate;
         self.placement = BufferPlacement::find(state, &self.call.blocks, id.name)?;
         let Self { case, call, placement: Some(placement), gate, .. } = self else { return Ok(()) };
         // A memset or a copy between device buffers returns before it has run. A gate gives an order of its own.
-        // Either query also reports a fault in the work that filled the buffers, which a mere lender would miss.
+        // Either query also reports a fault in the work that filled the buffers, which a rank that launches
+        // nothing would otherwise miss.
         let caller_worker = &state.workers[placement.caller_worker];
         let fence = match gate {
             Some(_) => caller_worker.stream().is_idle().map(|_| None)?,
             None => Fence::new(&state.fence_events, caller_worker.context())?,
         };
-        let registration = call.has_fast_route().then(|| promise.unwrap_or_else(|| Registration::new(case, record.id)));
+        let registration =
+            call.has_fast_route().then(|| early_registration.unwrap_or_else(|| Registration::new(case, record.id)));
         self.phase = Phase::Posted { fence, registration };
         Ok(())
     }
@@ -255,8 +279,12 @@ impl DeviceRun {
     }
 
     fn end(&mut self, state: &mut DeviceState) {
-        self.placement.take().into_iter().for_each(|placement| state.workers[placement.worker].forget(self.name));
+        if let Some(placement) = self.placement.take() {
+            state.workers[placement.worker].forget(self.name);
+        }
         state.channel.close(self.name);
-        (self.phase, self.copies, self.gate) = Default::default();
+        self.phase = Phase::Idle;
+        self.copies = Copies::default();
+        self.gate = None;
     }
 }

@@ -1,4 +1,6 @@
 //! An executor that runs the host's plan on device buffers: each chunk of theirs is swapped for a copy in host memory.
+//!
+//! The run wraps the host's executor in one for each turn. No device address ever reaches a transport or a host kernel.
 
 use allhands_cuda::{Error, View, Worker};
 use allhands_schedule::{Combine, Executor, Fault, Header, Lane, Message, Rank, Region, Sent, Tag, Transport};
@@ -13,8 +15,8 @@ pub(super) struct Copies {
     unsent: HashMap<(Rank, Tag), Vec<u8>>,
 }
 
-pub(super) struct StagedExecutor<'a, M> {
-    pub host: &'a mut M,
+pub(super) struct StagedExecutor<'a, E> {
+    pub host: &'a mut E,
     pub worker: &'a mut Worker,
     pub view: View<'a>,
     pub copies: &'a mut Copies,
@@ -22,19 +24,19 @@ pub(super) struct StagedExecutor<'a, M> {
     pub error: Option<Error>,
 }
 
-impl<M> StagedExecutor<'_, M> {
+impl<E> StagedExecutor<'_, E> {
     fn is_on_device(&self, region: Region) -> bool {
         !region.is_empty() && self.view.range_at(region.address()).is_some()
     }
 
-    fn blank(&mut self, len: usize) -> Vec<u8> {
+    fn take_buffer(&mut self, len: usize) -> Vec<u8> {
         let mut copy = self.copies.spare.pop().unwrap_or_default();
         copy.resize(len, 0);
         copy
     }
 
     fn fetch(&mut self, region: Region) -> Result<Vec<u8>, Fault> {
-        let mut copy = self.blank(region.len());
+        let mut copy = self.take_buffer(region.len());
         // SAFETY: the view is of the running request's buffers, and the run waits for the stream before it ends.
         let outcome = unsafe { self.worker.read(self.view, region.address(), &mut copy) };
         self.check(outcome).map(|()| copy)
@@ -53,7 +55,7 @@ fn region_of(copy: &mut [u8]) -> Region {
     unsafe { Region::new(copy.as_mut_ptr(), copy.len()) }
 }
 
-impl<M: Executor> Executor for StagedExecutor<'_, M> {
+impl<E: Executor> Executor for StagedExecutor<'_, E> {
     type Transport = Self;
 
     fn transport(&mut self) -> &mut Self {
@@ -61,7 +63,8 @@ impl<M: Executor> Executor for StagedExecutor<'_, M> {
     }
 
     fn combine(&mut self, pass: Combine<'_>) -> Result<(), Fault> {
-        let (mut inputs, mut copies) = (SmallVec::<[Region; 16]>::from_slice(pass.inputs), SmallVec::<[_; 4]>::new());
+        let mut inputs = SmallVec::<[Region; 16]>::from_slice(pass.inputs);
+        let mut copies = SmallVec::<[_; 4]>::new();
         for input in &mut inputs {
             if self.is_on_device(*input) {
                 let mut copy = self.fetch(*input)?;
@@ -70,7 +73,7 @@ impl<M: Executor> Executor for StagedExecutor<'_, M> {
             }
         }
         let on_device = pass.output.filter(|output| self.is_on_device(*output));
-        let mut result = on_device.map(|output| (output.address(), self.blank(output.len())));
+        let mut result = on_device.map(|output| (output.address(), self.take_buffer(output.len())));
         let output = result.as_mut().map(|(_, copy)| region_of(copy)).or(pass.output);
         self.host.combine(Combine { inputs: &inputs, output, ..pass })?;
         if let Some((address, copy)) = result {
@@ -92,7 +95,7 @@ impl<M: Executor> Executor for StagedExecutor<'_, M> {
     }
 }
 
-impl<M: Executor> Transport for StagedExecutor<'_, M> {
+impl<E: Executor> Transport for StagedExecutor<'_, E> {
     fn send(&mut self, to: Rank, header: &Header, data: Region, allow_zero_copy: bool) -> Result<Sent, Fault> {
         if !self.is_on_device(data) {
             return self.host.transport().send(to, header, data, allow_zero_copy);
@@ -100,9 +103,11 @@ impl<M: Executor> Transport for StagedExecutor<'_, M> {
         let mut copy = self.copies.unsent.remove(&(to, header.tag)).map_or_else(|| self.fetch(data), Ok)?;
         let sent = self.host.transport().send(to, header, region_of(&mut copy), false);
         match sent {
-            // The transport may not borrow this, so it has a copy of what it calls lent.
+            // Zero copy is not allowed, so the transport has its own copy of what is in flight.
             Ok(Sent::Done | Sent::InFlight) => self.copies.spare.push(copy),
-            Ok(Sent::NotYet) | Err(_) => drop(self.copies.unsent.insert((to, header.tag), copy)),
+            Ok(Sent::NotYet) | Err(_) => {
+                self.copies.unsent.insert((to, header.tag), copy);
+            }
         }
         sent
     }

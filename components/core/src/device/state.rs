@@ -8,7 +8,7 @@ use allhands_schedule::Rank;
 use foldhash::{HashMap, HashSet};
 
 use super::channel::Channel;
-use super::coordinator::CommunicatorEntry;
+use super::communicators::CommunicatorTable;
 use super::launcher::LauncherChoice;
 use crate::bootstrap::Job;
 use crate::report;
@@ -31,9 +31,10 @@ pub struct DeviceUsage {
 
 pub(super) struct DeviceState {
     job: Arc<Job>,
+    /// The NCCL communicators that this rank has joined.
     pub communicators: HashMap<Id, Communicator>,
-    /// For the groups that this rank coordinates, by their members and GPUs.
-    pub communicator_entries: HashMap<u64, CommunicatorEntry>,
+    /// For the groups that this rank coordinates.
+    pub communicator_table: CommunicatorTable,
     /// For the groups that this rank coordinates, by their layouts.
     pub launcher_choices: HashMap<u64, LauncherChoice>,
     pub workers: Vec<Worker>,
@@ -92,7 +93,8 @@ impl DeviceState {
 impl Drop for DeviceState {
     fn drop(&mut self) {
         if self.job.settings.summary {
-            let (rank, DeviceUsage { fused, nccl, staged, .. }) = (self.job.rank, self.usage);
+            let rank = self.job.rank;
+            let DeviceUsage { fused, nccl, staged, .. } = self.usage;
             report(format_args!("summary: rank {rank}: on the GPU: {fused} fused, {nccl} by NCCL, {staged} staged"));
         }
     }
@@ -105,30 +107,18 @@ pub(crate) struct SharedDeviceState(Arc<Mutex<DeviceState>>);
 
 impl SharedDeviceState {
     pub fn new(job: &Arc<Job>) -> Self {
-        let (
-            communicators,
-            communicator_entries,
-            launcher_choices,
-            workers,
-            exports,
-            gate_pool,
-            fence_events,
-            absent_peers,
-            usage,
-        ) = Default::default();
-        let (channel, job) = (Channel::new(job.rank), job.clone());
         let state = DeviceState {
-            job,
-            communicators,
-            communicator_entries,
-            launcher_choices,
-            workers,
-            exports,
-            gate_pool,
-            fence_events,
-            channel,
-            absent_peers,
-            usage,
+            job: job.clone(),
+            communicators: HashMap::default(),
+            communicator_table: CommunicatorTable::default(),
+            launcher_choices: HashMap::default(),
+            workers: Vec::new(),
+            exports: Exports::default(),
+            gate_pool: GatePool::default(),
+            fence_events: FenceEvents::default(),
+            channel: Channel::new(job.rank),
+            absent_peers: HashSet::default(),
+            usage: DeviceUsage::default(),
         };
         Self(Arc::new(Mutex::new(state)))
     }
@@ -153,6 +143,8 @@ impl SharedDeviceState {
     }
 
     pub fn trim(&self) {
-        self.lock().workers.iter_mut().for_each(Worker::trim);
+        for worker in &mut self.lock().workers {
+            worker.trim();
+        }
     }
 }

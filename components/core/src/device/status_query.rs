@@ -15,7 +15,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 /// A peer that shows no sign of a call for this long may have made it, and forgotten it since.
-const PATIENCE: Duration = Duration::from_secs(2);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_THREADS: usize = 4;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -23,7 +23,7 @@ static THREADS: AtomicUsize = AtomicUsize::new(0);
 /// A peer's part in one negotiation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PeerStatus {
-    /// It is there, or has promised to come.
+    /// It has joined the negotiation, or will when it posts.
     Negotiating,
     /// It has made the call without the negotiation, or has left the negotiation.
     Absent,
@@ -35,7 +35,7 @@ pub(super) enum PeerStatus {
     Gone,
 }
 
-/// The negotiations that this rank attends on one team, by the ids of their records.
+/// The negotiations that this rank takes part in on one team, by the ids of their records.
 #[derive(Default)]
 pub(crate) struct OpenNegotiations(Mutex<HashSet<u64>>);
 
@@ -52,26 +52,27 @@ impl OpenNegotiations {
     }
 }
 
-/// Keeps a negotiation on the roll.
+/// Keeps a negotiation among the open ones.
 pub(super) struct Registration {
-    roll: Arc<OpenNegotiations>,
+    open: Arc<OpenNegotiations>,
     pub id: u64,
 }
 
 impl Registration {
     pub fn new(case: &Case, id: u64) -> Self {
         case.log.roll.ids().insert(id);
-        Self { roll: case.log.roll.clone(), id }
+        Self { open: case.log.roll.clone(), id }
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.roll.ids().remove(&self.id);
+        self.open.ids().remove(&self.id);
     }
 }
 
-/// Asks after silent peers, ever less often. It starts anew whenever the negotiation moves, so no answer is out of date.
+/// Asks after silent peers, ever less often. It starts anew whenever the negotiation moves, so no answer is out of
+/// date.
 #[derive(Default)]
 pub(super) struct StatusQuery {
     started: Option<Instant>,
@@ -91,7 +92,7 @@ impl StatusQuery {
             PeerStatus::Negotiating => false,
             PeerStatus::Absent | PeerStatus::Gone => true,
             PeerStatus::Unaware | PeerStatus::Silent => {
-                self.started.is_some_and(|started| started.elapsed() > PATIENCE)
+                self.started.is_some_and(|started| started.elapsed() > JOIN_TIMEOUT)
             }
         }
     }
@@ -105,14 +106,16 @@ impl StatusQuery {
             return;
         }
         self.next = waited + waited.clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        let (case, peers, (reply, answers)) = (case.clone(), peers.to_vec(), mpsc::channel());
+        let case = case.clone();
+        let peers = peers.to_vec();
+        let (reply, answers) = mpsc::channel();
         THREADS.fetch_add(1, Relaxed);
         let inquire = move || {
             let answers = peers.iter().map(|peer| (*peer, ask(&case, id, *peer))).collect();
             THREADS.fetch_sub(1, Relaxed);
             let _ = reply.send(answers);
         };
-        match spawn_without_signals("allhands-roll-call", inquire) {
+        match spawn_without_signals("allhands-status", inquire) {
             Ok(_) => self.answers = Some(answers),
             Err(_) => drop(THREADS.fetch_sub(1, Relaxed)),
         }

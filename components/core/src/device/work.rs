@@ -1,17 +1,20 @@
-//! A worker's share of a post: prepared while the negotiation can still fall back, and carried out after Go.
+//! A launcher's share of a post.
+//!
+//! The participant calls `prepare` and polls `is_ready` while the negotiation can still fall back, so those do all that
+//! may fail for want of memory, and touch no buffer. After Go it calls `advance` until the work is done, or `abandon`.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use allhands_cuda::nccl::{Communicator, Id, Receipt, Work};
+use allhands_cuda::nccl::{Communicator, Completion, Id, Work};
 use allhands_cuda::{Allocation, Error, Event, Kernel, Mapping, Move, Worker};
 use allhands_schedule::{Fault, Rank};
 
-use super::PostError;
-use super::call::Blocks;
+use super::blocks::Blocks;
+use super::call_context::CallContext;
+use super::error::PostError;
 use super::message::{Offer, WorkItem};
 use super::moves;
-use super::negotiation::CallContext;
 use super::state::DeviceState;
 
 #[derive(Default)]
@@ -29,42 +32,43 @@ pub(super) enum PreparedWork {
     Nccl {
         id: Box<Id>,
         work: Work,
-        receipt: Option<Receipt>,
+        completion: Option<Completion>,
     },
 }
 
 impl PreparedWork {
     pub fn prepare(cx: &mut CallContext, item: WorkItem) -> Result<Self, PostError> {
-        let (CallContext { prepared, call, placement, .. }, members) = (&*cx, cx.members());
-        let (shape, me) = (prepared.call.shape, prepared.layout.me);
-        match (item.clone(), call.kernel, call.verb) {
+        let CallContext { prepared, call, placement, .. } = *cx;
+        let members = cx.members();
+        let shape = prepared.call.shape;
+        let me = prepared.layout.me;
+        match (item.clone(), call.kernel, call.nccl) {
             (WorkItem::Fused { offers, share, shares }, Some(kernel), _) if offers.len() == members.len() => {
-                let (index, mut mappings) = (placement.worker, Vec::new());
-                let worker = &mut cx.state.workers[index];
+                let worker = &mut cx.state.workers[placement.worker];
                 worker.load_kernels()?;
-                let reach = |(rank, offer): (&Rank, _)| reach(worker, &offers[me], *rank, offer, &mut mappings);
-                let blocks = members.iter().zip(&*offers).map(reach).collect::<Result<Vec<_>, _>>()?;
-                let all = moves::of(shape.collective, shape.root as usize, &blocks);
-                let all =
-                    all.map_err(|member| Fault::Mismatch(members[if member.0 == me { member.1 } else { member.0 }]))?;
-                let moves = all.into_iter().filter_map(|whole| moves::share_of(whole, share, shares)).collect();
-                Ok(Self::Fused { item, worker: index, kernel, moves, _mappings: mappings, end: None })
-            }
-            (WorkItem::Nccl(id), _, Some(verb)) => {
-                let [src, dst] = call.blocks.each_ref().map(|blocks| blocks[0].start);
-                let work = Work { verb, src, dst, bytes: shape.bytes, root: shape.root as usize };
-                if !cx.state.communicators.contains_key(&id) {
-                    let joining = Communicator::join(
-                        cx.state.workers[placement.caller_worker].context(),
-                        *id,
-                        me,
-                        members.len(),
-                    )?;
-                    cx.state.communicators.insert(*id, joining);
+                let mut mappings = Vec::new();
+                let mut blocks = Vec::with_capacity(members.len());
+                for (rank, offer) in members.iter().zip(&*offers) {
+                    blocks.push(map_blocks(worker, &offers[me], *rank, offer, &mut mappings)?);
                 }
-                Ok(Self::Nccl { id, work, receipt: None })
+                let all = moves::of(shape.collective, shape.root as usize, &blocks)
+                    .map_err(|mismatch| Fault::Mismatch(members[mismatch.peer_of(me)]))?;
+                let moves = all.into_iter().filter_map(|whole| moves::share_of(whole, share, shares)).collect();
+                Ok(Self::Fused { item, worker: placement.worker, kernel, moves, _mappings: mappings, end: None })
             }
-            _ => Err(Fault::Garbled(members[0]).into()),
+            (WorkItem::Nccl(id), _, Some(function)) => {
+                let id = Id(id);
+                let src = call.blocks.inputs[0].start;
+                let dst = call.blocks.outputs[0].start;
+                let work = Work { function, src, dst, bytes: shape.bytes, root: shape.root as usize };
+                if !cx.state.communicators.contains_key(&id) {
+                    let context = cx.state.workers[placement.caller_worker].context();
+                    let joining = Communicator::join(context, id, me, members.len())?;
+                    cx.state.communicators.insert(id, joining);
+                }
+                Ok(Self::Nccl { id: Box::new(id), work, completion: None })
+            }
+            _ => Err(Fault::Garbled(cx.coordinator()).into()),
         }
     }
 
@@ -76,34 +80,37 @@ impl PreparedWork {
         if let Self::Nccl { id, .. } = self { state.communicators[&**id].is_ready() } else { Ok(true) }
     }
 
-    /// Starts the work if its turn has come, and says whether it is done.
-    pub fn carry_out(&mut self, cx: &mut CallContext, turn: u64) -> Result<bool, PostError> {
+    /// Starts the work once the communicator has had the calls before it, and says whether it is done.
+    pub fn advance(&mut self, cx: &mut CallContext, sequence: u64) -> Result<bool, PostError> {
         match self {
             // Once the team has failed, the other ranks have their buffers back.
             _ if cx.case.log.verdict.get().is_some() => Ok(false),
             Self::Nothing => Ok(true),
+            // The post has moved to a private context, which needs mappings of its own.
             Self::Fused { item, worker, end: None, .. } if *worker != cx.placement.worker => {
                 *self = Self::prepare(cx, item.clone())?;
                 Ok(false)
             }
             Self::Fused { worker, kernel, moves, end: end @ None, .. } => {
                 let worker = &mut cx.state.workers[*worker];
-                // SAFETY: each rank has offered these blocks until it hears Done, and their mappings are held here.
+                // SAFETY: each rank has offered these blocks until it gets Done, and their mappings are held here.
                 unsafe { worker.launch(*kernel, moves) }?;
                 *end = Some(worker.mark()?);
                 Ok(false)
             }
             Self::Fused { worker, end, .. } => {
                 let is_done = end.as_ref().map_or(Ok(true), Event::has_passed)?;
-                end.take_if(|_| is_done).into_iter().for_each(|event| cx.state.workers[*worker].recycle(event));
+                if is_done && let Some(event) = end.take() {
+                    cx.state.workers[*worker].recycle(event);
+                }
                 Ok(is_done)
             }
-            Self::Nccl { receipt: Some(receipt), .. } => Ok(receipt.is_done()?),
-            Self::Nccl { id, work, receipt } => {
+            Self::Nccl { completion: Some(completion), .. } => Ok(completion.is_done()?),
+            Self::Nccl { id, work, completion } => {
                 let communicator = cx.state.communicators.get_mut(&**id).expect("it was joined in preparing");
-                if communicator.is_ready()? && communicator.submitted() == turn {
+                if communicator.is_ready()? && communicator.submitted() == sequence {
                     // SAFETY: the buffers are the request's until it completes, and abandoning it aborts the work.
-                    *receipt = Some(unsafe { communicator.submit(*work) }?);
+                    *completion = Some(unsafe { communicator.submit(*work) }?);
                 }
                 Ok(false)
             }
@@ -113,14 +120,20 @@ impl PreparedWork {
     pub fn abandon(self, state: &mut DeviceState) {
         match &self {
             Self::Nothing => {}
-            Self::Fused { worker, .. } => drop(state.workers[*worker].stream().synchronize()),
-            Self::Nccl { id, .. } => state.communicators.get_mut(&**id).into_iter().for_each(Communicator::abort),
+            Self::Fused { worker, .. } => {
+                let _ = state.workers[*worker].stream().synchronize();
+            }
+            Self::Nccl { id, .. } => {
+                if let Some(communicator) = state.communicators.get_mut(&**id) {
+                    communicator.abort();
+                }
+            }
         }
     }
 }
 
 /// The addresses at which `worker`, which serves the offer `own`, finds the blocks that a rank has offered.
-fn reach(
+fn map_blocks(
     worker: &mut Worker,
     own: &Offer,
     rank: Rank,
@@ -128,17 +141,17 @@ fn reach(
     held: &mut Vec<Arc<Mapping>>,
 ) -> Result<Blocks, Error> {
     let mut blocks = offer.blocks.clone();
-    if (offer.process, offer.gpu) == (own.process, own.gpu) {
+    if offer.process == own.process && offer.gpu == own.gpu {
         return Ok(blocks);
     }
     let context = worker.context().clone();
     worker.mappings.note_epoch(rank, offer.epoch);
-    for block in blocks.iter_mut().flatten().filter(|block| !Range::is_empty(block)) {
+    for block in blocks.iter_mut().filter(|block| !Range::is_empty(block)) {
         let unexportable = || Error::Invalid(format!("the memory of context rank {rank} cannot be exported"));
         let holds = |addresses: &Range<usize>| addresses.start <= block.start && block.end <= addresses.end;
         let export = offer.exports.iter().find(|export| holds(&export.addresses)).ok_or_else(unexportable)?;
         if offer.process == own.process {
-            context.reach(&Allocation::at(block.start)?.ok_or_else(unexportable)?)?;
+            context.enable_peer_access(&Allocation::at(block.start)?.ok_or_else(unexportable)?)?;
             continue;
         }
         let mapping = worker.mappings.open(&context, rank, export.id, &export.handle)?;

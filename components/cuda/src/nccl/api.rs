@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 /// The first version with averages and bfloat16, as `ncclGetVersion` counts.
 const OLDEST: c_int = 21000;
 
-/// Names a communicator, and says where its ranks meet.
+/// Names a communicator, and holds the address that its ranks connect to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct Id(pub [u8; 128]);
@@ -59,9 +59,10 @@ pub fn version() -> Result<(u32, u32, u32)> {
     Ok((code / 10000, code / 100 % 100, code % 100))
 }
 
-/// Opens a meeting place for a new communicator.
+/// The id of a new communicator. NCCL starts to listen for its ranks.
 pub fn new_id() -> Result<Id> {
-    let (api, mut id) = (Api::get()?, Id([0; 128]));
+    let api = Api::get()?;
+    let mut id = Id([0; 128]);
     // SAFETY: it writes one id.
     api.check("ncclGetUniqueId", unsafe { (api.get_unique_id)(&mut id) }).map(|()| id)
 }

@@ -1,49 +1,58 @@
 //! NCCL. Its calls may block on peers, so each communicator makes them on a thread of its own.
+//!
+//! Every rank calls [`Communicator::join`] with the same id, polls `is_ready`, and then submits the same work in the
+//! same order. After one failure the communicator is aborted, and all later work fails.
 
 mod api;
 mod work;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use allhands_tl::os::spawn_without_signals;
 use api::{Api, Comm};
 pub use api::{Id, new_id, version};
-pub use work::{Verb, Work};
+use crossbeam_channel::{Receiver, Sender};
+pub use work::{Function, Work};
 
 use crate::error::{Error, Result, may_free};
 use crate::{Context, Stream};
 
 /// How long a thread that may be stuck on a dead peer is waited for.
-const PATIENCE: Duration = Duration::from_secs(3);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The outcome of something that a communicator's thread does.
 #[derive(Clone, Default)]
-pub struct Receipt(Arc<OnceLock<Result<()>>>);
+pub struct Completion(Arc<OnceLock<Result<()>>>);
 
-impl Receipt {
+impl Completion {
     /// Whether it is done.
     pub fn is_done(&self) -> Result<bool> {
         self.0.get().cloned().transpose().map(|done| done.is_some())
     }
 
-    fn sign(&self, outcome: Result<()>) {
+    fn complete(&self, outcome: Result<()>) {
         let _ = self.0.set(outcome);
     }
 }
 
+struct Submission {
+    work: Work,
+    completion: Completion,
+}
+
 #[derive(Default)]
 struct State {
-    joined: Receipt,
-    left: Receipt,
+    joined: Completion,
+    left: Completion,
     is_aborted: AtomicBool,
 }
 
 /// One rank of an NCCL communicator.
 pub struct Communicator {
-    queue: Option<mpsc::Sender<(Work, Receipt)>>,
+    queue: Option<Sender<Submission>>,
     state: Arc<State>,
     submitted: u64,
 }
@@ -51,12 +60,15 @@ pub struct Communicator {
 impl Communicator {
     /// Starts to join. All `size` ranks must, each with a GPU of its own.
     pub fn join(context: &Arc<Context>, id: Id, rank: usize, size: usize) -> Result<Self> {
-        let (api, (queue, works), state) = (Api::get()?, mpsc::channel(), Arc::<State>::default());
-        let (context, shared) = (context.clone(), state.clone());
+        let api = Api::get()?;
+        let (queue, submissions) = crossbeam_channel::unbounded();
+        let state = Arc::<State>::default();
+        let context = context.clone();
+        let shared = state.clone();
         let serve = move || {
-            let outcome = shared.serve(api, context, || api.join(id, rank, size), works);
-            shared.joined.sign(outcome.clone());
-            shared.left.sign(outcome);
+            let outcome = shared.serve(api, context, || api.join(id, rank, size), submissions);
+            shared.joined.complete(outcome.clone());
+            shared.left.complete(outcome);
         };
         let thread = spawn_without_signals("allhands-nccl", serve);
         thread.map_err(|error| Error::Failed(format!("no thread for NCCL: {error}")))?;
@@ -76,19 +88,21 @@ impl Communicator {
     /// Queues a collective.
     ///
     /// # Safety
-    /// Its buffers are valid until the receipt is done or the communicator has been aborted.
-    pub unsafe fn submit(&mut self, work: Work) -> Result<Receipt> {
-        let receipt = Receipt::default();
+    /// Its buffers are valid until the completion is done or the communicator has been aborted.
+    pub unsafe fn submit(&mut self, work: Work) -> Result<Completion> {
+        let completion = Completion::default();
         self.submitted += 1;
-        self.queue.as_ref().and_then(|queue| queue.send((work, receipt.clone())).ok()).ok_or_else(aborted)?;
-        Ok(receipt)
+        let queue = self.queue.as_ref().ok_or_else(aborted)?;
+        queue.send(Submission { work, completion: completion.clone() }).map_err(|_| aborted())?;
+        Ok(completion)
     }
 
     /// Fails all its work, now and later.
     pub fn abort(&mut self) {
         self.state.is_aborted.store(true, Relaxed);
-        let (started, has_work) = (Instant::now(), self.queue.take().is_some() && self.state.joined.0.get().is_some());
-        while has_work && self.state.left.0.get().is_none() && started.elapsed() < PATIENCE {
+        let started = Instant::now();
+        let has_work = self.queue.take().is_some() && self.state.joined.0.get().is_some();
+        while has_work && self.state.left.0.get().is_none() && started.elapsed() < ABORT_TIMEOUT {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
@@ -108,20 +122,27 @@ impl State {
         api: &Api,
         context: Arc<Context>,
         join: impl FnOnce() -> Result<Comm>,
-        works: mpsc::Receiver<(Work, Receipt)>,
+        submissions: Receiver<Submission>,
     ) -> Result<()> {
-        let (_current, stream) = (context.enter()?, Stream::new(&context)?);
+        let _current = context.enter()?;
+        let stream = Stream::new(&context)?;
         let mut comm = Some(join()?);
-        self.joined.sign(Ok(()));
-        for (work, receipt) in works {
+        self.joined.complete(Ok(()));
+        for Submission { work, completion } in submissions {
             let outcome = comm.ok_or_else(aborted).and_then(|comm| self.run(api, comm, &work, &stream));
             if outcome.is_err() {
                 self.is_aborted.store(true, Relaxed);
-                comm.take().into_iter().for_each(|comm| api.abort(comm));
+                if let Some(comm) = comm.take() {
+                    api.abort(comm);
+                }
             }
-            receipt.sign(outcome);
+            completion.complete(outcome);
         }
-        comm.filter(|_| may_free()).into_iter().for_each(|comm| api.abort(comm));
+        if let Some(comm) = comm
+            && may_free()
+        {
+            api.abort(comm);
+        }
         Ok(())
     }
 

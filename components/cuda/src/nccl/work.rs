@@ -11,7 +11,7 @@ use crate::error::Result;
 
 /// A collective with its datatype and operation.
 #[derive(Clone, Copy, Debug)]
-pub struct Verb {
+pub struct Function {
     collective: Collective,
     datatype: c_int,
     /// Every address must be a multiple of this.
@@ -19,7 +19,7 @@ pub struct Verb {
     op: c_int,
 }
 
-impl Verb {
+impl Function {
     /// `None` unless NCCL has the call. Its floating-point extremes drop NaNs, which ours keep.
     pub fn new(collective: Collective, reduction: Option<(Datatype, Op)>) -> Option<Self> {
         use Datatype::*;
@@ -34,7 +34,8 @@ impl Verb {
         if matches!((datatype, op), (Float16 | Float32 | Float64 | Bfloat16, Op::Max | Op::Min)) {
             return None;
         }
-        let (element_bytes, op) = (datatype.size(), OPS.iter().position(|known| *known == op)? as c_int);
+        let element_bytes = datatype.size();
+        let op = OPS.iter().position(|known| *known == op)? as c_int;
         let datatype = DATATYPES.iter().position(|known| *known == datatype)? as c_int;
         Some(Self { collective, datatype, element_bytes, op })
     }
@@ -44,7 +45,7 @@ impl Verb {
 #[derive(Clone, Copy, Debug)]
 pub struct Work {
     /// What to do.
-    pub verb: Verb,
+    pub function: Function,
     /// The input's address.
     pub src: usize,
     /// The output's address.
@@ -58,8 +59,10 @@ pub struct Work {
 impl Work {
     /// The buffers must be valid until the stream has passed the call.
     pub(super) unsafe fn enqueue(&self, api: &Api, comm: Comm, stream: &Stream) -> Result<()> {
-        let Self { verb: Verb { collective, datatype, element_bytes, op }, src, dst, bytes, root } = *self;
-        let (count, root, stream) = (bytes / element_bytes, root as c_int, stream.as_ptr());
+        let Self { function: Function { collective, datatype, element_bytes, op }, src, dst, bytes, root } = *self;
+        let count = bytes / element_bytes;
+        let root = root as c_int;
+        let stream = stream.as_ptr();
         // SAFETY: the caller's promise.
         let code = unsafe {
             match collective {

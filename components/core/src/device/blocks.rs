@@ -1,0 +1,22 @@
+//! A rank's buffers as ranges of addresses.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// Each side has one block, or one for each member of the team.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Blocks {
+    pub inputs: Vec<Range<usize>>,
+    pub outputs: Vec<Range<usize>>,
+}
+
+impl Blocks {
+    pub fn iter(&self) -> impl Iterator<Item = &Range<usize>> {
+        self.inputs.iter().chain(&self.outputs)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Range<usize>> {
+        self.inputs.iter_mut().chain(&mut self.outputs)
+    }
+}
