@@ -77,8 +77,10 @@ pub fn old_driver() {
     const CAUSE: &str = "the driver is for CUDA 11.8";
     let on_gpu = driver::allocate_without_the_library(8);
     let context = sum_beside_a_useless_driver(CAUSE);
+    // The error fails the whole team, so it must be one on which no peer is still in an earlier call.
+    let team = context.world().subteam(0..context.world().size()).unwrap();
     // SAFETY: the memory is never freed.
-    let error = context.world().run(Call::bcast(unsafe { ForeignBuffer::new(on_gpu, 8) }, 0)).unwrap_err();
+    let error = team.run(Call::bcast(unsafe { ForeignBuffer::new(on_gpu, 8) }, 0)).unwrap_err();
     assert!(error.to_string().contains(CAUSE), "{error}");
 }
 
@@ -114,7 +116,7 @@ pub fn timeout(rank: &Rank) {
     rank.control.barrier().unwrap();
 }
 
-/// The victim goes in mid-meeting, without a goodbye.
+/// The victim goes in mid-negotiation, without closing its context.
 pub fn dead_rank(victim: usize) {
     let rank = Rank::join();
     sum(&rank, LEN).unwrap();
