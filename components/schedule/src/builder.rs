@@ -1,4 +1,4 @@
-//! The vocabulary in which algorithms are written.
+//! The operations in which algorithms are written.
 
 use std::collections::BTreeMap;
 
@@ -84,7 +84,7 @@ impl Builder {
     /// Folds `len` bytes of `inputs` and sends the result to `target` without keeping it.
     pub fn fold_to(&mut self, len: usize, inputs: impl IntoIterator<Item = Input>, target: Rank) {
         let inputs: SmallVec<[_; 4]> = inputs.into_iter().collect();
-        // A small result is kept after all, so that the plan can be fast_path.
+        // A small result is kept after all, so that the plan can take the fast path.
         let kept = (len <= SMALL_BYTES && !matches!(inputs[..], [Input::Local(_)])).then(|| self.scratch(len));
         self.add(len, inputs, kept, [target], false);
     }
@@ -115,7 +115,9 @@ impl Builder {
         let divide = divide || self.folds_divide && inputs.len() > 1;
         let output = output.filter(|dst| divide || inputs[..] != [Input::Local(*dst)]);
         if output.is_some() || !targets.is_empty() {
-            let (streaming, successors, trails) = (self.streaming, SmallVec::new(), SmallVec::new());
+            let streaming = self.streaming;
+            let successors = SmallVec::new();
+            let trails = SmallVec::new();
             self.link(Task { inputs, output, targets, len, streaming, divide, successors, trails, is_trailed: false });
         }
     }

@@ -1,7 +1,10 @@
 //! The run state of one graph: one place in a pipeline's window.
+//!
+//! The schedule calls `rewind`, publishes the events that start it, and calls `advance` until it `is_finished`. A task
+//! never writes a chunk before the tasks that it trails have read it.
 
 use crate::event::{Event, EventManager};
-use crate::fast_path::FastPath;
+use crate::fast_path::{BlockedSend, FastPath};
 use crate::graph::TaskId;
 use crate::stream::{Cursor, Step, Stream};
 use crate::{Buffers, CallId, Executor, Fault, Graph, Order, Rank, Region};
@@ -14,10 +17,10 @@ pub(crate) struct Fragment {
     pub events: EventManager,
     cursors: Vec<Cursor>,
     unfinished: usize,
-    /// Set while a send of the fast_path task that this took over from may not be returned yet.
-    has_fused_loans: bool,
+    /// Set while a send that was made on the fast path may still be in flight.
+    has_fast_path_sends_in_flight: bool,
     /// The peer to whom that send went, once nothing else is left to wait for.
-    borrower: Option<Rank>,
+    in_flight_to: Option<Rank>,
 }
 
 impl Fragment {
@@ -25,15 +28,15 @@ impl Fragment {
     pub fn rewind(&mut self, graph: &Graph, index: usize) {
         self.index = index;
         self.unfinished = graph.tasks.len();
-        self.has_fused_loans = false;
-        self.borrower = None;
+        self.has_fast_path_sends_in_flight = false;
+        self.in_flight_to = None;
         self.cursors.clear();
         self.cursors.resize(graph.tasks.len(), Cursor::default());
     }
 
     #[inline]
     pub fn is_finished(&self) -> bool {
-        self.unfinished == 0 && !self.has_fused_loans
+        self.unfinished == 0 && !self.has_fast_path_sends_in_flight
     }
 
     /// Gives each running task one turn, those released on the way included. Says whether any moved.
@@ -45,11 +48,14 @@ impl Fragment {
         executor: &mut E,
         operands: &mut Vec<Region>,
     ) -> Result<bool, Fault> {
-        let (mut turn, mut moved) = (0, false);
+        let mut turn = 0;
+        let mut moved = false;
         while let Some(&id) = self.events.running.get(turn) {
             let task = &graph.tasks[id as usize];
             let limit = task.trails.iter().fold(task.len, |limit, ahead| limit.min(self.cursors[*ahead as usize].done));
-            let (fragment, buffers, cursor) = (self.index as u32, &self.buffers, &mut self.cursors[id as usize]);
+            let fragment = self.index as u32;
+            let buffers = &self.buffers;
+            let cursor = &mut self.cursors[id as usize];
             let step = Stream { executor, call, fragment, buffers, task, cursor, limit, operands }.step()?;
             moved |= step != Step::Blocked;
             if step == Step::Finished {
@@ -60,24 +66,24 @@ impl Fragment {
                 turn += 1;
             }
         }
-        if self.has_fused_loans && self.unfinished == 0 {
-            self.borrower = graph.find_borrower(call, executor.transport())?;
-            self.has_fused_loans = self.borrower.is_some();
+        if self.has_fast_path_sends_in_flight && self.unfinished == 0 {
+            self.in_flight_to = graph.find_send_in_flight(call, executor.transport())?;
+            self.has_fast_path_sends_in_flight = self.in_flight_to.is_some();
         }
         Ok(moved)
     }
 
-    /// Takes over from a fast_path task, at the step where it stopped.
-    pub fn resume(&mut self, graph: &Graph, FastPath { steps_done, stuck, has_lent }: FastPath) {
-        self.has_fused_loans = has_lent;
-        for (id, task) in graph.tasks[..steps_done].iter().enumerate() {
+    /// Takes over from the fast path, at the task where it stopped.
+    pub fn resume(&mut self, graph: &Graph, FastPath { tasks_done, blocked_send, has_sends_in_flight }: FastPath) {
+        self.has_fast_path_sends_in_flight = has_sends_in_flight;
+        for (id, task) in graph.tasks[..tasks_done].iter().enumerate() {
             self.cursors[id].done = task.len;
             self.events.publish(graph, Event::TaskFinished(id as TaskId));
         }
-        self.events.running.retain(|id| *id as usize >= steps_done);
-        self.unfinished -= steps_done;
-        if let Some((result, targets_done)) = stuck {
-            self.cursors[steps_done] = Cursor::sending(result, targets_done);
+        self.events.running.retain(|id| *id as usize >= tasks_done);
+        self.unfinished -= tasks_done;
+        if let Some(BlockedSend { result, targets_done }) = blocked_send {
+            self.cursors[tasks_done] = Cursor::sending(result, targets_done);
         }
     }
 
@@ -95,15 +101,16 @@ impl Fragment {
     }
 
     pub fn awaited(&self) -> impl Iterator<Item = Rank> {
-        self.events.running.iter().filter_map(|task| self.cursors[*task as usize].awaited).chain(self.borrower)
+        self.events.running.iter().filter_map(|task| self.cursors[*task as usize].awaited).chain(self.in_flight_to)
     }
 
     pub fn abandon(&mut self, executor: &mut impl Executor) {
         self.events.running.clear();
-        self.borrower = None;
-        self.cursors
-            .iter_mut()
-            .filter_map(|cursor| cursor.send_buffer.take())
-            .for_each(|send_buffer| executor.return_send_buffer(send_buffer));
+        self.in_flight_to = None;
+        for cursor in &mut self.cursors {
+            if let Some(buffer) = cursor.send_buffer.take() {
+                executor.return_send_buffer(buffer);
+            }
+        }
     }
 }

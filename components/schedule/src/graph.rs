@@ -37,7 +37,7 @@ pub struct Streaming {
 
 /// The one kind of task: take the inputs, fold them, keep the result and send it on, chunk by chunk.
 ///
-/// Send, receive, copy, reduce and their fast_path forms differ only in which parts are present.
+/// Send, receive, copy, reduce and their combinations differ only in which parts are present.
 #[derive(Clone, Debug)]
 pub struct Task {
     /// The operands, in the order of the fold.

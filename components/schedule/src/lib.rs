@@ -1,4 +1,4 @@
-//! Plans and the engine that runs them. Nothing here does I/O or reads a clock.
+//! Plans and the code that runs them. Nothing here does I/O or reads a clock.
 //!
 //! A [`Builder`] turns data movements into a [`Graph`] of tasks and infers the edges. A [`Plan`] repeats a graph over
 //! the fragments of a message. A [`Schedule`] is the run state of one plan, and advances it on an [`Executor`].
@@ -17,18 +17,20 @@ mod region;
 mod schedule;
 mod span;
 mod stream;
+mod transport;
 
 pub use buffer_rules::{BufferRules, Extent, HeldBy, RankBuffers, Sharing};
 pub use builder::Builder;
 pub use collective::Collective;
-pub use executor::{Combine, Executor, Fault, Header, Message, Sent, Tag, Transport};
+pub use executor::{Combine, Executor};
 pub use graph::{Graph, Input, Lane, Stage, Streaming, Task};
 pub use pipeline::{Order, Pipeline, Plan};
 pub use region::{Buffers, Region};
 #[cfg(feature = "sabotage")]
 pub use schedule::Sabotage;
-pub use schedule::{CallId, Progress, Schedule, StageState};
+pub use schedule::{Progress, Schedule, StageState};
 pub use span::{Slot, Span};
+pub use transport::{CallId, Fault, Header, Message, Sent, Tag, Transport};
 
 /// A process's number within its context.
 pub type Rank = u32;

@@ -63,15 +63,18 @@ impl Plan {
         if bytes <= pipeline.fragment_bytes {
             return Self::plain(template(bytes));
         }
-        let (fragments, rest) = (bytes.div_ceil(pipeline.fragment_bytes), bytes % pipeline.fragment_bytes);
-        let (body, tail) = (template(pipeline.fragment_bytes), (rest > 0).then(|| template(rest)));
+        let fragments = bytes.div_ceil(pipeline.fragment_bytes);
+        let rest = bytes % pipeline.fragment_bytes;
+        let body = template(pipeline.fragment_bytes);
+        let tail = (rest > 0).then(|| template(rest));
         Self::new(body, tail, fragments, Pipeline { depth: pipeline.depth.clamp(1, fragments), ..pipeline })
     }
 
     fn new(body: Graph, tail: Option<Graph>, fragments: usize, pipeline: Pipeline) -> Self {
         let scratch_per_fragment = body.scratch_bytes.max(tail.as_ref().map_or(0, |tail| tail.scratch_bytes));
         let has_fast_path = fragments == 1 && body.suits_fast_path();
-        let (body, tail) = (await_events(body, pipeline.order), tail.map(|tail| await_events(tail, pipeline.order)));
+        let body = await_events(body, pipeline.order);
+        let tail = tail.map(|tail| await_events(tail, pipeline.order));
         Self { body, tail, fragments, pipeline, has_fast_path, scratch_per_fragment }
     }
 
@@ -81,7 +84,7 @@ impl Plan {
         self.fragments
     }
 
-    /// Whether a [advance_fast_path](crate::Schedule::advance_fast_path) runs it as one fast_path task.
+    /// Whether it is small and simple enough for a schedule to run it straight through.
     pub fn has_fast_path(&self) -> bool {
         self.has_fast_path
     }

@@ -1,4 +1,4 @@
-//! Real memory, as the engine passes it around without touching it.
+//! Real memory, as a schedule passes it around without touching it.
 
 use crate::{Slot, Span};
 

@@ -1,20 +1,15 @@
-//! The run state of a plan.
+//! The run state of a plan: the window of fragments in flight, and the gates that order their stages.
+//!
+//! A request calls `arm`, `start` and then `advance` until the run is finished, or `abandon`. No task runs before
+//! `start`, and nothing of an earlier run survives `arm`. A fragment's place and scratch go to the next only once it
+//! has retired.
 
 use std::cmp::Ordering;
 
 use crate::event::Event;
 use crate::fast_path::FastPath;
 use crate::fragment::Fragment;
-use crate::{Buffers, Executor, Fault, Order, Plan, Rank, Region, Transport};
-
-/// What every rank calls one post of one collective.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CallId {
-    /// Unique among the calls that two ranks share.
-    pub name: u64,
-    /// A digest of the arguments.
-    pub signature: u64,
-}
+use crate::{Buffers, CallId, Executor, Fault, Order, Plan, Rank, Region, Transport};
 
 /// What one [`Schedule::advance`] achieved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +76,9 @@ impl Schedule {
     /// Resets everything and fills the window. No task runs before [`start`](Self::start).
     #[inline]
     pub fn arm(&mut self, plan: &Plan, buffers: Buffers) {
-        (self.buffers, self.is_started, self.retired) = (buffers, false, 0);
+        self.buffers = buffers;
+        self.is_started = false;
+        self.retired = 0;
         if plan.has_fast_path {
             self.fast_path = Some(FastPath::default());
         } else {
@@ -92,7 +89,8 @@ impl Schedule {
     /// Publishes schedule start.
     #[inline]
     pub fn start(&mut self, plan: &Plan, call: CallId) {
-        (self.call, self.is_started) = (call, true);
+        self.call = call;
+        self.is_started = true;
         #[cfg(feature = "sabotage")]
         if self.sabotage == Some(Sabotage::NoStartDependency) {
             return;
@@ -104,7 +102,7 @@ impl Schedule {
         }
     }
 
-    /// Like [`advance`](Self::advance), but runs a small plan as one fast_path task. That waits for one thing at a time,
+    /// Like [`advance`](Self::advance), but runs a small plan straight through. That waits for one thing at a time,
     /// so a caller that stays blocked must go on to `advance`.
     #[inline(always)]
     pub fn advance_fast_path(&mut self, plan: &Plan, executor: &mut impl Executor) -> Result<Progress, Fault> {
@@ -164,7 +162,8 @@ impl Schedule {
         if self.fast_path.is_some() {
             return StageState::Waiting;
         }
-        let (place, graph) = (&self.window[fragment % plan.pipeline().depth], plan.graph(fragment));
+        let place = &self.window[fragment % plan.pipeline().depth];
+        let graph = plan.graph(fragment);
         match place.index.cmp(&fragment) {
             _ if graph.stage_tasks(stage).is_empty() => StageState::Empty,
             Ordering::Greater => StageState::Finished,
@@ -178,7 +177,9 @@ impl Schedule {
     pub fn abandon(&mut self, executor: &mut impl Executor) {
         executor.transport().cancel(self.call.name);
 
-        self.window.iter_mut().for_each(|fragment| fragment.abandon(executor));
+        for fragment in &mut self.window {
+            fragment.abandon(executor);
+        }
     }
 
     fn fill_window(&mut self, plan: &Plan) {
@@ -189,12 +190,15 @@ impl Schedule {
         }
         self.gates.clear();
         self.gates.resize(plan.gated_stages(), Gate::default());
-        (0..depth).for_each(|fragment| self.launch(plan, fragment, fragment));
+        for fragment in 0..depth {
+            self.launch(plan, fragment, fragment);
+        }
     }
 
     #[inline]
     fn launch(&mut self, plan: &Plan, place: usize, index: usize) {
-        let (fragment, graph) = (&mut self.window[place], plan.graph(index));
+        let fragment = &mut self.window[place];
+        let graph = plan.graph(index);
         fragment.rewind(graph, index);
         fragment.buffers =
             self.buffers.shifted(index * plan.pipeline().fragment_bytes, place * plan.scratch_per_fragment);
@@ -228,21 +232,25 @@ impl Schedule {
     }
 
     fn open_gates(&mut self, plan: &Plan) -> bool {
-        let (pipeline, mut moved) = (plan.pipeline(), false);
+        let pipeline = plan.pipeline();
+        let mut moved = false;
         for (stage, gate) in self.gates.iter_mut().enumerate() {
             while gate.fragment < plan.fragments() {
-                let (fragment, graph) = (&mut self.window[gate.fragment % pipeline.depth], plan.graph(gate.fragment));
+                let fragment = &mut self.window[gate.fragment % pipeline.depth];
+                let graph = plan.graph(gate.fragment);
                 if fragment.index != gate.fragment {
                     break;
                 }
                 if !gate.is_open {
                     fragment.events.publish(graph, Event::GateOpened { stage });
-                    (gate.is_open, moved) = (true, true);
+                    gate.is_open = true;
+                    moved = true;
                 }
                 if !fragment.has_passed(graph, stage, pipeline.order) {
                     break;
                 }
-                (*gate, moved) = (Gate { fragment: gate.fragment + 1, is_open: false }, true);
+                *gate = Gate { fragment: gate.fragment + 1, is_open: false };
+                moved = true;
             }
         }
         moved

@@ -3,6 +3,9 @@
 //! A receiver returns a credit for each chunk that it consumes, and a sender stays at most a window ahead. That bounds
 //! the data in flight for each stream on its own, so teams never wait on each other. Streams that fit in the window
 //! need no credits.
+//!
+//! The fragment calls `step` until the task has finished. Each chunk waits for a credit, is combined, and is sent. A
+//! task finishes only when none of its sends is in flight, so its successors may overwrite what it read.
 
 use crate::{Buffers, CallId, Combine, Executor, Fault, Header, Input, Lane, Rank, Region, Sent, Tag, Task, Transport};
 
@@ -32,8 +35,8 @@ pub(crate) struct Cursor {
     targets_done: usize,
     /// Counted over all sources: chunk by chunk, and source by source within a chunk.
     credits_returned: usize,
-    has_lent: bool,
-    has_lent_credits: bool,
+    has_sends_in_flight: bool,
+    has_credits_in_flight: bool,
 }
 
 impl Cursor {
@@ -71,8 +74,12 @@ impl<E: Executor> Stream<'_, E> {
         let before = self.cursor.done;
         self.cursor.awaited = None;
         self.move_chunk()?;
-        let owes_nothing = self.task.len <= self.task.streaming.chunk || self.return_credits()?;
-        if self.cursor.phase == Phase::Finish && owes_nothing && self.recall_loans()? && self.recall_credits()? {
+        let has_returned_credits = self.task.len <= self.task.streaming.chunk || self.return_credits()?;
+        if self.cursor.phase == Phase::Finish
+            && has_returned_credits
+            && self.are_sends_complete()?
+            && self.are_credits_sent()?
+        {
             return Ok(Step::Finished);
         }
         Ok(if self.cursor.done == before { Step::Blocked } else { Step::Moved })
@@ -150,7 +157,7 @@ impl<E: Executor> Stream<'_, E> {
         let all_sent = self.for_each_target(|stream, lane| {
             let header = stream.header(lane);
             let sent = stream.executor.transport().send(lane.rank, &header, data, allow_zero_copy)?;
-            stream.cursor.has_lent |= sent == Sent::InFlight;
+            stream.cursor.has_sends_in_flight |= sent == Sent::InFlight;
             Ok(sent != Sent::NotYet)
         })?;
         if all_sent && let Some(send_buffer) = self.cursor.send_buffer.take() {
@@ -160,8 +167,8 @@ impl<E: Executor> Stream<'_, E> {
     }
 
     #[inline]
-    fn recall_loans(&mut self) -> Result<bool, Fault> {
-        if !self.cursor.has_lent {
+    fn are_sends_complete(&mut self) -> Result<bool, Fault> {
+        if !self.cursor.has_sends_in_flight {
             return Ok(true);
         }
         self.for_each_target(|stream, lane| {
@@ -172,8 +179,8 @@ impl<E: Executor> Stream<'_, E> {
 
     /// A credit has no data, but the transport may need calls to get it out.
     #[inline]
-    fn recall_credits(&mut self) -> Result<bool, Fault> {
-        if !self.cursor.has_lent_credits {
+    fn are_credits_sent(&mut self) -> Result<bool, Fault> {
+        if !self.cursor.has_credits_in_flight {
             return Ok(true);
         }
         for lane in self.task.sources() {
@@ -201,7 +208,8 @@ impl<E: Executor> Stream<'_, E> {
         let Self { task, .. } = *self;
         let needed = task.len.div_ceil(task.streaming.chunk).saturating_sub(task.streaming.window);
         let sources = task.sources().count();
-        let (due, returned) = (self.cursor.chunks_done.min(needed) * sources, self.cursor.credits_returned);
+        let due = self.cursor.chunks_done.min(needed) * sources;
+        let returned = self.cursor.credits_returned;
         if returned == due {
             return Ok(true);
         }
@@ -209,7 +217,7 @@ impl<E: Executor> Stream<'_, E> {
         for lane in turns.skip(returned % sources).take(due - returned) {
             let header = self.header(credit_lane(lane));
             let sent = self.executor.transport().send(lane.rank, &header, Region::default(), false)?;
-            self.cursor.has_lent_credits |= sent == Sent::InFlight;
+            self.cursor.has_credits_in_flight |= sent == Sent::InFlight;
             if sent == Sent::NotYet {
                 self.cursor.awaited.get_or_insert(lane.rank);
                 return Ok(false);

@@ -22,9 +22,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             let plan = || policy.plan(topology.group(0), &call).map_err(|refusal| refusal.0);
             let start = Instant::now();
             (0..REPEATS).try_for_each(|_| black_box(plan()).map(drop))?;
-            let (time, planned) = (start.elapsed() / REPEATS, plan()?);
-            let (choice, tasks, scratch) =
-                (planned.choice, planned.plan.graph(0).tasks().len(), planned.plan.scratch_bytes());
+            let time = start.elapsed() / REPEATS;
+            let planned = plan()?;
+            let choice = planned.choice;
+            let tasks = planned.plan.graph(0).tasks().len();
+            let scratch = planned.plan.scratch_bytes();
             writeln!(
                 stdout(),
                 "{ranks} ranks, {bytes} B: {choice}, {tasks} tasks, {scratch} B of scratch, planned in {time:.1?}"

@@ -15,8 +15,10 @@ pub(crate) struct Bounds {
 
 /// For a call with root zero and equal blocks, given the domain of each rank. There are at least two domains.
 pub(crate) fn lower_bounds(collective: Collective, bytes: usize, domains: &[usize]) -> Bounds {
-    let (sizes, ranks) = (sizes(domains), domains.len());
-    let (count, others) = (sizes.len(), sizes.len() - 1);
+    let sizes = sizes(domains);
+    let ranks = domains.len();
+    let count = sizes.len();
+    let others = sizes.len() - 1;
     let largest = |sizes: &[usize]| sizes.iter().copied().max().unwrap_or(0);
     // Each block enters every other domain, and some domain sends its share of all that.
     let spreading = [(others * ranks).div_ceil(count), sizes.iter().map(|size| ranks - size).max().unwrap_or(0)];
@@ -32,7 +34,7 @@ pub(crate) fn lower_bounds(collective: Collective, bytes: usize, domains: &[usiz
         Scatter | Scatterv => blocks(mirrored(gathering)),
         Alltoall | Alltoallv => blocks([sizes.iter().map(|size| size * (ranks - size)).max().unwrap_or(0); 2]),
     };
-    // Telling all takes a message for each other domain, and all telling all takes twice that.
+    // A rooted call needs a message for each other domain, and any other call twice that.
     let messages = if collective.is_rooted() { others } else { 2 * others };
     let rounds = count.next_power_of_two().ilog2() as usize;
     if bytes == 0 { Bounds { rounds: 0, messages: 0, bytes: link } } else { Bounds { rounds, messages, bytes: link } }

@@ -73,7 +73,8 @@ impl Run {
 
     /// The part within `bytes`, if any.
     pub fn clip(&self, bytes: Range<usize>) -> Option<Self> {
-        let (start, end) = (self.start.max(bytes.start), self.end().min(bytes.end));
+        let start = self.start.max(bytes.start);
+        let end = self.end().min(bytes.end);
         (start < end).then(|| Self { start, len: end - start, origin: self.origin + start - self.start, ..*self })
     }
 
@@ -82,7 +83,8 @@ impl Run {
     }
 
     fn plus(mut self, other: &Self) -> Result<Self, Violation> {
-        let (value, addend) = (&mut self.value, other.value);
+        let value = &mut self.value;
+        let addend = other.value;
         if self.origin != other.origin || value.divisions != addend.divisions {
             return Err(Violation::UnlikeOperands);
         }
@@ -123,7 +125,9 @@ pub(crate) fn compute(operands: &[Runs], len: usize, element: usize, divide: boo
 }
 
 fn add(left: &[Run], right: &[Run]) -> Result<Runs, Violation> {
-    let (mut sums, mut l, mut r) = (Runs::new(), 0, 0);
+    let mut sums = Runs::new();
+    let mut l = 0;
+    let mut r = 0;
     while let (Some(a), Some(b)) = (left.get(l), right.get(r)) {
         if let (Some(a), Some(b)) = (a.clip(b.start..b.end()), b.clip(a.start..a.end())) {
             sums.push(a.plus(&b)?);

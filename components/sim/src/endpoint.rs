@@ -1,4 +1,7 @@
-//! The simulated world as one rank's engine sees it.
+//! The simulated world as one rank's schedules see it: their executor and their transport.
+//!
+//! A request makes an [`Endpoint`] for each poll. It takes every freedom that the transport's contract and the
+//! [`Delivery`](crate::Delivery) allow, and reports a schedule that counts on more as a [`Violation`].
 
 use allhands_schedule::{Combine, Executor, Fault, Header, Lane, Message, Rank, Region, Sent, Tag, Transport};
 
@@ -11,7 +14,7 @@ pub(crate) struct World {
     pub memory: Memory,
     pub network: Network,
     pub traffic: Traffic,
-    /// The staging memory that is in use, by rank.
+    /// The send buffers that are in use, by rank.
     pub send_buffers: Vec<Vec<Region>>,
 }
 
@@ -19,7 +22,7 @@ pub(crate) struct Endpoint<'a> {
     pub world: &'a mut World,
     pub me: Rank,
     pub element: usize,
-    /// The first rule that was broken. The engine only hears of a fault.
+    /// The first rule that was broken. The schedule only gets a fault.
     pub violation: Option<Violation>,
 }
 
@@ -49,17 +52,17 @@ impl Transport for Endpoint<'_> {
     }
 
     fn is_send_complete(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
-        self.world.network.connection(to, self.me).shown = None;
+        self.world.network.connection(to, self.me).handed_out = None;
         let network = &mut self.world.network;
         let needs_calls = network.delivery.needs_calls;
-        let is_send_complete = network.connection(self.me, to).streams.get(&tag).is_none_or(|stream| {
+        let is_complete = network.connection(self.me, to).streams.get(&tag).is_none_or(|stream| {
             let is_on_its_way = needs_calls && stream.arrived < stream.chunks.len();
-            !is_on_its_way && stream.chunks.iter().all(|chunk| chunk.loan.is_none())
+            !is_on_its_way && stream.chunks.iter().all(|chunk| chunk.zero_copy_source.is_none())
         });
-        if is_send_complete {
-            network.unreturned.remove(&(self.me, to, tag));
+        if is_complete {
+            network.in_flight.remove(&(self.me, to, tag));
         }
-        Ok(is_send_complete)
+        Ok(is_complete)
     }
 }
 
@@ -76,14 +79,15 @@ impl Executor for Endpoint<'_> {
     }
 
     fn take_send_buffer(&mut self, _: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault> {
-        let send_buffers = (required || self.world.network.delivery.stages).then(|| self.world.memory.allocate(len));
-        self.world.send_buffers[self.me as usize].extend(send_buffers);
-        Ok(send_buffers)
+        let buffer =
+            (required || self.world.network.delivery.offers_send_buffers).then(|| self.world.memory.allocate(len));
+        self.world.send_buffers[self.me as usize].extend(buffer);
+        Ok(buffer)
     }
 
-    fn return_send_buffer(&mut self, send_buffers: Region) {
-        self.world.send_buffers[self.me as usize].retain(|region| *region != send_buffers);
-        self.world.memory.free(send_buffers);
+    fn return_send_buffer(&mut self, buffer: Region) {
+        self.world.send_buffers[self.me as usize].retain(|region| *region != buffer);
+        self.world.memory.free(buffer);
     }
 }
 
@@ -100,7 +104,7 @@ impl World {
             return Err(Violation::Contract("a rank sends to itself"));
         }
         let delivery = self.network.delivery;
-        self.network.connection(to, from).shown = None;
+        self.network.connection(to, from).handed_out = None;
         let connection = self.network.connection(from, to);
         let stream = connection.streams.entry(header.tag).or_default();
         if !stream.is_asked_for && connection.slots_used >= delivery.slots {
@@ -110,30 +114,34 @@ impl World {
         if stream.refused.take().is_some_and(|runs| *runs != self.memory.peek(data)) {
             return Err(Violation::Contract("data changes while its send is pending"));
         }
-        let (copy, loan) = (self.memory.allocate(data.len()), (allow_zero_copy && delivery.lends).then_some(data));
-        stream.chunks.push_back(Chunk { signature: header.signature, data: copy, loan });
+        let copy = self.memory.allocate(data.len());
+        let zero_copy_source = (allow_zero_copy && delivery.zero_copy).then_some(data);
+        stream.chunks.push_back(Chunk { signature: header.signature, data: copy, zero_copy_source });
         stream.is_asked_for = false;
         connection.slots_used += 1;
         self.network.launch(from, to, header.tag);
         self.traffic.count_message(from, to, data.len());
-        if loan.is_some() || delivery.needs_calls {
-            self.network.unreturned.insert((from, to, header.tag));
+        if zero_copy_source.is_some() || delivery.needs_calls {
+            self.network.in_flight.insert((from, to, header.tag));
         }
-        if loan.is_some() {
+        if zero_copy_source.is_some() {
             return Ok(Sent::InFlight);
         }
         if !self.send_buffers[from as usize].contains(&data) {
             self.traffic.copied[from as usize] += data.len();
         }
-        self.carry(from, to, data, copy).map(|()| if delivery.needs_calls { Sent::InFlight } else { Sent::Done })
+        self.transfer(from, to, data, copy).map(|()| if delivery.needs_calls { Sent::InFlight } else { Sent::Done })
     }
 
     fn receive(&mut self, from: Rank, to: Rank, tag: Tag) -> Result<Option<Message>, Violation> {
         let connection = self.network.connection(from, to);
         let stream = connection.streams.entry(tag).or_default();
-        connection.shown = (stream.arrived > 0).then_some(tag);
-        if let Some(&Chunk { signature, data, loan }) = stream.chunks.front().filter(|_| stream.arrived > 0) {
-            loan.map_or(Ok(()), |loan| self.carry(from, to, loan, data))?;
+        connection.handed_out = (stream.arrived > 0).then_some(tag);
+        if let Some(&Chunk { signature, data, zero_copy_source }) = stream.chunks.front().filter(|_| stream.arrived > 0)
+        {
+            if let Some(source) = zero_copy_source {
+                self.transfer(from, to, source, data)?;
+            }
             return Ok(Some(Message { signature, data }));
         }
         if stream.chunks.is_empty() && !std::mem::replace(&mut stream.is_asked_for, true) && stream.refused.is_some() {
@@ -145,23 +153,27 @@ impl World {
     fn release(&mut self, from: Rank, to: Rank) -> Result<(), Violation> {
         let is_bounded = self.network.delivery.slots != usize::MAX;
         let connection = self.network.connection(from, to);
-        let tag = connection.shown.take().ok_or(Violation::Contract("a chunk is used after it went out of view"))?;
-        let stream = connection.streams.get_mut(&tag).expect("a shown chunk has a stream");
-        let chunk = stream.chunks.pop_front().expect("a shown chunk is in its stream");
+        let tag = connection
+            .handed_out
+            .take()
+            .ok_or(Violation::Contract("a chunk is used after a later call has invalidated it"))?;
+        let stream = connection.streams.get_mut(&tag).expect("a chunk that was handed out has a stream");
+        let chunk = stream.chunks.pop_front().expect("a chunk that was handed out is in its stream");
         stream.arrived -= 1;
         connection.slots_used -= 1;
         if stream.chunks.is_empty() && stream.refused.is_none() {
             connection.streams.remove(&tag);
         }
         self.memory.free(chunk.data);
-        if is_bounded || chunk.loan.is_some() {
+        if is_bounded || chunk.zero_copy_source.is_some() {
             self.network.wake(from);
         }
         Ok(())
     }
 
-    fn carry(&mut self, from: Rank, to: Rank, data: Region, copy: Region) -> Result<(), Violation> {
-        let (mut runs, crossings) = (self.memory.read(data)?, self.traffic.crossings(from, to));
+    fn transfer(&mut self, from: Rank, to: Rank, data: Region, copy: Region) -> Result<(), Violation> {
+        let mut runs = self.memory.read(data)?;
+        let crossings = self.traffic.crossings(from, to);
         for run in &mut runs {
             run.value.hops = std::array::from_fn(|level| run.value.hops[level].saturating_add(crossings[level]));
         }

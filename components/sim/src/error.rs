@@ -12,7 +12,7 @@ pub enum Error {
     /// The settings leave no algorithm.
     #[error("the call is declined: {0}")]
     Declined(&'static str),
-    /// A plan or the engine is wrong.
+    /// A plan or a schedule is wrong.
     #[error("rank {rank}: {violation}")]
     Wrong {
         /// Where it showed.
@@ -31,7 +31,7 @@ pub enum Violation {
     #[error("output byte {at} holds {found} contributions instead of {expected}")]
     Miscounted { at: usize, found: u32, expected: u32 },
     #[error("output byte {at} holds the input of the wrong ranks, or of another post")]
-    Foreign { at: usize },
+    WrongContributors { at: usize },
     #[error("output byte {at} comes from input byte {found} instead of {expected}")]
     Misplaced { at: usize, found: usize, expected: usize },
     #[error("output byte {at} was divided {found} times instead of {expected}")]
@@ -56,7 +56,7 @@ pub enum Violation {
     Contract(&'static str),
     #[error("it chooses another algorithm than the team's first rank")]
     ChoiceDiffers,
-    #[error("the engine gives up: {0:?}")]
+    #[error("the schedule gives up: {0:?}")]
     Fault(Fault),
 }
 

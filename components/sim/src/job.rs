@@ -21,7 +21,8 @@ pub struct Job {
 impl Job {
     /// Plans an operation on the team of `members`, which has at least one.
     pub fn new(layout: &Layout, members: Vec<Rank>, operation: Operation, tuning: &Tuning) -> Result<Self, Error> {
-        let (topology, roles) = (layout.topology(&members), roles(&operation, members.len()));
+        let topology = layout.topology(&members);
+        let roles = roles(&operation, members.len());
         let policy = Policy { tuning, network: TransportName::Tcp };
         let choice = policy.choose(topology.group(0), &roles[0].call).map_err(|refusal| Error::Declined(refusal.0))?;
         let plan = |(me, role): (usize, &Role)| {

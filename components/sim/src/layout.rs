@@ -36,7 +36,8 @@ impl Layout {
     pub fn with_levels(mut self, counts: &[u32]) -> Self {
         let levels: &[usize] = if counts.len() == 2 { &[1, 3] } else { &[1, 2, 3] };
         let nodes = self.domains(0);
-        let (sizes, mut placed) = (sizes(&nodes), vec![0; self.ranks()]);
+        let sizes = sizes(&nodes);
+        let mut placed = vec![0; self.ranks()];
         for (location, node) in self.locations.iter_mut().zip(nodes) {
             let mut domains = 1;
             for (level, count) in levels.iter().zip(counts) {
@@ -75,6 +76,8 @@ impl Layout {
 /// The ranks in each domain, given the domain of each rank.
 pub(crate) fn sizes(domains: &[usize]) -> Vec<usize> {
     let mut sizes = vec![0; domains.iter().max().map_or(0, |last| last + 1)];
-    domains.iter().for_each(|domain| sizes[*domain] += 1);
+    for domain in domains {
+        sizes[*domain] += 1;
+    }
     sizes
 }

@@ -1,4 +1,4 @@
-//! The simulator: one more transport under the real engine.
+//! The simulator: one more transport under the real schedules.
 //!
 //! Addresses are virtual and data is symbolic, so a gigabyte costs what its chunks cost. A [`Job`] is one collective
 //! on one team, and a [`Simulation`] runs any number at once, in a seeded random order, against a serial reference.

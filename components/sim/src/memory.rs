@@ -32,14 +32,20 @@ impl Memory {
             self.buffers.push(Buffer::default());
             self.buffers.len() - 1
         });
-        // SAFETY: the engine never touches a region, and the simulator, its only other user, never dereferences one.
+        // SAFETY: a schedule never touches a region, and the simulator, its only other user, never dereferences one.
         unsafe { Region::new(std::ptr::without_provenance(number << OFFSET_BITS), len) }
     }
 
     /// A caller's buffer, in which only `outputs` may be written, and only valid data may be read.
     pub fn allocate_guarded(&mut self, len: usize, mut outputs: Vec<Range<usize>>) -> Region {
         outputs.sort_by_key(|range| range.start);
-        outputs.dedup_by(|next, range| (range.end == next.start).then(|| range.end = next.end).is_some());
+        outputs.dedup_by(|next, range| {
+            let touches = range.end == next.start;
+            if touches {
+                range.end = next.end;
+            }
+            touches
+        });
         let region = self.allocate(len);
         self.buffers[locate(region).0].outputs = Some(outputs);
         region

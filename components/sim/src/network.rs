@@ -1,4 +1,7 @@
 //! The chunks on their way, and the order in which things happen.
+//!
+//! The simulation asks for the `next_turn` until there is none. Endpoints `launch` chunks and `wake` the ranks for
+//! which something has changed. Chunks of one stream arrive in order, and all other order comes from the seed.
 
 use std::collections::VecDeque;
 
@@ -13,27 +16,28 @@ use crate::data::Runs;
 pub struct Delivery {
     /// The chunks from one rank to another that are taken before the receiver asks for them.
     pub slots: usize,
-    /// Whether data is borrowed where that is allowed, and read only when the receiver consumes it.
-    pub lends: bool,
-    /// Whether a chunk that was copied counts as lent until it has arrived, as over UCX.
+    /// Whether data is left where it is if that is allowed, and read only when the receiver consumes it.
+    pub zero_copy: bool,
+    /// Whether a chunk that was copied counts as in flight until it has arrived, as over UCX.
     pub needs_calls: bool,
-    /// Whether there is staging memory when the engine can do without.
-    pub stages: bool,
+    /// Whether there are send buffers where a schedule can do without.
+    pub offers_send_buffers: bool,
     /// Whether chunks take a random time, and some ranks are slow.
     pub delays: bool,
 }
 
 impl Delivery {
-    /// Takes everything at once, and stages as shared memory does.
-    pub const PROMPT: Self = Self { slots: usize::MAX, lends: false, needs_calls: false, stages: true, delays: false };
+    /// Takes everything at once, and offers send buffers as shared memory does.
+    pub const PROMPT: Self =
+        Self { slots: usize::MAX, zero_copy: false, needs_calls: false, offers_send_buffers: true, delays: false };
 
-    /// Unbuffered, bounded and eager; each with and without lending, staging and the need for calls.
+    /// Unbuffered, bounded and eager; each with and without zero copy, send buffers and the need for calls.
     pub fn all() -> impl Iterator<Item = Self> {
         let with = |slots| {
             (0..8).map(move |bits| Self {
                 slots,
-                lends: bits & 1 > 0,
-                stages: bits & 2 > 0,
+                zero_copy: bits & 1 > 0,
+                offers_send_buffers: bits & 2 > 0,
                 needs_calls: bits & 4 > 0,
                 delays: true,
             })
@@ -47,7 +51,7 @@ pub(crate) struct Chunk {
     /// The receiver's copy.
     pub data: Region,
     /// The sender's memory, if that is still to be read.
-    pub loan: Option<Region>,
+    pub zero_copy_source: Option<Region>,
 }
 
 /// The chunks with one tag from one rank to another.
@@ -67,7 +71,7 @@ pub(crate) struct Connection {
     pub streams: FxHashMap<Tag, Stream>,
     pub slots_used: usize,
     /// The stream of the chunk that the receiver is looking at.
-    pub shown: Option<Tag>,
+    pub handed_out: Option<Tag>,
 }
 
 pub(crate) enum Event {
@@ -75,15 +79,15 @@ pub(crate) enum Event {
     Arrival { from: Rank, to: Rank, tag: Tag },
 }
 
-/// A rank gets a turn only when something has changed for it, so an empty agenda means that nothing ever will.
+/// A rank gets a turn only when something has changed for it, so an empty queue means that nothing ever will.
 pub(crate) struct Network {
     pub delivery: Delivery,
     pub rng: Rng,
-    /// The streams with a chunk that was lent, until the sender has seen it returned: sender, receiver and tag.
-    pub unreturned: FxHashSet<(Rank, Rank, Tag)>,
+    /// The streams with a chunk that is in flight, until the sender has seen it complete: sender, receiver and tag.
+    pub in_flight: FxHashSet<(Rank, Rank, Tag)>,
     /// By receiver, then by sender.
     connections: Vec<FxHashMap<Rank, Connection>>,
-    agenda: VecDeque<Event>,
+    events: VecDeque<Event>,
     is_awake: Vec<bool>,
     is_slow: Vec<bool>,
 }
@@ -92,10 +96,10 @@ impl Network {
     pub fn new(ranks: usize, delivery: Delivery, mut rng: Rng) -> Self {
         Self {
             connections: (0..ranks).map(|_| FxHashMap::default()).collect(),
-            agenda: (0..ranks as Rank).map(Event::Turn).collect(),
+            events: (0..ranks as Rank).map(Event::Turn).collect(),
             is_awake: vec![true; ranks],
             is_slow: (0..ranks).map(|_| delivery.delays && rng.u8(..4) == 0).collect(),
-            unreturned: FxHashSet::default(),
+            in_flight: FxHashSet::default(),
             delivery,
             rng,
         }
@@ -107,26 +111,26 @@ impl Network {
 
     pub fn wake(&mut self, rank: Rank) {
         if !std::mem::replace(&mut self.is_awake[rank as usize], true) {
-            self.agenda.push_back(Event::Turn(rank));
+            self.events.push_back(Event::Turn(rank));
         }
     }
 
     /// Sends the latest chunk of a stream on its way.
     pub fn launch(&mut self, from: Rank, to: Rank, tag: Tag) {
         match self.delivery.delays {
-            true => self.agenda.push_back(Event::Arrival { from, to, tag }),
+            true => self.events.push_back(Event::Arrival { from, to, tag }),
             false => self.arrive(from, to, tag),
         }
     }
 
     /// Lets time pass until some rank has its turn.
     pub fn next_turn(&mut self) -> Option<Rank> {
-        while !self.agenda.is_empty() {
-            let pick = if self.delivery.delays { self.rng.usize(..self.agenda.len()) } else { 0 };
-            match self.agenda.swap_remove_front(pick)? {
+        while !self.events.is_empty() {
+            let pick = if self.delivery.delays { self.rng.usize(..self.events.len()) } else { 0 };
+            match self.events.swap_remove_front(pick)? {
                 Event::Arrival { from, to, tag } => self.arrive(from, to, tag),
                 Event::Turn(rank) if self.is_slow[rank as usize] && self.rng.u8(..8) > 0 => {
-                    self.agenda.push_back(Event::Turn(rank));
+                    self.events.push_back(Event::Turn(rank));
                 }
                 Event::Turn(rank) => {
                     self.is_awake[rank as usize] = false;

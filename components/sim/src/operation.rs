@@ -86,7 +86,8 @@ impl Operation {
     pub(crate) fn blocks(&self, slot: Slot, ranks: usize, len_of: impl Fn(usize) -> usize) -> Vec<Span> {
         let is_free = self.collective.is_uneven() && !self.collective.reduces();
         let Spacing { gap, reversed } = if is_free { self.spacing } else { Spacing::default() };
-        let (mut blocks, mut end) = (vec![Span::EMPTY; ranks], 0);
+        let mut blocks = vec![Span::EMPTY; ranks];
+        let mut end = 0;
         for member in (0..ranks).map(|place| if reversed { ranks - 1 - place } else { place }) {
             blocks[member] = Span::new(slot, end + gap * self.element, len_of(member));
             end = blocks[member].end();

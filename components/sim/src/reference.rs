@@ -52,7 +52,8 @@ struct Team<'a> {
 
 impl Team<'_> {
     fn role(&self, me: usize) -> Role {
-        let (inputs, outputs) = (self.inputs(me), self.outputs(me));
+        let inputs = self.inputs(me);
+        let outputs = self.outputs(me);
         let Operation { collective, root, precision, .. } = *self.operation;
         let mut call = Call::from(Shape {
             collective,
@@ -87,7 +88,8 @@ impl Team<'_> {
 
     fn outputs(&self, me: usize) -> Vec<Expected> {
         let Operation { collective, root, .. } = *self.operation;
-        let (vector, aliasing) = (self.vector(me, Slot::Dst), self.operation.aliasing_of(me));
+        let vector = self.vector(me, Slot::Dst);
+        let aliasing = self.operation.aliasing_of(me);
         let one = |span, source, origin| vec![Expected { span, source, origin }];
         let from_each = |blocks: &[Span], origin: &dyn Fn(usize) -> Span| {
             let expect =
@@ -132,13 +134,14 @@ impl Expected {
     pub fn check(&self, runs: &[Run], expected: Contributions, divisions: u8) -> Result<(), Violation> {
         let mut done = 0;
         for Run { start, len, origin, value } in runs {
-            let (at, found) = (self.span.offset + done, value.contributions);
+            let at = self.span.offset + done;
+            let found = value.contributions;
             if *start != done {
                 break;
             } else if found.count != expected.count {
                 return Err(Violation::Miscounted { at, found: found.count, expected: expected.count });
             } else if found != expected {
-                return Err(Violation::Foreign { at });
+                return Err(Violation::WrongContributors { at });
             } else if *origin != self.origin + done {
                 return Err(Violation::Misplaced { at, found: *origin, expected: self.origin + done });
             } else if value.divisions != divisions {

@@ -1,4 +1,7 @@
 //! One rank's persistent request: the caller's side of a schedule.
+//!
+//! The simulation polls it before each `start`, when it must do nothing, and then until it has finished. Its inputs are
+//! valid only in between, so a read that is early or late is caught.
 
 use allhands_schedule::{Buffers, CallId, Plan, Progress, Schedule, Slot};
 
@@ -33,8 +36,8 @@ pub(crate) struct Request<'a> {
     /// How the latest result was computed.
     pub sums: Option<Sums>,
     pub is_started: bool,
-    /// The polls that are still to be sprints, as in a real post.
-    sprints: usize,
+    /// The polls that are still to take the fast path, as in a real post.
+    fast_path_polls: usize,
     /// The current post and those to come.
     posts: &'a [Post],
     buffers: Buffers,
@@ -42,7 +45,8 @@ pub(crate) struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn new(job: &'a Job, member: usize, posts: &'a [Post], schedule: Schedule, memory: &mut Memory) -> Self {
-        let (role, plan) = (&job.roles[member], &job.plans[member]);
+        let role = &job.roles[member];
+        let plan = &job.plans[member];
         let [src, dst] = role.call.extents(member, job.members.len());
         let outputs = role.outputs.iter().map(|output| output.span.offset..output.span.end());
         let buffers = Buffers::new(
@@ -50,7 +54,8 @@ impl<'a> Request<'a> {
             memory.allocate_guarded(dst, outputs.filter(|range| !range.is_empty()).collect()),
             memory.allocate(plan.scratch_bytes()),
         );
-        let mut request = Self { schedule, job, member, sums: None, is_started: false, sprints: 0, posts, buffers };
+        let mut request =
+            Self { schedule, job, member, sums: None, is_started: false, fast_path_polls: 0, posts, buffers };
         request.schedule.arm(plan, buffers);
         request
     }
@@ -70,25 +75,31 @@ impl<'a> Request<'a> {
             memory.fill(self.buffers.slot(slot), runs);
         }
         self.schedule.start(self.plan(), call);
-        (self.is_started, self.sprints) = (true, (self.member + self.posts.len()) % 4 * 3);
+        self.is_started = true;
+        // Ranks and posts leave the fast path at different points.
+        self.fast_path_polls = (self.member + self.posts.len()) % 4 * 3;
     }
 
     /// Polls the schedule, started or not. Once it finishes, checks the result and arms it for the next post.
     pub fn poll(&mut self, world: &mut World) -> Result<Progress, Violation> {
-        let (me, element) = (self.job.members[self.member], self.job.operation.grain());
-        // A fused task never lends, so it would hide what that mode is there to find.
-        let may_sprint = self.is_started && self.plan().has_fast_path() && !world.network.delivery.lends;
+        let me = self.job.members[self.member];
+        let element = self.job.operation.grain();
+        // The fast path always copies, so it would hide what that mode is there to find.
+        let may_take_fast_path = self.is_started && self.plan().has_fast_path() && !world.network.delivery.zero_copy;
         let mut endpoint = Endpoint { world, me, element, violation: None };
-        let progress = match self.sprints.checked_sub(1).filter(|_| may_sprint) {
+        let progress = match self.fast_path_polls.checked_sub(1).filter(|_| may_take_fast_path) {
             None => self.schedule.advance(self.plan(), &mut endpoint),
-            // A blocked advance_fast_path is no sign of a deadlock, since the run goes on to `advance`.
+            // A blocked fast path is no sign of a deadlock, since the run goes on to `advance`.
             Some(fewer) => {
-                self.sprints = fewer;
+                self.fast_path_polls = fewer;
                 let progress = self.schedule.advance_fast_path(self.plan(), &mut endpoint);
                 progress.map(|progress| if progress == Progress::Blocked { Progress::Moved } else { progress })
             }
         };
-        let progress = endpoint.violation.map_or(progress.map_err(Violation::Fault), Err)?;
+        if let Some(violation) = endpoint.violation {
+            return Err(violation);
+        }
+        let progress = progress.map_err(Violation::Fault)?;
         if progress == Progress::Finished {
             if !self.is_started {
                 return Err(Violation::Premature);
@@ -98,14 +109,16 @@ impl<'a> Request<'a> {
             for slot in [Slot::Src, Slot::Dst] {
                 world.memory.fill(self.buffers.slot(slot), Runs::new());
             }
-            (self.posts, self.is_started) = (&self.posts[1..], false);
+            self.posts = &self.posts[1..];
+            self.is_started = false;
             self.schedule.arm(self.plan(), self.buffers);
         }
         Ok(progress)
     }
 
     fn check(&mut self, world: &mut World) -> Result<(), Violation> {
-        let (post, mut sums) = (&self.posts[0], Sums::new());
+        let post = &self.posts[0];
+        let mut sums = Sums::new();
         let divisions = u8::from(self.job.operation.is_average() && self.job.members.len() > 1);
         for output in self.role().outputs.iter().filter(|output| output.span.len > 0) {
             let region = self.buffers.slot(Slot::Dst).part(output.span.offset, output.span.len);

@@ -69,9 +69,12 @@ impl Scenario {
 fn check_effort(layout: &Layout, operation: &Operation, tuning: &Tuning) -> Result<(), Error> {
     const SAMPLES: usize = 32;
     let ranks = layout.ranks();
-    let (topology, roles) = (layout.topology(&Vec::from_iter(0..ranks as Rank)), roles(operation, ranks));
-    let (policy, mut rng) = (Policy { tuning, network: TransportName::Tcp }, fastrand::Rng::with_seed(0));
-    let (mut tasks, mut chunks) = (0, 0usize);
+    let topology = layout.topology(&Vec::from_iter(0..ranks as Rank));
+    let roles = roles(operation, ranks);
+    let policy = Policy { tuning, network: TransportName::Tcp };
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut tasks = 0;
+    let mut chunks = 0usize;
     for me in (0..SAMPLES).map(|_| rng.usize(..ranks)) {
         let planned = policy.plan(topology.group(me), &roles[me].call).map_err(|refusal| Error::Declined(refusal.0))?;
         tasks += planned.plan.graph(0).tasks().len();

@@ -63,7 +63,7 @@ impl Simulation {
         while let Some(rank) = world.network.next_turn() {
             take_turn(&mut world, rank, &mut requests[rank as usize]).map_err(|violation| violation.on(rank))?;
         }
-        check_rest(&world, &requests)?;
+        check_final_state(&world, &requests)?;
         let sums = requests.iter().flatten().flat_map(|request| request.sums.iter().flatten());
         Ok(Outcome { sums: sums.map(|(_, sum)| *sum).collect(), traffic: world.traffic })
     }
@@ -83,8 +83,8 @@ fn take_turn(world: &mut World, rank: Rank, requests: &mut [Request]) -> Result<
     Ok(())
 }
 
-/// When nothing moves any more, all must be finished, tidy and in agreement.
-fn check_rest(world: &World, requests: &[Vec<Request>]) -> Result<(), Error> {
+/// When nothing moves any more, all must have finished, left nothing behind, and added in one order.
+fn check_final_state(world: &World, requests: &[Vec<Request>]) -> Result<(), Error> {
     for (rank, own) in (0..).zip(requests) {
         if let Some(stuck) = own.iter().find(|request| !request.is_done()) {
             let awaited: BTreeSet<_> = stuck.schedule.awaited().collect();
@@ -94,15 +94,16 @@ fn check_rest(world: &World, requests: &[Vec<Request>]) -> Result<(), Error> {
     if let Some((from, to)) = world.network.leftover() {
         return Err(Violation::Unreceived { from }.on(to));
     }
-    if let Some((from, ..)) = world.network.unreturned.iter().next() {
-        return Err(Violation::Contract("a call finishes before what it lent is returned").on(*from));
+    if let Some((from, ..)) = world.network.in_flight.iter().next() {
+        return Err(Violation::Contract("a call finishes while a send is in flight").on(*from));
     }
     if let Some(rank) = world.send_buffers.iter().position(|send_buffers| !send_buffers.is_empty()) {
-        return Err(Violation::Contract("staging memory is never handed back").on(rank as Rank));
+        return Err(Violation::Contract("a send buffer is never handed back").on(rank as Rank));
     }
     for request in requests.iter().flatten().filter(|request| request.job.operation.collective == Collective::Allreduce)
     {
-        let (job, sums) = (request.job, &request.sums);
+        let job = request.job;
+        let sums = &request.sums;
         if requests[job.members[0] as usize].iter().any(|first| std::ptr::eq(first.job, job) && first.sums != *sums) {
             return Err(Violation::OrderDiffers.on(job.members[request.member]));
         }

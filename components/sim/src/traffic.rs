@@ -56,7 +56,8 @@ impl Traffic {
 
     pub(crate) fn count_message(&mut self, from: Rank, to: Rank, bytes: usize) {
         for level in &mut self.levels {
-            let (from, to) = (level.domains[from as usize], level.domains[to as usize]);
+            let from = level.domains[from as usize];
+            let to = level.domains[to as usize];
             if from != to && bytes > 0 {
                 level.messages += 1;
                 level.bytes += bytes;

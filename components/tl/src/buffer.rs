@@ -35,13 +35,13 @@ impl BufferPool {
     }
 }
 
-/// The first `len` bytes of a buffer, which its owner keeps alive and untouched while the engine uses them.
+/// The first `len` bytes of a buffer, which its owner keeps alive and untouched while a schedule uses them.
 pub(crate) fn region_of(buffer: &mut [u8], len: usize) -> Region {
     // SAFETY: the bytes are valid now, and the transports' contract says when a region that they gave out expires.
     unsafe { Region::new(buffer[..len].as_mut_ptr(), len) }
 }
 
-/// The bytes of a region that the engine has passed in for the length of one call.
+/// The bytes of a region that a schedule has passed in for the length of one call.
 pub(crate) fn bytes_of(region: &Region) -> &[u8] {
     if region.is_empty() {
         return &[];

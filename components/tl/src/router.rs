@@ -1,4 +1,7 @@
 //! Sends each peer's traffic through shared memory if it is on this node, and through the network otherwise.
+//!
+//! Progress calls `begin_pass` before each pass over the running calls, whose schedules then use the router as their
+//! [`Transport`]. A peer's route never changes, so its chunks keep their order.
 
 use allhands_kernels::Store;
 use allhands_schedule::{Fault, Header, Lane, Message, Rank, Region, Sent, Tag, Transport};
@@ -43,7 +46,8 @@ impl Router {
         self.network.as_ref().is_some_and(|network| network.is_connected(peer))
     }
 
-    /// See [`Executor::take_send_buffer`](allhands_schedule::Executor::take_send_buffer). Also says how the memory is best written.
+    /// See [`Executor::take_send_buffer`](allhands_schedule::Executor::take_send_buffer). Also says how the memory is
+    /// best written.
     #[inline]
     pub fn take_send_buffer(
         &mut self,

@@ -16,7 +16,8 @@ fn count(collective: Collective, ranks: usize, bytes: usize) -> usize {
 }
 
 fn report(collective: Collective, bytes: usize, ranks: usize, nodes: usize, levels: &[u32]) -> Report {
-    let (count, levels) = (count(collective, ranks, bytes), levels.to_vec());
+    let count = count(collective, ranks, bytes);
+    let levels = levels.to_vec();
     Scenario { collective, count, element: 4, ranks, nodes, levels }.report(&Tuning::default()).unwrap()
 }
 
@@ -84,7 +85,8 @@ fn hierarchical_forms_cross_between_two_nodes_once() {
     const BLOCK: usize = 128;
     for (near, far) in [(2, 2), (3, 1), (1, 3), (5, 4)] {
         for (algorithm, collective) in rows().filter(|(algorithm, _)| algorithm.layer == Layer::Hier) {
-            let (layout, operation) = (Layout::of_sizes(&[near, far]), Operation::new(collective, BLOCK / 4, 4));
+            let layout = Layout::of_sizes(&[near, far]);
+            let operation = Operation::new(collective, BLOCK / 4, 4);
             let (_, outcome) = check(&layout, &operation, &forcing(algorithm, collective), Simulation::PROMPT);
             let blocks = match collective {
                 Allreduce | Barrier => 2,
@@ -98,7 +100,8 @@ fn hierarchical_forms_cross_between_two_nodes_once() {
                 AlgorithmId::SplitRail => 2 * near.min(far),
                 _ => 2 - usize::from(collective.is_rooted()),
             };
-            let (link, block) = (&outcome.traffic.levels[0], if collective.is_dataless() { 1 } else { BLOCK });
+            let link = &outcome.traffic.levels[0];
+            let block = if collective.is_dataless() { 1 } else { BLOCK };
             assert_eq!(
                 (link.rounds, link.bytes, link.messages),
                 (1, blocks * block, messages),
@@ -166,7 +169,8 @@ fn plan_size(nodes: usize, each: usize, bytes: usize) -> [usize; 2] {
 fn a_plan_grows_with_the_logarithm_of_the_team() {
     for (nodes, each) in [(1024, 64), (8192, 8), (65_536, 1), (65_535, 1), (1000, 1usize)] {
         for bytes in [8, 64 * KIB, MIB, 160 * MIB] {
-            let ([tasks, peers], log) = (plan_size(nodes, each, bytes), usize::ilog2(nodes) as usize);
+            let [tasks, peers] = plan_size(nodes, each, bytes);
+            let log = usize::ilog2(nodes) as usize;
             assert!(
                 tasks <= 2 * each + 7 * log && peers <= each + 3 * log,
                 "{nodes}x{each}, {bytes}: {tasks}, {peers}"

@@ -1,4 +1,4 @@
-//! The engine and the algorithms, checked in the simulator.
+//! The schedules and the algorithms, checked in the simulator.
 
 mod arithmetic;
 mod cases;

@@ -12,9 +12,11 @@ fn random_job(rng: &mut Rng, layout: &Layout) -> Job {
     rng.shuffle(&mut members);
     members.truncate(rng.usize(1..=2 * layout.ranks()));
     let (algorithm, collective) = pick(rng, &rows().collect::<Vec<_>>());
-    let (count, element) = (pick(rng, &[0, 1, 5, 33, 1000, 40_000]), pick(rng, &[1, 2, 8]));
+    let count = pick(rng, &[0, 1, 5, 33, 1000, 40_000]);
+    let element = pick(rng, &[1, 2, 8]);
     let mut tuning = if rng.bool() { forcing(algorithm, collective) } else { Tuning::default() };
-    (tuning.reproducible, tuning.hier) = (rng.u8(..6) == 0, rng.u8(..6) > 0);
+    tuning.reproducible = rng.u8(..6) == 0;
+    tuning.hier = rng.u8(..6) > 0;
     if rng.bool() {
         tuning = pipelined(tuning, 1 + count * element / rng.usize(1..8), rng.usize(1..5), pick(rng, &Order::ALL));
     }

@@ -39,7 +39,8 @@ fn at_1_to_33_ranks() {
         let is_hier = algorithm.layer == Layer::Hier;
         for ranks in if is_hier { 3 } else { 1 }..=33 {
             for count in [rng.usize(..3), rng.usize(3..100)] {
-                let (layout, element) = (random_layout(rng, ranks, is_hier), pick(rng, &[1, 4, 12]));
+                let layout = random_layout(rng, ranks, is_hier);
+                let element = pick(rng, &[1, 4, 12]);
                 check_random(rng, algorithm, collective, &layout, count, element);
             }
         }
@@ -78,7 +79,8 @@ fn around_chunks_windows_and_fragments() {
         let is_hier = algorithm.layer == Layer::Hier;
         for boundary in [16 * KIB, 128 * KIB, 144 * KIB, 256 * KIB, 2 * MIB, 2304 * KIB] {
             for step in 0..3 {
-                let (ranks, element) = (rng.usize(if is_hier { 3 } else { 2 }..7), pick(rng, &[1, 8, 24]));
+                let ranks = rng.usize(if is_hier { 3 } else { 2 }..7);
+                let element = pick(rng, &[1, 8, 24]);
                 let is_cut = matches!(collective, Allreduce | Bcast | Reduce) && rng.bool();
                 let count = boundary / element * if is_cut { ranks } else { 1 } + step - 1;
                 let layout = random_layout(rng, ranks, is_hier);

@@ -1,6 +1,6 @@
 //! The receiving half of shared memory.
 //!
-//! The router calls `receive`, the engine reads the message where it lies, and `release` frees its slot and says
+//! The router calls `receive`, a schedule reads the message where it lies, and `release` frees its slot and says
 //! whether the sender revoked it meanwhile. Other messages may be consumed around one that is held. Only when held
 //! messages block the one that is wanted are they moved to the unexpected queue. Messages with one tag are handed out
 //! in order. A ring that nobody asks about is left alone, which slows its sender down.

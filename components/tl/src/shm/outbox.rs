@@ -1,7 +1,7 @@
 //! The sending half of shared memory.
 //!
 //! `send` puts a small payload in its slot. For a larger one the slot points into this rank's arena: at a chunk that
-//! the payload is copied to, at a send buffer that the engine has already written, or, with no copy, at a user's shared
+//! the payload is copied to, at a send buffer that a schedule has already written, or, with no copy, at a user's shared
 //! buffer. A chunk is reused only when every slot that points at it has been freed. A shared buffer goes back to its
 //! user only after `is_send_complete` has said so, or after `revoke`.
 

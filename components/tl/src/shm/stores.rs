@@ -3,8 +3,8 @@
 //! Ordinary stores win where writer and reader share a cache. Where they do not, each line must first be taken back
 //! from the reader, and streaming stores are two or three times faster. Under a hypervisor that changes within minutes.
 //!
-//! The outbox calls `begin` before each write and `end` after it. A trial times one write of the favoured kind, and then
-//! a comparable one of the other kind. The choice is the sender's own, and changes no result.
+//! The outbox calls `begin` before each write and `end` after it. A trial times one write of the favoured kind, and
+//! then a comparable one of the other kind. The choice is the sender's own, and changes no result.
 
 use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};

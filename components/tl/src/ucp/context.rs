@@ -19,8 +19,8 @@ struct Override {
     value: &'static CStr,
 }
 
-/// A keepalive would give an idle endpoint up during an outage that no call notices. The control plane watches the peers
-/// that a call waits for.
+/// A keepalive would give an idle endpoint up during an outage that no call notices. The control plane watches the
+/// peers that a call waits for.
 const OVERRIDES: [Override; 3] = [
     Override { name: "KEEPALIVE_INTERVAL", value: c"inf" },
     Override { name: "TCP_KEEPIDLE", value: c"inf" },
@@ -103,7 +103,8 @@ impl Context {
         let call = &library.call;
         let mut config = null_mut();
         let mut handle = null_mut();
-        // SAFETY: all pointers are valid, or null where UCX allows it, and the configuration is used only while it exists.
+        // SAFETY: all pointers are valid, or null where UCX allows it, and the configuration is used only while it
+        // exists.
         unsafe {
             library.check("read its settings", (call.ucp_config_read)(null(), null(), &mut config))?;
             for setting in &OVERRIDES {

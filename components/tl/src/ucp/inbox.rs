@@ -162,7 +162,9 @@ mod tests {
         deliver(&mut inbox, 4, 0, b"a");
         assert!(inbox.peers.is_empty());
         deliver(&mut inbox, 1, 0, &vec![0; CHUNK_BYTES + 1]);
-        (0..2).for_each(|_| deliver(&mut inbox, 2, 0, b"a"));
+        for _ in 0..2 {
+            deliver(&mut inbox, 2, 0, b"a");
+        }
         assert_eq!([1, 2].map(|peer| inbox.peer(peer).fault), [1, 2].map(|peer| Some(Fault::Garbled(peer))));
     }
 
@@ -195,7 +197,9 @@ mod tests {
     #[test]
     fn unexpected_chunks_are_bounded_even_if_empty_and_out_of_order() {
         let mut inbox = Inbox::new(4, 10_000);
-        (1..1000).for_each(|number| deliver(&mut inbox, 2, number * window_bytes(0), b""));
+        for number in 1..1000 {
+            deliver(&mut inbox, 2, number * window_bytes(0), b"");
+        }
         assert_eq!(inbox.peer(2).fault, Some(Fault::Flooded(2)));
         assert!(inbox.peer(2).out_of_order.len() < 100);
     }

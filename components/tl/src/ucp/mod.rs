@@ -1,7 +1,7 @@
 //! The transport between nodes that stands on UCX, for InfiniBand, RoCE and whatever else UCX drives.
 //!
 //! Each chunk is one active message, and UCX picks its protocol. At set-up each rank opens a [`Worker`], the ranks
-//! exchange its address, and [`Ucp::new`] takes it over. From then on the engine and a progress thread take turns at
+//! exchange its address, and [`Ucp::new`] takes it over. From then on callers and a progress thread take turns at
 //! the worker, under one lock. An endpoint is made when a peer is first needed. UCX never gets a pointer to a user's
 //! buffer, so a call can be cancelled at any time.
 
