@@ -58,6 +58,25 @@ impl Team {
         self.core().members().iter().map(|rank| *rank as usize)
     }
 
+    /// What reports, errors, traces and `allhands status` call the team from now on, instead of listing its members.
+    ///
+    /// The name is this rank's own, so all members should give the same. It is cut off after 128 characters.
+    ///
+    /// ```
+    /// let gradients = allhands::Context::from_env()?.world().duplicate()?;
+    /// gradients.set_name("gradients");
+    /// assert_eq!(gradients.name().as_deref(), Some("gradients"));
+    /// # Ok::<(), allhands::Error>(())
+    /// ```
+    pub fn set_name(&self, name: &str) {
+        self.core().set_name(name);
+    }
+
+    /// The name from [`set_name`](Self::set_name), with its control characters escaped.
+    pub fn name(&self) -> Option<String> {
+        self.core().name()
+    }
+
     /// Runs a call to its end.
     ///
     /// ```

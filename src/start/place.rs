@@ -11,7 +11,7 @@ use socket2::{SockAddr, Socket, Type};
 
 use super::Identity;
 use super::error::{failure, refusal};
-use crate::settings::{Settings, printable};
+use crate::settings::{PortRange, Settings, printable};
 use crate::{ErrorKind, Result};
 
 /// Below the range from which Linux picks ports for outgoing connections, and below torchrun's usual ones.
@@ -47,16 +47,16 @@ impl Place {
                 identity.short_digest(),
                 identity.digest() as u64
             ))),
-            Some((host, port)) => Self::on_network(host, port.parse().map_err(refusal)?, identity.short_digest()),
+            Some((host, port)) => match port.parse().map_err(refusal)? {
+                0 => Self::on_network(host, automatic_ports(identity.short_digest(), settings.port_range)),
+                port => Self::on_network(host, vec![port]),
+            },
         }
     }
 
-    fn on_network(host: &str, port: u16, digest: u32) -> Result<Self> {
-        let found = (host.trim_matches(['[', ']']), port).to_socket_addrs();
+    fn on_network(host: &str, ports: Vec<u16>) -> Result<Self> {
+        let found = (host.trim_matches(['[', ']']), 0).to_socket_addrs();
         let found = found.map_err(|cause| refusal(format!("cannot find the host {}: {cause}", printable(host))))?;
-        let count = AUTOMATIC_PORTS.len() as u32;
-        let candidate = |index| (AUTOMATIC_PORTS.start + (digest % count + index * CANDIDATE_STRIDE) % count) as u16;
-        let ports = if port == 0 { (0..CANDIDATES).map(candidate).collect() } else { vec![port] };
         Ok(Self::Network { host: printable(host), addresses: found.map(|address| address.ip()).collect(), ports })
     }
 
@@ -110,6 +110,16 @@ impl Place {
     pub fn admits(&self, socket: &Socket) -> bool {
         !matches!(self, Self::Local(_)) || os::peer_user(socket).is_ok_and(|user| user == os::user_id())
     }
+}
+
+/// The ports that rank 0 tries, which follow from a digest of the job's name.
+fn automatic_ports(digest: u32, opened: Option<PortRange>) -> Vec<u16> {
+    let (range, stride) = match opened {
+        Some(PortRange { first, last, .. }) => (u32::from(first)..u32::from(last) + 1, 1),
+        None => (AUTOMATIC_PORTS, CANDIDATE_STRIDE),
+    };
+    let count = range.len() as u32;
+    (0..CANDIDATES.min(count)).map(|index| (range.start + (digest % count + index * stride) % count) as u16).collect()
 }
 
 fn listen_at(address: &SockAddr) -> io::Result<Socket> {

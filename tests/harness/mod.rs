@@ -216,7 +216,7 @@ impl Usage {
         }
     }
 
-    /// The slack is for an inquiry's thread and sockets, which a slow moment may start.
+    /// The slack is for the control plane's probes, which a slow moment may start.
     #[track_caller]
     pub fn assert_flat(&self) {
         let now = Self::now();

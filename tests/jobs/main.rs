@@ -16,6 +16,8 @@ mod pipelines;
 #[path = "../harness/reference.rs"]
 mod reference;
 mod sizes;
+mod spans;
+mod stalls;
 mod start_up;
 mod strangers;
 mod surroundings;

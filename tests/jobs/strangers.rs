@@ -42,7 +42,7 @@ pub fn garbage(len: usize) -> Vec<u8> {
 pub fn silent_crowd(port: u16) -> Vec<TcpStream> {
     let connect = |index: usize| {
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
-        stream.write_all(&b"allhand1"[..index % 8]).unwrap();
+        stream.write_all(&b"allhand2"[..index % 8]).unwrap();
         stream
     };
     (0..150).map(connect).collect()
@@ -56,7 +56,7 @@ fn garbage_silence_and_a_wrong_secret_do_not_disturb_a_job() {
         let _crowd = silent_crowd(port);
         std::thread::sleep(Duration::from_millis(50));
         for round in 0..5u8 {
-            let wrong_secret = [&b"allhand1"[..], &[round; 16], &[0, 0, 0, 0, round, 0, 0, 0]].concat();
+            let wrong_secret = [&b"allhand2"[..], &[round; 16], &[0, 0, 0, 0, round, 0, 0, 0]].concat();
             assert_eq!(reply_to(port, &wrong_secret), []);
             assert_eq!(reply_to(port, &garbage(32 << (3 * round))), []);
             Case::new(Allreduce, 50_000).on(&context.world()).run(round.into())?;

@@ -110,6 +110,19 @@ fn hosts_with_one_name_are_two_nodes_and_meet_at_an_automatic_port() {
 
 #[test]
 #[ignore = "needs root"]
+fn ranks_meet_and_work_where_only_their_port_range_is_open() {
+    let script = r#"for rank in 0 1 2 3; do
+        $HOSTS_RSH host$((rank % 2 + 1)) "ip rule add ipproto tcp sport 20000-60999 dport 20000-60999 unreachable;
+            ALLHANDS_RANK=$rank ALLHANDS_SIZE=4 $*" &
+    done; wait"#;
+    let hosts = concat!(env!("CARGO_MANIFEST_DIR"), "/tools/bench/hosts");
+    let job = job(|context| exercise(&context)).under(&[hosts, "2,2", "--", "sh", "-c", script, "sh"]);
+    let job = job.env("ALLHANDS_RENDEZVOUS", "host1:0").env("ALLHANDS_START_TIMEOUT", 20);
+    job.env("ALLHANDS_PORT_RANGE", "11000-11002").run().expect_done(4);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_cut_link_is_an_error_on_both_sides() {
     let job = job(|context| {
         context.world().barrier()?;

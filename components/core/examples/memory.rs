@@ -12,7 +12,7 @@ use allhands_core::{TeamId, TeamOptions};
 
 const RANKS_PER_NODE: usize = 64;
 /// Where the first round's record holds the rank's pretend node.
-const NODE_OFFSET: usize = 49;
+const NODE_OFFSET: usize = 1;
 
 struct Echo {
     size: usize,
@@ -32,7 +32,7 @@ impl Oob for Echo {
         let mut all = mine.repeat(self.size);
         if std::mem::take(&mut self.is_first_round) {
             for (rank, record) in all.chunks_mut(mine.len()).enumerate() {
-                record[NODE_OFFSET..][..8].copy_from_slice(&((rank / RANKS_PER_NODE) as u64).to_le_bytes());
+                record[NODE_OFFSET..][..4].copy_from_slice(&((rank / RANKS_PER_NODE) as u32).to_le_bytes());
             }
         }
         Ok(all)

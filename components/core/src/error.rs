@@ -3,52 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use allhands_settings as settings;
-
-/// What went wrong, broadly. The message says the rest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// The call is not defined, or settings forbid it. Every rank gets this alike.
-    Unsupported,
-    /// An argument or a setting is wrong.
-    InvalidArgument,
-    /// Memory ran out.
-    OutOfMemory,
-    /// The system refused something, or a peer broke the protocol.
-    Io,
-    /// Ranks disagree about a call or a setting.
-    Mismatch,
-    /// The call took longer than it was allowed.
-    TimedOut,
-    /// A rank has died, left or become unreachable.
-    PeerLost,
-    /// A rank aborted the team.
-    Aborted,
-    /// The context has been closed.
-    Closed,
-    /// CUDA or NCCL is missing, or has failed.
-    Device,
-}
-
-impl ErrorKind {
-    pub(crate) const ALL: [Self; 10] = {
-        use ErrorKind::*;
-        [Unsupported, InvalidArgument, OutOfMemory, Io, Mismatch, TimedOut, PeerLost, Aborted, Closed, Device]
-    };
-
-    /// The nearest `ucc_status_t`.
-    pub const fn status_code(self) -> i32 {
-        match self {
-            Self::Unsupported => -1,
-            Self::InvalidArgument | Self::Mismatch => -3,
-            Self::OutOfMemory => -4,
-            Self::Closed => -5,
-            Self::TimedOut => -8,
-            Self::Io | Self::PeerLost | Self::Aborted | Self::Device => -9,
-        }
-    }
-}
+pub use allhands_control::ErrorKind;
+use allhands_control::TeamError;
+use allhands_settings::{self as settings, printable};
 
 /// A failure, with a message that names its cause.
 #[derive(Clone, PartialEq, Eq)]
@@ -90,6 +47,14 @@ impl Error {
         Self::new(ErrorKind::Closed, "the context has been destroyed")
     }
 
+    pub(crate) fn from_team_error(error: &TeamError) -> Self {
+        Self::blaming(error.kind, error.team_rank, printable_lines(&error.message))
+    }
+
+    pub(crate) fn to_team_error(&self) -> TeamError {
+        TeamError { kind: self.0.kind, team_rank: self.0.rank, message: self.0.message.clone() }
+    }
+
     /// What went wrong, broadly.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -125,5 +90,24 @@ impl From<settings::Error> for Error {
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::new(ErrorKind::Io, error)
+    }
+}
+
+/// Text from a peer, with its line breaks kept and every other control character escaped.
+pub(crate) fn printable_lines(text: &str) -> String {
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peers_error_stays_text() {
+        let sent = TeamError { kind: ErrorKind::Aborted, team_rank: Some(2), message: "one\n\x1b[2Jtwo".to_owned() };
+        let error = Error::from_team_error(&sent);
+        assert_eq!((error.kind(), error.rank()), (ErrorKind::Aborted, Some(2)));
+        assert!(error.to_string().starts_with("one\n") && !error.to_string().contains('\x1b'));
+        assert_eq!(Error::from_team_error(&error.to_team_error()), error);
     }
 }

@@ -2,25 +2,41 @@
 //!
 //! A [`Context`] joins a job and owns the transports. A [`Team`] is an ordered set of its ranks. [`Team::init`] turns
 //! an [`Operation`] into a [`Request`], which [`Context::progress`] moves along once it is posted.
+//!
+//! Each part uses only those below it. `docs/architecture.md` follows a request through them.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `handles` | The public context, team and request |
+//! | `engine` | The lock around all that changes |
+//! | `progress` | The queue of running requests, and the watchdog |
+//! | `request` | The request pool, and a request's life |
+//! | `device` | Calls on GPU memory |
+//! | `trace` | Coll-trace, spans and the trace file |
+//! | `plan` | The plan cache |
+//! | `bootstrap` | Joining a job |
+//! | `control` | The thread and the sockets of the control plane |
+//! | `team` | Each team's members, calls and error |
+//! | `job` | What is settled at set-up |
 
 mod bootstrap;
-mod context;
+mod control;
 mod device;
-mod diagnosis;
 mod digest;
 mod engine;
 mod error;
-mod layout;
+mod handles;
+mod job;
 mod lock;
 mod log;
 mod operation;
-mod pacer;
+mod plan;
+mod progress;
 mod request;
 mod stamp;
 mod tally;
 mod team;
 mod trace;
-mod wire;
 
 pub use allhands_cl::Aliasing;
 pub use allhands_cuda as cuda;
@@ -29,13 +45,15 @@ pub use allhands_schedule::{Collective, Extent, Rank, RankBuffers, Region, Shari
 pub use allhands_settings as settings;
 pub use allhands_tl::shm::SharedMemory;
 pub use bootstrap::{Oob, Solo};
-pub use context::{Context, Options};
+pub use control::{RunningJob, running_jobs, to_publish};
 pub use device::DeviceUsage;
-pub use engine::precision;
 pub use error::{Error, ErrorKind};
+pub use handles::{Context, Request, Team};
+pub use job::Options;
 pub use log::{report, report_notes};
 pub use operation::{Callback, CustomType, Element, Hooks, Operation, Subset};
-pub use request::{Request, Status};
+pub use plan::precision;
+pub use request::Status;
 pub use stamp::{BUILD, Stamp};
 pub use tally::Tally;
-pub use team::{Team, TeamId, TeamOptions};
+pub use team::{TeamId, TeamOptions};

@@ -5,10 +5,11 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-const SPINS_BEFORE_YIELD: u32 = 64;
+use crossbeam_utils::{Backoff, CachePadded};
 
 pub(crate) struct Lock<T> {
-    is_held: AtomicBool,
+    /// On a line of its own, so that threads which wait do not slow the one that works on the value.
+    is_held: CachePadded<AtomicBool>,
     waiters: AtomicU32,
     /// Without threads, taking the lock needs no atomic exchange, which would wait for earlier stores to reach peers.
     is_threaded: bool,
@@ -24,7 +25,7 @@ impl<T> Lock<T> {
     /// # Safety
     /// Unless `is_threaded`, no two threads may use the lock at once.
     pub unsafe fn new(value: T, is_threaded: bool) -> Self {
-        Self { is_held: AtomicBool::new(false), waiters: AtomicU32::new(0), is_threaded, value: UnsafeCell::new(value) }
+        Self { is_held: CachePadded::default(), waiters: AtomicU32::new(0), is_threaded, value: UnsafeCell::new(value) }
     }
 
     #[inline]
@@ -51,18 +52,13 @@ impl<T> Lock<T> {
     fn wait(&self) -> Guard<'_, T> {
         assert!(self.is_threaded, "a single-threaded context was entered twice at once");
         self.waiters.fetch_add(1, Relaxed);
-        let mut spins = 0;
+        let backoff = Backoff::new();
         loop {
             if let Some(guard) = self.acquire() {
                 self.waiters.fetch_sub(1, Relaxed);
                 return guard;
             }
-            if spins < SPINS_BEFORE_YIELD {
-                spins += 1;
-                std::hint::spin_loop();
-            } else {
-                std::thread::yield_now();
-            }
+            backoff.snooze();
         }
     }
 }

@@ -9,11 +9,12 @@ use std::time::SystemTime;
 
 use allhands_settings::{Config, Level, Settings, printable};
 use allhands_tl::os;
+use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Dispatch, Event, Metadata, Subscriber};
 
-/// The target of coll-trace events.
+/// The target of coll-trace events, and of each collective's span.
 pub(crate) const COLL: &str = "allhands::coll";
 
 /// Prints `allhands: TEXT` on stderr, in one write so that ranks do not interleave.
@@ -37,7 +38,7 @@ pub(crate) struct Log {
 
 impl Log {
     pub fn new(settings: &Settings) -> io::Result<Self> {
-        let (level, coll_trace) = (settings.log_level, settings.coll_trace);
+        let Settings { log_level: level, coll_trace, .. } = *settings;
         let printer = match level.max(coll_trace) >= Level::Info {
             true => Some(Dispatch::new(Printer { level, coll_trace, host: host(), out: Mutex::new(open(settings)?) })),
             false => None,
@@ -112,7 +113,8 @@ impl Subscriber for Printer {
     }
 
     fn event(&self, event: &Event) {
-        let (metadata, now) = (event.metadata(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let metadata = event.metadata();
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let file = metadata.file().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
         let mut line = format!("[{}.{:06}] [{}:{}:", now.as_secs(), now.subsec_micros(), self.host, std::process::id());
         let component = if metadata.target() == COLL { "UCC_COLL" } else { "UCC" };
@@ -123,7 +125,12 @@ impl Subscriber for Printer {
             metadata.line().unwrap_or(0),
             metadata.level()
         );
-        event.record(&mut |_: &tracing::field::Field, value: &dyn fmt::Debug| line += &format!("{value:?}"));
+        // The message says all that the other fields do.
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            if field.name() == "message" {
+                let _ = write!(line, "{value:?}");
+            }
+        });
         line.push('\n');
         let _ = self.out.lock().unwrap_or_else(PoisonError::into_inner).write_all(line.as_bytes());
     }

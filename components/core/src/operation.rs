@@ -7,7 +7,7 @@ use allhands_cl::Aliasing;
 use allhands_kernels::{Datatype, Op};
 use allhands_schedule::{Collective, Region, Span};
 
-use crate::Error;
+use crate::error::Error;
 
 /// A datatype that the caller defines.
 pub trait CustomType: Send + Sync {

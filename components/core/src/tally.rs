@@ -2,7 +2,7 @@
 
 use allhands_schedule::Collective;
 
-use crate::report;
+use crate::log::report;
 
 /// The calls that a context has been offered, by [`Collective`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, hash::Hash, mem};
 use crate::error::quoted;
 use crate::names::{self, Meaning};
 use crate::section::Section;
-use crate::table::{Setting, TABLE};
-use crate::{Error, Invalid, Level, Settings, TeamFacts, Tuning, printable};
+use crate::table::{PORT_RANGE, Setting, TABLE};
+use crate::{Error, Invalid, Level, PortRange, Settings, TeamFacts, Tuning, printable};
 
 /// Checked, raw values from the file, the environment and the program.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,7 @@ pub struct Config {
     warnings: Vec<String>,
     /// What was asked for that only UCC has.
     lacking: BTreeSet<String>,
+    pub(crate) ucx_port_range: Option<PortRange>,
 }
 
 /// Something that the user should hear about their configuration.
@@ -156,7 +157,11 @@ impl Config {
     fn resolve(&self, applies: &dyn Fn(&Section) -> bool) -> Settings {
         let mut settings = Settings::blank();
         for setting in TABLE {
-            (setting.apply)(&mut settings, self.text_of(setting, applies)).expect("values are checked when stored");
+            let text = self.text_of(setting, applies);
+            (setting.apply)(&mut settings, text).expect("values are checked when stored");
+            if setting.name == PORT_RANGE && text.eq_ignore_ascii_case("auto") {
+                settings.port_range = self.ucx_port_range;
+            }
         }
         settings
     }

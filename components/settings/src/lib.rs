@@ -37,6 +37,7 @@ pub use section::TeamFacts;
 pub use settings::{Settings, Tuning};
 pub use values::algorithm::{AlgorithmChoice, AlgorithmId};
 pub use values::keywords::{Level, Memory, OnError};
+pub use values::network::PortRange;
 pub use values::numbers::parse_size;
 pub use values::pipelining::Pipelining;
 pub use values::placement::Placement;

@@ -9,7 +9,8 @@ use crate::file::{self, Line};
 use crate::names::{belongs_to_pytorch, is_in_namespace};
 use crate::section::Section;
 use crate::table::CONFIG_FILE;
-use crate::{Config, Error, printable};
+use crate::values::network;
+use crate::{Config, Error, PortRange, printable};
 
 impl Config {
     /// Reads the environment and the configuration file.
@@ -49,6 +50,12 @@ impl Loader<'_> {
     fn read_variable(&mut self, variable: &str, value: &OsStr) -> Result<(), Error> {
         if variable == "HOME" && !value.is_empty() {
             self.home = Some(value.into());
+        }
+        // A value that we cannot read is UCX's to complain about.
+        if variable == "UCX_TCP_PORT_RANGE"
+            && let Ok(range) = network::port_range(value.to_string_lossy().trim())
+        {
+            self.config.ucx_port_range = range.map(|range| PortRange { is_inherited: true, ..range });
         }
         let (name, prefixed) = self.strip_prefix(variable);
         if !is_in_namespace(name) || belongs_to_pytorch(variable) {

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use crate::{Config, Level, OnError, Pipelining, Placement, Rule, Transports};
+use crate::{Config, Level, OnError, Pipelining, Placement, PortRange, Rule, Transports};
 
 /// Declares a struct and its `blank()`, which the table fills in, so that defaults need not be repeated here.
 macro_rules! with_blank {
@@ -40,6 +40,8 @@ with_blank! {
         pub topology: Option<Vec<u32>>,
         /// Interface names and CIDR prefixes that TCP may use; empty for any.
         pub net: Vec<String>,
+        /// The TCP ports to listen on, if not just any.
+        pub port_range: Option<PortRange>,
         /// The copy of UCX to load.
         pub ucx_library: Option<PathBuf>,
         /// How long a collective may take.

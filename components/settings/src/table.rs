@@ -80,6 +80,7 @@ macro_rules! radix {
 }
 
 pub(crate) const CONFIG_FILE: &str = "UCC_CONFIG_FILE";
+pub(crate) const PORT_RANGE: &str = "ALLHANDS_PORT_RANGE";
 
 /// Rows are applied from top to bottom, so a row may rely on those above it.
 #[rustfmt::skip]
@@ -147,6 +148,9 @@ pub(crate) static TABLE: &[Setting] = &[
         store!(topology = placement::topology)),
     row("ALLHANDS_NET", "", "The interfaces that TCP may use, by name or CIDR prefix: `ib0,10.1.0.0/16`.",
         store!(net = network::interfaces)),
+    row(PORT_RANGE, "auto",
+        "The TCP ports to listen on, such as `11000-11100`, or `any`; `auto` is `UCX_TCP_PORT_RANGE` if that is set.",
+        store!(port_range = network::port_range)),
     row("ALLHANDS_UCX_LIBRARY", "", "The path of the `libucp.so.0` to load; empty for the one that the loader finds.",
         store!(ucx_library = optional)),
     row("ALLHANDS_RENDEZVOUS", "", "The `host:port` of rank 0, where ranks that start without MPI meet; port 0 is automatic.",

@@ -1,9 +1,6 @@
 //! The transport layer. Transports move chunks and know no algorithm; the [`Router`] picks one for each peer.
-//!
-//! Beside them, the [`mesh`] finds and authenticates peers, and notices when they go.
 
 mod buffer;
-pub mod mesh;
 pub mod os;
 mod router;
 pub mod shm;

@@ -1,4 +1,5 @@
 /* Valid MPI programs that reach a library's weak spots through Open MPI: `programs NAME`. */
+#include <fcntl.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 #define CHECK(condition) \
     ((condition) ? 0 : (fprintf(stderr, "[%d] line %d: not true: %s\n", rank, __LINE__, #condition), MPI_Abort(WORLD, 1)))
 
-enum { MAX_RANKS = 8 };
+enum { MAX_RANKS = 24 };
 static int rank, ranks;
 
 static int rank_sum(void) { return ranks * (ranks - 1) / 2; }
@@ -140,11 +141,62 @@ static void many_large_communicators(void) {
     for (int round = 0; round < COMMUNICATORS; round++) MPI_Comm_free(&comms[round]);
 }
 
+static void many_outstanding_calls(void) {
+    enum { CALLS = 200000 };
+    static int in[CALLS], out[CALLS];
+    static MPI_Request requests[CALLS];
+    if (rank) sleep(1);
+    for (int i = 0; i < CALLS; i++) {
+        in[i] = i;
+        MPI_Iallreduce(&in[i], &out[i], 1, MPI_INT, MPI_SUM, WORLD, &requests[i]);
+    }
+    for (int i = 0; i < CALLS; i++) {
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        CHECK(out[i] == i * ranks);
+    }
+}
+
+/* The last rank has no descriptor to spare while the others wait for it. */
+static void descriptor_spike(void) {
+    int held[1024], count = 0;
+    check_sum(WORLD);
+    if (rank == ranks - 1) {
+        while (count < 1024 && (held[count] = open("/dev/null", O_RDONLY)) >= 0) count++;
+        CHECK(count < 1024);
+        sleep(3);
+        while (count) close(held[--count]);
+    }
+    check_sum(WORLD);
+    turns();
+}
+
+static void all_wait_for_the_root(void) {
+    int value = rank;
+    if (rank == 0) sleep(3);
+    MPI_Bcast(&value, 1, MPI_INT, 0, WORLD);
+    CHECK(value == 0);
+    check_sum(WORLD);
+}
+
+/* World rank 3, the second of its row and of its column, stays away until the file "go" exists. */
+static void stuck_in_a_grid(void) {
+    MPI_Comm row, column;
+    MPI_Comm_split(WORLD, rank / 2, rank, &row);
+    MPI_Comm_split(WORLD, rank % 2, rank, &column);
+    if (rank == 3) {
+        printf("stuck: pid %d\n", getpid());
+        fflush(stdout);
+        while (access("go", F_OK)) usleep(10000);
+    }
+    check_sum(row);
+    check_sum(column);
+}
+
 #define PROGRAM(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } PROGRAMS[] = {
     PROGRAM(empty_nonblocking), PROGRAM(ignored_arguments), PROGRAM(in_place_reduce_scatter), PROGRAM(negative_displacements),
     PROGRAM(nonblocking_duplicate), PROGRAM(derived_type_at_the_root), PROGRAM(many_large_communicators), PROGRAM(scatter_columns),
-    PROGRAM(turns),
+    PROGRAM(turns), PROGRAM(many_outstanding_calls), PROGRAM(descriptor_spike), PROGRAM(all_wait_for_the_root), PROGRAM(stuck_in_a_grid),
 };
 
 int main(int argc, char **argv) {

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use procfs_core::process::{MountInfo, MountInfos};
 use procfs_core::{FromRead, ProcessCGroup, ProcessCGroups};
+use serde::{Deserialize, Serialize};
 
 /// A limit that all processes in one cgroup and below it share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Quota {
     /// The inode of the cgroup's directory, which is the same in every container that sees it.
     pub cgroup: u64,

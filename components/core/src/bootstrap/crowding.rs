@@ -4,12 +4,12 @@ use std::path::Path;
 
 use allhands_tl::os;
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::cgroup::{self, Quota};
-use crate::wire::{Reader, Writer};
 
 /// The CPU time that one rank may use.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct CpuLimits {
     /// One bit for each CPU that it may run on.
     pub affinity: Vec<u64>,
@@ -21,19 +21,6 @@ impl CpuLimits {
     pub fn probe() -> Self {
         let affinity = os::affinity().unwrap_or_else(|_| vec![u64::MAX; 16]);
         Self { affinity, quotas: cgroup::quotas(Path::new("/proc/self")) }
-    }
-
-    pub fn encode(&self) -> Writer {
-        let lengths = [self.affinity.len() as u64, self.quotas.len() as u64];
-        let quotas = self.quotas.iter().flat_map(|quota| [quota.cgroup, quota.cpus]);
-        Writer::default().words(lengths).words(self.affinity.iter().copied()).words(quotas)
-    }
-
-    pub fn decode(reader: &mut Reader) -> Option<Self> {
-        let [words, quotas] = reader.words()?;
-        let affinity = (0..words).map(|_| reader.words().map(|[word]| word)).collect::<Option<_>>()?;
-        let quotas = (0..quotas).map(|_| reader.words().map(|[cgroup, cpus]| Quota { cgroup, cpus }));
-        Some(Self { affinity, quotas: quotas.collect::<Option<_>>()? })
     }
 }
 
@@ -63,7 +50,7 @@ mod tests {
     use super::*;
 
     fn on_one_host(ranks: impl Iterator<Item = CpuLimits>) -> f64 {
-        let ranks: Vec<_> = ranks.map(|limits| CpuLimits::decode(&mut Reader(&limits.encode().0)).unwrap()).collect();
+        let ranks: Vec<_> = ranks.collect();
         crowding(ranks.iter().map(|limits| (1, limits)))
     }
 

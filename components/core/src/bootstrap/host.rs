@@ -4,13 +4,14 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use allhands_tl::os;
+use serde::{Deserialize, Serialize};
 
 use crate::digest::digest_of;
 
 /// Stands for a level whose domains this process's CPUs straddle.
 pub(super) const UNBOUND: u32 = u32::MAX;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Host {
     /// Equal for processes that compete for the same CPUs.
     pub kernel: u64,

@@ -12,148 +12,129 @@ mod profile;
 
 use std::sync::Arc;
 
-use allhands_cl::{Location, check_algorithm_names};
+use allhands_cl::check_algorithm_names;
+use allhands_control::Process;
 use allhands_schedule::Rank;
-use allhands_settings::{Config, Settings, TransportName};
-use allhands_tl::Router;
-use allhands_tl::mesh::{Card, Mesh};
-use allhands_tl::shm::Heap;
+use allhands_settings::{Config, TransportName};
+use allhands_tl::{Router, os};
 use crowding::CpuLimits;
 use host::Host;
+use node::NodeOptions;
 pub use oob::{Oob, Solo};
-use profile::{PROFILE_BYTES, Profile};
+use profile::{HOST_NAME_BYTES, PROFILE_BYTES, Profile};
+use socket2::Socket;
 
-use crate::diagnosis::Board;
+use crate::control::{self, Address, Control, Directory, ReactorThread};
+use crate::error::Error;
+use crate::job::{Job, Options};
 use crate::log::{self, Log};
-use crate::{Error, Options};
+use crate::team::Registry;
 
-/// What a context knows about its job. It never changes.
-pub(crate) struct Job {
-    /// Equal on all ranks of this job, and on no others.
-    pub id: u64,
-    pub rank: Rank,
-    pub hosts: Vec<String>,
-    pub locations: Vec<Location>,
-    pub crowding: f64,
-    /// The transport between nodes, if there are several.
-    pub network: Option<TransportName>,
-    pub config: Config,
-    pub settings: Settings,
-    pub log: Log,
-    pub mesh: OpenMesh,
-    pub board: Arc<Board>,
-    pub heap: Option<Arc<Heap>>,
-    pub on_failure: Option<fn(&Error, &Settings)>,
-}
-
-impl Job {
-    pub fn size(&self) -> usize {
-        self.hosts.len()
-    }
+/// All that a context is made of.
+pub(crate) struct Joined {
+    pub job: Job,
+    pub control: Control,
+    pub reactor: ReactorThread,
+    pub registry: Arc<Registry>,
+    pub router: Router,
 }
 
 /// What a rank sets up by itself.
 struct Local {
+    config: Config,
     log: Log,
-    mesh: OpenMesh,
+    unix_listener: Option<Socket>,
     profile: Profile,
 }
 
-/// Stops the mesh's thread when dropped, as when set-up fails.
-pub(crate) struct OpenMesh(Arc<Mesh>);
-
-impl std::ops::Deref for OpenMesh {
-    type Target = Arc<Mesh>;
-
-    fn deref(&self) -> &Arc<Mesh> {
-        &self.0
-    }
-}
-
-impl Drop for OpenMesh {
-    fn drop(&mut self) {
-        self.close();
-    }
-}
-
-pub(crate) fn join(
-    oob: &mut dyn Oob,
-    config: Result<Config, Error>,
-    options: &Options,
-) -> Result<(Job, Router), Error> {
+pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Options) -> Result<Joined, Error> {
     if oob.rank() >= oob.size() || Rank::try_from(oob.size()).is_err() {
         return Err(Error::invalid(format!("the out-of-band exchange says rank {} of {}", oob.rank(), oob.size())));
     }
-    let board = Arc::new(Board::default());
+    let rank = oob.rank() as Rank;
+
+    // Who the ranks are.
     let limits = CpuLimits::probe();
-    let local = config.clone().and_then(|config| prepare(oob, &config, &limits, board.clone()));
-    let mine = local.as_ref().map(|local| local.profile.encode()).map_err(Error::clone);
-    let profiles = oob::agree(oob, PROFILE_BYTES, mine, Profile::decode)?;
-    let Local { log, mesh, .. } = local?;
-    let config = config?;
+    let local = config.and_then(|config| prepare(oob, config, &limits));
+    let own_profile = local.as_ref().map(|local| local.profile.clone()).map_err(Error::clone);
+    let profiles = oob::agree(oob, PROFILE_BYTES, own_profile)?;
+    let Local { config, log, unix_listener, .. } = local?;
     let settings = config.settings();
     profile::check_settings(&profiles)?;
-    let limits = oob::agree_on_any_length(oob, limits.encode(), CpuLimits::decode)?;
-    let crowding = crowding::crowding(profiles.iter().map(|profile| profile.host.kernel).zip(&limits));
+    let id = profiles[0].nonce;
+    let processes: Arc<[Process]> = profiles.iter().map(Profile::process).collect();
 
-    mesh.introduce(profiles.iter().map(|profile| profile.card).collect());
-    // UCC's tl/ucp covers the ranks of a node too, so those who name it expect them to share memory.
-    let may_share = settings.transports.allows(TransportName::Shm) || settings.transports.names(TransportName::Ucp);
-    let wishes =
-        node::Wishes { may_share, heap_bytes: options.shared_bytes, unexpected_limit: settings.unexpected_limit };
-    let node = node::join(oob, &mesh, &profiles, &wishes)?;
+    // The control plane's thread, which also hands out this rank's shared memory.
+    let registry = Arc::new(Registry::default());
+    let control_config = allhands_control::Config {
+        rank,
+        processes: processes.clone(),
+        link_timeout: settings.link_timeout,
+        stall_report: settings.stall_report,
+    };
+    let directory = Directory::new(rank, profiles.iter().map(|profile| profile.address).collect());
+    let spawned = Control::spawn(id, control_config, directory, registry.clone()).map_err(Error::from);
+    let limits = oob::agree_on_any_length(oob, spawned.as_ref().map(|_| limits).map_err(Error::clone))?;
+    let crowding = crowding::crowding(profiles.iter().map(|profile| profile.host.kernel).zip(&limits));
+    let (control, reactor) = spawned?;
+    if let Some(listener) = unix_listener {
+        control.listen(listener);
+    }
+
+    // The transports. UCC's tl/ucp covers the ranks of a node too, so those who name it expect them to share memory.
+    let node_options = NodeOptions {
+        may_share: settings.transports.allows(TransportName::Shm) || settings.transports.names(TransportName::Ucp),
+        heap_bytes: options.shared_bytes,
+        unexpected_limit: settings.unexpected_limit,
+    };
+    let node = node::join(oob, &control, &profiles, &node_options)?;
     if let Some(trouble) = &node.trouble {
-        log.warn(format_args!(
-            "rank {} on {} cannot share memory, and uses the network: {trouble}",
-            oob.rank(),
-            log::host()
-        ));
+        log.warn(format_args!("rank {rank} on {} cannot share memory, and uses the network: {trouble}", log::host()));
     }
     let spans_nodes = node.of_rank.iter().any(|node| *node != 0);
     let (network, transport) =
-        spans_nodes.then(|| network::join(oob, &mesh, &profiles, &settings, &log)).transpose()?.unzip();
-    mesh.watch_successor();
+        spans_nodes.then(|| network::join(oob, &control, &profiles, &settings, &log)).transpose()?.unzip();
 
-    let id = profiles[0].nonce;
+    // A peer that cannot be reached must show now, while an MPI can still fall back. On one node no data needs the
+    // control plane's links, so it only goes on dialling.
+    let started = control.start();
+    oob::agree(oob, 0, if spans_nodes { started } else { Ok(()) })?;
+
     let locations = profile::locations(&profiles, &node.of_rank, settings.topology.as_deref());
-    let hosts = profiles.into_iter().map(|profile| profile.name).collect();
-    let (rank, heap, on_failure) = (mesh.rank(), node.heap, options.on_failure);
     let job =
-        Job { id, rank, hosts, locations, crowding, network, config, settings, log, mesh, board, heap, on_failure };
-    Ok((job, Router::new(node.shm, transport)))
+        Job { id, rank, processes, locations, crowding, network, config, settings, options, log, heap: node.heap };
+    Ok(Joined { job, control, reactor, registry, router: Router::new(node.shm, transport) })
 }
 
-fn prepare(oob: &dyn Oob, config: &Config, limits: &CpuLimits, board: Arc<Board>) -> Result<Local, Error> {
-    let settings = &config.settings();
+fn prepare(oob: &dyn Oob, config: Config, limits: &CpuLimits) -> Result<Local, Error> {
+    let settings = config.settings();
     check_algorithm_names(&settings.tuning).map_err(Error::invalid)?;
     for (_, tuning) in config.section_tunings() {
         check_algorithm_names(&tuning).map_err(Error::invalid)?;
     }
-    // A context without an OOB has one rank, whatever the job's placement says.
-    let pretend_node = settings
-        .nodes
-        .as_ref()
-        .filter(|_| oob.size() > 1)
-        .map_or(Ok(0), |nodes| nodes.node_of(oob.rank(), oob.size()))?;
-    let (log, host, reply) =
-        (Log::new(settings)?, Host::probe(&limits.affinity), Box::new(move |letter: &[u8]| board.answer(letter)));
-    let mesh = OpenMesh(Mesh::start(oob.rank() as Rank, oob.size(), settings.link_timeout, reply)?);
-    let local_name = mesh.listen_locally().unwrap_or_else(|error| {
+    let pretend_node = match &settings.nodes {
+        // A context without an OOB has one rank, whatever the job's placement says.
+        Some(nodes) if oob.size() > 1 => nodes.node_of(oob.rank(), oob.size())?,
+        _ => 0,
+    };
+    let log = Log::new(&settings)?;
+    let warn = |error: &std::io::Error| {
         log.warn(format_args!(
             "rank {} on {} has no unix socket, and uses the network: {error}",
             oob.rank(),
             log::host()
         ));
-        0
-    });
-    let card = Card { namespace: host.namespace(), local_name, secret: mesh.secret() };
-    let profile = Profile {
-        name: log::host(),
-        host,
-        card,
-        nonce: u64::from_le_bytes(allhands_tl::os::random()?),
-        pretend_node,
-        settings: profile::shared_settings(config, settings),
     };
-    Ok(Local { log, mesh, profile })
+    let (unix_listener, unix_name) = control::listen_locally().inspect_err(warn).ok().unzip();
+    let host = Host::probe(&limits.affinity);
+    let profile = Profile {
+        pretend_node,
+        host_name: os::host_name().bytes().take(HOST_NAME_BYTES).collect(),
+        pid: std::process::id(),
+        address: Address { namespace: host.namespace(), unix_name, secret: os::random()? },
+        host,
+        nonce: u64::from_le_bytes(os::random()?),
+        settings: profile::shared_settings(&config, &settings),
+    };
+    Ok(Local { config, log, unix_listener, profile })
 }

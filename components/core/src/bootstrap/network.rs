@@ -1,24 +1,25 @@
 //! Opens the way between nodes. A job on one node never gets here, and so never listens on a port.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::net::{IpAddr, SocketAddr};
 
 use allhands_schedule::Rank;
 use allhands_settings::{Settings, TransportName};
-use allhands_tl::mesh::{self, MAX_ADDRESSES, Mesh};
 use allhands_tl::tcp::Tcp;
 use allhands_tl::ucp::{self, Ucp, Worker};
 use allhands_tl::{Network, os};
 
-use super::oob::{Oob, agree};
+use super::oob::{NUMBER_BYTES, Oob, agree};
 use super::profile::Profile;
-use crate::Error;
+use crate::control::{self, Control, MAX_ADDRESSES};
+use crate::error::{Error, ErrorKind};
 use crate::log::{self, Log};
-use crate::wire::{Reader, Writer};
+
+/// The most that a rank's port and addresses take on the wire.
+const ADDRESSES_BYTES: usize = 2 * NUMBER_BYTES + 17 * MAX_ADDRESSES;
 
 pub(super) fn join(
     oob: &mut dyn Oob,
-    mesh: &Arc<Mesh>,
+    control: &Control,
     profiles: &[Profile],
     settings: &Settings,
     log: &Log,
@@ -30,31 +31,30 @@ pub(super) fn join(
             "UCC_TLS allows no transport between some ranks; add shm for ranks on one node, and tcp or ucp for others",
         ));
     }
-    route(oob, mesh, profiles, settings)?;
+    publish_addresses(oob, control, profiles, settings)?;
     if allows_ucp && let Some(ucp) = join_ucx(oob, settings, log)? {
         return Ok((TransportName::Ucp, Box::new(ucp)));
     }
-    Ok((TransportName::Tcp, Box::new(Tcp::new(mesh.clone(), settings.unexpected_limit))))
+    let tcp = Tcp::new(oob.rank() as Rank, Box::new(control.clone()), settings.unexpected_limit);
+    Ok((TransportName::Tcp, Box::new(tcp)))
 }
 
 /// Gives `None` on all ranks if any has no use for UCX.
 fn join_ucx(oob: &mut dyn Oob, settings: &Settings, log: &Log) -> Result<Option<Ucp>, Error> {
     let opened = open_ucx(oob, settings, log);
     let address_len = |opened: &Option<(Worker, Vec<u8>)>| opened.as_ref().map_or(0, |(_, address)| address.len());
-    let mine =
-        opened.as_ref().map(|opened| Writer::default().words([address_len(opened) as u64])).map_err(Error::clone);
-    let lens = agree(oob, 8, mine, |reader| reader.words().map(|[len]| len as usize))?;
+    let lens = agree(oob, NUMBER_BYTES, opened.as_ref().map(address_len).map_err(Error::clone))?;
     let Some((worker, address)) = opened?.filter(|_| !lens.contains(&0)) else { return Ok(None) };
     let longest = lens.into_iter().max().unwrap_or(0);
-    let addresses = agree(oob, longest, Ok(Writer(address)), |reader| Some(reader.0.into()))?;
+    let addresses = agree(oob, NUMBER_BYTES + longest, Ok(Box::<[u8]>::from(address)))?;
     if oob.rank() == 0 {
         log.with(|| tracing::info!("using {}", worker.findings()));
     }
-    // SAFETY: these are the ranks' addresses, and UCX does not read the padding after one.
+    // SAFETY: these are the ranks' addresses, as their workers gave them.
     let ucp =
         unsafe { Ucp::new(worker, oob.rank() as Rank, addresses, settings.unexpected_limit, settings.link_timeout) }
             .map_err(Error::from);
-    agree(oob, 0, ucp.as_ref().map(|_| Writer::default()).map_err(Error::clone), |_| Some(()))?;
+    agree(oob, 0, ucp.as_ref().map(drop).map_err(Error::clone))?;
     ucp.map(Some)
 }
 
@@ -80,31 +80,26 @@ fn open_ucx(oob: &dyn Oob, settings: &Settings, log: &Log) -> Result<Option<(Wor
     Ok(None)
 }
 
-/// Lets the mesh reach every rank over TCP.
-fn route(oob: &mut dyn Oob, mesh: &Mesh, profiles: &[Profile], settings: &Settings) -> Result<(), Error> {
-    let is_confined = profiles.iter().all(|profile| profile.card.namespace == profiles[0].card.namespace);
+/// Listens on TCP, and tells the control plane where every rank does.
+fn publish_addresses(
+    oob: &mut dyn Oob,
+    control: &Control,
+    profiles: &[Profile],
+    settings: &Settings,
+) -> Result<(), Error> {
+    let is_confined = profiles.iter().all(|profile| profile.address.namespace == profiles[0].address.namespace);
     let interfaces = os::interfaces()
-        .map_err(|cause| Error::new(crate::ErrorKind::Io, format!("cannot list the network interfaces: {cause}")));
-    let published = interfaces.clone().and_then(|interfaces| {
-        let addresses = mesh::to_publish(&interfaces, &settings.net, is_confined)?;
-        let start = Writer::default().words([mesh.listen(&addresses)?.into(), addresses.len() as u64]);
-        Ok(addresses.into_iter().fold(start, |writer, address| writer.bytes(&as_v6(address).octets())))
+        .map_err(|cause| Error::new(ErrorKind::Io, format!("cannot list the network interfaces: {cause}")));
+    let own = interfaces.clone().and_then(|interfaces| {
+        let addresses = control::to_publish(&interfaces, &settings.net, is_confined)?;
+        let (listener, port) = control::listen_on_network(&addresses, settings.port_range)?;
+        control.listen(listener);
+        Ok((port, addresses))
     });
-    let addresses = agree(oob, 16 + 16 * MAX_ADDRESSES, published, decode)?;
-    mesh.route(addresses, interfaces?);
+    let with_port = |(port, addresses): (u16, Vec<IpAddr>)| {
+        addresses.into_iter().map(|address| SocketAddr::new(address, port)).collect()
+    };
+    let published = agree(oob, ADDRESSES_BYTES, own)?.into_iter().map(with_port).collect();
+    control.add_routes(published, interfaces?);
     Ok(())
-}
-
-fn as_v6(address: IpAddr) -> Ipv6Addr {
-    match address {
-        IpAddr::V4(address) => address.to_ipv6_mapped(),
-        IpAddr::V6(address) => address,
-    }
-}
-
-fn decode(reader: &mut Reader) -> Option<Vec<SocketAddr>> {
-    let [port, count] = reader.words()?;
-    (0..count)
-        .map(|_| Some(SocketAddr::new(Ipv6Addr::from(reader.bytes::<16>()?).to_canonical(), port as u16)))
-        .collect()
 }

@@ -1,9 +1,15 @@
 //! The caller's out-of-band exchange, and rounds on it in which all ranks succeed or fail together.
 
-use crate::wire::{Reader, Writer};
-use crate::{Error, ErrorKind, log};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-const CAUSE_BYTES: usize = 400;
+use crate::error::{Error, ErrorKind, printable_lines};
+use crate::log;
+
+/// The most that postcard takes for a 64-bit number, such as a length.
+pub(super) const NUMBER_BYTES: usize = 10;
+/// The text of a rank's error is cut off here.
+const CAUSE_BYTES: usize = 800;
 
 /// A slow but already working way for the ranks of a job to talk, used only to set a context up.
 pub trait Oob {
@@ -35,39 +41,41 @@ impl Oob for Solo {
     }
 }
 
-/// Exchanges up to `len` bytes from each rank. If any rank has an error instead, all get the first such error.
-pub(crate) fn agree<T>(
+/// Exchanges a record of up to `len` bytes from each rank. If any has an error instead, all get the first such error.
+pub(super) fn agree<T: Serialize + DeserializeOwned>(
     oob: &mut dyn Oob,
     len: usize,
-    mine: Result<Writer, Error>,
-    decode: impl Fn(&mut Reader) -> Option<T>,
+    mine: Result<T, Error>,
 ) -> Result<Vec<T>, Error> {
-    let outcome = mine.as_ref().map_or_else(|error| 1 + error.kind() as u8, |_| 0);
-    let payload = mine.as_ref().map_or(&[][..], |writer| &writer.0);
-    let all = exchange(oob, 1 + len, Writer(vec![outcome]).bytes(payload))?;
-    let garbled =
-        || Error::new(ErrorKind::Io, "the out-of-band exchange garbled its data, or ranks run different versions");
-    let Some((rank, failed)) = all.iter().enumerate().find(|(_, theirs)| theirs[0] != 0) else {
-        return all.iter().map(|theirs| decode(&mut Reader(&theirs[1..])).ok_or_else(garbled)).collect();
+    let outcomes: Vec<Result<T, ErrorKind>> = exchange(oob, 1 + len.max(1), &mine.as_ref().map_err(Error::kind))?;
+    let Some((rank, &kind)) =
+        outcomes.iter().enumerate().find_map(|(rank, outcome)| Some((rank, outcome.as_ref().err()?)))
+    else {
+        return Ok(outcomes.into_iter().flatten().collect());
     };
-    let cause = mine.err().map_or(String::new(), |error| format!("on {}: {error}", log::host()));
-    let causes = exchange(oob, 8 + CAUSE_BYTES, Writer::default().text(&cause, CAUSE_BYTES))?;
-    let (kind, cause) = (ErrorKind::ALL.get(usize::from(failed[0] - 1)), Reader(&causes[rank]).text());
-    let (kind, cause) = kind.zip(cause).ok_or_else(garbled)?;
-    Err(Error::blaming(*kind, Some(rank), format!("set-up failed at rank {rank} {cause}")))
+    let mut cause = mine.err().map_or(String::new(), |error| format!("on {}: {error}", log::host())).into_bytes();
+    cause.truncate(CAUSE_BYTES);
+    let causes: Vec<Vec<u8>> = exchange(oob, NUMBER_BYTES + CAUSE_BYTES, &cause)?;
+    let cause = printable_lines(&String::from_utf8_lossy(&causes[rank]));
+    Err(Error::blaming(kind, Some(rank), format!("set-up failed at rank {rank} {cause}")))
 }
 
-/// The same, for records whose lengths differ.
-pub(crate) fn agree_on_any_length<T>(
+/// The same, for records whose lengths differ. It takes a round more.
+pub(super) fn agree_on_any_length<T: Serialize + DeserializeOwned>(
     oob: &mut dyn Oob,
-    mine: Writer,
-    decode: impl Fn(&mut Reader) -> Option<T>,
+    mine: Result<T, Error>,
 ) -> Result<Vec<T>, Error> {
-    let lengths = agree(oob, 8, Ok(Writer::default().words([mine.0.len() as u64])), |reader| reader.words())?;
-    agree(oob, lengths.into_iter().max().map_or(0, |[longest]| longest as usize), Ok(mine), decode)
+    let len = mine.as_ref().map(|record| encode(record).len()).map_err(Error::clone);
+    let longest = agree(oob, NUMBER_BYTES, len)?.into_iter().max().unwrap_or(0);
+    agree(oob, longest, mine)
 }
 
-fn exchange(oob: &mut dyn Oob, len: usize, Writer(mut mine): Writer) -> Result<Vec<Vec<u8>>, Error> {
+fn encode(record: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(record).expect("a record has only plain data")
+}
+
+fn exchange<T: DeserializeOwned>(oob: &mut dyn Oob, len: usize, mine: &impl Serialize) -> Result<Vec<T>, Error> {
+    let mut mine = encode(mine);
     assert!(mine.len() <= len, "a set-up record outgrew its round");
     mine.resize(len, 0);
     let all = oob.allgather(&mine)?;
@@ -78,5 +86,7 @@ fn exchange(oob: &mut dyn Oob, len: usize, Writer(mut mine): Writer) -> Result<V
             len * oob.size()
         )));
     }
-    Ok(all.chunks(len).map(<[u8]>::to_vec).collect())
+    let garbled =
+        |_| Error::new(ErrorKind::Io, "the out-of-band exchange garbled its data, or ranks run different versions");
+    all.chunks(len).map(|record| postcard::from_bytes(record).map_err(garbled)).collect()
 }

@@ -1,30 +1,36 @@
 //! What each rank tells all others first, and what follows from everyone's answers.
 
 use allhands_cl::Location;
-use allhands_settings::{Config, Settings, TransportName};
-use allhands_tl::mesh::Card;
+use allhands_control::Process;
+use allhands_settings::{Config, Settings, TransportName, printable};
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::host::{Host, UNBOUND};
+use crate::control::Address;
 use crate::digest::digest_of;
-use crate::wire::{Reader, Writer};
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
-const NAME_BYTES: usize = 64;
-pub(super) const PROFILE_BYTES: usize = 16 + 8 * (11 + 1) + NAME_BYTES;
+/// Linux allows no longer name for a host.
+pub(super) const HOST_NAME_BYTES: usize = 64;
+/// The most that a profile takes on the wire.
+pub(super) const PROFILE_BYTES: usize = 120 + HOST_NAME_BYTES;
 
 /// The groups of settings that must be equal on all ranks.
 const SHARED_SETTINGS: [&str; 3] =
     ["UCC_CLS, *_TUNE, *_PIPELINE, *_RADIX or ALLHANDS_REPRODUCIBLE", "UCC_TLS", "ALLHANDS_TOPOLOGY"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Profile {
-    pub name: String,
+    /// It comes first and has a fixed size, so that `examples/memory.rs` can stand in for many nodes.
+    #[serde(with = "postcard::fixint::le")]
+    pub pretend_node: u32,
+    pub host_name: Vec<u8>,
+    pub pid: u32,
     pub host: Host,
-    pub card: Card,
+    pub address: Address,
     /// A random number that, unlike the secret, may be shown.
     pub nonce: u64,
-    pub pretend_node: u32,
     pub settings: [u64; 3],
 }
 
@@ -37,21 +43,9 @@ pub(super) fn shared_settings(config: &Config, settings: &Settings) -> [u64; 3] 
 }
 
 impl Profile {
-    pub fn encode(&self) -> Writer {
-        let Self { host, card, .. } = self;
-        Writer::default()
-            .bytes(&card.secret)
-            .words([card.namespace, card.local_name, host.kernel, self.pretend_node.into(), self.nonce])
-            .words(host.domains.map(u64::from))
-            .words(self.settings)
-            .text(&self.name, NAME_BYTES)
-    }
-
-    pub fn decode(reader: &mut Reader) -> Option<Self> {
-        let (secret, [namespace, local_name, kernel, pretend_node, nonce]) = (reader.bytes()?, reader.words()?);
-        let (domains, settings) = (reader.words()?.map(|domain| domain as u32), reader.words()?);
-        let (host, card) = (Host { kernel, domains }, Card { namespace, local_name, secret });
-        Some(Self { name: reader.text()?, host, card, nonce, pretend_node: pretend_node as u32, settings })
+    pub fn process(&self) -> Process {
+        let host = printable(&String::from_utf8_lossy(&self.host_name));
+        Process { host, pid: self.pid, namespace: self.address.namespace }
     }
 }
 
@@ -59,11 +53,13 @@ impl Profile {
 pub(super) fn check_settings(profiles: &[Profile]) -> Result<(), Error> {
     for (group, names) in SHARED_SETTINGS.iter().enumerate() {
         let mut holders = HashMap::<u64, usize>::default();
-        profiles.iter().for_each(|profile| *holders.entry(profile.settings[group]).or_default() += 1);
+        for profile in profiles {
+            *holders.entry(profile.settings[group]).or_default() += 1;
+        }
         let rarest = profiles.iter().enumerate().rev().min_by_key(|(_, profile)| holders[&profile.settings[group]]);
         if let Some((rank, profile)) = rarest.filter(|_| holders.len() > 1) {
-            let message =
-                format!("settings differ: rank {rank} on {} has another value of {names} than the rest", profile.name);
+            let host = profile.process().host;
+            let message = format!("settings differ: rank {rank} on {host} has another value of {names} than the rest");
             return Err(Error::blaming(ErrorKind::Mismatch, Some(rank), message));
         }
     }
@@ -72,10 +68,12 @@ pub(super) fn check_settings(profiles: &[Profile]) -> Result<(), Error> {
 
 /// Every rank's place. A level within a node counts only if all of the node's ranks are bound to one of its domains.
 pub(super) fn locations(profiles: &[Profile], nodes: &[u32], pretended: Option<&[u32]>) -> Vec<Location> {
-    let mut mates = HashMap::<u32, Vec<usize>>::default();
-    nodes.iter().enumerate().for_each(|(rank, node)| mates.entry(*node).or_default().push(rank));
+    let mut ranks_by_node = HashMap::<u32, Vec<usize>>::default();
+    for (rank, node) in nodes.iter().enumerate() {
+        ranks_by_node.entry(*node).or_default().push(rank);
+    }
     let mut locations = vec![Location::default(); nodes.len()];
-    for (node, ranks) in mates {
+    for (node, ranks) in ranks_by_node {
         let is_bound = [0, 1, 2].map(|level| ranks.iter().all(|rank| profiles[*rank].host.domains[level] != UNBOUND));
         for (index, rank) in ranks.iter().enumerate() {
             let [socket, numa, cache] = [0, 1, 2].map(|level| match pretended {
@@ -90,4 +88,23 @@ pub(super) fn locations(profiles: &[Profile], nodes: &[u32], pretended: Option<&
         }
     }
     locations
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_profile_fits_its_round() {
+        let profile = Profile {
+            pretend_node: u32::MAX,
+            host_name: vec![0xff; HOST_NAME_BYTES],
+            pid: u32::MAX,
+            host: Host { kernel: u64::MAX, domains: [u32::MAX; 3] },
+            address: Address { namespace: u64::MAX, unix_name: Some(u64::MAX), secret: [0xff; 16] },
+            nonce: u64::MAX,
+            settings: [u64::MAX; 3],
+        };
+        assert!(postcard::to_stdvec(&profile).unwrap().len() <= PROFILE_BYTES);
+    }
 }

@@ -6,9 +6,9 @@ use allhands_cuda::{Allocation, Error, Kernel, MAX_POINTERS};
 use allhands_settings::{Memory, Rule, TransportName};
 
 use super::blocks::Blocks;
-use crate::bootstrap::Job;
-use crate::engine::Prepared;
-use crate::{Element, Operation};
+use crate::job::Job;
+use crate::operation::{Element, Operation};
+use crate::plan::Prepared;
 
 /// An allreduce's move has an input and an output for each rank.
 const MAX_FUSED_RANKS: usize = MAX_POINTERS / 2;
@@ -43,7 +43,7 @@ impl DeviceCall {
         }
         let Some(first) = starts[0].or(starts[1]) else { return Ok(None) };
         let [inputs, outputs] = prepared.call.blocks(prepared.layout.me, prepared.layout.members().len());
-        let addresses = |span: &crate::Span| {
+        let addresses = |span: &allhands_schedule::Span| {
             if span.len == 0 {
                 return 0..0;
             }

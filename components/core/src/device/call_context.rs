@@ -7,12 +7,12 @@ use super::call::DeviceCall;
 use super::message::Message;
 use super::placement::BufferPlacement;
 use super::state::DeviceState;
-use crate::diagnosis::Case;
-use crate::engine::Prepared;
+use crate::plan::Prepared;
+use crate::team::TeamState;
 
 pub(super) struct CallContext<'a> {
     pub state: &'a mut DeviceState,
-    pub case: &'a Case,
+    pub team: &'a TeamState,
     pub prepared: &'a Prepared,
     pub id: CallId,
     pub call: &'a DeviceCall,

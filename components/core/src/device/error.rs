@@ -3,7 +3,7 @@
 use allhands_cuda as cuda;
 use allhands_schedule::Fault;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 pub(super) enum PostError {
     /// Something between ranks, whose cause is still to be found.

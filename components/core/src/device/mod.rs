@@ -32,4 +32,3 @@ mod work;
 pub(crate) use run::DeviceRun;
 pub use state::DeviceUsage;
 pub(crate) use state::SharedDeviceState;
-pub(crate) use status_query::OpenNegotiations;

@@ -62,7 +62,7 @@ impl Negotiation {
                 self.on_peer_status(cx, peer, status)?;
             }
             let expects_absence = awaited.iter().any(|peer| cx.state.absent_peers.contains(peer));
-            self.status_query.ask_if_due(cx.case, self.registration.id, &awaited, expects_absence);
+            self.status_query.ask_if_due(&cx.state.control, &self.registration, &awaited, expects_absence);
         }
         cx.state.channel.flush(transport, peers);
         let has_sent_all = || !peers.iter().any(|peer| cx.state.channel.has_unsent(*peer));

@@ -127,7 +127,7 @@ impl Participant {
     }
 
     fn decline(cx: &mut CallContext, error: &Error) -> Self {
-        cx.send(cx.coordinator(), Message::Unable(format!("on context rank {}, {error}", cx.case.job.rank)));
+        cx.send(cx.coordinator(), Message::Unable(format!("on context rank {}, {error}", cx.state.job.rank)));
         Self::Offered
     }
 }

@@ -7,9 +7,9 @@
 
 use std::sync::Arc;
 
+use allhands_control::Record;
 use allhands_cuda::{self as cuda, Context, Event, Fence, Gate};
-use allhands_schedule::{CallId, Executor, Fault, Progress, Schedule, Slot};
-use allhands_settings::Memory;
+use allhands_schedule::{CallId, Executor, Fault, Progress, Schedule};
 
 use super::call::{DeviceCall, memory_of};
 use super::call_context::CallContext;
@@ -19,9 +19,12 @@ use super::placement::BufferPlacement;
 use super::staged::{Copies, StagedExecutor};
 use super::state::{DeviceState, SharedDeviceState};
 use super::status_query::Registration;
-use crate::diagnosis::{Case, Record};
-use crate::engine::Prepared;
-use crate::{Error, Operation, trace};
+use crate::error::Error;
+use crate::job::Job;
+use crate::operation::Operation;
+use crate::plan::Prepared;
+use crate::team::TeamState;
+use crate::trace::coll_trace::{self, OnDevice};
 
 #[derive(Default)]
 enum Phase {
@@ -44,7 +47,7 @@ enum Phase {
 
 pub(crate) struct DeviceRun {
     state: SharedDeviceState,
-    case: Case,
+    team: Arc<TeamState>,
     call: DeviceCall,
     /// Set at init if the first post's name is known by then, so that peers wait for it.
     early_registration: Option<Registration>,
@@ -61,23 +64,24 @@ impl DeviceRun {
     /// `None` if the buffers are the host's. `first_post` is the id of its record, if that is known.
     pub fn new(
         state: impl FnOnce() -> SharedDeviceState,
-        case: &Case,
+        job: &Job,
+        team: &Arc<TeamState>,
         prepared: &Prepared,
         operation: &Operation,
         first_post: Option<u64>,
     ) -> Result<Option<Box<Self>>, Error> {
-        let Some(call) = DeviceCall::new(&case.job, prepared, operation)? else { return Ok(None) };
-        let mut run = Self::on_host(state(), case);
-        run.early_registration = first_post.filter(|_| call.has_fast_route()).map(|id| Registration::new(case, id));
+        let Some(call) = DeviceCall::new(job, prepared, operation)? else { return Ok(None) };
+        let mut run = Self::on_host(state(), team);
+        run.early_registration = first_post.filter(|_| call.has_fast_route()).map(|id| Registration::new(team, id));
         run.call = call;
         Ok(Some(run))
     }
 
     /// For a call on host buffers that is posted on a stream.
-    pub fn on_host(state: SharedDeviceState, case: &Case) -> Box<Self> {
+    pub fn on_host(state: SharedDeviceState, team: &Arc<TeamState>) -> Box<Self> {
         Box::new(Self {
             state,
-            case: case.clone(),
+            team: team.clone(),
             call: DeviceCall::default(),
             early_registration: None,
             phase: Phase::Idle,
@@ -88,13 +92,9 @@ impl DeviceRun {
         })
     }
 
-    /// What traces call the transport and the algorithm that are tried first, unless they are the host's.
-    pub fn route(&self) -> Option<(&'static str, &'static str)> {
-        self.call.nccl.map(|_| ("TL_NCCL", "nccl")).or(self.call.kernel.map(|_| ("TL_CUDA", "fused")))
-    }
-
-    pub fn memory(&self, slot: Slot) -> Memory {
-        memory_of(self.call.starts[slot as usize])
+    pub fn describe(&self) -> OnDevice {
+        let route = self.call.nccl.map(|_| ("TL_NCCL", "nccl")).or(self.call.kernel.map(|_| ("TL_CUDA", "fused")));
+        OnDevice { memory: self.call.starts.map(memory_of), route }
     }
 
     /// Does all that could wait for a held stream before there is one. Gives the buffers' context.
@@ -182,14 +182,14 @@ impl DeviceRun {
         record: Record,
         host: &mut impl Executor,
     ) -> Result<Progress, PostError> {
-        let Self { case, call, gate, copies, .. } = self;
+        let Self { team, call, gate, copies, .. } = self;
         self.phase = match (&mut self.phase, &self.placement) {
             (Phase::Posted { fence: Some(fence), .. }, _) if !fence.has_passed()? => return Ok(Progress::Blocked),
             (Phase::Posted { registration, .. }, Some(placement)) => match registration.take() {
                 Some(registration) => {
                     let mut cx = CallContext {
                         state,
-                        case,
+                        team,
                         prepared,
                         id: schedule.call(),
                         call,
@@ -202,12 +202,12 @@ impl DeviceRun {
             },
             (Phase::Negotiation(negotiation), Some(placement)) => {
                 let mut cx =
-                    CallContext { state, case, prepared, id: schedule.call(), call, placement, gate: gate.as_ref() };
+                    CallContext { state, team, prepared, id: schedule.call(), call, placement, gate: gate.as_ref() };
                 match negotiation.advance(&mut cx, host.transport())? {
                     Outcome::Blocked => return Ok(Progress::Blocked),
                     Outcome::Moved => return Ok(Progress::Moved),
                     Outcome::Done => return Ok(Progress::Finished),
-                    Outcome::FallBack(reason) => trace::fallback(case, prepared, record, &reason),
+                    Outcome::FallBack(reason) => coll_trace::fallback(&state.job, team, prepared, record, &reason),
                 }
                 state.channel.close(self.name);
                 Phase::AtGate
@@ -242,7 +242,7 @@ impl DeviceRun {
         self.name = id.name;
         self.phase = Phase::AtGate;
         self.placement = BufferPlacement::find(state, &self.call.blocks, id.name)?;
-        let Self { case, call, placement: Some(placement), gate, .. } = self else { return Ok(()) };
+        let Self { team, call, placement: Some(placement), gate, .. } = self else { return Ok(()) };
         // A memset or a copy between device buffers returns before it has run. A gate gives an order of its own.
         // Either query also reports a fault in the work that filled the buffers, which a rank that launches
         // nothing would otherwise miss.
@@ -252,7 +252,7 @@ impl DeviceRun {
             None => Fence::new(&state.fence_events, caller_worker.context())?,
         };
         let registration =
-            call.has_fast_route().then(|| early_registration.unwrap_or_else(|| Registration::new(case, record.id)));
+            call.has_fast_route().then(|| early_registration.unwrap_or_else(|| Registration::new(team, record.id)));
         self.phase = Phase::Posted { fence, registration };
         Ok(())
     }
@@ -264,7 +264,7 @@ impl DeviceRun {
         });
         self.stop(state);
         self.phase = Phase::Failed;
-        self.case.conclude(self.case.given_up(error.kind(), &error.to_string()));
+        state.control.abort(&self.team, error.kind(), &error.to_string());
     }
 
     fn stop(&mut self, state: &mut DeviceState) {

@@ -10,8 +10,9 @@ use foldhash::{HashMap, HashSet};
 use super::channel::Channel;
 use super::communicators::CommunicatorTable;
 use super::launcher::LauncherChoice;
-use crate::bootstrap::Job;
-use crate::report;
+use crate::control::Control;
+use crate::job::Job;
+use crate::log::report;
 
 /// What a context has done with GPUs, and what it holds for them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,7 +31,8 @@ pub struct DeviceUsage {
 }
 
 pub(super) struct DeviceState {
-    job: Arc<Job>,
+    pub job: Arc<Job>,
+    pub control: Control,
     /// The NCCL communicators that this rank has joined.
     pub communicators: HashMap<Id, Communicator>,
     /// For the groups that this rank coordinates.
@@ -106,9 +108,10 @@ impl Drop for DeviceState {
 pub(crate) struct SharedDeviceState(Arc<Mutex<DeviceState>>);
 
 impl SharedDeviceState {
-    pub fn new(job: &Arc<Job>) -> Self {
+    pub fn new(job: &Arc<Job>, control: &Control) -> Self {
         let state = DeviceState {
             job: job.clone(),
+            control: control.clone(),
             communicators: HashMap::default(),
             communicator_table: CommunicatorTable::default(),
             launcher_choices: HashMap::default(),

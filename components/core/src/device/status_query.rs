@@ -1,29 +1,30 @@
-//! Finds out why a peer is silent. A rank with host buffers knows of no negotiation, but its mesh thread can say so.
+//! Finds out why a peer is silent. A rank with host buffers knows of no negotiation, but its control plane can say so.
+//!
+//! A rank holds a [`Registration`] from before its call is recorded until it leaves the negotiation, so a peer never
+//! takes it for one with host buffers. A blocked negotiation reads [`StatusQuery::answers`] and then calls
+//! [`StatusQuery::ask_if_due`]. Whenever it moves, it starts a new query, so that no answer is out of date.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use allhands_control::Participation;
 use allhands_schedule::Rank;
-use allhands_tl::os::spawn_without_signals;
-use foldhash::HashSet;
+use crossbeam_channel::{Receiver, Sender};
+use foldhash::HashMap;
 
-use crate::diagnosis::{Case, History, attendance_question};
+use crate::control::Control;
+use crate::team::TeamState;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 /// A peer that shows no sign of a call for this long may have made it, and forgotten it since.
-const JOIN_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_THREADS: usize = 4;
-
-static THREADS: AtomicUsize = AtomicUsize::new(0);
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A peer's part in one negotiation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PeerStatus {
-    /// It has joined the negotiation, or will when it posts.
+    /// It takes part, or is about to.
     Negotiating,
     /// It has made the call without the negotiation, or has left the negotiation.
     Absent,
@@ -35,55 +36,61 @@ pub(super) enum PeerStatus {
     Gone,
 }
 
-/// The negotiations that this rank takes part in on one team, by the ids of their records.
-#[derive(Default)]
-pub(crate) struct OpenNegotiations(Mutex<HashSet<u64>>);
-
-impl OpenNegotiations {
-    /// Runs on the mesh's thread.
-    pub fn answer(&self, history: &History, id: u64) -> Vec<u8> {
-        let has_made_call = history.latest().iter().any(|record| record.is_at_or_after(id));
-        let absence = if has_made_call { PeerStatus::Absent } else { PeerStatus::Unaware };
-        vec![if self.ids().contains(&id) { PeerStatus::Negotiating } else { absence } as u8]
-    }
-
-    fn ids(&self) -> MutexGuard<'_, HashSet<u64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+impl From<Participation> for PeerStatus {
+    fn from(answer: Participation) -> Self {
+        match answer {
+            Participation::Participating => Self::Negotiating,
+            Participation::Bypassed => Self::Absent,
+            Participation::NotPosted => Self::Unaware,
+            Participation::Gone => Self::Gone,
+        }
     }
 }
 
-/// Keeps a negotiation among the open ones.
+/// While it exists, peers that ask are told that this rank negotiates the call.
 pub(super) struct Registration {
-    open: Arc<OpenNegotiations>,
-    pub id: u64,
+    team: Arc<TeamState>,
+    /// The id of the call's record.
+    call: u64,
 }
 
 impl Registration {
-    pub fn new(case: &Case, id: u64) -> Self {
-        case.log.roll.ids().insert(id);
-        Self { open: case.log.roll.clone(), id }
+    pub fn new(team: &Arc<TeamState>, call: u64) -> Self {
+        team.negotiations().insert(call);
+        Self { team: team.clone(), call }
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.open.ids().remove(&self.id);
+        self.team.negotiations().remove(&self.call);
     }
 }
 
-/// Asks after silent peers, ever less often. It starts anew whenever the negotiation moves, so no answer is out of
-/// date.
+type Answer = (Rank, Participation);
+
+/// Asks silent peers, ever less often.
 #[derive(Default)]
 pub(super) struct StatusQuery {
     started: Option<Instant>,
+    /// The time from the start at which to ask again.
     next: Duration,
-    answers: Option<mpsc::Receiver<Vec<(Rank, PeerStatus)>>>,
+    /// Made for the first question, since most negotiations ask none.
+    channel: Option<(Sender<Answer>, Receiver<Answer>)>,
+    /// When each peer was first asked since its latest answer.
+    unanswered: HashMap<Rank, Instant>,
 }
 
 impl StatusQuery {
     pub fn answers(&mut self) -> Vec<(Rank, PeerStatus)> {
-        let answers = self.answers.as_ref().and_then(|answers| answers.try_recv().ok());
-        answers.inspect(|_| self.answers = None).unwrap_or_default()
+        let Some((_, receiver)) = &self.channel else { return Vec::new() };
+        let mut answers: Vec<_> = receiver.try_iter().map(|(peer, answer)| (peer, answer.into())).collect();
+        for (peer, _) in &answers {
+            self.unanswered.remove(peer);
+        }
+        let overdue = self.unanswered.extract_if(|_, asked| asked.elapsed() > ANSWER_TIMEOUT);
+        answers.extend(overdue.map(|(peer, _)| (peer, PeerStatus::Silent)));
+        answers
     }
 
     /// Whether to stop waiting for a peer that has not joined the negotiation. That is always safe, if perhaps slow.
@@ -92,46 +99,31 @@ impl StatusQuery {
             PeerStatus::Negotiating => false,
             PeerStatus::Absent | PeerStatus::Gone => true,
             PeerStatus::Unaware | PeerStatus::Silent => {
-                self.started.is_some_and(|started| started.elapsed() > JOIN_TIMEOUT)
+                self.started.is_some_and(|started| started.elapsed() > ARRIVAL_TIMEOUT)
             }
         }
     }
 
-    pub fn ask_if_due(&mut self, case: &Case, id: u64, peers: &[Rank], expects_absence: bool) {
+    pub fn ask_if_due(
+        &mut self,
+        control: &Control,
+        registration: &Registration,
+        peers: &[Rank],
+        expects_absence: bool,
+    ) {
+        let now = Instant::now();
         if self.started.is_none() {
             self.next = if expects_absence { Duration::ZERO } else { FIRST_PAUSE };
         }
-        let waited = self.started.get_or_insert_with(Instant::now).elapsed();
-        if waited < self.next || self.answers.is_some() || peers.is_empty() || THREADS.load(Relaxed) >= MAX_THREADS {
+        let waited = now - *self.started.get_or_insert(now);
+        if waited < self.next || peers.is_empty() {
             return;
         }
         self.next = waited + waited.clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        let case = case.clone();
-        let peers = peers.to_vec();
-        let (reply, answers) = mpsc::channel();
-        THREADS.fetch_add(1, Relaxed);
-        let inquire = move || {
-            let answers = peers.iter().map(|peer| (*peer, ask(&case, id, *peer))).collect();
-            THREADS.fetch_sub(1, Relaxed);
-            let _ = reply.send(answers);
-        };
-        match spawn_without_signals("allhands-status", inquire) {
-            Ok(_) => self.answers = Some(answers),
-            Err(_) => drop(THREADS.fetch_sub(1, Relaxed)),
+        for peer in peers {
+            self.unanswered.entry(*peer).or_insert(now);
         }
-    }
-}
-
-fn ask(case: &Case, id: u64, peer: Rank) -> PeerStatus {
-    let mesh = &case.job.mesh;
-    match mesh.ask(peer, &attendance_question(case.log.key, id), ANSWER_TIMEOUT).as_deref() {
-        Ok([code]) if *code == PeerStatus::Negotiating as u8 => PeerStatus::Negotiating,
-        Ok([code]) if *code == PeerStatus::Absent as u8 => PeerStatus::Absent,
-        Ok([_]) => PeerStatus::Unaware,
-        _ if mesh.fates().contains_key(&peer) => PeerStatus::Gone,
-        _ => {
-            mesh.watch(peer);
-            PeerStatus::Silent
-        }
+        let (sender, _) = self.channel.get_or_insert_with(crossbeam_channel::unbounded);
+        control.ask_participation(peers, registration.team.key, registration.call, sender.clone());
     }
 }

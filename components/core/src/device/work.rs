@@ -84,7 +84,7 @@ impl PreparedWork {
     pub fn advance(&mut self, cx: &mut CallContext, sequence: u64) -> Result<bool, PostError> {
         match self {
             // Once the team has failed, the other ranks have their buffers back.
-            _ if cx.case.log.verdict.get().is_some() => Ok(false),
+            _ if cx.team.error().is_some() => Ok(false),
             Self::Nothing => Ok(true),
             // The post has moved to a private context, which needs mappings of its own.
             Self::Fused { item, worker, end: None, .. } if *worker != cx.placement.worker => {

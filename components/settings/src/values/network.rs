@@ -24,6 +24,29 @@ fn is_interface_name(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c))
 }
 
+/// The TCP ports that a site has opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortRange {
+    /// The lowest; not zero.
+    pub first: u16,
+    /// The highest; not below the first.
+    pub last: u16,
+    /// Whether this is UCX's range, which was not chosen with us in mind.
+    pub is_inherited: bool,
+}
+
+/// `FIRST-LAST` or one port. `auto` is left to the configuration, which knows UCX's range.
+pub(crate) fn port_range(text: &str) -> Result<Option<PortRange>, Invalid> {
+    if text == "0" || text.eq_ignore_ascii_case("any") || text.eq_ignore_ascii_case("auto") {
+        return Ok(None);
+    }
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first @ 1..), Ok(last)) if first <= last => Ok(Some(PortRange { first, last, is_inherited: false })),
+        _ => Err(Invalid::new(text, "FIRST-LAST with ports from 1 to 65535, such as 11000-11100, or any, or auto")),
+    }
+}
+
 /// `host:port`. The host is not looked up here.
 pub(crate) fn endpoint(text: &str) -> Result<Option<String>, Invalid> {
     match text.rsplit_once(':') {

@@ -174,3 +174,19 @@ fn a_bad_value_names_the_variable_the_token_and_the_choices() {
 fn printable_keeps_text_and_escapes_the_rest() {
     assert_eq!(printable("nœud 'a'\t\u{202e}"), "nœud 'a'\\t\\u{202e}");
 }
+
+#[test]
+fn the_port_range_is_ucxs_unless_it_is_set() {
+    let range = |ours, ucx| {
+        let range = settings(&[("ALLHANDS_PORT_RANGE", ours), ("UCX_TCP_PORT_RANGE", ucx)]).port_range;
+        range.map(|range| (range.first, range.last, range.is_inherited))
+    };
+    assert_eq!(range("", "11000-11100"), Some((11000, 11100, true)));
+    assert_eq!(range("2000 - 2010", "11000-11100"), Some((2000, 2010, false)));
+    assert_eq!(range("2000", ""), Some((2000, 2000, false)));
+    assert_eq!([range("any", "11000-11100"), range("auto", "0"), range("auto", "nonsense")], [None; 3]);
+    for bad in ["20-10", "0-10", "1-70000", "1,2", "-5"] {
+        let error = config(&[("ALLHANDS_PORT_RANGE", bad)]).unwrap_err().to_string();
+        assert!(error.contains("ALLHANDS_PORT_RANGE") && error.contains("FIRST-LAST"), "{error}");
+    }
+}

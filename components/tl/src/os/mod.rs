@@ -11,8 +11,8 @@ use std::io;
 pub use interfaces::{Interface, interfaces};
 pub use memory::{Mapping, commit, discard, sparse_file};
 pub use process::{affinity, coarse_clock, host_name, preemptions, random, thread_id, user_id};
-pub use socket::{await_readable, await_writable, peer_user, receive_descriptor, send_all, send_descriptor};
-pub use thread::{spawn_without_signals, thread_builder};
+pub use socket::{await_readable, peer_user, receive_descriptor, send_all, send_descriptor, unacknowledged_bytes};
+pub use thread::spawn_without_signals;
 
 /// Repeats a call that a signal interrupts. `SA_RESTART` does not cover sockets that have a timeout.
 pub fn retry<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {

@@ -19,23 +19,7 @@ pub fn await_readable<'a>(
     sockets: impl Iterator<Item = &'a Socket>,
     timeout: Option<Duration>,
 ) -> io::Result<Vec<bool>> {
-    poll(sockets, libc::POLLIN, timeout)
-}
-
-/// Waits until a socket has room, has connected or has an error, and says which have.
-pub fn await_writable<'a>(sockets: impl Iterator<Item = &'a Socket>, timeout: Duration) -> io::Result<Vec<bool>> {
-    match poll(sockets, libc::POLLOUT, Some(timeout)) {
-        Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(Vec::new()),
-        ready => ready,
-    }
-}
-
-fn poll<'a>(
-    sockets: impl Iterator<Item = &'a Socket>,
-    events: i16,
-    timeout: Option<Duration>,
-) -> io::Result<Vec<bool>> {
-    let entry = |socket: &Socket| libc::pollfd { fd: socket.as_raw_fd(), events, revents: 0 };
+    let entry = |socket: &Socket| libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
     let mut entries: Vec<_> = sockets.map(entry).collect();
     let millis = timeout.map_or(-1, |timeout| timeout.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX));
     // SAFETY: the count is that of `entries`.
@@ -50,6 +34,14 @@ pub fn send_all(socket: &Socket, mut bytes: &[u8]) -> io::Result<()> {
         bytes = &bytes[sent..];
     }
     Ok(())
+}
+
+/// The bytes that were written to a TCP socket, and that the peer's host has not acknowledged.
+pub fn unacknowledged_bytes(socket: &Socket) -> io::Result<usize> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one `int`.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })?;
+    Ok(bytes as usize)
 }
 
 /// The user at the other end of a unix socket.

@@ -25,7 +25,7 @@ pub fn spawn_without_signals(name: &str, run: impl FnOnce() + Send + 'static) ->
 }
 
 /// glibc takes the program's thread-local data out of each thread's stack, and Fortran programs have megabytes of it.
-pub fn thread_builder(name: &str) -> thread::Builder {
+fn thread_builder(name: &str) -> thread::Builder {
     thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES + thread_local_bytes())
 }
 

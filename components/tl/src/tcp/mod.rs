@@ -1,25 +1,33 @@
 //! The transport between nodes that needs nothing installed.
 //!
 //! Two ranks share one connection. The lower one opens it when it first has something to send to the other or to
-//! receive from it, so there is never a race between two. The [`Mesh`] does the connecting and the handshake, away
+//! receive from it, so there is never a race between two. A [`Connector`] does the connecting and the handshake, away
 //! from the thread that makes progress.
 
 mod connection;
 mod frame;
 
-use std::sync::Arc;
-
 use allhands_schedule::{Fault, Header, Message, Rank, Region, Sent, Tag, Transport};
 use connection::Connection;
 use foldhash::{HashMap, HashSet};
+use socket2::Socket;
 
-use crate::Network;
-use crate::mesh::Mesh;
+use crate::router::Network;
 use crate::unexpected::UnexpectedQueue;
+
+/// Opens connections between the ranks of a job, without blocking its caller.
+pub trait Connector: Send {
+    /// Starts to connect to a peer, and goes on trying until that works.
+    fn connect(&self, peer: Rank);
+
+    /// A non-blocking connection that is ready for data, whichever end has asked for it.
+    fn next_connection(&self) -> Option<(Rank, Socket)>;
+}
 
 /// The TCP transport.
 pub struct Tcp {
-    mesh: Arc<Mesh>,
+    rank: Rank,
+    connector: Box<dyn Connector>,
     connections: HashMap<Rank, Connection>,
     dialled: HashSet<Rank>,
     unexpected: UnexpectedQueue,
@@ -29,9 +37,10 @@ pub struct Tcp {
 
 impl Tcp {
     /// Holds at most `unexpected_limit` bytes that no task has consumed.
-    pub fn new(mesh: Arc<Mesh>, unexpected_limit: usize) -> Self {
+    pub fn new(rank: Rank, connector: Box<dyn Connector>, unexpected_limit: usize) -> Self {
         Self {
-            mesh,
+            rank,
+            connector,
             connections: HashMap::default(),
             dialled: HashSet::default(),
             unexpected: UnexpectedQueue::new(unexpected_limit),
@@ -42,11 +51,11 @@ impl Tcp {
 
     #[cold]
     fn connect(&mut self, peer: Rank) {
-        for (peer, socket) in self.mesh.take_data_sockets() {
+        while let Some((peer, socket)) = self.connector.next_connection() {
             self.connections.entry(peer).or_insert_with(|| Connection::new(peer, socket));
         }
-        if self.mesh.rank() < peer && self.dialled.insert(peer) {
-            self.mesh.open_data_socket(peer);
+        if self.rank < peer && self.dialled.insert(peer) {
+            self.connector.connect(peer);
         }
     }
 }

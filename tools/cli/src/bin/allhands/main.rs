@@ -10,6 +10,7 @@ mod ranks;
 mod run;
 mod signals;
 mod simulate;
+mod status;
 mod trace;
 mod tune;
 
@@ -31,6 +32,8 @@ enum Command {
     Mpirun(mpirun::Flags),
     /// Start the ranks of a program on this host
     Run(run::Flags),
+    /// Show what every rank of a running job is doing, and who waits for whom
+    Status(status::Flags),
     /// Show the version, transports, settings and algorithms, and which algorithm a call gets
     Info(info::Flags),
     /// Check a call's plans for a machine of any size, and count their traffic
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
         Command::Perftest(flags) => perftest::main(&flags),
         Command::Mpirun(flags) => mpirun::main(&flags),
         Command::Run(flags) => run::main(&flags),
+        Command::Status(flags) => status::main(&flags),
         Command::Info(flags) => info::main(&flags),
         Command::Simulate(flags) => simulate::main(&flags),
         Command::Trace(flags) => trace::main(&flags),

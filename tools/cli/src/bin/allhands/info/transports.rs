@@ -2,7 +2,7 @@
 
 use allhands_core::cuda;
 use allhands_core::settings::{Settings, TransportName, printable};
-use allhands_tl::{mesh, os, ucp};
+use allhands_tl::{os, ucp};
 use anyhow::Result;
 
 /// Says what it found, or why the transport cannot be used.
@@ -49,7 +49,7 @@ fn nccl(_: &Settings) -> Result<String> {
 
 fn tcp(settings: &Settings) -> Result<String> {
     let interfaces = os::interfaces()?;
-    let published = mesh::to_publish(&interfaces, &settings.net, false)?;
+    let published = allhands_core::to_publish(&interfaces, &settings.net, false)?;
     let used = interfaces.iter().filter(|interface| published.contains(&interface.address));
     let used: Vec<_> = used.map(|interface| format!("{} ({})", interface.name, interface.address)).collect();
     Ok(format!("between nodes, on {}", used.join(", ")))

@@ -1,0 +1,179 @@
+//! One process's membership of a job.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allhands_control::PeerState;
+use allhands_schedule::{Collective, Rank};
+use allhands_settings::{Config, Settings};
+use allhands_tl::shm::SharedMemory;
+
+use super::team::Team;
+use crate::bootstrap::{self, Joined, Oob};
+use crate::control::ReactorThread;
+use crate::device::DeviceUsage;
+use crate::engine::{Engine, Parts};
+use crate::error::{Error, ErrorKind};
+use crate::job::{Job, Options};
+use crate::operation::Operation;
+use crate::progress::Pass;
+use crate::request::PendingCallback;
+use crate::tally::Tally;
+use crate::team::{TeamId, TeamOptions};
+use crate::trace::coll_trace;
+
+/// The longest that a closing context stays to answer peers that are not done yet.
+const CLOSING_BARRIER_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// A context. Dropping it fails the requests that still run, and makes its teams refuse new ones.
+pub struct Context {
+    job: Arc<Job>,
+    engine: Arc<Engine>,
+    /// Taken when the context closes.
+    reactor: Option<ReactorThread>,
+}
+
+impl Context {
+    /// Joins the job that `oob` connects, which is not used afterwards. All its ranks must call this, even with an
+    /// error for a configuration, and all get the same outcome.
+    pub fn new(oob: &mut dyn Oob, config: Result<Config, Error>, options: Options) -> Result<Self, Error> {
+        // SAFETY: it is threaded.
+        unsafe { Self::with_threading(oob, config, options, true) }
+    }
+
+    /// Like [`new`](Self::new), but a little faster if not `is_threaded`.
+    ///
+    /// # Safety
+    /// Unless `is_threaded`, only one thread at a time may use the context, its teams and their requests.
+    pub unsafe fn with_threading(
+        oob: &mut dyn Oob,
+        config: Result<Config, Error>,
+        options: Options,
+        is_threaded: bool,
+    ) -> Result<Self, Error> {
+        let Joined { job, control, reactor, registry, router } = bootstrap::join(oob, config, options)?;
+        let job = Arc::new(job);
+        coll_trace::context(&job);
+        // The first look is slow, and pins the library that was loaded last: best while the program is starting.
+        allhands_cuda::is_loaded();
+        // SAFETY: the caller's promise is the one that the engine needs.
+        let engine = unsafe { Engine::new(&job, control, registry, router, is_threaded) };
+        Ok(Self { job, engine: Arc::new(engine), reactor: Some(reactor) })
+    }
+
+    /// This process's rank.
+    pub fn rank(&self) -> usize {
+        self.job.rank as usize
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.job.size()
+    }
+
+    /// A number that is equal on all ranks of this context, and on those of no other.
+    pub fn job_id(&self) -> u64 {
+        self.job.id
+    }
+
+    /// The lowest rank that shares memory with `rank`.
+    pub fn node_of(&self, rank: usize) -> Option<usize> {
+        self.job.locations.get(rank).map(|location| location[0] as usize)
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> &Settings {
+        &self.job.settings
+    }
+
+    /// Makes the team of these ranks, in this order. Each of them must do the same, but none waits for the others.
+    pub fn team(&self, members: Vec<Rank>, options: TeamOptions) -> Result<Team, Error> {
+        Team::new(&self.engine, members, options, false)
+    }
+
+    /// Moves the posted requests along, and runs the callbacks of those that finish. It never blocks.
+    #[inline]
+    pub fn progress(&self) {
+        self.engine.progress();
+    }
+
+    /// The calls served and declined so far.
+    pub fn tally(&self) -> Tally {
+        self.engine.with(|parts| parts.requests.tally.clone()).unwrap_or_default()
+    }
+
+    /// What the context has done with GPUs, and what it holds for them.
+    pub fn device_usage(&self) -> DeviceUsage {
+        self.engine.with(|parts| parts.requests.device_usage()).unwrap_or_default()
+    }
+
+    /// Gives back its pinned memory and unmaps its peers' GPU memory, unless a request is running. Says whether it did.
+    pub fn trim_device_memory(&self) -> bool {
+        let trim = |parts: &mut Parts| {
+            // A free waits for the GPU, which may be waiting for a running request.
+            if parts.queue.is_empty() {
+                parts.requests.trim_devices();
+            }
+            parts.queue.is_empty()
+        };
+        self.engine.with(trim).unwrap_or(true)
+    }
+
+    /// The ranks that are known to have died, left or become unreachable.
+    pub fn lost_ranks(&self) -> Vec<usize> {
+        self.engine.control.lost_peers().into_keys().map(|rank| rank as usize).collect()
+    }
+
+    /// Those of the lost ranks that died. Every survivor soon knows of these, which is not so for the others.
+    pub fn dead_ranks(&self) -> Vec<usize> {
+        let lost = self.engine.control.lost_peers().into_iter();
+        lost.filter(|(_, state)| *state == PeerState::Dead).map(|(rank, _)| rank as usize).collect()
+    }
+
+    /// Makes every rank that this one can reach count `rank` as dead.
+    pub fn write_off(&self, rank: Rank) {
+        self.engine.control.write_off(rank);
+    }
+
+    /// Memory that the other ranks of this node read in place.
+    pub fn allocate_shared(&self, bytes: usize) -> Result<SharedMemory, Error> {
+        let heap = self
+            .job
+            .heap
+            .as_ref()
+            .ok_or_else(|| Error::new(ErrorKind::OutOfMemory, "this rank has no shared memory"))?;
+        heap.allocate(bytes).map_err(|error| Error::new(ErrorKind::OutOfMemory, error))
+    }
+
+    /// A peer that finds a mismatch in its last call needs this rank's history to say who is wrong.
+    fn wait_briefly_for_peers(&self) -> Result<(), Error> {
+        let has_lost_peer = self.engine.control.lost_peers().values().any(|state| *state != PeerState::Left);
+        if has_lost_peer || self.engine.with(|parts| parts.teams.has_failed_team())? {
+            return Ok(());
+        }
+        let options = TeamOptions { id: TeamId::Unique(0), is_reproducible: false };
+        let everyone = Team::new(&self.engine, (0..self.size() as Rank).collect(), options, true)?;
+        let barrier = everyone.init(&Operation::new(Collective::Barrier))?;
+        let started = Instant::now();
+        barrier.post()?;
+        while !barrier.test()? && started.elapsed() < CLOSING_BARRIER_TIMEOUT {}
+        Ok(())
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        let _ = self.wait_briefly_for_peers();
+        let parts = self.engine.close();
+        // Peers must hear that this rank leaves before its data connections end.
+        self.reactor = None;
+        let mut pass = Pass::default();
+        if let Some(mut parts) = parts {
+            parts.queue.fail_all(&mut parts.requests, &mut pass);
+            if self.job.settings.summary {
+                parts.requests.tally.report(self.rank());
+            }
+        }
+        pass.callbacks.drain(..).for_each(PendingCallback::run);
+    }
+}

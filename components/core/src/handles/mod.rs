@@ -1,0 +1,9 @@
+//! What the C ABI and the Rust API hold: a context, its teams and their requests.
+
+mod context;
+mod request;
+mod team;
+
+pub use context::Context;
+pub use request::Request;
+pub use team::Team;

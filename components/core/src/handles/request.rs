@@ -1,0 +1,119 @@
+//! The handle of one collective call.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allhands_cuda::{self as cuda, Gate, RawStream};
+
+use crate::engine::{Activity, Engine};
+use crate::error::Error;
+use crate::operation::Hooks;
+use crate::request::{RequestStatus, Requests, Status};
+
+/// A wait that has seen nothing move for this long starts to sleep, for an eighth of the time so far.
+const SLEEP_AFTER: Duration = Duration::from_millis(2);
+const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+
+/// A collective that can be posted any number of times. Dropping it while it runs aborts its team.
+pub struct Request(pub(super) Arc<RequestStatus<Engine>>);
+
+impl Request {
+    /// Starts the collective. It never blocks, but a small one may finish, and its callback run, before this returns.
+    #[inline]
+    pub fn post(&self) -> Result<(), Error> {
+        Engine::post(&self.0)
+    }
+
+    /// Posts the collective after the work that is in a CUDA stream now, and holds the stream's later work until the
+    /// request has stopped running. Someone must make progress meanwhile.
+    pub fn post_on(&self, stream: RawStream) -> Result<(), Error> {
+        let (gate_pool, home) = self.with_requests(Requests::prepare_for_gate)??;
+        // Without the engine's lock: CUDA may make this thread wait for another, which waits for an earlier gate.
+        let context = cuda::Context::of_stream(stream).or_else(|error| home.ok_or(error));
+        let gate = match context.and_then(|context| Gate::close(gate_pool, &context, stream)) {
+            Ok(gate) => gate,
+            Err(cause) => {
+                let error = Error::from(cause);
+                self.with_requests(|requests, index| requests.fail_on_device(index, &error))?;
+                return Err(error);
+            }
+        };
+        self.with_requests(|requests, index| requests.set_gate(index, Some(gate)))?;
+        self.post().inspect_err(|_| drop(self.with_requests(|requests, index| requests.set_gate(index, None))))
+    }
+
+    /// Where the request stands. This makes no progress.
+    #[inline]
+    pub fn status(&self) -> Status {
+        self.0.get()
+    }
+
+    /// Makes progress once, and says whether the request has stopped running.
+    #[inline]
+    pub fn test(&self) -> Result<bool, Error> {
+        if self.status() == Status::Running {
+            self.0.owner.progress();
+        }
+        self.outcome()
+    }
+
+    /// Makes progress until the request has stopped running. A long wait sleeps.
+    #[inline]
+    pub fn wait(&self) -> Result<(), Error> {
+        let mut idle_since = None;
+        while !self.outcome()? {
+            if self.0.owner.progress() == Activity::Moved {
+                idle_since = None;
+                continue;
+            }
+            let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
+            if idle > SLEEP_AFTER {
+                std::thread::sleep((idle / 8).min(LONGEST_SLEEP));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds work to each post.
+    pub fn set_hooks(&self, hooks: Box<dyn Hooks>) {
+        let _ = self.with_requests(|requests, index| requests.set_hooks(index, hooks));
+    }
+
+    /// Gives the request up for a pointer to its 32-bit `ucc_status_t`.
+    #[inline]
+    pub fn into_raw(self) -> *const i32 {
+        Arc::as_ptr(&std::mem::ManuallyDrop::new(self).0).cast()
+    }
+
+    /// Takes a request back.
+    ///
+    /// # Safety
+    /// `raw` came from [`into_raw`](Self::into_raw), and at most one of the requests made from it is dropped.
+    #[inline]
+    pub unsafe fn from_raw(raw: *const i32) -> Self {
+        // SAFETY: `into_raw` kept the reference that this takes over.
+        Self(unsafe { Arc::from_raw(raw.cast()) })
+    }
+
+    fn with_requests<T>(&self, work: impl FnOnce(&mut Requests<Engine>, usize) -> T) -> Result<T, Error> {
+        self.0.owner.with(|parts| work(&mut parts.requests, self.0.index))
+    }
+
+    #[inline]
+    fn outcome(&self) -> Result<bool, Error> {
+        match self.status() {
+            Status::Running => Ok(false),
+            Status::Ready | Status::Done => Ok(true),
+            Status::Failed => {
+                Err(self.with_requests(|requests, index| requests.error(index))?.unwrap_or_else(Error::closed))
+            }
+        }
+    }
+}
+
+impl Drop for Request {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.owner.finalize(self.0.index);
+    }
+}

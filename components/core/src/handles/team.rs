@@ -1,0 +1,102 @@
+//! An ordered set of a context's ranks.
+
+use std::sync::Arc;
+
+use allhands_schedule::Rank;
+
+use super::request::Request;
+use crate::engine::{Engine, Parts};
+use crate::error::{Error, ErrorKind};
+use crate::operation::Operation;
+use crate::team::{TeamOptions, TeamState};
+
+/// A team. Creating and dropping one are local and immediate; its requests may outlive it.
+pub struct Team {
+    engine: Arc<Engine>,
+    index: usize,
+    state: Arc<TeamState>,
+}
+
+impl Team {
+    pub(super) fn new(
+        engine: &Arc<Engine>,
+        members: Vec<Rank>,
+        options: TeamOptions,
+        is_internal: bool,
+    ) -> Result<Self, Error> {
+        engine.with(|parts| {
+            let index = parts.teams.create(members, options, is_internal)?;
+            Ok(Self { engine: engine.clone(), index, state: parts.teams.state(index).clone() })
+        })?
+    }
+
+    /// This rank's index in the team.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.state.rank()
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.members().len()
+    }
+
+    /// Each member's rank in the context.
+    #[inline]
+    pub fn members(&self) -> &[Rank] {
+        self.state.layout.members()
+    }
+
+    /// A number that is equal on all members, and different for every other team.
+    pub fn key(&self) -> u64 {
+        self.state.key
+    }
+
+    /// What this rank's reports and traces call the team from now on.
+    pub fn set_name(&self, name: &str) {
+        self.state.set_name(name);
+    }
+
+    /// The name that [`set_name`](Self::set_name) gave, made printable.
+    pub fn name(&self) -> Option<String> {
+        self.state.name()
+    }
+
+    /// Whether the team's settings ask for UCC's one-sided alltoallv.
+    pub fn asks_for_one_sided_alltoallv(&self) -> bool {
+        allhands_cl::names_one_sided_alltoallv(&self.state.layout.tuning)
+    }
+
+    /// Prepares a collective. Unless it has a tag or a subset, all members must init theirs in the same order.
+    ///
+    /// The operation's regions are used from each post until that post has stopped running.
+    #[inline(always)]
+    pub fn init(&self, operation: &Operation) -> Result<Request, Error> {
+        let init = |parts: &mut Parts| {
+            parts.requests.init(&self.engine, &mut parts.teams, &mut parts.plans, self.index, operation)
+        };
+        self.engine.with(init)?.map(Request)
+    }
+
+    /// Counts and traces a call that the caller itself could not turn into an operation.
+    pub fn decline(&self, operation: &Operation, reason: &Error) {
+        let _ = self.engine.with(|parts| parts.requests.decline(&self.state, operation, reason));
+    }
+
+    /// Fails the team's running and future calls, on every member. Any thread may call it.
+    pub fn abort(&self, reason: &str) {
+        self.engine.control.abort(&self.state, ErrorKind::Aborted, reason);
+    }
+
+    /// Why the team has failed, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        self.state.error().cloned()
+    }
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        let _ = self.engine.with(|parts| parts.teams.remove_user(self.index));
+    }
+}

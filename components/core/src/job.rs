@@ -1,0 +1,44 @@
+//! What a context knows about its job. It is settled at set-up, and never changes.
+
+use std::sync::Arc;
+
+use allhands_cl::Location;
+use allhands_control::Process;
+use allhands_schedule::Rank;
+use allhands_settings::{Config, Settings, TransportName};
+use allhands_tl::shm::Heap;
+
+use crate::error::Error;
+use crate::log::Log;
+
+/// How a context is to behave.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// The address space to set aside for [`Context::allocate_shared`](crate::Context::allocate_shared).
+    pub shared_bytes: usize,
+    /// Called once for each team that fails, when a call first meets the failure. It must not call the library.
+    pub on_failure: Option<fn(&Error, &Settings)>,
+}
+
+pub(crate) struct Job {
+    /// Equal on all ranks of this job, and on no others.
+    pub id: u64,
+    pub rank: Rank,
+    pub processes: Arc<[Process]>,
+    pub locations: Vec<Location>,
+    /// The ranks for each CPU on the busiest host.
+    pub crowding: f64,
+    /// The transport between nodes, if there are several.
+    pub network: Option<TransportName>,
+    pub config: Config,
+    pub settings: Settings,
+    pub options: Options,
+    pub log: Log,
+    pub heap: Option<Arc<Heap>>,
+}
+
+impl Job {
+    pub fn size(&self) -> usize {
+        self.processes.len()
+    }
+}

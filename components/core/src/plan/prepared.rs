@@ -1,0 +1,130 @@
+//! Checks a call's arguments, and chooses its plan and its kernel.
+
+use std::sync::Arc;
+
+use allhands_cl::{Aliasing, Call, Choice, Medium, Planned, Policy, Precision, Shape};
+use allhands_control::Description;
+use allhands_kernels::{Datatype, Op, Reducer, Store};
+use allhands_schedule::Plan;
+use allhands_settings::TransportName;
+
+use crate::digest::mix;
+use crate::error::Error;
+use crate::job::Job;
+use crate::operation::{Element, Operation};
+use crate::team::Layout;
+
+/// An output of this size outgrows a core's share of any cache, so it is written without being fetched first.
+const UNCACHEABLE_BYTES: usize = 8 << 20;
+/// An element must fit in the smallest chunk that any transport takes.
+const MAX_ELEMENT_BYTES: usize = 64 << 10;
+
+/// A call's plan, and its other constant parts.
+pub(crate) struct Prepared {
+    pub call: Call,
+    pub layout: Arc<Layout>,
+    pub plan: Plan,
+    pub choice: Choice,
+    /// The bytes that the input and the output must have.
+    pub extents: [usize; 2],
+    /// The kernel, if the call reduces a predefined type.
+    pub reducer: Option<Reducer>,
+    pub description: Description,
+    /// A digest of all that the members must pass alike.
+    pub signature: u64,
+    pub uses_network: bool,
+    /// How to write the result.
+    pub final_store: Store,
+}
+
+impl Prepared {
+    /// The cache's key holds only a digest of the blocks.
+    #[inline]
+    pub(super) fn has_blocks_of(&self, operation: &Operation) -> bool {
+        !operation.collective.is_uneven()
+            || self.call.src_blocks == operation.src_blocks && self.call.dst_blocks == operation.dst_blocks
+    }
+
+    #[cold]
+    pub(super) fn new(job: &Job, layout: &Arc<Layout>, operation: &Operation) -> Result<Self, Error> {
+        let ranks = layout.members().len();
+        let (shape, reduction) = shape(operation, ranks)?;
+        let call = Call { shape, src_blocks: operation.src_blocks.to_vec(), dst_blocks: operation.dst_blocks.to_vec() };
+        call.check_blocks(layout.me, ranks).map_err(Error::invalid)?;
+        let undefined = |(datatype, op)| Error::unsupported(format!("{op} is not defined on {datatype}"));
+        let kernel = reduction.or(shape.collective.is_dataless().then_some((Datatype::Uint8, Op::Bor)));
+        let reducer = kernel.map(|pair| Reducer::new(pair.0, pair.1).ok_or_else(|| undefined(pair))).transpose()?;
+        let policy = Policy { tuning: &layout.tuning, network: job.network.unwrap_or(TransportName::Tcp) };
+        let Planned { plan, choice } =
+            policy.plan(layout.group(), &call).map_err(|refusal| Error::unsupported(refusal.0))?;
+
+        let detail = call
+            .shared_blocks()
+            .iter()
+            .fold(mix(layout.tuning_digest, shape.element.into()), |all, block| mix(all, block.len as u64));
+        let bytes = if shape.collective.is_uneven() { call.shared_bytes(ranks) } else { operation.bytes };
+        let description = Description::new(shape.collective, shape.root, bytes, reduction, detail);
+        let signature = description.words().into_iter().fold(detail, mix);
+        let extents = call.extents(layout.me, ranks);
+        let uses_network = layout.group().link().medium == Medium::Network;
+        // In place, the lines have just been read, so streaming would save no traffic.
+        let is_read_first = shape.aliasing != Aliasing::Separate && shape.collective.reduces();
+        let final_store =
+            if extents[1] >= UNCACHEABLE_BYTES && !is_read_first { Store::Streaming } else { Store::Cached };
+        Ok(Self {
+            call,
+            layout: layout.clone(),
+            plan,
+            choice,
+            extents,
+            reducer,
+            description,
+            signature,
+            final_store,
+            uses_network,
+        })
+    }
+}
+
+/// Also gives the predefined reduction, if there is one.
+fn shape(operation: &Operation, ranks: usize) -> Result<(Shape, Option<(Datatype, Op)>), Error> {
+    let Operation { collective, root, bytes, aliasing, op, element, .. } = *operation;
+    if root >= ranks {
+        return Err(Error::invalid(format!("root {root} is outside a team of {ranks}")));
+    }
+    if bytes.checked_mul(ranks).is_none_or(|total| total > isize::MAX as usize) {
+        return Err(Error::invalid(format!("{bytes} bytes for each of {ranks} ranks are more than any buffer holds")));
+    }
+    let plain = Shape {
+        root: root as u32,
+        aliasing,
+        ..Shape::new(collective, if collective.is_dataless() { 1 } else { bytes })
+    };
+    let (precision, reduction) = match element {
+        _ if !collective.reduces() => return Ok((plain, None)),
+        Element::Custom(custom) if !custom.reduces() => {
+            return Err(Error::unsupported("the generic datatype has no reduction"));
+        }
+        Element::Custom(custom) if custom.size() > MAX_ELEMENT_BYTES => {
+            return Err(Error::unsupported(format!(
+                "an element of a reduction may have at most {MAX_ELEMENT_BYTES} bytes"
+            )));
+        }
+        Element::Custom(_) => (Precision::Full, None),
+        Element::Builtin(datatype) => (precision(datatype, op), Some((datatype, op))),
+    };
+    Ok((
+        Shape { element: element.size() as u32, precision, average: reduction.is_some() && op == Op::Avg, ..plain },
+        reduction,
+    ))
+}
+
+/// What the order and the number of roundings can do to a reduction, which narrows the choice of algorithm.
+pub fn precision(datatype: Datatype, op: Op) -> Precision {
+    match datatype {
+        _ if (datatype as u8) < Datatype::Float16 as u8 || matches!(op, Op::Max | Op::Min) => Precision::Exact,
+        Datatype::Float16 => Precision::Float16,
+        Datatype::Bfloat16 => Precision::Bfloat16,
+        _ => Precision::Full,
+    }
+}

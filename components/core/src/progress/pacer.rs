@@ -1,0 +1,79 @@
+//! Decides whether a waiting rank spins or gives its core away. Spinning on a shared core costs a whole time slice.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use allhands_tl::os;
+
+/// Fruitless polls after which the core is offered to others: some tens of microseconds.
+pub(crate) const POLLS_BEFORE_YIELD: u32 = 1000;
+/// A look at a socket costs about as much as this many at shared memory.
+pub(crate) const NETWORK_POLL_WEIGHT: u32 = 20;
+/// On a shared core, the kernel is asked only this often whether yields still let something else run.
+const YIELDS_PER_CHECK: u32 = 64;
+
+/// One look at how often a thread has been switched out.
+#[derive(Clone, Copy)]
+struct Check {
+    preemptions: u64,
+    yields_since: u32,
+}
+
+thread_local! {
+    static LAST_CHECK: Cell<Check> = const { Cell::new(Check { preemptions: 0, yields_since: 0 }) };
+}
+
+/// Threads update these without exchanges: a lost count only moves a yield.
+pub(crate) struct Pacer {
+    is_crowded: bool,
+    is_contended: AtomicBool,
+    idle_polls: AtomicU32,
+}
+
+impl Pacer {
+    /// `is_crowded` if the host is known to have more ranks than cores.
+    pub fn new(is_crowded: bool) -> Self {
+        Self { is_crowded, is_contended: AtomicBool::new(false), idle_polls: AtomicU32::new(0) }
+    }
+
+    #[inline]
+    pub fn shares_core(&self) -> bool {
+        self.is_crowded || self.is_contended.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn note_progress(&self) {
+        self.idle_polls.store(0, Relaxed);
+    }
+
+    /// Notes a fruitless poll that was as costly as `weight` looks at shared memory. Says whether it yielded.
+    #[inline]
+    pub fn note_idle(&self, weight: u32) -> bool {
+        let polls = self.idle_polls.load(Relaxed).saturating_add(weight);
+        self.idle_polls.store(polls, Relaxed);
+        let should_yield = polls >= POLLS_BEFORE_YIELD || self.shares_core();
+        if should_yield {
+            self.give_way();
+        }
+        should_yield
+    }
+
+    /// Yields, and learns from the kernel's count of switches whether that lets anything else run.
+    fn give_way(&self) {
+        if self.is_crowded {
+            return std::thread::yield_now();
+        }
+        let last_check = match self.is_contended.load(Relaxed) {
+            true => LAST_CHECK.get(),
+            false => Check { yields_since: YIELDS_PER_CHECK, preemptions: os::preemptions() },
+        };
+        std::thread::yield_now();
+        if last_check.yields_since < YIELDS_PER_CHECK {
+            return LAST_CHECK.set(Check { yields_since: last_check.yields_since + 1, ..last_check });
+        }
+        let preemptions = os::preemptions();
+        LAST_CHECK.set(Check { yields_since: 0, preemptions });
+        self.is_contended.store(preemptions > last_check.preemptions, Relaxed);
+    }
+}

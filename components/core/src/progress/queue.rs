@@ -1,0 +1,188 @@
+//! The progress loop. It moves the posted requests along, at a cost that does not grow with their number.
+//!
+//! A post calls [`Queue::submit`], which gives the request its first turn and queues it unless that finishes it. From
+//! then on only [`Queue::pass`] moves it, whoever polls. Every running request is in the queue, oldest first.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allhands_tl::os::coarse_clock;
+use smallvec::SmallVec;
+
+use super::watchdog::{Watchdog, WatchedRequest};
+use crate::control::Control;
+use crate::error::Error;
+use crate::request::{PendingCallback, Requests, Turn};
+use crate::team::Registry;
+
+/// One pass visits this many of the oldest unfinished requests, and at times as many of the others in turn.
+const FRONT: usize = 32;
+/// The requests behind the front are visited when the starvation counter reaches this. A pass that moves something adds
+/// one, and a pass in which the front is blocked adds more.
+const STARVATION_LIMIT: u32 = 64;
+const STARVATION_WHEN_BLOCKED: u32 = 8;
+/// With this many requests in the queue, a new one waits for its turn instead of overtaking them.
+const BACKLOG: usize = 64;
+/// The turns for which a queued request stays on the fast path. Most finish by then, and never need memory for tasks.
+const FAST_TURNS: u8 = 16;
+const FAST_TURNS_WHEN_AWAITED: u8 = 64;
+
+/// What one pass came to.
+#[derive(Default)]
+pub(crate) struct Pass {
+    pub has_moved: bool,
+    pub callbacks: SmallVec<[PendingCallback; 4 * FRONT]>,
+}
+
+pub(crate) struct Queue {
+    running: VecDeque<WatchedRequest>,
+    /// Each running request's serial, by its index.
+    serials: Vec<u64>,
+    last_serial: u64,
+    /// The place at which the next visit behind the front starts.
+    rotation: usize,
+    starvation: u32,
+    watchdog: Watchdog,
+    registry: Arc<Registry>,
+    /// The registry's count when the queue was last searched for requests on failed teams.
+    failures_seen: u64,
+}
+
+impl Queue {
+    pub fn new(control: Control, registry: Arc<Registry>, default_timeout: Option<Duration>) -> Self {
+        Self {
+            running: VecDeque::new(),
+            serials: Vec::new(),
+            last_serial: 0,
+            rotation: 0,
+            starvation: 0,
+            watchdog: Watchdog::new(control, default_timeout),
+            registry,
+            failures_seen: 0,
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    /// Takes a request that has just been started. Its first turn may poll `patience` times in vain.
+    #[inline(always)]
+    pub fn submit<Owner>(&mut self, index: usize, patience: u32, requests: &mut Requests<Owner>) -> Turn {
+        let turn = if self.running.len() < BACKLOG { requests.turn(index, true, patience) } else { Turn::Blocked };
+        if !matches!(turn, Turn::Finished(_)) {
+            self.enqueue(index, if requests.state(index).will_wait { FAST_TURNS_WHEN_AWAITED } else { FAST_TURNS });
+        }
+        turn
+    }
+
+    pub fn pass<Owner>(&mut self, requests: &mut Requests<Owner>, pass: &mut Pass) {
+        // Leaves room for the callbacks of the visits behind the front, so that a pass allocates nothing.
+        let most_callbacks = pass.callbacks.inline_size() - FRONT - 1;
+        let mut place = 0;
+        while place < self.running.len().min(FRONT) && pass.callbacks.len() < most_callbacks {
+            let has_left = self.visit(place, requests, pass);
+            place += usize::from(!has_left);
+        }
+        if self.running.len() > FRONT {
+            self.starvation += if pass.has_moved { 1 } else { STARVATION_WHEN_BLOCKED };
+            if self.starvation >= STARVATION_LIMIT {
+                self.visit_behind_front(requests, pass);
+            }
+        }
+        let now = coarse_clock();
+        if self.watchdog.is_due(now) {
+            self.tick(now, requests, pass);
+        }
+    }
+
+    /// Takes a running request out, for its owner to stop it.
+    #[cold]
+    pub fn remove(&mut self, index: usize) {
+        if let Ok(place) = self.running.binary_search_by_key(&self.serials[index], |watched| watched.serial) {
+            self.remove_at(place);
+        }
+    }
+
+    /// Fails everything that still runs, as the context closes.
+    pub fn fail_all<Owner>(&mut self, requests: &mut Requests<Owner>, pass: &mut Pass) {
+        let error = Error::closed();
+        for watched in std::mem::take(&mut self.running) {
+            pass.callbacks.extend(requests.fail(watched.index, error.clone()));
+        }
+    }
+
+    #[inline]
+    fn enqueue(&mut self, index: usize, fast_turns: u8) {
+        self.last_serial += 1;
+        if self.serials.len() <= index {
+            self.serials.resize(index + 1, 0);
+        }
+        self.serials[index] = self.last_serial;
+        self.running.push_back(WatchedRequest::new(index, self.last_serial, fast_turns));
+    }
+
+    #[inline]
+    fn remove_at(&mut self, place: usize) {
+        self.watchdog.release(&mut self.running[place]);
+        self.running.remove(place);
+    }
+
+    /// Visits the newest request and a few others in turn. Their messages overtake older ones, which costs the receiver
+    /// a copy, so this happens in every pass only while the front is blocked.
+    fn visit_behind_front<Owner>(&mut self, requests: &mut Requests<Owner>, pass: &mut Pass) {
+        self.starvation = if pass.has_moved { 0 } else { STARVATION_LIMIT };
+        self.visit(self.running.len() - 1, requests, pass);
+        for _ in 0..self.running.len().saturating_sub(FRONT).min(FRONT) {
+            self.rotation += 1;
+            if !(FRONT..self.running.len()).contains(&self.rotation) {
+                self.rotation = FRONT;
+            }
+            self.visit(self.rotation, requests, pass);
+        }
+    }
+
+    /// Gives a request a turn. Says whether it has finished, and so left its place.
+    #[inline]
+    fn visit<Owner>(&mut self, place: usize, requests: &mut Requests<Owner>, pass: &mut Pass) -> bool {
+        let watched = &mut self.running[place];
+        watched.fast_turns_left = watched.fast_turns_left.saturating_sub(1);
+        let may_take_fast_path = watched.fast_turns_left > 0;
+        watched.has_had_full_turn |= !may_take_fast_path;
+        match requests.turn(watched.index, may_take_fast_path, 0) {
+            Turn::Blocked => false,
+            Turn::Moved => {
+                watched.has_moved = true;
+                pass.has_moved = true;
+                false
+            }
+            Turn::Finished(callback) => {
+                self.remove_at(place);
+                pass.callbacks.extend(callback);
+                pass.has_moved = true;
+                true
+            }
+        }
+    }
+
+    #[cold]
+    fn tick<Owner>(&mut self, now: Duration, requests: &mut Requests<Owner>, pass: &mut Pass) {
+        let failures = self.registry.failures();
+        if failures != self.failures_seen {
+            self.failures_seen = failures;
+            self.fail_requests_of_failed_teams(requests, pass);
+        }
+        self.watchdog.tick(now, &mut self.running, requests);
+    }
+
+    fn fail_requests_of_failed_teams<Owner>(&mut self, requests: &mut Requests<Owner>, pass: &mut Pass) {
+        self.running.retain_mut(|watched| {
+            let Some(error) = requests.state(watched.index).team.error().cloned() else { return true };
+            self.watchdog.release(watched);
+            pass.callbacks.extend(requests.fail(watched.index, error));
+            false
+        });
+    }
+}

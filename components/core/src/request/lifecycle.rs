@@ -1,0 +1,328 @@
+//! The life of a request.
+//!
+//! The engine calls [`Requests::init`] once. For each post it calls [`Requests::start`], and progress then calls
+//! [`Requests::turn`] until that says finished, unless [`Requests::fail`] or [`Requests::withdraw`] ends the post first.
+//! [`Requests::finalize`] comes last. A request's status leaves "running" only once nothing uses its buffers, and its
+//! callback is handed back to run after the engine's lock is released.
+
+use std::sync::Arc;
+
+use allhands_control::Record;
+use allhands_schedule::{Progress, Rank};
+use allhands_settings::Level;
+use allhands_tl::Router;
+
+use super::pool::{Pool, Slot};
+use super::state::RequestState;
+use super::status::{DONE, READY, RUNNING, RequestStatus, Status};
+use crate::control::Control;
+use crate::device::SharedDeviceState;
+use crate::error::{Error, ErrorKind};
+use crate::job::Job;
+use crate::operation::{Callback, Hooks, Operation};
+use crate::plan::PlanCache;
+use crate::tally::Tally;
+use crate::team::{TeamState, TeamTable};
+use crate::trace::{Observer, coll_trace};
+
+/// The most rounds in which a request may move in one turn, so that the lock is never held for long.
+const ROUNDS_IN_TURN: u32 = 32;
+
+/// A callback that is to run once the lock is released.
+pub(crate) struct PendingCallback {
+    callback: Callback,
+    code: i32,
+}
+
+impl PendingCallback {
+    #[inline]
+    pub fn run(self) {
+        (self.callback.function)(self.callback.data, self.code);
+    }
+}
+
+/// What one turn of a request came to.
+pub(crate) enum Turn {
+    Finished(Option<PendingCallback>),
+    Moved,
+    Blocked,
+}
+
+/// A context's requests, and what they run on. Each is known by its index.
+pub(crate) struct Requests<Owner> {
+    pub(super) job: Arc<Job>,
+    pub(super) control: Control,
+    pub(super) pool: Pool<Owner>,
+    /// Made by the first call on GPU memory.
+    pub(super) devices: Option<SharedDeviceState>,
+    router: Router,
+    observer: Observer,
+    pub tally: Tally,
+}
+
+impl<Owner> Requests<Owner> {
+    pub fn new(job: Arc<Job>, control: Control, router: Router) -> Self {
+        Self {
+            observer: Observer::new(&job),
+            job,
+            control,
+            pool: Pool::new(),
+            devices: None,
+            router,
+            tally: Tally::default(),
+        }
+    }
+
+    #[inline]
+    pub fn state(&self, index: usize) -> &RequestState {
+        &self.pool[index].state
+    }
+
+    #[inline]
+    pub fn is_running(&self, index: usize) -> bool {
+        self.pool[index].status.get() == Status::Running
+    }
+
+    /// Whether the transport will itself report when a peer's data has run out.
+    pub fn is_connected(&self, peer: Rank) -> bool {
+        self.router.is_connected(peer)
+    }
+
+    #[inline(always)]
+    pub fn init(
+        &mut self,
+        owner: &Arc<Owner>,
+        teams: &mut TeamTable,
+        plans: &mut PlanCache,
+        team: usize,
+        operation: &Operation,
+    ) -> Result<Arc<RequestStatus<Owner>>, Error> {
+        let index = match self.load(owner, teams, plans, team, operation) {
+            Ok(index) => index,
+            Err(reason) => {
+                self.decline(teams.state(team), operation, &reason);
+                return Err(reason);
+            }
+        };
+        let Slot { status, state } = &mut self.pool[index];
+        state.team_index = team;
+        state.identity = teams.sequence(team).identify(operation, state.prepared.signature);
+        status.set(READY);
+        if operation.may_be_on_device && allhands_cuda::is_loaded() {
+            self.attach_device(index, operation)?;
+        }
+        teams.add_user(team);
+
+        // Peers take a call that is recorded but not negotiated for one on host buffers, so this follows the above.
+        let Slot { status, state } = &self.pool[index];
+        if let Some(id) = state.identity.init_id() {
+            teams.record(&state.team, Record { id, description: state.prepared.description });
+        }
+        if !state.team.is_internal {
+            self.tally.served[operation.collective as usize] += 1;
+            if self.job.log.traces(Level::Info) {
+                let on_device = state.device.as_ref().map(|device| device.describe());
+                coll_trace::init(&self.job, &state.team, operation, &state.prepared, status.address(), on_device);
+            }
+        }
+        Ok(status.clone())
+    }
+
+    /// Counts and traces a call that is not served.
+    #[cold]
+    pub fn decline(&mut self, team: &TeamState, operation: &Operation, reason: &Error) {
+        self.tally.declined[operation.collective as usize] += 1;
+        coll_trace::declined(&self.job, team, operation, reason);
+        // The other members may have had the memory, and would wait for this one for ever.
+        if reason.kind() == ErrorKind::OutOfMemory {
+            self.control.abort(team, reason.kind(), &reason.to_string());
+        }
+    }
+
+    pub fn set_hooks(&mut self, index: usize, hooks: Box<dyn Hooks>) {
+        self.pool[index].state.hooks = Some(hooks);
+    }
+
+    /// Begins a post. Nothing moves before its first turn.
+    #[inline]
+    pub fn start(&mut self, index: usize, teams: &mut TeamTable) -> Result<(), Error> {
+        let Slot { status, state } = &mut self.pool[index];
+        if status.get() == Status::Running {
+            return Err(Error::invalid("the request is still running"));
+        }
+        if let Some(error) = state.team.error() {
+            announce_error(&self.job, &state.team, error);
+            return Err(error.clone());
+        }
+        if let Some(hooks) = &mut state.hooks
+            && let Err(error) = hooks.before_start()
+        {
+            self.control.abort(&state.team, error.kind(), &error.to_string());
+            return Err(error);
+        }
+
+        let (call, id) = teams.sequence(state.team_index).name_post(&mut state.identity);
+        state.record = Record { id, description: state.prepared.description };
+        state.schedule.arm(&state.prepared.plan, state.buffers);
+        state.schedule.start(&state.prepared.plan, call);
+        if let Some(device) = &mut state.device {
+            device.start(call, state.record);
+        }
+        // As at init, this follows the device's part.
+        if state.record.is_own_post() {
+            teams.record(&state.team, state.record);
+        }
+        status.set(RUNNING);
+
+        if self.observer.is_active() && !state.team.is_internal {
+            state.observation = self.observer.begin(&state.team, &state.prepared, state.record, &state.schedule);
+            if self.job.log.traces(Level::Debug) {
+                coll_trace::step("post", &self.job, &state.team, state.record, status.address());
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves a running request until it finishes, has had its share, or has polled `patience` times in vain.
+    #[inline(always)]
+    pub fn turn(&mut self, index: usize, may_take_fast_path: bool, patience: u32) -> Turn {
+        let state = &mut self.pool[index].state;
+        let mut moves = 0;
+        let mut idle_polls = 0;
+        loop {
+            self.router.begin_pass();
+            let progress = match state.observation {
+                None => state.advance(&mut self.router, may_take_fast_path),
+                Some(_) => advance_observed(state, &mut self.router, &mut self.observer, may_take_fast_path),
+            };
+            match progress {
+                Progress::Finished => return Turn::Finished(self.complete(index)),
+                Progress::Moved if moves == ROUNDS_IN_TURN => return Turn::Moved,
+                Progress::Moved => {
+                    moves += 1;
+                    idle_polls = 0;
+                }
+                Progress::Blocked if idle_polls < patience => idle_polls += 1,
+                Progress::Blocked if moves > 0 && patience == 0 => return Turn::Moved,
+                Progress::Blocked => return Turn::Blocked,
+            }
+        }
+    }
+
+    /// Ends a running request with an error.
+    #[cold]
+    pub fn fail(&mut self, index: usize, error: Error) -> Option<PendingCallback> {
+        self.pool[index].state.cancel(&mut self.router);
+        self.conclude_with(index, error)
+    }
+
+    /// Stops a running request whose handle is dropped. The other ranks would wait for it for ever.
+    #[cold]
+    pub fn withdraw(&mut self, index: usize) {
+        let state = &mut self.pool[index].state;
+        state.cancel(&mut self.router);
+        if let Some(observation) = state.observation.take() {
+            self.observer.end(*observation, ErrorKind::Aborted.status_code());
+        }
+        self.control.abort(&state.team, ErrorKind::Aborted, "it dropped a request that was still running");
+    }
+
+    /// Why the latest post has failed.
+    pub fn error(&self, index: usize) -> Option<Error> {
+        self.state(index).error.clone()
+    }
+
+    #[inline]
+    pub fn finalize(&mut self, index: usize, teams: &mut TeamTable) {
+        let Slot { status, state } = &self.pool[index];
+        if self.job.log.traces(Level::Debug) && !state.team.is_internal {
+            coll_trace::step("finalize", &self.job, &state.team, state.record, status.address());
+        }
+        teams.remove_user(state.team_index);
+        self.pool.give_back(index);
+    }
+
+    #[inline(always)]
+    fn load(
+        &mut self,
+        owner: &Arc<Owner>,
+        teams: &mut TeamTable,
+        plans: &mut PlanCache,
+        team: usize,
+        operation: &Operation,
+    ) -> Result<usize, Error> {
+        let prepared = match operation.subset {
+            None => plans.prepare(&self.job, &teams.state(team).layout, operation)?,
+            Some(subset) => plans.prepare(&self.job, &teams.layout_of_subset(team, subset)?, operation)?,
+        };
+        self.pool.take(owner, teams.state(team), prepared, operation)
+    }
+
+    /// Ends a post whose schedule has finished.
+    #[inline(always)]
+    fn complete(&mut self, index: usize) -> Option<PendingCallback> {
+        let state = &mut self.pool[index].state;
+        // A peer that has failed since the post may have changed memory that this rank read in place.
+        if let Some(error) = state.team.error().cloned() {
+            return self.conclude_with(index, error);
+        }
+        if let Some(hooks) = &mut state.hooks
+            && let Err(error) = hooks.after_finish()
+        {
+            return self.conclude_with(index, error);
+        }
+        self.conclude(index, DONE)
+    }
+
+    #[cold]
+    fn conclude_with(&mut self, index: usize, error: Error) -> Option<PendingCallback> {
+        let state = &mut self.pool[index].state;
+        let code = error.kind().status_code();
+        // The announcement may end the process, and the trace must show the failure.
+        if let Some(observation) = state.observation.take() {
+            self.observer.end(*observation, code);
+        }
+        announce_error(&self.job, &state.team, &error);
+        state.error = Some(error);
+        self.conclude(index, code)
+    }
+
+    /// The status comes last, as another thread may act on it at once.
+    #[inline(always)]
+    fn conclude(&mut self, index: usize, code: i32) -> Option<PendingCallback> {
+        let Slot { status, state } = &mut self.pool[index];
+        if let Some(observation) = state.observation.take() {
+            self.observer.end(*observation, code);
+        }
+        status.set(code);
+        state.callback.map(|callback| PendingCallback { callback, code })
+    }
+}
+
+#[cold]
+fn advance_observed(
+    state: &mut RequestState,
+    router: &mut Router,
+    observer: &mut Observer,
+    may_take_fast_path: bool,
+) -> Progress {
+    // The fast path does not show its stages.
+    let follows_stages = state.observation.as_ref().is_some_and(|observation| observation.follows_stages());
+    let before = observer.now();
+    let progress = state.advance(router, may_take_fast_path && !follows_stages);
+    if let Some(observation) = state.observation.as_mut().filter(|_| progress != Progress::Blocked) {
+        observer.note_stages(observation, &state.prepared.plan, &state.schedule, before);
+    }
+    progress
+}
+
+/// Tells the context's owner, once for each team.
+#[cold]
+pub(super) fn announce_error(job: &Job, team: &TeamState, error: &Error) {
+    if error.kind() != ErrorKind::Closed
+        && let Some(announce) = job.options.on_failure
+        && team.should_announce_error()
+    {
+        announce(error, &job.settings);
+    }
+}

@@ -1,0 +1,96 @@
+//! Keeps the states of finalized requests, so that a call allocates nothing.
+
+use std::mem::MaybeUninit;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use super::state::RequestState;
+use super::status::RequestStatus;
+use crate::error::Error;
+use crate::operation::Operation;
+use crate::plan::Prepared;
+use crate::team::TeamState;
+
+/// The requests whose memory is taken at set-up, half a MiB. A page fault costs several times what a small call does.
+const PREALLOCATED: usize = 1024;
+/// Idle states give their scratch back once they hold this much together.
+const MAX_IDLE_SCRATCH: usize = 64 << 20;
+
+pub(super) struct Slot<Owner> {
+    pub status: Arc<RequestStatus<Owner>>,
+    pub state: RequestState,
+}
+
+pub(super) struct Pool<Owner> {
+    slots: Vec<Slot<Owner>>,
+    idle: Vec<usize>,
+    idle_scratch_bytes: usize,
+}
+
+impl<Owner> Pool<Owner> {
+    pub fn new() -> Self {
+        let mut slots = Vec::with_capacity(PREALLOCATED);
+        // The compiler would otherwise ask for zeroed pages, and leave them untouched.
+        std::hint::black_box(slots.spare_capacity_mut()).fill_with(MaybeUninit::zeroed);
+        Self { slots, idle: Vec::new(), idle_scratch_bytes: 0 }
+    }
+
+    /// Loads a call into an idle slot, and gives its index.
+    #[inline(always)]
+    pub fn take(
+        &mut self,
+        owner: &Arc<Owner>,
+        team: &Arc<TeamState>,
+        prepared: &Arc<Prepared>,
+        operation: &Operation,
+    ) -> Result<usize, Error> {
+        let index = self.idle.pop().unwrap_or_else(|| self.grow(owner, team, prepared));
+        let state = &mut self.slots[index].state;
+        self.idle_scratch_bytes -= state.scratch.len();
+        if let Err(error) = state.load(team, prepared, operation) {
+            self.give_back(index);
+            return Err(error);
+        }
+        Ok(index)
+    }
+
+    #[inline]
+    pub fn give_back(&mut self, index: usize) {
+        let state = &mut self.slots[index].state;
+        state.unload();
+        if self.idle_scratch_bytes + state.scratch.len() > MAX_IDLE_SCRATCH {
+            state.scratch = Vec::new();
+        }
+        self.idle_scratch_bytes += state.scratch.len();
+        self.idle.push(index);
+    }
+
+    /// The number of slots, idle or not.
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    #[cold]
+    fn grow(&mut self, owner: &Arc<Owner>, team: &Arc<TeamState>, prepared: &Arc<Prepared>) -> usize {
+        let index = self.slots.len();
+        let status = Arc::new(RequestStatus::new(owner.clone(), index));
+        self.slots.push(Slot { status, state: RequestState::new(team.clone(), prepared.clone()) });
+        index
+    }
+}
+
+impl<Owner> Index<usize> for Pool<Owner> {
+    type Output = Slot<Owner>;
+
+    #[inline]
+    fn index(&self, index: usize) -> &Slot<Owner> {
+        &self.slots[index]
+    }
+}
+
+impl<Owner> IndexMut<usize> for Pool<Owner> {
+    #[inline]
+    fn index_mut(&mut self, index: usize) -> &mut Slot<Owner> {
+        &mut self.slots[index]
+    }
+}

@@ -1,0 +1,165 @@
+//! The state behind one request. It is pooled, and keeps its memory from one call to the next.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allhands_control::Record;
+use allhands_schedule::{Buffers, Fault, Progress, Region, Schedule};
+use allhands_tl::Router;
+
+use super::executor::HostExecutor;
+use crate::device::DeviceRun;
+use crate::error::{Error, ErrorKind};
+use crate::operation::{Callback, CustomType, Element, Hooks, Operation};
+use crate::plan::Prepared;
+use crate::team::{CallIdentity, TeamState};
+use crate::trace::Observation;
+
+/// A barrier's one-byte input and output come first in the scratch.
+const TOKEN_BYTES: usize = 16;
+
+pub(crate) struct RequestState {
+    pub team: Arc<TeamState>,
+    /// The team's place in the engine's table.
+    pub(super) team_index: usize,
+    pub prepared: Arc<Prepared>,
+    pub(super) identity: CallIdentity,
+    pub(super) buffers: Buffers,
+    pub will_wait: bool,
+    pub timeout: Option<Duration>,
+    pub(super) callback: Option<Callback>,
+    pub(super) hooks: Option<Box<dyn Hooks>>,
+    pub(super) device: Option<Box<DeviceRun>>,
+    custom_type: Option<Arc<dyn CustomType>>,
+
+    // Of the latest post:
+    pub schedule: Schedule,
+    pub record: Record,
+    /// What has stopped the schedule. The request then waits for its team's error.
+    pub fault: Option<Fault>,
+    pub(super) error: Option<Error>,
+    pub(super) observation: Option<Box<Observation>>,
+
+    pub(super) scratch: Vec<u8>,
+    accumulator: Vec<u128>,
+}
+
+impl RequestState {
+    #[cold]
+    pub(super) fn new(team: Arc<TeamState>, prepared: Arc<Prepared>) -> Self {
+        Self {
+            team,
+            team_index: 0,
+            record: Record { id: 0, description: prepared.description },
+            prepared,
+            identity: CallIdentity::default(),
+            buffers: Buffers::default(),
+            will_wait: false,
+            timeout: None,
+            callback: None,
+            hooks: None,
+            device: None,
+            custom_type: None,
+            schedule: Schedule::default(),
+            fault: None,
+            error: None,
+            observation: None,
+            scratch: Vec::new(),
+            accumulator: Vec::new(),
+        }
+    }
+
+    /// Takes on a call.
+    #[inline(always)]
+    pub(super) fn load(
+        &mut self,
+        team: &Arc<TeamState>,
+        prepared: &Arc<Prepared>,
+        operation: &Operation,
+    ) -> Result<(), Error> {
+        // Most calls are like the last one, and a count's atomic update would wait for earlier stores to reach peers.
+        if !Arc::ptr_eq(&self.team, team) {
+            self.team = team.clone();
+        }
+        if !Arc::ptr_eq(&self.prepared, prepared) {
+            self.prepared = prepared.clone();
+        }
+        let needed = TOKEN_BYTES + prepared.plan.scratch_bytes();
+        if self.scratch.len() < needed {
+            self.grow_scratch(needed)?;
+        }
+        // SAFETY: the scratch is this state's own, and stays as it is until the state takes on another call.
+        let scratch = unsafe { Region::new(self.scratch.as_mut_ptr(), needed) };
+        let (src, dst) = match operation.collective.is_dataless() {
+            true => (scratch.part(0, 1), scratch.part(1, 1)),
+            false => (operation.src, operation.dst),
+        };
+        if src.len() < prepared.extents[0] || dst.len() < prepared.extents[1] {
+            return Err(too_short(src, dst, prepared.extents));
+        }
+        self.buffers = Buffers::new(src, dst, scratch.skip(TOKEN_BYTES));
+        self.will_wait = operation.will_wait;
+        self.timeout = operation.timeout;
+        self.callback = operation.callback;
+        if let Element::Custom(custom) = operation.element {
+            self.custom_type = Some(custom.clone());
+        }
+        Ok(())
+    }
+
+    /// Lets go of what belongs to the caller.
+    #[inline]
+    pub(super) fn unload(&mut self) {
+        self.custom_type = None;
+        self.hooks = None;
+        self.device = None;
+        self.error = None;
+    }
+
+    /// Gives every task one turn. A fault stops the schedule, and leaves the rest to the watchdog.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, router: &mut Router, may_take_fast_path: bool) -> Progress {
+        if self.fault.is_some() {
+            return Progress::Blocked;
+        }
+        let plan = &self.prepared.plan;
+        let mut executor =
+            HostExecutor::new(router, &self.prepared, self.custom_type.as_deref(), &mut self.accumulator);
+        let outcome = match &mut self.device {
+            Some(device) => device.advance(&mut self.schedule, &self.prepared, self.record, &mut executor),
+            None if may_take_fast_path => self.schedule.advance_fast_path(plan, &mut executor),
+            None => self.schedule.advance(plan, &mut executor),
+        };
+        outcome.unwrap_or_else(|fault| {
+            self.fault = Some(fault);
+            Progress::Blocked
+        })
+    }
+
+    /// Stops the post. On return nothing uses its buffers.
+    #[cold]
+    pub(super) fn cancel(&mut self, router: &mut Router) {
+        self.fault = None;
+        self.schedule.abandon(&mut HostExecutor::new(router, &self.prepared, None, &mut self.accumulator));
+        if let Some(device) = &mut self.device {
+            device.abandon();
+        }
+    }
+
+    #[cold]
+    fn grow_scratch(&mut self, bytes: usize) -> Result<(), Error> {
+        self.scratch = Vec::new();
+        let short = |_| Error::new(ErrorKind::OutOfMemory, format!("no memory for {bytes} bytes of scratch"));
+        self.scratch.try_reserve_exact(bytes).map_err(short)?;
+        self.scratch.resize(bytes, 0);
+        Ok(())
+    }
+}
+
+#[cold]
+fn too_short(src: Region, dst: Region, [src_needed, dst_needed]: [usize; 2]) -> Error {
+    Error::invalid(match src.len() < src_needed {
+        true => format!("the input has {} bytes, but the call needs {src_needed}", src.len()),
+        false => format!("the output has {} bytes, but the call needs {dst_needed}", dst.len()),
+    })
+}

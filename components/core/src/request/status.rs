@@ -1,0 +1,58 @@
+//! What a request's handle points at.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+// The values of `ucc_status_t`. Every error is negative.
+pub(super) const DONE: i32 = 0;
+pub(super) const RUNNING: i32 = 1;
+pub(super) const READY: i32 = 2;
+
+/// Where a request stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It has not been posted.
+    Ready,
+    /// It has been posted, and its buffers are in use.
+    Running,
+    /// Its latest post is complete.
+    Done,
+    /// Its latest post has failed, and its buffers are free.
+    Failed,
+}
+
+/// C programs hold only a pointer to this, and read the code at offset zero. So it also leads to the rest of the
+/// request: `owner` holds the pool, and `index` is the place in it.
+#[repr(C)]
+pub(crate) struct RequestStatus<Owner> {
+    code: AtomicI32,
+    pub index: usize,
+    pub owner: Arc<Owner>,
+}
+
+impl<Owner> RequestStatus<Owner> {
+    pub(super) fn new(owner: Arc<Owner>, index: usize) -> Self {
+        Self { code: AtomicI32::new(READY), index, owner }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Status {
+        match self.code.load(Acquire) {
+            DONE => Status::Done,
+            RUNNING => Status::Running,
+            READY => Status::Ready,
+            _ => Status::Failed,
+        }
+    }
+
+    #[inline]
+    pub(super) fn set(&self, code: i32) {
+        self.code.store(code, Release);
+    }
+
+    /// What coll-trace shows as `req`.
+    pub(super) fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+}

@@ -1,0 +1,81 @@
+//! Gives each call and each post a name that is equal on all members, without a word between them.
+//!
+//! The engine calls [`Sequence::identify`] at a request's init, and [`Sequence::name_post`] at each post. An ordered
+//! call takes its number at init, as in UCC, so ranks may post their requests in any order.
+
+use allhands_control::{Record, TeamKey};
+use allhands_schedule::CallId;
+use foldhash::HashMap;
+
+use crate::digest::{digest_of, mix};
+use crate::operation::Operation;
+
+pub(crate) struct Sequence {
+    team: TeamKey,
+    ordered_calls: u64,
+    /// A digest of all ordered calls so far, so that a mismatch which nobody read shows at the next call.
+    chain: u64,
+    /// The posts so far under each tag and subset.
+    tagged_posts: HashMap<u64, u64>,
+}
+
+/// What a request keeps from its init to name its posts.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CallIdentity {
+    /// The call's place in the team's order, or a digest of its tag and subset.
+    number: u64,
+    is_tagged: bool,
+    is_persistent: bool,
+    signature: u64,
+    posts: u64,
+}
+
+impl CallIdentity {
+    /// The id of the init's record, which an ordered call has until it is posted.
+    #[inline]
+    pub fn init_id(&self) -> Option<u64> {
+        (!self.is_tagged && self.posts == 0).then(|| Record::ordered_id(self.number, 0))
+    }
+}
+
+impl Sequence {
+    pub(super) fn new(team: TeamKey) -> Self {
+        Self { team, ordered_calls: 0, chain: team, tagged_posts: HashMap::default() }
+    }
+
+    /// `signature` is a digest of the arguments that all members must pass alike.
+    #[inline(always)]
+    pub fn identify(&mut self, operation: &Operation, signature: u64) -> CallIdentity {
+        if operation.tag.is_some() || operation.subset.is_some() {
+            let number = digest_of(&(operation.tag, operation.subset));
+            return CallIdentity { number, is_tagged: true, signature, ..CallIdentity::default() };
+        }
+        self.ordered_calls += 1;
+        self.chain = mix(self.chain, signature);
+        CallIdentity {
+            number: self.ordered_calls,
+            is_tagged: false,
+            is_persistent: operation.is_persistent,
+            signature: self.chain,
+            posts: 0,
+        }
+    }
+
+    /// Names the next post for the transports, and gives the id of its record.
+    #[inline]
+    pub fn name_post(&mut self, identity: &mut CallIdentity) -> (CallId, u64) {
+        let posts = match identity.is_tagged {
+            true => self.tagged_posts.entry(identity.number).or_default(),
+            false => &mut identity.posts,
+        };
+        let post = *posts;
+        *posts += 1;
+        let name = mix(mix(self.team, identity.number), post);
+        let record_id = match identity.is_tagged {
+            true => Record::tagged_id(name),
+            // A plain call's init stands for its first post.
+            false => Record::ordered_id(identity.number, post + u64::from(identity.is_persistent)),
+        };
+        (CallId { name, signature: identity.signature }, record_id)
+    }
+}

@@ -1,0 +1,91 @@
+//! The part of a team that every thread may read, without the engine's lock.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use allhands_control::{History, Record, TeamInfo, TeamKey};
+use allhands_settings::printable;
+use foldhash::HashSet;
+
+use super::layout::Layout;
+use crate::error::Error;
+
+/// A name is cut off after this many characters.
+const MAX_NAME_CHARS: usize = 128;
+
+pub(crate) struct TeamState {
+    pub key: TeamKey,
+    /// The number that coll-trace and messages show.
+    pub id: u64,
+    pub layout: Arc<Layout>,
+    /// Whether the library made the team for itself. Nobody hears of such a team, and nothing watches it.
+    pub is_internal: bool,
+    name: Mutex<Option<String>>,
+    /// Once set, every call on the team fails with it.
+    pub(super) error: OnceLock<Error>,
+    has_announced_error: AtomicBool,
+    pub(super) history: History,
+    /// Orders the teams of a context by their latest calls. It is zero before the first.
+    pub(super) latest_call: AtomicU64,
+    negotiations: Mutex<HashSet<u64>>,
+}
+
+impl TeamState {
+    pub(super) fn new(key: TeamKey, id: u64, layout: Arc<Layout>, is_internal: bool) -> Self {
+        Self {
+            key,
+            id,
+            layout,
+            is_internal,
+            name: Mutex::default(),
+            error: OnceLock::new(),
+            has_announced_error: AtomicBool::new(false),
+            history: History::default(),
+            latest_call: AtomicU64::new(0),
+            negotiations: Mutex::default(),
+        }
+    }
+
+    /// This rank's index among the members.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.layout.me
+    }
+
+    #[inline]
+    pub fn error(&self) -> Option<&Error> {
+        self.error.get()
+    }
+
+    /// True only the first time, so that the user hears of a failure once.
+    pub fn should_announce_error(&self) -> bool {
+        !self.is_internal && !self.has_announced_error.swap(true, Relaxed)
+    }
+
+    pub fn name(&self) -> Option<String> {
+        self.name.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// An empty name takes the name away.
+    pub fn set_name(&self, name: &str) {
+        let name = printable(&name.chars().take(MAX_NAME_CHARS).collect::<String>());
+        *self.name.lock().unwrap_or_else(PoisonError::into_inner) = Some(name).filter(|name| !name.is_empty());
+    }
+
+    pub fn info(&self) -> TeamInfo {
+        TeamInfo { key: self.key, id: self.id, name: self.name(), members: self.layout.shared_members() }
+    }
+
+    /// The calls on GPU memory that this rank negotiates or is about to, by the ids of their records.
+    pub fn negotiations(&self) -> MutexGuard<'_, HashSet<u64>> {
+        self.negotiations.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Only the engine calls this. `serial` counts the context's records.
+    #[inline]
+    pub(super) fn record(&self, record: Record, serial: u64) {
+        self.history.push(record);
+        self.latest_call.store(serial, Relaxed);
+    }
+}
