@@ -35,7 +35,9 @@ pub(crate) struct Dial {
     /// Set once that run has outlasted the link timeout.
     pub unreachable: Option<Unreachable>,
     /// The start of the present run of attempts that lacked a descriptor.
-    pub short_since: Option<Time>,
+    short_since: Option<Time>,
+    /// Whether that run has outlasted the link timeout.
+    pub lacks_descriptors: bool,
     /// Whether this is the first attempt after the link was reset. A refusal then shows that the process has ended.
     follows_reset: bool,
     /// Whether this is a probe that a call of this rank has asked for.
@@ -82,6 +84,7 @@ impl Dialer {
             failing_since: None,
             unreachable: None,
             short_since: None,
+            lacks_descriptors: false,
             follows_reset: false,
             is_for_call: false,
         });
@@ -144,6 +147,7 @@ impl Dialer {
         if let Some(dial) = self.dials.get_mut(&(peer, purpose)) {
             dial.attempt = Attempt::Reached(now);
             dial.short_since = None;
+            dial.lacks_descriptors = false;
         }
     }
 
@@ -163,6 +167,7 @@ impl Dialer {
         dial.attempt = Attempt::Due(next_attempt);
         dial.pause = LONGEST_REDIAL.min(2 * dial.pause);
         dial.short_since = (*error == DialError::NoDescriptors).then(|| dial.short_since.unwrap_or(now));
+        dial.lacks_descriptors = dial.short_since.is_some_and(|since| now - since >= self.link_timeout);
         let follows_reset = std::mem::take(&mut dial.follows_reset);
         match error {
             DialError::NoDescriptors => None,

@@ -97,7 +97,7 @@ pub(crate) enum Notice {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Answer {
     /// From the target itself.
-    Present { history: Vec<Record>, error: Option<TeamError>, is_accept_blocked: bool },
+    Present { history: Vec<Record>, error: Option<TeamError>, accept_blocked_for: Option<Duration> },
     /// From a rank that saw the target close its context.
     Left,
     /// From a rank that can reach the target's host, but gets no answer from the process.
@@ -148,6 +148,8 @@ pub(crate) struct RankStatus {
     pub rank: Rank,
     /// The longest first.
     pub waits: Vec<WaitStatus>,
+    /// Whether a call was blocked a moment ago. It may then be waiting again, but too briefly to be in `waits`.
+    pub has_just_moved: bool,
     /// The teams that it used last, the latest first.
     pub positions: Vec<Position>,
     /// Whether it has made calls on teams that are not in `positions`.
@@ -156,7 +158,7 @@ pub(crate) struct RankStatus {
     pub history: Vec<Record>,
     /// The peers that it saw close their contexts.
     pub left: Vec<Rank>,
-    /// A digest of the causes in the latest stall report that it printed.
+    /// A digest of the causes in the latest stall report that it printed, if that stall goes on here.
     pub last_report: Option<u64>,
 }
 

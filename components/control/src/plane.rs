@@ -12,10 +12,10 @@ use crate::notices::Notices;
 use crate::overlay::Overlay;
 use crate::participation::{Unanswered, own_participation};
 use crate::queries::Queries;
-use crate::report::{self, Disagreement, WaitGraph, Wording};
+use crate::report::{self, Disagreement, StallReport, WaitGraph, Wording};
 use crate::surveys::{Snapshot, Surveys};
 use crate::team::{TeamKey, Teams};
-use crate::timers::{FIRST_REDIAL, MAJORITY_WAIT};
+use crate::timers::{BLOCKED_AGAIN, FIRST_REDIAL, MAJORITY_WAIT};
 use crate::waits::{Parts, Waits};
 
 /// A reply to a survey gives the position on at most this many teams.
@@ -33,9 +33,13 @@ pub struct ControlPlane {
     unanswered: Unanswered,
     /// The successors that have not been reached yet, while [`Action::Started`] is still to come.
     starting: Option<BTreeSet<Rank>>,
-    is_accept_blocked: bool,
-    /// A digest of the causes in the latest stall report that this rank printed.
-    last_report: Option<u64>,
+    /// Since when callers have waited because this process has no descriptor.
+    accept_blocked_since: Option<Time>,
+    unblocked_at: Option<Time>,
+    /// Whether this rank's next survey about a stall is the second for that stall.
+    has_repeated_survey: bool,
+    /// A digest of the causes in the latest stall report that this rank printed, and when it did.
+    last_report: Option<(u64, Time)>,
 }
 
 impl ControlPlane {
@@ -51,7 +55,9 @@ impl ControlPlane {
             waits: Waits::default(),
             unanswered: Unanswered::default(),
             starting: None,
-            is_accept_blocked: false,
+            accept_blocked_since: None,
+            unblocked_at: None,
+            has_repeated_survey: false,
             last_report: None,
             config,
         }
@@ -99,7 +105,10 @@ impl ControlPlane {
                 }
             }
             Event::Blocked(wait) => self.judge(wait, now, teams),
-            Event::Unblocked { team, call } => self.waits.remove(team, call),
+            Event::Unblocked { team, call } => {
+                self.waits.remove(team, call);
+                self.unblocked_at = Some(now);
+            }
             Event::Abort { team, error } => self.notices.fail_team(team, error, now, &mut self.links),
             Event::WriteOff(peer) => self.note_death(peer, None, now),
             Event::NeedData(peer) if self.notices.has_gone(peer) => {}
@@ -119,7 +128,9 @@ impl ControlPlane {
             }
             Event::Received { link, message } => self.handle_message(link, message, now, teams),
             Event::Disconnected { link, end } => self.handle_link_end(link, end, now),
-            Event::AcceptBlocked(is_blocked) => self.is_accept_blocked = is_blocked,
+            Event::AcceptBlocked(is_blocked) => {
+                self.accept_blocked_since = is_blocked.then(|| self.accept_blocked_since.unwrap_or(now));
+            }
         }
         self.check_start(now);
     }
@@ -251,7 +262,7 @@ impl ControlPlane {
                 self.handle_link_end(link, LinkEnd::Broken, now);
                 self.links.act(Action::Disconnect(link));
             }
-            Body::Query { target, team } => match self.answer(target, team, teams) {
+            Body::Query { target, team } => match self.answer(target, team, now, teams) {
                 Some(answer) => self.links.send(sender, Body::Answer { target, team, answer }),
                 None => self.queries.relay_query(sender, target, team, now, &mut self.links),
             },
@@ -280,10 +291,14 @@ impl ControlPlane {
     }
 
     /// The answer to a query, if this rank has it.
-    fn answer(&self, target: Rank, team: TeamKey, teams: &dyn Teams) -> Option<Answer> {
+    fn answer(&self, target: Rank, team: TeamKey, now: Time, teams: &dyn Teams) -> Option<Answer> {
         if target == self.config.rank {
-            let is_accept_blocked = self.is_accept_blocked;
-            return Some(Answer::Present { history: teams.history(team), error: teams.error(team), is_accept_blocked });
+            let accept_blocked_for = self.accept_blocked_since.map(|since| now - since);
+            return Some(Answer::Present {
+                history: teams.history(team),
+                error: teams.error(team),
+                accept_blocked_for,
+            });
         }
         (self.notices.state(target) == PeerState::Left).then_some(Answer::Left)
     }
@@ -296,8 +311,8 @@ impl ControlPlane {
             Answer::Left => self.note_left(peer, now),
             Answer::Stopped => self.waits.note_stopped(peer, team),
             Answer::Present { error: Some(error), .. } => self.notices.fail_team(team, error, now, &mut self.links),
-            Answer::Present { history, is_accept_blocked, .. } => {
-                self.waits.note_answer((peer, team), &history, &teams.history(team), is_accept_blocked, now);
+            Answer::Present { history, accept_blocked_for, .. } => {
+                self.waits.note_answer((peer, team), &history, &teams.history(team), accept_blocked_for, now);
             }
         }
     }
@@ -366,11 +381,12 @@ impl ControlPlane {
         let status = RankStatus {
             rank: self.config.rank,
             waits: self.waits.statuses(now, |team| Some(teams.info(team)?.members.len())),
+            has_just_moved: self.unblocked_at.is_some_and(|at| now < at + BLOCKED_AGAIN),
             positions: used.iter().take(MAX_POSITIONS).filter_map(position).collect(),
             has_more_teams: used.len() > MAX_POSITIONS,
             history: Vec::new(),
             left: self.notices.left().collect(),
-            last_report: self.last_report,
+            last_report: self.last_report.filter(|(_, at)| self.waits.is_blocked_since(*at)).map(|(digest, _)| digest),
         };
         let mentioned = status.waits.iter().map(|wait| wait.team).chain(used.first().copied());
         Replies { teams: mentioned.filter_map(|team| teams.info(team)).collect(), ranks: vec![status] }
@@ -390,14 +406,25 @@ impl ControlPlane {
             }
             Topic::Stall | Topic::Mismatch(_) => {
                 let shortest = self.config.stall_report.unwrap_or_default() / 2;
-                // Ranks that get stuck behind a cause that has been reported are no news.
-                if let Some(stall) = report::stall(&graph, shortest)
-                    && !snapshot.ranks.values().any(|status| status.last_report == Some(stall.digest))
-                {
-                    self.last_report = Some(stall.digest);
-                    self.links.act(Action::Report(stall.text));
-                }
+                let stall = report::stall(&graph, shortest);
+                self.conclude_stall(stall, &snapshot, now);
             }
+        }
+    }
+
+    fn conclude_stall(&mut self, stall: Option<StallReport>, snapshot: &Snapshot, now: Time) {
+        let is_second_look = std::mem::take(&mut self.has_repeated_survey);
+        let Some(stall) = stall else { return };
+        // Ranks that get stuck behind a cause that has been reported are no news.
+        if snapshot.ranks.values().any(|status| status.last_report == Some(stall.digest)) {
+            return;
+        }
+        if stall.may_be_over && !is_second_look {
+            self.has_repeated_survey = true;
+            self.surveys.repeat(Topic::Stall, now + BLOCKED_AGAIN);
+        } else {
+            self.last_report = Some((stall.digest, now));
+            self.links.act(Action::Report(stall.text));
         }
     }
 

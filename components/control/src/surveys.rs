@@ -93,6 +93,11 @@ impl Surveys {
         }
     }
 
+    /// Plans a survey that no caller asks for any more.
+    pub fn repeat(&mut self, topic: Topic, at: Time) {
+        self.planned.insert(topic, at);
+    }
+
     /// A survey that is to be [`start`](Self::start)ed now.
     pub fn take_due(&mut self, now: Time) -> Option<Topic> {
         let topic = self.planned.iter().find(|(_, at)| **at <= now).map(|(topic, _)| *topic)?;

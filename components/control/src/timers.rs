@@ -61,5 +61,7 @@ pub const LOSS_GRACE: Duration = millis(200);
 pub const MAJORITY_WAIT: Duration = millis(1000);
 /// How long a call that must fail waits for a survey to name the culprit.
 pub const DIAGNOSIS_LIMIT: Duration = millis(3000);
+/// How long the watchdog may take to report a call again after it has moved.
+pub const BLOCKED_AGAIN: Duration = millis(200);
 /// A blocked call that has not been heard of for this long is no longer being polled.
 pub const POLLING_EXPIRY: Duration = millis(1000);

@@ -46,7 +46,8 @@ struct Contact {
     /// When it was first asked since it last proved to be reachable.
     asked_at: Time,
     answer: Option<PeerAnswer>,
-    is_accept_blocked: bool,
+    /// Since when it has had no descriptor to accept connections with.
+    accept_blocked_since: Option<Time>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,7 +109,7 @@ impl Waits {
         (peer, team): (Rank, TeamKey),
         history: &[Record],
         own: &[Record],
-        is_accept_blocked: bool,
+        accept_blocked_for: Option<Duration>,
         now: Time,
     ) {
         let differs = |theirs: &Record| own.iter().any(|ours| ours.id == theirs.id && ours != theirs);
@@ -116,7 +117,7 @@ impl Waits {
             let Some(contact) = blocked.contacts.get_mut(&peer) else { continue };
             let has_arrived = history.iter().any(|record| record.is_at_or_after(blocked.wait.call.id));
             contact.answer = Some(if has_arrived { PeerAnswer::Arrived } else { PeerAnswer::NotArrived });
-            contact.is_accept_blocked = is_accept_blocked;
+            contact.accept_blocked_since = accept_blocked_for.map(|duration| now.saturating_sub(duration));
             if blocked.suspicion.is_none() && history.iter().any(differs) {
                 blocked.suspicion = Some(Suspicion { since: now, peer, history: history.to_vec() });
             }
@@ -142,6 +143,11 @@ impl Waits {
 
     pub fn has_team(&self, team: TeamKey) -> bool {
         self.0.range((team, 0)..=(team, u64::MAX)).next().is_some()
+    }
+
+    /// Whether some call has not moved since this time.
+    pub fn is_blocked_since(&self, since: Time) -> bool {
+        self.0.values().any(|blocked| blocked.reported_at <= since + blocked.wait.blocked_for)
     }
 
     /// The call on this team that suspects a mismatch.
@@ -261,7 +267,7 @@ impl Blocked {
                 break;
             }
             let peer = self.wait.awaited[self.next_turn % self.wait.awaited.len()].rank;
-            contacts.entry(peer).or_insert(Contact { asked_at: now, answer: None, is_accept_blocked: false });
+            contacts.entry(peer).or_insert(Contact { asked_at: now, answer: None, accept_blocked_since: None });
             self.next_turn += 1;
         }
         for &peer in contacts.keys() {
@@ -293,10 +299,11 @@ impl Blocked {
         let link_timeout = parts.config.link_timeout;
         let has_outlasted_timeout = |since: Time| (now - since).min(self.wait.blocked_for) >= link_timeout;
         if let Some(dial) = parts.dialer.get(peer, Purpose::Data) {
-            if dial.short_since.is_some_and(has_outlasted_timeout) {
+            if dial.lacks_descriptors && self.wait.blocked_for >= link_timeout {
                 return Some(wording.no_descriptors(self.wait.call, parts.config.rank));
             }
-            if contact.is_accept_blocked
+            if contact.accept_blocked_since.is_some_and(has_outlasted_timeout)
+                && dial.confirmed_at().is_some()
                 && contact.answer == Some(PeerAnswer::Arrived)
                 && has_outlasted_timeout(dial.wanted_since)
             {

@@ -12,5 +12,5 @@ mod wait_graph;
 pub(crate) use disagreement::Disagreement;
 pub use errors::aborted;
 pub(crate) use errors::{Loss, Wording, unreachable_at_start};
-pub(crate) use stalls::{stall, status, timeouts};
+pub(crate) use stalls::{StallReport, stall, status, timeouts};
 pub(crate) use wait_graph::WaitGraph;

@@ -19,13 +19,15 @@ pub(crate) struct StallReport {
     pub text: String,
     /// Equal for two reports with the same causes.
     pub digest: u64,
+    /// Whether all first causes have just moved, as they do when a stall ends during its survey.
+    pub may_be_over: bool,
 }
 
 /// The report on all calls that have been blocked for at least `shortest`, if there are any.
 pub(crate) fn stall(graph: &WaitGraph, shortest: Duration) -> Option<StallReport> {
     let (headline, explanation) = explain_stall(graph, shortest)?;
     let mut hasher = DefaultHasher::new();
-    for rank in explanation.first_causes.keys() {
+    for (rank, _) in &explanation.first_causes {
         (rank, activity(graph, *rank)).hash(&mut hasher);
     }
     let is_unexplained = explanation.first_causes.is_empty() && explanation.cycle.is_empty();
@@ -38,7 +40,8 @@ pub(crate) fn stall(graph: &WaitGraph, shortest: Duration) -> Option<StallReport
         (call.team.key, call.call.id).hash(&mut hasher);
     }
     let text = format!("{headline}{}\n  the calls go on waiting", details(graph, &explanation));
-    Some(StallReport { text, digest: hasher.finish() })
+    let may_be_over = explanation.first_causes.first().is_some_and(|(rank, _)| graph.has_just_moved(*rank));
+    Some(StallReport { text, digest: hasher.finish(), may_be_over })
 }
 
 /// The error of each team on which a call has timed out.
@@ -51,7 +54,7 @@ pub(crate) fn timeouts(graph: &WaitGraph) -> impl Iterator<Item = (TeamKey, Team
             Some(rank) => format!("{} has not arrived, because of a deadlock", names::rank_in_full(graph.config, rank)),
             None => first_causes(graph, &explanation),
         };
-        let late = explanation.first_causes.keys().copied().find(|rank| call.team.members.contains(rank));
+        let late = explanation.first_causes.iter().map(|(rank, _)| *rank).find(|rank| call.team.members.contains(rank));
         let text = summary + &details(graph, &explanation);
         let error = Wording::new(graph.config, call.team).timeout(call.call, limit, late.or(first_blocker), &text);
         Some((call.team.key, error))
@@ -86,7 +89,7 @@ fn explain_stall(graph: &WaitGraph, shortest: Duration) -> Option<(String, Expla
 }
 
 fn first_causes(graph: &WaitGraph, explanation: &Explanation) -> String {
-    let Some((rank, arrival)) = explanation.first_causes.first_key_value() else {
+    let Some((rank, arrival)) = explanation.first_causes.first() else {
         return "no rank is missing, so a link or a GPU is slow".to_owned();
     };
     let name = names::rank_in_full(graph.config, *rank);
@@ -101,7 +104,7 @@ fn first_causes(graph: &WaitGraph, explanation: &Explanation) -> String {
 /// A line for each first cause and for each call, each after a line break.
 fn details(graph: &WaitGraph, explanation: &Explanation) -> String {
     let mut text = String::new();
-    for rank in explanation.first_causes.keys().take(MAX_LINES) {
+    for (rank, _) in explanation.first_causes.iter().take(MAX_LINES) {
         text += &format!("\n  {} {}", names::rank_in_full(graph.config, *rank), activity(graph, *rank));
     }
     for index in explanation.calls.iter().take(MAX_LINES) {

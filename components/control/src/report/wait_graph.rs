@@ -42,7 +42,8 @@ pub(super) enum Arrival {
 pub(super) struct Explanation {
     /// The calls on the way, as indices into the graph: those of the cycle, and then the nearest to a first cause.
     pub calls: Vec<usize>,
-    pub first_causes: BTreeMap<Rank, Arrival>,
+    /// The surest first.
+    pub first_causes: Vec<(Rank, Arrival)>,
     /// Calls that hold each other up, if there are such. Each has a rank that is missing there and waits in the next.
     pub cycle: Vec<(usize, Rank)>,
 }
@@ -96,12 +97,18 @@ impl<'a> WaitGraph<'a> {
                 }
             }
         }
+        let mut first_causes = Vec::from_iter(first_causes);
+        first_causes.sort_by_key(|(rank, _)| self.has_just_moved(*rank));
         let deadlocked = roots.into_iter().find(|index| self.depths[*index].is_none());
         let cycle = deadlocked.map_or_else(Vec::new, |index| self.cycle_from(index));
         let in_cycle: BTreeSet<_> = cycle.iter().map(|(index, _)| *index).collect();
         let mut calls = Vec::from_iter(seen);
         calls.sort_by_key(|index| (!in_cycle.contains(index), self.depths[*index]));
         Explanation { calls, first_causes, cycle }
+    }
+
+    pub(super) fn has_just_moved(&self, rank: Rank) -> bool {
+        self.snapshot.ranks.get(&rank).is_some_and(|status| status.has_just_moved)
     }
 
     /// Goes backwards from the calls at which a chain ends, so that each edge is looked at once.
