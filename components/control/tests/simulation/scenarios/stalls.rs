@@ -1,0 +1,251 @@
+//! Calls that do not finish though nobody is lost: stall reports, deadlocks, timeouts and `allhands status`.
+
+use allhands_control::Event;
+
+use super::*;
+use crate::job::WORLD;
+
+const GO_ON: &str = "the calls go on waiting";
+
+fn start_with_reports(setup: Setup) -> Job {
+    Job::start(Setup { stall_report: Some(seconds(1.0)), ..setup })
+}
+
+fn lines(lines: &[&str]) -> String {
+    lines.join("\n  ")
+}
+
+fn all_wait_for(job: &Job, rank: Rank, call: &str) -> String {
+    format!("{} wait for rank {rank} in {call} on team \"world\"", listed(&job.all_but(&[rank])))
+}
+
+/// The job's reports, with `N` for the seconds, which depend on how long the survey took.
+fn reports(job: &Job) -> Vec<String> {
+    let without_seconds = |report: &str| {
+        let (kind, rest) = report.split_once(" for ").unwrap();
+        let (count, rest) = rest.split_once(" s: ").unwrap();
+        assert!((1..=job.now.as_secs()).contains(&count.parse().unwrap()), "{report}");
+        format!("{kind} for N s: {rest}")
+    };
+    job.reports().into_iter().map(without_seconds).collect()
+}
+
+fn report_of_absence(job: &Job, rank: Rank, activity: &str, call: &str) -> String {
+    let name = job.name(rank);
+    let headline = format!("stall for N s: {name} has not arrived");
+    lines(&[&headline, &format!("{name} {activity}"), &all_wait_for(job, rank, call), GO_ON])
+}
+
+#[test]
+fn each_stall_is_reported_once() {
+    on_small_jobs(|setup| {
+        let mut job = start_with_reports(setup);
+        let call = Step::Call(allreduce(setup, WORLD));
+        let (first, second) = (job.any_rank(), job.any_rank());
+        let delay = |is_late| compute(if is_late { 2.0 } else { 0.0 });
+        job.run(|rank| vec![delay(rank == first), call, delay(rank == second), call]);
+        job.pass(seconds(5.0));
+        job.assert_finished();
+        let last_did = format!("last did {FIRST_ALLREDUCE} on team \"world\"");
+        let mut expected = [
+            report_of_absence(&job, first, "has made no call", FIRST_ALLREDUCE),
+            report_of_absence(&job, second, &last_did, &FIRST_ALLREDUCE.replace("call 1", "call 2")),
+        ];
+        let mut printed = reports(&job);
+        expected.sort();
+        printed.sort();
+        assert_eq!(printed, expected);
+    });
+}
+
+#[test]
+fn ranks_that_join_a_stall_later_bring_no_second_report() {
+    on_small_jobs(|setup| {
+        let mut job = start_with_reports(setup);
+        let mut random = job.random.fork();
+        for rank in 1..setup.size {
+            let pair = job.create_team(None, [0, rank]);
+            job.run_on(rank, vec![compute(20.0 * random.f64()), Step::Call(allreduce(setup, pair))]);
+        }
+        job.pass(seconds(60.0));
+        let printed = reports(&job);
+        assert_eq!(printed.len(), 1, "{printed:#?}");
+        assert!(printed[0].starts_with(&format!("stall for N s: {} has not arrived\n", job.name(0))));
+    });
+}
+
+#[test]
+fn a_stall_is_followed_through_a_chain_of_teams() {
+    at_every_size(|setup| {
+        let mut job = start_with_reports(setup);
+        let (stuck, middle, last) = (setup.size - 1, setup.size / 2, 1);
+        let inner = job.create_team(None, [middle, stuck]);
+        let outer = job.create_team(Some("outer"), [last, middle]);
+        let rest = job.create_team(Some("rest"), job.all_but(&[middle, stuck]));
+        job.call_on(&[middle], allreduce(setup, inner));
+        job.call_on(&[last], allreduce(setup, outer));
+        let others = job.all_but(&[stuck, middle, last]);
+        job.call_on(&others, allreduce(setup, rest));
+        job.pass(seconds(2.5));
+        let expected = lines(&[
+            &format!("stall for N s: {} has not arrived", job.name(stuck)),
+            &format!("{} has made no call", job.name(stuck)),
+            &format!("rank {middle} waits for rank {stuck} in {FIRST_ALLREDUCE} on team 1 (ranks {middle}, {stuck})"),
+            &format!("rank {last} waits for rank {middle} in {FIRST_ALLREDUCE} on team \"outer\""),
+            &format!("{} wait for rank {last} in {FIRST_ALLREDUCE} on team \"rest\"", listed(&others)),
+            GO_ON,
+        ]);
+        assert_eq!(reports(&job), [expected]);
+        job.assert_no_failure();
+        job
+    });
+}
+
+#[test]
+fn a_stopped_process_is_a_stall_and_never_a_failure() {
+    on_small_jobs(|setup| {
+        let mut job = start_with_reports(setup);
+        let stopped = job.any_rank();
+        job.set_stopped(stopped, true);
+        job.run(|_| vec![Step::Call(allreduce(setup, WORLD))]);
+        job.pass(setup.link_timeout + seconds(1.0));
+        job.set_stopped(stopped, false);
+        job.pass(seconds(10.0));
+        job.assert_finished();
+        assert!(job.is_idle());
+        let cause = format!("{} does not answer", job.name(stopped));
+        let waits = all_wait_for(&job, stopped, FIRST_ALLREDUCE);
+        assert_eq!(reports(&job), [lines(&[&format!("stall for N s: {cause}"), &cause, &waits, GO_ON])]);
+    });
+}
+
+#[test]
+fn a_process_that_is_stopped_twice_is_reported_twice() {
+    on_small_jobs(|setup| {
+        let mut job = start_with_reports(setup);
+        for count in 1..=2 {
+            job.set_stopped(3, true);
+            job.run(|_| vec![Step::Call(allreduce(setup, WORLD))]);
+            job.pass(seconds(3.0));
+            job.set_stopped(3, false);
+            job.pass(seconds(3.0));
+            let headline = format!("stall for N s: {} does not answer\n", job.name(3));
+            assert_eq!(reports(&job).iter().filter(|report| report.starts_with(&headline)).count(), count);
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_does_not_test_its_call_is_named() {
+    on_small_jobs(|setup| {
+        let mut job = start_with_reports(setup);
+        let call = allreduce(setup, WORLD);
+        job.call_on(&[0], Call { untested_for: seconds(2.0), ..call });
+        job.call_on(&job.all_but(&[0]), call);
+        job.pass(seconds(3.0));
+        job.assert_finished();
+        let printed = reports(&job);
+        let start = lines(&[
+            &format!("stall for N s: {} has arrived, but does not make progress", job.name(0)),
+            &format!("{} last did {FIRST_ALLREDUCE} on team \"world\"", job.name(0)),
+        ]);
+        assert!(printed.len() == 1 && printed[0].starts_with(&start), "{printed:#?}");
+    });
+}
+
+#[test]
+fn calls_on_two_teams_in_opposite_orders_are_a_deadlock() {
+    at_every_size(|setup| {
+        let mut job = start_with_reports(setup);
+        let (one, other) = (2, setup.size - 1);
+        let rows = job.create_team(Some("rows"), [one, other]);
+        let columns = job.create_team(Some("columns"), [one, other]);
+        for (rank, teams) in [(one, [rows, columns]), (other, [columns, rows])] {
+            job.run_on(rank, teams.map(|team| Step::Call(allreduce(setup, team))).into());
+        }
+        job.run(|_| vec![Step::Call(allreduce(setup, WORLD))]);
+        job.pass(seconds(2.0));
+        let others = listed(&job.all_but(&[one, other]));
+        let expected = lines(&[
+            &format!("deadlock for N s: {} and {} wait for each other", job.name(other), job.name(one)),
+            &format!("rank {one} waits for rank {other} in {FIRST_ALLREDUCE} on team \"rows\""),
+            &format!("rank {other} waits for rank {one} in {FIRST_ALLREDUCE} on team \"columns\""),
+            &format!("{others} wait for ranks {one}, {other} in {FIRST_ALLREDUCE} on team \"world\""),
+            GO_ON,
+        ]);
+        assert_eq!(reports(&job), [expected]);
+        job.assert_no_failure();
+        job
+    });
+}
+
+#[test]
+fn the_status_shows_every_rank() {
+    on_small_jobs(|setup| {
+        let mut job = Job::start(setup);
+        let asked = job.any_rank();
+        job.tell(asked, Event::AskStatus);
+        job.pass(seconds(0.3));
+        let stuck = job.any_rank();
+        job.call_on(&job.all_but(&[stuck]), allreduce(setup, WORLD));
+        job.pass(seconds(1.0));
+        job.tell(asked, Event::AskStatus);
+        job.pass(seconds(0.3));
+
+        let table = |activity: &dyn Fn(Rank) -> String| -> String {
+            job.ranks().map(|rank| format!("\n{} {}", job.name(rank), activity(rank))).collect()
+        };
+        let idle = "has made no call".to_owned();
+        let waiting = format!("has waited for 1 s in {FIRST_ALLREDUCE} on team \"world\"");
+        let summary = lines(&[
+            &format!("stall for 1 s: {} has not arrived", job.name(stuck)),
+            &format!("{} {idle}", job.name(stuck)),
+            &all_wait_for(&job, stuck, FIRST_ALLREDUCE),
+        ]);
+        let before = format!("no call is blocked\n{}", table(&|_| idle.clone()));
+        let after = format!("{summary}\n{}", table(&|rank| if rank == stuck { &idle } else { &waiting }.clone()));
+        assert_eq!(job.log(asked).statuses, [before, after]);
+        assert_eq!(job.reports(), [""; 0]);
+    });
+}
+
+#[test]
+fn the_status_tells_lost_ranks_apart() {
+    on_small_jobs(|setup| {
+        let mut job = Job::start(setup);
+        job.kill(2);
+        job.run_on(5, vec![Step::Close]);
+        job.set_stopped(6, true);
+        job.pass(seconds(0.1));
+        job.tell(0, Event::AskStatus);
+        job.pass(seconds(1.0));
+        let activity = |rank| match rank {
+            2 => "has died",
+            5 => "has exited or destroyed its context",
+            6 => "does not answer",
+            _ => "has made no call",
+        };
+        let table: String = job.ranks().map(|rank| format!("\n{} {}", job.name(rank), activity(rank))).collect();
+        assert_eq!(job.log(0).statuses, [format!("no call is blocked\n{table}")]);
+    });
+}
+
+#[test]
+fn a_timeout_names_the_late_rank() {
+    at_every_size(|setup| {
+        let mut job = Job::start(setup);
+        let late = job.any_rank();
+        job.on_error(|_| vec![Step::Exit]);
+        job.call_on(&job.all_but(&[late]), Call { timeout: Some(seconds(1.0)), ..allreduce(setup, WORLD) });
+        job.pass(seconds(1.0));
+        job.assert_no_failure();
+        job.pass(seconds(0.5));
+        let message = lines(&[
+            &format!("timeout on team \"world\" after 1 s in {FIRST_ALLREDUCE}: {} has not arrived", job.name(late)),
+            &format!("{} has made no call", job.name(late)),
+            &all_wait_for(&job, late, FIRST_ALLREDUCE),
+        ]);
+        job.assert_error(&job.all_but(&[]), WORLD, ErrorKind::TimedOut, late, &message);
+        job
+    });
+}
