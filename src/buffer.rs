@@ -35,6 +35,7 @@ impl View {
     }
 
     /// The same for memory that may be a GPU's. A call then asks the driver where it is.
+    #[cfg(feature = "cuda")]
     #[inline]
     pub fn anywhere<T: Pod>(start: *const T, len: usize) -> Self {
         Self { may_be_on_device: true, ..Self::new(start, len) }

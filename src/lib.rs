@@ -34,6 +34,7 @@
 mod buffer;
 mod call;
 mod context;
+#[cfg(feature = "cuda")]
 pub mod cuda;
 mod element;
 pub mod launch;

@@ -2,6 +2,7 @@
 
 use allhands_core::{Request, Status};
 
+#[cfg(feature = "cuda")]
 use crate::cuda::RawStream;
 use crate::loan::Loan;
 use crate::{BufferMut, Call, Error, Result, Source, Team, View};
@@ -73,6 +74,7 @@ impl<S: Source<D::Item>, D: BufferMut> Persistent<S, D> {
     }
 
     /// Starts the call in a CUDA stream's order, as [`Team::start_on`] does.
+    #[cfg(feature = "cuda")]
     pub fn start_on(&mut self, stream: RawStream) -> Result<()> {
         self.check_buffers()?;
         self.request.post_on(stream)

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use allhands_core::Request;
 use slab::Slab;
 
+#[cfg(feature = "cuda")]
 use crate::cuda::RawStream;
 use crate::loan::Loan;
 use crate::{BufferMut, Call, Result, Source, Team};
@@ -121,6 +122,7 @@ impl Team {
     /// Like [`start`](Self::start), but the call follows the work that is in a CUDA stream now, and the stream's later
     /// work waits for the call. It still moves only while it is tested or waited for, so do that before waiting for
     /// the stream.
+    #[cfg(feature = "cuda")]
     pub fn start_on<'scope, S, D>(
         &self,
         scope: &'scope Scope<'scope, '_>,

@@ -21,6 +21,7 @@
 
 mod bootstrap;
 mod control;
+#[cfg_attr(not(feature = "cuda"), path = "no_device.rs")]
 mod device;
 mod digest;
 mod engine;
@@ -39,6 +40,7 @@ mod team;
 mod trace;
 
 pub use allhands_cl::Aliasing;
+#[cfg(feature = "cuda")]
 pub use allhands_cuda as cuda;
 pub use allhands_kernels::{Datatype, Op};
 pub use allhands_schedule::{Collective, Extent, Rank, RankBuffers, Region, Sharing, Slot, Span};
@@ -46,6 +48,7 @@ pub use allhands_settings as settings;
 pub use allhands_tl::shm::SharedMemory;
 pub use bootstrap::{Oob, Solo};
 pub use control::{RunningJob, running_jobs, to_publish};
+#[cfg(feature = "cuda")]
 pub use device::DeviceUsage;
 pub use error::{Error, ErrorKind};
 pub use handles::{Context, Request, Team};

@@ -136,6 +136,7 @@ impl Control {
     }
 
     /// Asks peers whether they negotiate a call. One that is silent gives no answer, and must be asked again.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub fn ask_participation(&self, peers: &[Rank], team: TeamKey, call: u64, answers: Sender<(Rank, Participation)>) {
         self.send(Command::AskParticipation { peers: peers.to_vec(), team, call, answers });
     }

@@ -11,8 +11,7 @@ use allhands_tl::shm::SharedMemory;
 use super::team::Team;
 use crate::bootstrap::{self, Joined, Oob};
 use crate::control::ReactorThread;
-use crate::device::DeviceUsage;
-use crate::engine::{Engine, Parts};
+use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
 use crate::job::{Job, Options};
 use crate::operation::Operation;
@@ -28,7 +27,7 @@ const CLOSING_BARRIER_TIMEOUT: Duration = Duration::from_millis(500);
 /// A context. Dropping it fails the requests that still run, and makes its teams refuse new ones.
 pub struct Context {
     job: Arc<Job>,
-    engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     /// Taken when the context closes.
     reactor: Option<ReactorThread>,
 }
@@ -55,6 +54,7 @@ impl Context {
         let job = Arc::new(job);
         coll_trace::context(&job);
         // The first look is slow, and pins the library that was loaded last: best while the program is starting.
+        #[cfg(feature = "cuda")]
         allhands_cuda::is_loaded();
         // SAFETY: the caller's promise is the one that the engine needs.
         let engine = unsafe { Engine::new(&job, control, registry, router, is_threaded) };
@@ -100,23 +100,6 @@ impl Context {
     /// The calls served and declined so far.
     pub fn tally(&self) -> Tally {
         self.engine.with(|parts| parts.requests.tally.clone()).unwrap_or_default()
-    }
-
-    /// What the context has done with GPUs, and what it holds for them.
-    pub fn device_usage(&self) -> DeviceUsage {
-        self.engine.with(|parts| parts.requests.device_usage()).unwrap_or_default()
-    }
-
-    /// Gives back its pinned memory and unmaps its peers' GPU memory, unless a request is running. Says whether it did.
-    pub fn trim_device_memory(&self) -> bool {
-        let trim = |parts: &mut Parts| {
-            // A free waits for the GPU, which may be waiting for a running request.
-            if parts.queue.is_empty() {
-                parts.requests.trim_devices();
-            }
-            parts.queue.is_empty()
-        };
-        self.engine.with(trim).unwrap_or(true)
     }
 
     /// The ranks that are known to have died, left or become unreachable.

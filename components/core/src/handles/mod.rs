@@ -1,6 +1,8 @@
 //! What the C ABI and the Rust API hold: a context, its teams and their requests.
 
 mod context;
+#[cfg(feature = "cuda")]
+mod device;
 mod request;
 mod team;
 

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allhands_cuda::{self as cuda, Gate, RawStream};
-
 use crate::engine::{Activity, Engine};
 use crate::error::Error;
 use crate::operation::Hooks;
@@ -22,24 +20,6 @@ impl Request {
     #[inline]
     pub fn post(&self) -> Result<(), Error> {
         Engine::post(&self.0)
-    }
-
-    /// Posts the collective after the work that is in a CUDA stream now, and holds the stream's later work until the
-    /// request has stopped running. Someone must make progress meanwhile.
-    pub fn post_on(&self, stream: RawStream) -> Result<(), Error> {
-        let (gate_pool, home) = self.with_requests(Requests::prepare_for_gate)??;
-        // Without the engine's lock: CUDA may make this thread wait for another, which waits for an earlier gate.
-        let context = cuda::Context::of_stream(stream).or_else(|error| home.ok_or(error));
-        let gate = match context.and_then(|context| Gate::close(gate_pool, &context, stream)) {
-            Ok(gate) => gate,
-            Err(cause) => {
-                let error = Error::from(cause);
-                self.with_requests(|requests, index| requests.fail_on_device(index, &error))?;
-                return Err(error);
-            }
-        };
-        self.with_requests(|requests, index| requests.set_gate(index, Some(gate)))?;
-        self.post().inspect_err(|_| drop(self.with_requests(|requests, index| requests.set_gate(index, None))))
     }
 
     /// Where the request stands. This makes no progress.
@@ -95,7 +75,7 @@ impl Request {
         Self(unsafe { Arc::from_raw(raw.cast()) })
     }
 
-    fn with_requests<T>(&self, work: impl FnOnce(&mut Requests<Engine>, usize) -> T) -> Result<T, Error> {
+    pub(super) fn with_requests<T>(&self, work: impl FnOnce(&mut Requests<Engine>, usize) -> T) -> Result<T, Error> {
         self.0.owner.with(|parts| work(&mut parts.requests, self.0.index))
     }
 

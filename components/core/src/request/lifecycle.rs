@@ -16,6 +16,7 @@ use super::pool::{Pool, Slot};
 use super::state::RequestState;
 use super::status::{DONE, READY, RUNNING, RequestStatus, Status};
 use crate::control::Control;
+#[cfg(feature = "cuda")]
 use crate::device::SharedDeviceState;
 use crate::error::{Error, ErrorKind};
 use crate::job::Job;
@@ -54,6 +55,7 @@ pub(crate) struct Requests<Owner> {
     pub(super) control: Control,
     pub(super) pool: Pool<Owner>,
     /// Made by the first call on GPU memory.
+    #[cfg(feature = "cuda")]
     pub(super) devices: Option<SharedDeviceState>,
     router: Router,
     observer: Observer,
@@ -67,6 +69,7 @@ impl<Owner> Requests<Owner> {
             job,
             control,
             pool: Pool::new(),
+            #[cfg(feature = "cuda")]
             devices: None,
             router,
             tally: Tally::default(),
@@ -108,6 +111,7 @@ impl<Owner> Requests<Owner> {
         state.team_index = team;
         state.identity = teams.sequence(team).identify(operation, state.prepared.signature);
         status.set(READY);
+        #[cfg(feature = "cuda")]
         if operation.may_be_on_device && allhands_cuda::is_loaded() {
             self.attach_device(index, operation)?;
         }

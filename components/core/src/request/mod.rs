@@ -9,6 +9,7 @@
 //! | `executor` | Runs a schedule's tasks on host memory |
 //! | `device` | Hands calls on GPU memory over to [`crate::device`] |
 
+#[cfg(feature = "cuda")]
 mod device;
 mod executor;
 mod lifecycle;

@@ -66,6 +66,7 @@ impl<Owner> Pool<Owner> {
     }
 
     /// The number of slots, idle or not.
+    #[cfg(feature = "cuda")]
     pub fn len(&self) -> usize {
         self.slots.len()
     }

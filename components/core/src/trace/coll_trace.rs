@@ -85,6 +85,7 @@ pub(crate) fn init(
 }
 
 /// A call on device buffers has not got the route that its init announced.
+#[cfg(feature = "cuda")]
 #[cold]
 pub(crate) fn fallback(job: &Job, team: &TeamState, prepared: &Prepared, record: Record, reason: &str) {
     if !job.log.traces(Level::Info) {
