@@ -13,7 +13,7 @@ use crate::history::Record;
 use crate::interface::Config;
 use crate::message::{RankStatus, WaitStatus};
 use crate::surveys::Snapshot;
-use crate::team::TeamInfo;
+use crate::team::{TeamInfo, TeamKey};
 
 /// A call in which at least one rank is waiting.
 pub(super) struct BlockedCall<'a> {
@@ -54,6 +54,8 @@ pub(crate) struct WaitGraph<'a> {
     pub(super) dead: BTreeSet<Rank>,
     pub(super) left: BTreeSet<Rank>,
     pub(super) calls: Vec<BlockedCall<'a>>,
+    /// Each call's place in `calls`, by its team and id.
+    indices: BTreeMap<(TeamKey, u64), usize>,
     /// The calls in which each rank is waiting.
     waits_of: BTreeMap<Rank, Vec<usize>>,
     /// For each call, the number of calls between it and a first cause. A deadlocked one has none.
@@ -63,13 +65,20 @@ pub(crate) struct WaitGraph<'a> {
 impl<'a> WaitGraph<'a> {
     pub fn new(config: &'a Config, snapshot: &'a Snapshot, dead: BTreeSet<Rank>) -> Self {
         let left = snapshot.ranks.values().flat_map(|status| &status.left).copied().collect();
-        let mut graph =
-            Self { config, snapshot, dead, left, calls: Vec::new(), waits_of: BTreeMap::new(), depths: Vec::new() };
-        let mut indices = BTreeMap::new();
+        let mut graph = Self {
+            config,
+            snapshot,
+            dead,
+            left,
+            calls: Vec::new(),
+            indices: BTreeMap::new(),
+            waits_of: BTreeMap::new(),
+            depths: Vec::new(),
+        };
         for status in snapshot.ranks.values() {
             for wait in status.waits.iter().filter(|wait| wait.is_polled) {
                 let Some(team) = snapshot.teams.get(&wait.team) else { continue };
-                let index = *indices.entry((wait.team, wait.call.id)).or_insert(graph.calls.len());
+                let index = *graph.indices.entry((wait.team, wait.call.id)).or_insert(graph.calls.len());
                 if index == graph.calls.len() {
                     graph.calls.push(BlockedCall::new(team, wait));
                 }
@@ -98,7 +107,8 @@ impl<'a> WaitGraph<'a> {
             }
         }
         let mut first_causes = Vec::from_iter(first_causes);
-        first_causes.sort_by_key(|(rank, _)| self.has_just_moved(*rank));
+        // Either kind of rank may be waiting too, only too briefly to be reported as blocked.
+        first_causes.sort_by_key(|(rank, _)| (self.has_just_moved(*rank), self.has_last_made_blocked_call(*rank)));
         let deadlocked = roots.into_iter().find(|index| self.depths[*index].is_none());
         let cycle = deadlocked.map_or_else(Vec::new, |index| self.cycle_from(index));
         let in_cycle: BTreeSet<_> = cycle.iter().map(|(index, _)| *index).collect();
@@ -109,6 +119,11 @@ impl<'a> WaitGraph<'a> {
 
     pub(super) fn has_just_moved(&self, rank: Rank) -> bool {
         self.snapshot.ranks.get(&rank).is_some_and(|status| status.has_just_moved)
+    }
+
+    fn has_last_made_blocked_call(&self, rank: Rank) -> bool {
+        let latest = self.snapshot.ranks.get(&rank).and_then(|status| status.positions.first());
+        latest.is_some_and(|position| self.indices.contains_key(&(position.team, position.last.id)))
     }
 
     /// Goes backwards from the calls at which a chain ends, so that each edge is looked at once.

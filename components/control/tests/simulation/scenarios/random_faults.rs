@@ -78,7 +78,7 @@ fn cause_harmless_fault(job: &mut Job) {
 #[test]
 fn harmless_faults_fail_no_team() {
     let mut reports = 0;
-    for seed in seeds(100) {
+    for seed in seeds(270) {
         run(random_setup(seed), |setup| {
             let mut job = Job::start(setup);
             run_correct_program(&mut job);
@@ -102,7 +102,7 @@ fn harmless_faults_fail_no_team() {
 #[test]
 fn a_report_names_a_rank_that_really_was_away() {
     let mut reports = 0;
-    for seed in seeds(100) {
+    for seed in seeds(120) {
         run(random_setup(seed), |setup| {
             let mut job = Job::start(setup);
             run_correct_program(&mut job);
