@@ -208,3 +208,19 @@ fn many_deaths_travel_together() {
         job
     });
 }
+
+#[test]
+fn a_later_call_blames_the_earliest_death() {
+    on_small_jobs(|setup| {
+        let mut job = Job::start(setup);
+        let victims = [4, 1, 6];
+        for victim in victims {
+            job.kill(victim);
+            job.pass(seconds(0.1));
+        }
+        let survivors = job.all_but(&victims);
+        job.call_on(&survivors, allreduce(setup, WORLD));
+        job.pass(seconds(0.5));
+        job.assert_error(&survivors, WORLD, ErrorKind::PeerLost, 4, &has_died(&job, 4));
+    });
+}
