@@ -9,7 +9,8 @@ from harness import ALLHANDS, mpirun, run
 from needs import require
 
 # Only the ports below 32768 are open between the two hosts.
-FIREWALL = 'for n in 1 2; do $HOSTS_RSH host$n "ip rule add to 10.77.0.$((3-n)) ipproto tcp sport 32768-60999 dport 32768-60999 unreachable"; done'
+BLOCKED = "ipproto tcp sport 32768-60999 dport 32768-60999 unreachable"
+FIREWALL = f'for n in 1 2; do $HOSTS_RSH host$n "ip rule add to 10.77.0.$((3-n)) {BLOCKED}"; done'
 MPI_PORTS = {"OMPI_MCA_btl_tcp_port_min_v4": "10000", "OMPI_MCA_btl_tcp_port_range_v4": "100"}
 
 
