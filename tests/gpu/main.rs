@@ -122,7 +122,7 @@ const CASES: &[Case] = &[
     case("overlong_buffer", "2", || Rank::run(faults::overlong_buffer)),
     case("timeout", "3", || Rank::run_twice(faults::timeout)),
     case("dead_coordinator", "3", || faults::dead_rank(0)),
-    case("dead_member", "3", || faults::dead_rank(2)),
+    case("dead_participant", "3", || faults::dead_rank(2)),
 ];
 
 /// These need settings that only the fake has.

@@ -4,7 +4,7 @@
 pub enum Network {
     Tcp,
     UcxEager,
-    /// No send is complete at once, not even a note between ranks.
+    /// No send is complete at once, not even a control message.
     UcxRendezvous,
 }
 

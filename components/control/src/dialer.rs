@@ -19,7 +19,7 @@ const MAX_PROBE_DIALS: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Attempt {
-    Due(Time),
+    Planned(Time),
     Started(Time),
     /// The peer's host has held the connection since then.
     Reached(Time),
@@ -54,7 +54,7 @@ impl Dial {
     pub fn confirmed_at(&self) -> Option<Time> {
         match self.attempt {
             Attempt::Reached(at) => Some(at + HOST_CONFIRMED),
-            Attempt::Due(_) | Attempt::Started(_) => None,
+            Attempt::Planned(_) | Attempt::Started(_) => None,
         }
     }
 }
@@ -79,7 +79,7 @@ impl Dialer {
     pub fn want(&mut self, peer: Rank, purpose: Purpose, at: Time) {
         self.dials.entry((peer, purpose)).or_insert(Dial {
             wanted_since: at,
-            attempt: Attempt::Due(at),
+            attempt: Attempt::Planned(at),
             pause: FIRST_REDIAL,
             failing_since: None,
             unreachable: None,
@@ -161,10 +161,10 @@ impl Dialer {
         }
         let tried = match dial.attempt {
             Attempt::Started(at) => at,
-            Attempt::Due(_) | Attempt::Reached(_) => now,
+            Attempt::Planned(_) | Attempt::Reached(_) => now,
         };
         let next_attempt = now + dial.pause;
-        dial.attempt = Attempt::Due(next_attempt);
+        dial.attempt = Attempt::Planned(next_attempt);
         dial.pause = LONGEST_REDIAL.min(2 * dial.pause);
         dial.short_since = (*error == DialError::NoDescriptors).then(|| dial.short_since.unwrap_or(now));
         dial.lacks_descriptors = dial.short_since.is_some_and(|since| now - since >= self.link_timeout);
@@ -176,7 +176,7 @@ impl Dialer {
             DialError::Unreachable(cause) => {
                 let deadline = dial.failing_since.get_or_insert(tried).saturating_add(self.link_timeout);
                 if tried < deadline {
-                    dial.attempt = Attempt::Due(next_attempt.min(deadline.max(now)));
+                    dial.attempt = Attempt::Planned(next_attempt.min(deadline.max(now)));
                     return None;
                 }
                 dial.unreachable = Some(Unreachable { last_tried: tried, cause: cause.clone() });
@@ -187,7 +187,7 @@ impl Dialer {
 
     pub fn next_timeout(&self) -> Option<Time> {
         let attempts = self.dials.values().filter_map(|dial| match dial.attempt {
-            Attempt::Due(at) => Some(at),
+            Attempt::Planned(at) => Some(at),
             Attempt::Started(_) | Attempt::Reached(_) => None,
         });
         attempts.chain(self.probes.values().copied()).min()
@@ -204,7 +204,7 @@ impl Dialer {
             );
         }
         for (&(peer, purpose), dial) in &mut self.dials {
-            if matches!(dial.attempt, Attempt::Due(at) if at <= now) {
+            if matches!(dial.attempt, Attempt::Planned(at) if at <= now) {
                 let deadline = dial.failing_since.unwrap_or(now).saturating_add(self.link_timeout);
                 let limit = match dial.unreachable {
                     Some(_) => DIAL_ATTEMPT,

@@ -24,7 +24,8 @@ impl Tally {
 
     pub(crate) fn report(&self, rank: usize) {
         for collective in Collective::ALL {
-            let (served, declined) = (self.served(collective), self.declined(collective));
+            let served = self.served(collective);
+            let declined = self.declined(collective);
             if served + declined > 0 {
                 report(format_args!("summary: rank {rank}: {collective}: {served} served, {declined} declined"));
             }
