@@ -1,0 +1,65 @@
+"""An outage harms nothing if it is shorter than the link timeout, or if no call needs the link meanwhile."""
+
+from pathlib import Path
+
+import pytest
+from harness import run_on_hosts
+from test_network import TRANSPORTS, on_each_host
+
+UCX_TRANSPORTS = [name for name in TRANSPORTS if name != "tcp"]
+
+# The commands that cut host2 off, and those that bring it back.
+CUTS = {
+    "silent": ("ip link set host2 nomaster", "ip link set host2 master eth0"),
+    "interface down": ("$HOSTS_RSH host2 ip link set eth0 down", "$HOSTS_RSH host2 ip link set eth0 up"),
+}
+
+# Makes the kernel give a silent peer up within two seconds, where it would take minutes.
+IMPATIENT_KERNELS = on_each_host(
+    "cd /proc/sys/net/ipv4; echo 1 >tcp_keepalive_probes; echo 2 >tcp_retries2; echo 1 >neigh/eth0/mcast_solicit; ip neigh flush all", 2
+)
+QUICK_KEEPALIVES = {"UCX_KEEPALIVE_INTERVAL": "1s", "UCX_TCP_KEEPIDLE": "1s", "UCX_TCP_KEEPINTVL": "1s"}
+
+
+def run_with_outage(cluster, case, transport, *, cut, seconds, link_timeout, **env):
+    down, up = CUTS[cut]
+    script = f"cat /run/cut; {IMPATIENT_KERNELS} {down}; : >/run/is-cut; sleep {seconds}; {up}; : >/run/is-back"
+    setup = f"mkfifo /run/cut /run/is-cut /run/is-back; ({script}) &"
+    settings = {"ALLHANDS_LINK_TIMEOUT": str(link_timeout), **TRANSPORTS[transport], **env}
+    return run_on_hosts("2,2", cluster, case, setup=setup, limit=60, **settings)
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_long_outage_while_the_job_computes_harms_nothing(cluster, transport):
+    # UCX reads this file in the working directory. It stands in for UCX's defaults, which take half a minute.
+    Path("ucx.conf").write_text("".join(f"{name}={value}\n" for name, value in QUICK_KEEPALIVES.items()))
+    outcome = run_with_outage(cluster, "outage_while_computing", transport, cut="silent", seconds=7, link_timeout=2)
+    outcome.succeeded().carried_by(transport[:3])
+
+
+@pytest.mark.parametrize("transport", UCX_TRANSPORTS)
+def test_a_keepalive_that_the_user_has_set_is_left_on(cluster, transport):
+    outcome = run_with_outage(cluster, "outage_while_computing", transport, cut="silent", seconds=5, link_timeout=30, **QUICK_KEEPALIVES)
+    assert outcome.code == 1
+    assert "lost its connection" in outcome.diagnosis()
+
+
+# UCX 1.22 crashes if its first connection is made while the interface is down.
+SHORT_OUTAGES = [(cut, transport) for cut in CUTS for transport in TRANSPORTS if (cut, transport) != ("interface down", "ucp 1.22")]
+
+
+@pytest.mark.parametrize(("cut", "transport"), SHORT_OUTAGES)
+def test_the_first_calls_wait_for_the_end_of_a_short_outage(cluster, transport, cut):
+    outcome = run_with_outage(cluster, "first_calls_during_an_outage", transport, cut=cut, seconds=3, link_timeout=20)
+    outcome.succeeded().carried_by(transport[:3])
+    assert outcome.seconds > 3
+
+
+@pytest.mark.parametrize("transport", UCX_TRANSPORTS)
+def test_a_peer_that_only_ucx_cannot_reach_is_an_error_after_the_link_timeout(cluster, transport):
+    wire = "ip link add rail$n up type veth peer eth1 netns $(cat /run/host$n/pid)"
+    dead_ends = f"for n in 1 2; do {wire}; done\n" + on_each_host("ip addr add 10.99.0.$n/24 dev eth1; ip link set eth1 up", 2)
+    settings = {"ALLHANDS_NET": "eth0", "UCX_NET_DEVICES": "eth1", "ALLHANDS_LINK_TIMEOUT": "2", **TRANSPORTS[transport]}
+    outcome = run_on_hosts("1,1", cluster, "a_few_collectives", setup=dead_ends, **settings)
+    assert outcome.code == 1
+    assert "lost its connection" in outcome.diagnosis()
