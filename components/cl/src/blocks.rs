@@ -1,4 +1,4 @@
-//! A buffer seen as one block for each rank.
+//! A buffer seen as one block for each rank, and the operands of an algorithm.
 
 use std::ops::Range;
 
@@ -77,6 +77,26 @@ impl Blocks<'_> {
     }
 }
 
+/// The operands of an algorithm.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Args<'a> {
+    pub root: usize,
+    pub src: Blocks<'a>,
+    pub dst: Blocks<'a>,
+    pub radix: usize,
+}
+
+impl<'a> Args<'a> {
+    pub fn new(root: usize, src: impl Into<Blocks<'a>>, dst: impl Into<Blocks<'a>>) -> Self {
+        Self { root, src: src.into(), dst: dst.into(), radix: 2 }
+    }
+
+    /// The input and the output, where each is one vector.
+    pub fn vectors(self) -> (Span, Span) {
+        (self.src.whole(), self.dst.whole())
+    }
+}
+
 /// Scratch memory with blocks of given sizes back to back.
 pub(crate) struct Pack {
     whole: Span,
@@ -95,7 +115,9 @@ impl Pack {
     /// A packed copy of `count` blocks.
     pub fn copy_of(builder: &mut Builder, blocks: Blocks, count: usize) -> Self {
         let pack = Self::new(builder, (0..count).map(|index| blocks.at(index).len));
-        (0..count).for_each(|index| builder.copy(blocks.at(index), pack.blocks().at(index)));
+        for index in 0..count {
+            builder.copy(blocks.at(index), pack.blocks().at(index));
+        }
         pack
     }
 

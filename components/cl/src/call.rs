@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::{BufferRules, Extent, HeldBy, RankBuffers, Sharing, Slot, Span};
 
-use crate::blocks::Blocks;
-use crate::planner::Args;
+use crate::blocks::{Args, Blocks};
 
 /// What the order and the number of roundings can do to a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -25,10 +25,10 @@ pub struct Link {
 }
 
 impl Link {
-    /// Microseconds from a send to its arrival. On a crowded core, a rank also waits for its turn.
+    /// Microseconds from a send to its arrival. A rank that shares its core also waits to be scheduled.
     pub fn latency(self) -> f64 {
-        let turn = if self.crowding > 1.0 { 1.5 * self.crowding } else { 0.0 };
-        turn + if self.medium == Medium::Shared { 0.2 } else { 10.0 }
+        let scheduling = if self.crowding > 1.0 { 1.5 * self.crowding } else { 0.0 };
+        scheduling + if self.medium == Medium::Shared { 0.2 } else { 10.0 }
     }
 
     /// Microseconds that a rank spends to send or to receive one message.
@@ -54,6 +54,11 @@ impl Link {
     }
 }
 
+/// Large enough that each part's share of a fragment is worth a message, and small enough to stay in cache.
+pub(crate) fn default_fragment_bytes(parts: usize) -> usize {
+    (parts * (128 << 10)).clamp(256 << 10, 4 << 20)
+}
+
 /// A call on a group, as the model sees it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Problem {
@@ -64,6 +69,8 @@ pub(crate) struct Problem {
     pub link: Link,
     pub radix: usize,
     pub parts: Option<Parts>,
+    /// Gives the time of the best flat algorithm, by which a hierarchical one costs its stages.
+    pub flat_micros: fn(&Problem) -> f64,
 }
 
 /// The next level down of a [`Problem`].

@@ -2,7 +2,8 @@
 
 use allhands_schedule::{Input, Rank, Span};
 
-use crate::{Link, Topology};
+use crate::Link;
+use crate::topology::{Place, Topology};
 
 /// Ranks numbered from zero, one of which is this one.
 #[derive(Clone, Copy, Debug)]
@@ -14,18 +15,18 @@ pub struct Group<'a> {
     pub(crate) size: usize,
 }
 
-/// The `index`-th member of each part, except that one part may send another.
+/// The `index`-th member of each part. In the part of `exception`, it is that member instead.
 #[derive(Clone, Copy, Debug)]
 struct Rail {
     index: usize,
-    stand_in: Place,
+    exception: Place,
 }
 
-/// Where a member sits in a [`Split`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
-    pub part: usize,
-    pub index: usize,
+impl Topology {
+    /// The team as its `me`-th member sees it.
+    pub fn group(&self, me: usize) -> Group<'_> {
+        Group::whole(self, me)
+    }
 }
 
 impl<'a> Group<'a> {
@@ -43,8 +44,8 @@ impl<'a> Group<'a> {
         let member = member % self.size;
         match self.rail {
             None => self.domain.members[member],
-            Some(Rail { index, stand_in }) => {
-                self.domain.parts[member].members[if member == stand_in.part { stand_in.index } else { index }]
+            Some(Rail { index, exception }) => {
+                self.domain.parts[member].members[if member == exception.part { exception.index } else { index }]
             }
         }
     }
@@ -81,7 +82,7 @@ impl<'a> Group<'a> {
     /// The next level down, if there is one.
     pub(crate) fn split(self) -> Option<Split<'a>> {
         let has_parts = self.rail.is_none() && !self.domain.parts.is_empty();
-        has_parts.then(|| Split { domain: self.domain, me: place(self.domain, self.me) })
+        has_parts.then(|| Split { domain: self.domain, me: self.domain.places[self.me] })
     }
 }
 
@@ -102,22 +103,24 @@ impl<'a> Split<'a> {
     }
 
     pub fn smallest_part(self) -> usize {
-        self.domain.part_sizes.0
+        self.domain.smallest_part
     }
 
     pub fn largest_part(self) -> usize {
-        self.domain.part_sizes.1
+        self.domain.largest_part
     }
 
     /// Where a member of the whole group sits.
     pub fn place(self, member: usize) -> Place {
-        place(self.domain, member)
+        self.domain.places[member]
     }
 
     /// The members of the whole group that each part holds.
     pub fn members_by_part(self) -> Vec<Vec<usize>> {
         let mut parts = vec![Vec::new(); self.parts()];
-        (0..self.domain.members.len()).for_each(|member| parts[self.place(member).part].push(member));
+        for member in 0..self.domain.members.len() {
+            parts[self.place(member).part].push(member);
+        }
         parts
     }
 
@@ -133,20 +136,15 @@ impl<'a> Split<'a> {
 
     /// The leaders of all parts, if this rank is one.
     pub fn leaders(self, root: Place) -> Option<Group<'a>> {
-        (self.me.index == self.leader(root)).then(|| self.across(Rail { index: 0, stand_in: root }))
+        (self.me.index == self.leader(root)).then(|| self.across(Rail { index: 0, exception: root }))
     }
 
     /// The ranks with this one's index in their part, if every part has one.
     pub fn rail(self) -> Option<Group<'a>> {
-        (self.me.index < self.smallest_part()).then(|| self.across(Rail { index: self.me.index, stand_in: self.me }))
+        (self.me.index < self.smallest_part()).then(|| self.across(Rail { index: self.me.index, exception: self.me }))
     }
 
     fn across(self, rail: Rail) -> Group<'a> {
         Group { domain: self.domain, rail: Some(rail), me: self.me.part, size: self.parts() }
     }
-}
-
-fn place(domain: &Topology, member: usize) -> Place {
-    let (part, index) = domain.places[member];
-    Place { part: part as usize, index: index as usize }
 }

@@ -4,17 +4,13 @@ use allhands_schedule::Collective::{Allreduce, Bcast, Reduce, ReduceScatter};
 use allhands_schedule::{Order, Pipeline};
 use allhands_settings::{AlgorithmId, Pipelining, Tuning};
 
+use crate::cost::default_fragment_bytes;
 use crate::{Choice, Group, Layer, Precision, Shape};
 
 const DEFAULT_DEPTH: usize = 4;
 
-/// Large enough that each part's share of a fragment is worth a message, and small enough to stay in cache.
-pub(crate) fn default_fragment_bytes(parts: usize) -> usize {
-    (parts * (128 << 10)).clamp(256 << 10, 4 << 20)
-}
-
 pub(crate) fn for_call(tuning: &Tuning, team: Group, shape: Shape, choice: Choice) -> Pipeline {
-    let divides_apart = shape.average && !choice.folds_once(team.size);
+    let has_divide_stage = shape.average && !choice.folds_once(team.size);
     let setting = match (shape.collective, choice.algorithm.id) {
         (Allreduce, AlgorithmId::Rab) => tuning.rab,
         (Allreduce, AlgorithmId::SplitRail) => tuning.split_rail,
@@ -25,13 +21,13 @@ pub(crate) fn for_call(tuning: &Tuning, team: Group, shape: Shape, choice: Choic
         (Allreduce | Bcast | Reduce, _) => Pipelining::Auto,
         // These work on a copy of the input.
         (ReduceScatter, AlgorithmId::ViaAllreduce) => Pipelining::Auto,
-        (ReduceScatter, _) if divides_apart && shape.precision == Precision::Float16 => Pipelining::Auto,
+        (ReduceScatter, _) if has_divide_stage && shape.precision == Precision::Float16 => Pipelining::Auto,
         _ => Pipelining::Off,
     };
     // A flat algorithm overlaps its own steps by streaming; fragments only bound the scratch that some then need.
     let has_stages = choice.algorithm.layer == Layer::Hier || tuning.reproducible;
     let (fragment_bytes, depth, order) = match setting {
-        Pipelining::Auto if has_stages || divides_apart => {
+        Pipelining::Auto if has_stages || has_divide_stage => {
             let parts = team.split().map_or(team.size, |split| split.parts());
             let blocks = if shape.collective == ReduceScatter { team.size } else { 1 };
             (default_fragment_bytes(parts) / blocks, DEFAULT_DEPTH, Order::Ordered)

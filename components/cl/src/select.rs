@@ -40,9 +40,9 @@ pub struct Choice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal(pub &'static str);
 
-/// A collective on a group.
+/// A collective on a group, for which an algorithm is wanted.
 #[derive(Clone, Copy)]
-pub(crate) struct Question<'a> {
+pub(crate) struct Query<'a> {
     pub collective: Collective,
     pub group: Group<'a>,
     pub bytes: usize,
@@ -66,39 +66,39 @@ impl fmt::Display for Choice {
 impl Policy<'_> {
     /// The algorithm for a call on a team.
     pub fn choose(&self, team: Group, call: &Call) -> Result<Choice, Refusal> {
-        let question = Question::about(team, call);
+        let query = Query::about(team, call);
         // In UCC, tl/ucp takes over on a node where tl/shm is turned off.
-        let has_stand_in = team.link().medium == Medium::Shared && question.score(&self.tuning.ucp_rules, 1) > 0;
-        if question.score(self.transport_rules(team), 1) == 0 && !has_stand_in {
+        let has_fallback = team.link().medium == Medium::Shared && query.score(&self.tuning.ucp_rules, 1) > 0;
+        if query.score(self.transport_rules(team), 1) == 0 && !has_fallback {
             return Err(Refusal("its transport's score is 0"));
         }
-        let mut layers = [Layer::Hier, Layer::Basic].map(|layer| (self.score(layer, &question), layer));
+        let mut layers = [Layer::Hier, Layer::Basic].map(|layer| (self.score(layer, &query), layer));
         layers.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
         let mut enabled = layers.into_iter().filter(|(score, _)| *score > 0);
         enabled
-            .find_map(|(_, layer)| self.best_in(layer, &question))
+            .find_map(|(_, layer)| self.best_in(layer, &query))
             .ok_or(Refusal("no layer with a score above 0 serves it"))
     }
 
     /// Every algorithm that could serve the call, each with its best radix.
     pub fn alternatives(&self, team: Group, call: &Call) -> Vec<Choice> {
-        let question = Question::about(team, call);
-        algorithms_for(question.collective).filter_map(|algorithm| self.best_radix(algorithm, &question)).collect()
+        let query = Query::about(team, call);
+        algorithms_for(query.collective).filter_map(|algorithm| self.best_radix(algorithm, &query)).collect()
     }
 
     /// The algorithm for one stage of a hierarchical plan, which no score can forbid.
-    pub(crate) fn choose_stage(&self, question: &Question) -> Choice {
-        let nested = self.best_in(Layer::Hier, question);
-        nested.or_else(|| self.best_in(Layer::Basic, question)).expect("every collective has a flat algorithm")
+    pub(crate) fn choose_stage(&self, query: &Query) -> Choice {
+        let nested = self.best_in(Layer::Hier, query);
+        nested.or_else(|| self.best_in(Layer::Basic, query)).expect("every collective has a flat algorithm")
     }
 
-    fn score(&self, layer: Layer, question: &Question) -> u32 {
+    fn score(&self, layer: Layer, query: &Query) -> u32 {
         match layer {
-            Layer::Hier if self.tuning.hier => question.score(&self.tuning.hier_rules, layer.default_score()),
+            Layer::Hier if self.tuning.hier => query.score(&self.tuning.hier_rules, layer.default_score()),
             Layer::Hier => 0,
             // Left out of `UCC_CLS`, the basic layer still takes what the hierarchy has no algorithm for.
             Layer::Basic => {
-                question.score(&self.tuning.basic_rules, if self.tuning.basic { layer.default_score() } else { 1 })
+                query.score(&self.tuning.basic_rules, if self.tuning.basic { layer.default_score() } else { 1 })
             }
         }
     }
@@ -111,29 +111,29 @@ impl Policy<'_> {
         }
     }
 
-    fn best_in(&self, layer: Layer, question: &Question) -> Option<Choice> {
+    fn best_in(&self, layer: Layer, query: &Query) -> Option<Choice> {
         // UCC's flat algorithms all live in tl/ucp, so its rules name them for every transport.
         let rules = match layer {
             Layer::Hier => [&[], &[], &self.tuning.hier_rules[..]],
-            Layer::Basic => [&self.tuning.basic_rules, &self.tuning.ucp_rules, self.transport_rules(question.group)],
+            Layer::Basic => [&self.tuning.basic_rules, &self.tuning.ucp_rules, self.transport_rules(query.group)],
         };
-        let named = rules.into_iter().flatten().rev().filter(|rule| question.is_covered_by(rule));
-        let forced = named.filter_map(|rule| ucc_names::resolve(layer, question.collective, rule.algorithm.as_ref()?));
-        if let Some(choice) = forced.filter_map(|algorithm| self.best_radix(algorithm, question)).next() {
+        let named = rules.into_iter().flatten().rev().filter(|rule| query.is_covered_by(rule));
+        let forced = named.filter_map(|rule| ucc_names::resolve(layer, query.collective, rule.algorithm.as_ref()?));
+        if let Some(choice) = forced.filter_map(|algorithm| self.best_radix(algorithm, query)).next() {
             return Some(Choice { is_forced: true, ..choice });
         }
-        let in_layer = algorithms_for(question.collective).filter(|algorithm| algorithm.layer == layer);
-        let fastest = fastest(in_layer.filter_map(|algorithm| self.best_radix(algorithm, question)));
+        let in_layer = algorithms_for(query.collective).filter(|algorithm| algorithm.layer == layer);
+        let fastest = fastest(in_layer.filter_map(|algorithm| self.best_radix(algorithm, query)));
         fastest.filter(|choice| layer == Layer::Basic || choice.micros.is_finite())
     }
 
-    fn best_radix(&self, algorithm: &'static Algorithm, question: &Question) -> Option<Choice> {
-        let Question { collective, group, precision, .. } = *question;
+    fn best_radix(&self, algorithm: &'static Algorithm, query: &Query) -> Option<Choice> {
+        let Query { collective, group, precision, .. } = *query;
         if algorithm.layer == Layer::Hier && group.split().is_none() {
             return None;
         }
-        let (problem, set_radix) =
-            (question.problem(), self.tuning.radix[collective as usize].map(|radix| radix as usize));
+        let problem = query.problem();
+        let set_radix = self.tuning.radix[collective as usize].map(|radix| radix as usize);
         let with = |radix| timed(algorithm, &problem, radix);
         if self.tuning.reproducible && precision != Precision::Exact && collective.reduces() {
             return (algorithm.folding == Folding::Canonical).then(|| with(2));
@@ -146,9 +146,10 @@ impl Policy<'_> {
     }
 }
 
-impl<'a> Question<'a> {
+impl<'a> Query<'a> {
     fn about(team: Group<'a>, call: &Call) -> Self {
-        let (collective, precision) = (call.shape.collective, call.shape.precision);
+        let collective = call.shape.collective;
+        let precision = call.shape.precision;
         Self { collective, group: team, bytes: call.shared_bytes(team.size), precision }
     }
 
@@ -168,12 +169,12 @@ impl<'a> Question<'a> {
             smallest: split.smallest_part(),
             largest: split.largest_part(),
         });
-        Problem { collective, ranks: group.size, bytes, link: group.link(), radix: 2, parts }
+        Problem { collective, ranks: group.size, bytes, link: group.link(), radix: 2, parts, flat_micros }
     }
 }
 
 /// The modelled time of the best flat algorithm.
-pub(crate) fn flat_micros(problem: &Problem) -> f64 {
+fn flat_micros(problem: &Problem) -> f64 {
     let flat = algorithms_for(problem.collective).filter(|algorithm| algorithm.layer == Layer::Basic);
     fastest(flat.filter_map(|algorithm| fastest_radix(algorithm, problem)))
         .map_or(f64::INFINITY, |choice| choice.micros)

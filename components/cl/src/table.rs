@@ -5,9 +5,10 @@ use allhands_settings::AlgorithmId::{self, *};
 
 use crate::Group;
 use crate::basic::{allgather, allreduce, alltoall, bcast, gather, reduce, reduce_scatter, scatter};
+use crate::blocks::Args;
 use crate::cost::Problem;
 use crate::hier;
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 /// A collective layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +31,7 @@ impl Layer {
     }
 }
 
-/// How an algorithm brackets a reduction.
+/// The order in which an algorithm combines the contributions to a reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Folding {
     Any,

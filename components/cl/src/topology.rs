@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use allhands_schedule::Rank;
 
-use crate::{Group, Link, Medium};
+use crate::{Link, Medium};
 
 /// The node, and within it the socket, the NUMA node and the last-level cache.
 pub const LEVELS: usize = 4;
@@ -19,10 +19,19 @@ pub struct Topology {
     pub(crate) link: Link,
     /// Empty if no level groups these ranks. Ordered by their first member.
     pub(crate) parts: Vec<Topology>,
-    /// For each member: its part, and its index there.
-    pub(crate) places: Vec<(u32, u32)>,
-    /// The sizes of the smallest and the largest part.
-    pub(crate) part_sizes: (usize, usize),
+    /// Where each member sits.
+    pub(crate) places: Vec<Place>,
+    /// The ranks in the smallest part.
+    pub(crate) smallest_part: usize,
+    /// The ranks in the largest part.
+    pub(crate) largest_part: usize,
+}
+
+/// A member's part, and its index there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub part: usize,
+    pub index: usize,
 }
 
 impl Topology {
@@ -35,12 +44,12 @@ impl Topology {
         let link = Link { medium: if level == Some(0) { Medium::Network } else { Medium::Shared }, crowding };
         let (parts, places) = level.map(|level| partition(&members, |rank| location(rank)[level])).unwrap_or_default();
         if parts.iter().all(|part| part.len() == 1) {
-            return Self { members, link, parts: Vec::new(), places: Vec::new(), part_sizes: (1, 1) };
+            return Self { members, link, parts: Vec::new(), places: Vec::new(), smallest_part: 1, largest_part: 1 };
         }
-        let part_sizes =
-            parts.iter().fold((usize::MAX, 0), |(min, max), part| (min.min(part.len()), max.max(part.len())));
+        let smallest_part = parts.iter().map(Vec::len).min().unwrap_or(1);
+        let largest_part = parts.iter().map(Vec::len).max().unwrap_or(1);
         let parts = parts.into_iter().map(|part| Self::new(part, locations, crowding)).collect();
-        Self { members, link, parts, places, part_sizes }
+        Self { members, link, parts, places, smallest_part, largest_part }
     }
 
     /// The ranks, in team order.
@@ -48,28 +57,24 @@ impl Topology {
         &self.members
     }
 
-    /// The team as its `me`-th member sees it.
-    pub fn group(&self, me: usize) -> Group<'_> {
-        Group::whole(self, me)
-    }
-
     /// The number of nodes, and the ranks on the fullest.
     pub fn nodes(&self) -> (usize, usize) {
         match self.link.medium {
             Medium::Shared => (1, self.members.len()),
             Medium::Network if self.parts.is_empty() => (self.members.len(), 1),
-            Medium::Network => (self.parts.len(), self.part_sizes.1),
+            Medium::Network => (self.parts.len(), self.largest_part),
         }
     }
 }
 
-fn partition(members: &[Rank], domain: impl Fn(Rank) -> u32) -> (Vec<Vec<Rank>>, Vec<(u32, u32)>) {
-    let (mut parts, mut part_of) = (Vec::<Vec<Rank>>::new(), HashMap::new());
+fn partition(members: &[Rank], domain: impl Fn(Rank) -> u32) -> (Vec<Vec<Rank>>, Vec<Place>) {
+    let mut parts = Vec::<Vec<Rank>>::new();
+    let mut part_of = HashMap::new();
     let mut place = |rank: &Rank| {
         let part = *part_of.entry(domain(*rank)).or_insert(parts.len());
         parts.resize_with(part_of.len(), Vec::new);
         parts[part].push(*rank);
-        (part as u32, parts[part].len() as u32 - 1)
+        Place { part, index: parts[part].len() - 1 }
     };
     let places = members.iter().map(&mut place).collect();
     (parts, places)

@@ -4,17 +4,20 @@ use allhands_schedule::Input;
 
 use super::circulant;
 use crate::Group;
-use crate::blocks::{Blocks, Pack};
+use crate::blocks::{Args, Blocks, Pack};
 use crate::cost::{Load, Problem};
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 pub fn linear(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
     p.builder.fold([Input::Local(src.whole())], dst.at(group.me), group.other_ranks());
-    group.others().for_each(|owner| p.builder.recv(group.rank(owner), dst.at(owner)));
+    for owner in group.others() {
+        p.builder.recv(group.rank(owner), dst.at(owner));
+    }
 }
 
 pub fn linear_cost(p: &Problem) -> f64 {
-    let (peers, block) = (p.n() - 1.0, p.size() / p.n());
+    let peers = p.n() - 1.0;
+    let block = p.size() / p.n();
     p.time(Load {
         rounds: 1.0,
         messages: 2.0 * peers,
@@ -31,7 +34,9 @@ pub fn doubling(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
     b.copy(src.whole(), packed.at(group.me));
     circulant::allgather(b, group, packed);
     if pack.is_some() {
-        (0..group.size).for_each(|owner| b.copy(packed.at(owner), dst.at(owner)));
+        for owner in 0..group.size {
+            b.copy(packed.at(owner), dst.at(owner));
+        }
     }
 }
 
@@ -40,7 +45,8 @@ pub fn doubling_cost(p: &Problem) -> f64 {
 }
 
 pub fn ring(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
-    let (previous, next) = (group.rank(group.behind(1)), group.rank(group.ahead(1)));
+    let previous = group.rank(group.behind(1));
+    let next = group.rank(group.ahead(1));
     for hops in 0..group.size {
         let input = if hops == 0 { Input::Local(src.whole()) } else { Input::Peer(previous) };
         p.builder.fold([input], dst.at(group.behind(hops)), (hops + 1 < group.size).then_some(next));
@@ -48,6 +54,7 @@ pub fn ring(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
 }
 
 pub fn ring_cost(p: &Problem) -> f64 {
-    let (hops, bytes) = (p.n() - 1.0, p.foreign_bytes());
+    let hops = p.n() - 1.0;
+    let bytes = p.foreign_bytes();
     p.time(Load { rounds: hops, messages: 2.0 * hops, sent: bytes, received: bytes, ..Load::NONE })
 }

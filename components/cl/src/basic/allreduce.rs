@@ -5,11 +5,13 @@ use allhands_schedule::{Builder, Input, Span};
 use super::tree::{self, Tree};
 use super::{allgather, circulant, reduce_scatter};
 use crate::Group;
+use crate::blocks::Args;
 use crate::cost::{Load, Problem};
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 pub fn knomial(p: &mut Planner, group: Group, args: Args) {
-    let ((src, dst), core) = (args.vectors(), core_size(group.size, args.radix));
+    let (src, dst) = args.vectors();
+    let core = core_size(group.size, args.radix);
     within_core(&mut p.builder, group, core, src, dst, |b, mut partial| {
         let mut distance = 1;
         while distance < core {
@@ -18,38 +20,47 @@ pub fn knomial(p: &mut Planner, group: Group, args: Args) {
             let partner = |other: usize| group.me - digit * distance + other % width * distance;
             b.send(partial, (1..width).map(|steps| group.rank(partner(digit + steps))));
             b.fold((0..width).map(|other| group.input(partner(other), partial)), dst, []);
-            (partial, distance) = (dst, distance * width);
+            partial = dst;
+            distance *= width;
         }
     });
 }
 
 pub fn knomial_cost(p: &Problem) -> f64 {
     let core = Problem { ranks: core_size(p.ranks, p.radix), ..*p };
-    let (rounds, peers) = (core.depth(p.radix), tree::fan_out(&core));
+    let rounds = core.depth(p.radix);
+    let peers = tree::fan_out(&core);
     let sent = p.size() * rounds * p.copies(peers / rounds.max(1.0));
     p.time(Load { rounds, messages: 2.0 * peers, sent, received: p.size() * peers, ..Load::NONE })
         + extras_cost(p, core.ranks)
 }
 
-/// Brackets each element's sum exactly as [`knomial`] does at radix 2.
+/// Adds each element's terms in exactly the order that [`knomial`] has at radix 2.
 pub fn halving(p: &mut Planner, group: Group, args: Args) {
-    let ((src, dst), core, element) = (args.vectors(), core_size(group.size, 2), p.element());
+    let (src, dst) = args.vectors();
+    let core = core_size(group.size, 2);
+    let element = p.element();
     within_core(&mut p.builder, group, core, src, dst, |b, mut partial| {
-        let (mut owned, mut undo) = (dst, Vec::new());
+        let mut owned = dst;
+        let mut allgather_steps = Vec::new();
         for distance in (0..core.ilog2()).map(|round| 1 << round) {
-            let (partner, lower) = (group.me ^ distance, group.me & !distance);
+            let partner = group.me ^ distance;
+            let lower = group.me & !distance;
             let keep_and_give = |span: Span| {
                 let half = span.len / element / 2 * element;
-                let (low, high) = (span.part(0, half), span.part(half, span.len - half));
+                let low = span.part(0, half);
+                let high = span.part(half, span.len - half);
                 if group.me == lower { (low, high) } else { (high, low) }
             };
-            let ((kept, given), (sum, missing)) = (keep_and_give(partial), keep_and_give(owned));
+            let (kept, given) = keep_and_give(partial);
+            let (sum, missing) = keep_and_give(owned);
             b.send(given, [group.rank(partner)]);
             b.fold([group.input(lower, kept), group.input(lower + distance, kept)], sum, []);
-            undo.push((group.rank(partner), sum, missing));
-            (partial, owned) = (sum, sum);
+            allgather_steps.push((group.rank(partner), sum, missing));
+            partial = sum;
+            owned = sum;
         }
-        for (partner, known, missing) in undo.into_iter().rev() {
+        for (partner, known, missing) in allgather_steps.into_iter().rev() {
             b.send(known, [partner]);
             b.recv(partner, missing);
         }
@@ -89,7 +100,8 @@ fn extras_cost(p: &Problem, core: usize) -> f64 {
 }
 
 pub fn tree(p: &mut Planner, group: Group, args: Args) {
-    let ((src, dst), tree) = (args.vectors(), Tree::knomial(group, 0, args.radix));
+    let (src, dst) = args.vectors();
+    let tree = Tree::knomial(group, 0, args.radix);
     tree.reduce(&mut p.builder, src, dst);
     tree.bcast(&mut p.builder, dst);
 }
@@ -99,10 +111,15 @@ pub fn tree_cost(p: &Problem) -> f64 {
 }
 
 pub fn linear(p: &mut Planner, group: Group, args: Args) {
-    let (src, dst) = (p.split(args.src.whole(), group.size), p.split(args.dst.whole(), group.size));
-    group.others().for_each(|owner| p.builder.send(src.at(owner), [group.rank(owner)]));
+    let src = p.split(args.src.whole(), group.size);
+    let dst = p.split(args.dst.whole(), group.size);
+    for owner in group.others() {
+        p.builder.send(src.at(owner), [group.rank(owner)]);
+    }
     p.builder.fold(group.inputs(src.at(group.me)), dst.at(group.me), group.other_ranks());
-    group.others().for_each(|owner| p.builder.recv(group.rank(owner), dst.at(owner)));
+    for owner in group.others() {
+        p.builder.recv(group.rank(owner), dst.at(owner));
+    }
 }
 
 pub fn linear_cost(p: &Problem) -> f64 {
@@ -110,7 +127,8 @@ pub fn linear_cost(p: &Problem) -> f64 {
 }
 
 pub fn scatter_reduce_allgather(p: &mut Planner, group: Group, args: Args) {
-    let (src, dst) = (p.split(args.src.whole(), group.size), p.split(args.dst.whole(), group.size));
+    let src = p.split(args.src.whole(), group.size);
+    let dst = p.split(args.dst.whole(), group.size);
     circulant::reduce_scatter(&mut p.builder, group, src, dst);
     circulant::allgather(&mut p.builder, group, dst);
 }
@@ -120,7 +138,8 @@ pub fn scatter_reduce_allgather_cost(p: &Problem) -> f64 {
 }
 
 pub fn ring(p: &mut Planner, group: Group, args: Args) {
-    let (src, dst) = (p.split(args.src.whole(), group.size), p.split(args.dst.whole(), group.size));
+    let src = p.split(args.src.whole(), group.size);
+    let dst = p.split(args.dst.whole(), group.size);
     reduce_scatter::ring(p, group, Args::new(0, src, dst.at(group.me)));
     allgather::ring(p, group, Args::new(0, dst.at(group.me), dst));
 }

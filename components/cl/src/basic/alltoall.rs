@@ -1,13 +1,18 @@
 //! Alltoall and alltoallv.
 
 use crate::Group;
+use crate::blocks::Args;
 use crate::cost::{Load, Problem};
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 pub fn pairwise(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
-    group.others().for_each(|peer| p.builder.send(src.at(peer), [group.rank(peer)]));
+    for peer in group.others() {
+        p.builder.send(src.at(peer), [group.rank(peer)]);
+    }
     p.builder.copy(src.at(group.me), dst.at(group.me));
-    group.others().for_each(|peer| p.builder.recv(group.rank(peer), dst.at(peer)));
+    for peer in group.others() {
+        p.builder.recv(group.rank(peer), dst.at(peer));
+    }
 }
 
 pub fn pairwise_cost(p: &Problem) -> f64 {
@@ -17,11 +22,13 @@ pub fn pairwise_cost(p: &Problem) -> f64 {
 
 /// A block that has `d` places to go makes one hop for each bit of `d`.
 pub fn bruck(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
-    let (b, block) = (&mut p.builder, dst.at(0).len);
+    let b = &mut p.builder;
+    let block = dst.at(0).len;
     let mut held: Vec<_> = (0..group.size).map(|distance| src.at(group.ahead(distance))).collect();
     for hop in (0..usize::BITS).map(|bit| 1 << bit).take_while(|hop| *hop < group.size) {
         let moving: Vec<_> = (0..group.size).filter(|distance| distance & hop != 0).collect();
-        let (outgoing, incoming) = (b.scratch(moving.len() * block), b.scratch(moving.len() * block));
+        let outgoing = b.scratch(moving.len() * block);
+        let incoming = b.scratch(moving.len() * block);
         for (place, distance) in moving.into_iter().enumerate() {
             b.copy(held[distance], outgoing.part(place * block, block));
             held[distance] = incoming.part(place * block, block);
@@ -29,13 +36,16 @@ pub fn bruck(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
         b.send(outgoing, [group.rank(group.ahead(hop))]);
         b.recv(group.rank(group.behind(hop)), incoming);
     }
-    held.into_iter().enumerate().for_each(|(distance, span)| b.copy(span, dst.at(group.behind(distance))));
+    for (distance, span) in held.into_iter().enumerate() {
+        b.copy(span, dst.at(group.behind(distance)));
+    }
 }
 
 pub fn bruck_cost(p: &Problem) -> f64 {
     /// Microseconds to copy one small block into a bundle.
     const PACKING: f64 = 0.02;
-    let (rounds, bytes) = (p.depth(2), p.depth(2) * p.size() / 2.0);
+    let rounds = p.depth(2);
+    let bytes = p.depth(2) * p.size() / 2.0;
     let load =
         Load { rounds, messages: 2.0 * rounds, sent: bytes, received: bytes, scratch: 2.0 * bytes, ..Load::NONE };
     p.time(load) + PACKING * p.n() * (rounds / 2.0 + 1.0)

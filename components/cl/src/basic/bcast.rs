@@ -5,8 +5,9 @@ use allhands_schedule::Input;
 pub use super::tree::chain_cost;
 use super::tree::{self, Tree};
 use crate::Group;
+use crate::blocks::Args;
 use crate::cost::{Load, Problem};
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 pub fn knomial(p: &mut Planner, group: Group, args: Args) {
     Tree::knomial(group, args.root, args.radix).bcast(&mut p.builder, args.dst.whole());
@@ -37,6 +38,7 @@ pub fn scatter_allgather(p: &mut Planner, group: Group, Args { root, dst, .. }: 
 }
 
 pub fn scatter_allgather_cost(p: &Problem) -> f64 {
-    let (bytes, relayed) = (p.size(), p.size() / p.n());
+    let bytes = p.size();
+    let relayed = p.size() / p.n();
     p.time(Load { rounds: 2.0, relayed, messages: 2.0 * p.n(), sent: bytes, received: bytes, ..Load::NONE })
 }

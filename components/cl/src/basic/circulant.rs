@@ -33,8 +33,11 @@ pub fn reduce_scatter(b: &mut Builder, group: Group, src: Blocks, work: Blocks) 
     }
     let mut partial = src;
     for Round { distance, count } in rounds(group.size) {
-        let (to, from) = (group.ahead(distance), group.behind(distance));
-        wrapped(group, partial, to, count).into_iter().for_each(|span| b.send(span, [group.rank(to)]));
+        let to = group.ahead(distance);
+        let from = group.behind(distance);
+        for span in wrapped(group, partial, to, count) {
+            b.send(span, [group.rank(to)]);
+        }
         for (own, sum) in
             wrapped(group, partial, group.me, count).into_iter().zip(wrapped(group, work, group.me, count))
         {
@@ -47,13 +50,19 @@ pub fn reduce_scatter(b: &mut Builder, group: Group, src: Blocks, work: Blocks) 
 /// Fills `blocks`, starting from this rank's own.
 pub fn allgather(b: &mut Builder, group: Group, blocks: Blocks) {
     for Round { distance, count } in rounds(group.size).into_iter().rev() {
-        let (to, from) = (group.behind(distance), group.ahead(distance));
-        wrapped(group, blocks, group.me, count).into_iter().for_each(|span| b.send(span, [group.rank(to)]));
-        wrapped(group, blocks, from, count).into_iter().for_each(|span| b.recv(group.rank(from), span));
+        let to = group.behind(distance);
+        let from = group.ahead(distance);
+        for span in wrapped(group, blocks, group.me, count) {
+            b.send(span, [group.rank(to)]);
+        }
+        for span in wrapped(group, blocks, from, count) {
+            b.recv(group.rank(from), span);
+        }
     }
 }
 
 pub fn load(p: &Problem) -> Load {
-    let (rounds, bytes) = (p.depth(2), p.foreign_bytes());
+    let rounds = p.depth(2);
+    let bytes = p.foreign_bytes();
     Load { rounds, messages: 3.0 * rounds, sent: bytes, received: bytes, ..Load::NONE }
 }

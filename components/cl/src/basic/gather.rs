@@ -6,16 +6,18 @@ use allhands_schedule::{Builder, Span};
 
 use super::tree::{self, Tree};
 use crate::Group;
-use crate::blocks::Blocks;
+use crate::blocks::{Args, Blocks};
 use crate::cost::{Load, Problem};
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 pub fn linear(p: &mut Planner, group: Group, Args { root, src, dst, .. }: Args) {
     if group.me != root {
         return p.builder.send(src.whole(), [group.rank(root)]);
     }
     p.builder.copy(src.whole(), dst.at(root));
-    group.others().for_each(|owner| p.builder.recv(group.rank(owner), dst.at(owner)));
+    for owner in group.others() {
+        p.builder.recv(group.rank(owner), dst.at(owner));
+    }
 }
 
 pub fn linear_cost(p: &Problem) -> f64 {
@@ -23,13 +25,20 @@ pub fn linear_cost(p: &Problem) -> f64 {
 }
 
 pub fn knomial(p: &mut Planner, group: Group, Args { root, src, dst, radix }: Args) {
-    let (b, tree) = (&mut p.builder, Tree::knomial(group, root, radix));
+    let b = &mut p.builder;
+    let tree = Tree::knomial(group, root, radix);
     let bundle = Bundle::new(b, &tree, src.whole().len);
     b.copy(src.whole(), bundle.own());
-    tree.children.iter().for_each(|(child, subtree)| b.recv(*child, bundle.of(subtree.clone())));
+    for (child, subtree) in &tree.children {
+        b.recv(*child, bundle.of(subtree.clone()));
+    }
     match tree.parent {
         Some(parent) => b.send(bundle.of(tree.subtree), [parent]),
-        None => bundle.in_rank_order(group, dst).into_iter().for_each(|(bundled, placed)| b.copy(bundled, placed)),
+        None => {
+            for (bundled, placed) in bundle.in_rank_order(group, dst) {
+                b.copy(bundled, placed);
+            }
+        }
     }
 }
 
@@ -59,7 +68,8 @@ impl Bundle {
 
     /// At the root: the two runs of the bundle, each with its place in the caller's buffer.
     pub fn in_rank_order(&self, group: Group, placed: Blocks) -> [(Span, Span); 2] {
-        let (root, ranks) = (group.me, group.size);
+        let root = group.me;
+        let ranks = group.size;
         [(self.of(0..ranks - root), placed.range(root..ranks)), (self.of(ranks - root..ranks), placed.range(0..root))]
     }
 }

@@ -6,8 +6,9 @@ pub use super::bcast::scatter_allgather_cost as scatter_reduce_gather_cost;
 pub use super::tree::chain_cost;
 use super::tree::{self, Tree};
 use crate::Group;
+use crate::blocks::Args;
 use crate::cost::{Load, Problem};
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 pub fn knomial(p: &mut Planner, group: Group, args: Args) {
     let (src, dst) = args.vectors();
@@ -28,7 +29,8 @@ pub fn scatter_reduce_gather(p: &mut Planner, group: Group, args: Args) {
     if group.size == 1 {
         return knomial(p, group, args);
     }
-    let (src, dst) = (p.split(args.src.whole(), group.size - 1), p.split(args.dst.whole(), group.size - 1));
+    let src = p.split(args.src.whole(), group.size - 1);
+    let dst = p.split(args.dst.whole(), group.size - 1);
     for (block, owner) in (1..group.size).map(|steps| (steps - 1, (args.root + steps) % group.size)) {
         if group.me == owner {
             p.builder.fold_to(src.at(block).len, group.inputs(src.at(block)), group.rank(args.root));
@@ -47,7 +49,7 @@ pub fn by_allreduce(p: &mut Planner, group: Group, args: Args) {
     p.run(Collective::Allreduce, group, src.len, Args::new(0, src, dst));
 }
 
-/// Never the fastest: it is there for its order of additions.
+/// Infinite, so that it runs only if a rule names it or results must be reproducible.
 pub fn by_allreduce_cost(_: &Problem) -> f64 {
     f64::INFINITY
 }

@@ -6,12 +6,14 @@ pub use super::allgather::ring_cost;
 pub use super::alltoall::pairwise_cost as linear_cost;
 use super::circulant;
 use crate::Group;
-use crate::blocks::{Pack, with_packed};
+use crate::blocks::{Args, Pack, with_packed};
 use crate::cost::{Load, Problem};
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 pub fn linear(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
-    group.others().for_each(|owner| p.builder.send(src.at(owner), [group.rank(owner)]));
+    for owner in group.others() {
+        p.builder.send(src.at(owner), [group.rank(owner)]);
+    }
     p.builder.fold(group.inputs(src.at(group.me)), dst.whole(), []);
 }
 
@@ -29,13 +31,15 @@ pub fn halving_cost(p: &Problem) -> f64 {
 
 /// Each block sets out from the rank after its owner, and takes in one contribution at every hop.
 pub fn ring(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
-    let (previous, next) = (group.rank(group.behind(1)), group.rank(group.ahead(1)));
+    let previous = group.rank(group.behind(1));
+    let next = group.rank(group.ahead(1));
     for position in 1..=group.size {
         let own = src.at(group.behind(position));
         let inputs = (position > 1).then_some(Input::Peer(previous)).into_iter().chain([Input::Local(own)]);
-        match position == group.size {
-            true => p.builder.fold(inputs, dst.whole(), []),
-            false => p.builder.fold_to(own.len, inputs, next),
+        if position == group.size {
+            p.builder.fold(inputs, dst.whole(), []);
+        } else {
+            p.builder.fold_to(own.len, inputs, next);
         }
     }
 }

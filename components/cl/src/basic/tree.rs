@@ -17,8 +17,10 @@ pub struct Tree {
 
 impl Tree {
     pub fn knomial(group: Group, root: usize, radix: usize) -> Self {
-        let (position, mut children, mut reach) = (group.behind(root), Vec::new(), 1);
-        while reach < group.size && position % (reach * radix) == 0 {
+        let position = group.behind(root);
+        let mut children = Vec::new();
+        let mut reach = 1;
+        while reach < group.size && position.is_multiple_of(reach * radix) {
             let firsts = (1..radix).map(|digit| position + digit * reach).take_while(|first| *first < group.size);
             children.extend(firsts.map(|first| (group.rank(root + first), first..group.size.min(first + reach))));
             reach *= radix;

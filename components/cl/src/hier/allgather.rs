@@ -6,19 +6,23 @@ use allhands_schedule::Input;
 use super::by_node::ByNode;
 use super::split;
 use crate::Group;
+use crate::blocks::Args;
 use crate::cost::{Load, Problem};
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 pub fn gab(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
     let split = split(group);
     let all = ByNode::new(&mut p.builder, split, |member| dst.at(member).len);
-    let (node, bundles) = (split.inner(), all.bundles());
+    let node = split.inner();
+    let bundles = all.bundles();
     p.run(Gatherv, node, 0, Args::new(0, src, all.local()));
     if let Some(leaders) = split.leaders(split.place(0)) {
         p.run(Allgather, leaders, bundles.bytes(), Args::new(0, bundles.at(leaders.me), bundles));
     }
     p.run(Bcast, node, bundles.bytes(), Args::new(0, bundles.whole(), bundles.whole()));
-    (0..group.size).for_each(|member| p.builder.copy(all.block(member), dst.at(member)));
+    for member in 0..group.size {
+        p.builder.copy(all.block(member), dst.at(member));
+    }
 }
 
 pub fn gab_cost(p: &Problem) -> f64 {
@@ -37,7 +41,9 @@ pub fn relay(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
     // Own blocks come first, so that both ends number the streams between two ranks alike.
     let (near, far): (Vec<_>, Vec<_>) =
         (0..group.size).filter(|owner| *owner != group.me).partition(|owner| split.place(*owner).part == split.me.part);
-    near.into_iter().for_each(|owner| p.builder.recv(group.rank(owner), dst.at(owner)));
+    for owner in near {
+        p.builder.recv(group.rank(owner), dst.at(owner));
+    }
     for owner in far {
         match split.place(owner).index % node.size {
             relay if relay == node.me => {
@@ -49,8 +55,10 @@ pub fn relay(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
 }
 
 pub fn relay_cost(p: &Problem) -> f64 {
-    let (leaders, node) = (p.leaders(), p.node());
-    let (bytes, messages) = (leaders.foreign_bytes(), 2.0 * (leaders.n() - 1.0) * node.n());
+    let leaders = p.leaders();
+    let node = p.node();
+    let bytes = leaders.foreign_bytes();
+    let messages = 2.0 * (leaders.n() - 1.0) * node.n();
     let across = leaders.time(Load { rounds: 1.0, messages, sent: bytes, received: bytes, ..Load::NONE });
     across + node.time(Load { rounds: 1.0, messages: 2.0 * p.n(), received: p.size(), ..Load::NONE })
 }

@@ -3,12 +3,14 @@
 use allhands_schedule::Collective::{Allgather, Allreduce, Bcast, Reduce, ReduceScatter};
 
 use super::split;
+use crate::blocks::Args;
 use crate::cost::Problem;
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 use crate::{Group, Medium};
 
 pub fn rab(p: &mut Planner, group: Group, args: Args) {
-    let ((src, dst), split) = (args.vectors(), split(group));
+    let (src, dst) = args.vectors();
+    let split = split(group);
     let node = split.inner();
     if node.size > 1 {
         p.run(Reduce, node, src.len, Args::new(0, src, dst));
@@ -26,8 +28,10 @@ pub fn rab_cost(p: &Problem) -> f64 {
 /// There are as many rails as the smallest node has ranks; on a fuller node, the rest own nothing.
 pub fn split_rail(p: &mut Planner, group: Group, args: Args) {
     let split = split(group);
-    let (node, rails) = (split.inner(), split.smallest_part());
-    let (src, dst) = (p.split(args.src.whole(), rails), p.split(args.dst.whole(), rails));
+    let node = split.inner();
+    let rails = split.smallest_part();
+    let src = p.split(args.src.whole(), rails);
+    let dst = p.split(args.dst.whole(), rails);
     let own = dst.at(node.me);
     p.run(ReduceScatter, node, src.bytes(), Args::new(0, src, own));
     if let Some(rail) = split.rail() {
@@ -37,7 +41,8 @@ pub fn split_rail(p: &mut Planner, group: Group, args: Args) {
 }
 
 pub fn split_rail_cost(p: &Problem) -> f64 {
-    let (rails, node) = (p.parts().smallest, p.node());
+    let rails = p.parts().smallest;
+    let node = p.node();
     let skew = node.n() / rails as f64;
     // The rails take turns on a node's network link, but in shared memory each has its own core.
     let turns = if p.link.medium == Medium::Network { rails as f64 } else { 1.0 };

@@ -5,9 +5,9 @@ use allhands_schedule::{Builder, Span};
 
 use super::split;
 use crate::Group;
-use crate::blocks::Blocks;
+use crate::blocks::{Args, Blocks};
 use crate::cost::{Load, Problem};
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 /// Only the two ends know the size of an alltoallv block, so the small ones are padded to this for the way between.
 const PADDED_BLOCK: usize = 128;
@@ -23,7 +23,8 @@ pub fn node_split(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
 /// Small blocks travel in the bundles, and the others go straight to their rank.
 fn padded(p: &mut Planner, group: Group, src: Blocks, dst: Blocks) {
     let mut slots = || Blocks::Even { whole: p.builder.scratch(group.size * PADDED_BLOCK), block: PADDED_BLOCK };
-    let (outgoing, incoming) = (slots(), slots());
+    let outgoing = slots();
+    let incoming = slots();
     let small = |blocks: Blocks| -> Vec<(usize, Span)> {
         (0..group.size).map(|peer| (peer, blocks.at(peer))).filter(|(_, span)| span.len <= PADDED_BLOCK).collect()
     };
@@ -33,43 +34,58 @@ fn padded(p: &mut Planner, group: Group, src: Blocks, dst: Blocks) {
             .map(|span| if span.len > PADDED_BLOCK { span } else { Span::EMPTY })
             .collect()
     };
-    small(src).into_iter().for_each(|(peer, span)| p.builder.copy(span, outgoing.at(peer).part(0, span.len)));
+    for (peer, span) in small(src) {
+        p.builder.copy(span, outgoing.at(peer).part(0, span.len));
+    }
     bundled(&mut p.builder, group, outgoing, incoming);
-    let (src_large, dst_large) = (large(src), large(dst));
+    let src_large = large(src);
+    let dst_large = large(dst);
     crate::basic::alltoall::pairwise(p, group, Args::new(0, Blocks::Listed(&src_large), Blocks::Listed(&dst_large)));
-    small(dst).into_iter().for_each(|(peer, span)| p.builder.copy(incoming.at(peer).part(0, span.len), span));
+    for (peer, span) in small(dst) {
+        p.builder.copy(incoming.at(peer).part(0, span.len), span);
+    }
 }
 
-/// The ranks of a node take turns as its agent for each other node.
+/// The bundles to and from each other node go through one local rank. The other nodes are spread over the ranks.
 fn bundled(b: &mut Builder, group: Group, src: Blocks, dst: Blocks) {
-    let (split, block) = (split(group), dst.at(0).len);
-    let (node, nodes) = (split.inner(), split.members_by_part());
+    let split = split(group);
+    let block = dst.at(0).len;
+    let node = split.inner();
+    let nodes = split.members_by_part();
     let far_nodes = || nodes.iter().enumerate().filter(|(part, _)| *part != split.me.part);
-    let far_agent = |part: usize| split.ranks_of(part)[split.me.part % nodes[part].len()];
+    let far_leader = |part: usize| split.ranks_of(part)[split.me.part % nodes[part].len()];
     let new_bundle =
         |b: &mut Builder, far: &[usize]| Blocks::Even { whole: b.scratch(far.len() * node.size * block), block };
 
     for (part, far) in far_nodes() {
         if part % node.size != node.me {
-            far.iter().for_each(|receiver| b.send(src.at(*receiver), [node.rank(part)]));
+            for receiver in far.iter() {
+                b.send(src.at(*receiver), [node.rank(part)]);
+            }
             continue;
         }
         let bundle = new_bundle(b, far);
         for (sender, (place, receiver)) in pairs(0..node.size, far.iter().enumerate()) {
             b.fold([node.input(sender, src.at(*receiver))], bundle.at(sender * far.len() + place), []);
         }
-        b.send(bundle.whole(), [far_agent(part)]);
+        b.send(bundle.whole(), [far_leader(part)]);
     }
     let near = &nodes[split.me.part];
-    node.others().for_each(|mate| b.send(src.at(near[mate]), [node.rank(mate)]));
-    (0..node.size).for_each(|mate| b.fold([node.input(mate, src.at(group.me))], dst.at(near[mate]), []));
+    for local in node.others() {
+        b.send(src.at(near[local]), [node.rank(local)]);
+    }
+    for (local, sender) in near.iter().enumerate() {
+        b.fold([node.input(local, src.at(group.me))], dst.at(*sender), []);
+    }
     for (part, far) in far_nodes() {
         if part % node.size != node.me {
-            far.iter().for_each(|sender| b.recv(node.rank(part), dst.at(*sender)));
+            for sender in far.iter() {
+                b.recv(node.rank(part), dst.at(*sender));
+            }
             continue;
         }
         let bundle = new_bundle(b, far);
-        b.recv(far_agent(part), bundle.whole());
+        b.recv(far_leader(part), bundle.whole());
         for ((place, sender), receiver) in pairs(far.iter().enumerate(), 0..node.size) {
             match bundle.at(place * node.size + receiver) {
                 block if receiver == node.me => b.copy(block, dst.at(*sender)),
@@ -91,7 +107,8 @@ pub fn node_split_cost(p: &Problem) -> f64 {
     if !p.bundling_pays(block) {
         return f64::INFINITY;
     }
-    let (node, bytes) = (p.node(), (block * p.ranks) as f64);
+    let node = p.node();
+    let bytes = (block * p.ranks) as f64;
     let within =
         node.time(Load { rounds: 2.0, messages: 4.0 * p.n(), sent: 2.0 * bytes, received: 2.0 * bytes, ..Load::NONE });
     let messages = 2.0 * (p.leaders().n() - 1.0) / node.n();

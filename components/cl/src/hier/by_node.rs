@@ -32,7 +32,9 @@ impl ByNode {
     pub fn copy_of(p: &mut Planner, group: Group, src: Blocks) -> Self {
         p.begin_stage("pack", group);
         let copy = Self::new(&mut p.builder, super::split(group), |member| src.at(member).len);
-        (0..group.size).for_each(|member| p.builder.copy(src.at(member), copy.block(member)));
+        for member in 0..group.size {
+            p.builder.copy(src.at(member), copy.block(member));
+        }
         copy
     }
 

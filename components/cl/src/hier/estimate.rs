@@ -2,9 +2,7 @@
 
 use allhands_schedule::Collective;
 
-use crate::cost::{Load, Parts, Problem};
-use crate::pipelining::default_fragment_bytes;
-use crate::select::flat_micros;
+use crate::cost::{Load, Parts, Problem, default_fragment_bytes};
 use crate::{Link, Medium};
 
 impl Problem {
@@ -24,10 +22,10 @@ impl Problem {
 
     /// The time of the best flat algorithm for another call on the same ranks.
     pub(super) fn best(&self, collective: Collective, bytes: usize) -> f64 {
-        flat_micros(&Self { collective, bytes, ..*self })
+        (self.flat_micros)(&Self { collective, bytes, ..*self })
     }
 
-    /// Nothing, or too much if this much scratch is over the limit.
+    /// Zero, or infinity if this much scratch is over the limit.
     pub(super) fn scratch_penalty(&self, bytes: usize) -> f64 {
         self.time(Load { scratch: bytes as f64, ..Load::NONE })
     }
@@ -37,8 +35,10 @@ impl Problem {
     pub(super) fn pipelined<const N: usize>(&self, stages: impl Fn(usize) -> [f64; N]) -> f64 {
         let fragments = self.bytes.div_ceil(default_fragment_bytes(self.parts().count)).max(1);
         let stages = stages(self.bytes / fragments);
-        let (first, slowest) = (stages.iter().sum::<f64>(), stages.into_iter().fold(0.0, f64::max));
-        first + (fragments - 1) as f64 * if self.link.medium == Medium::Shared { first } else { slowest }
+        let first = stages.iter().sum::<f64>();
+        let slowest = stages.into_iter().fold(0.0, f64::max);
+        let each_later = if self.link.medium == Medium::Shared { first } else { slowest };
+        first + (fragments - 1) as f64 * each_later
     }
 
     /// Whether copying a block through a leader costs less than sending it over the network by itself.

@@ -6,12 +6,15 @@ use allhands_schedule::Input;
 use super::by_node::ByNode;
 use super::split;
 use crate::Group;
+use crate::blocks::Args;
 use crate::cost::Problem;
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 pub fn rrs(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
-    let (split, all) = (split(group), ByNode::copy_of(p, group, src));
-    let (node, bundles) = (split.inner(), all.bundles());
+    let split = split(group);
+    let all = ByNode::copy_of(p, group, src);
+    let node = split.inner();
+    let bundles = all.bundles();
     p.run(Reduce, node, bundles.bytes(), Args::new(0, bundles.whole(), bundles.whole()));
     if let Some(leaders) = split.leaders(split.place(0)) {
         p.run(ReduceScatter, leaders, bundles.bytes(), Args::new(0, bundles, bundles.at(leaders.me)));
@@ -30,7 +33,8 @@ pub fn relay(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
     let node = split.inner();
     p.begin_stage("reduce_scatter@relay", group);
     for owner in 0..group.size {
-        let (place, own) = (split.place(owner), src.at(owner));
+        let place = split.place(owner);
+        let own = src.at(owner);
         if owner == group.me {
             let other_nodes = (0..split.parts()).filter(|part| *part != place.part).map(|part| split.ranks_of(part));
             let shares = other_nodes.map(|ranks| Input::Peer(ranks[place.index % ranks.len()]));

@@ -5,12 +5,13 @@ use allhands_schedule::Collective::{Bcast, Gather, Gatherv, Reduce, Scatter, Sca
 use super::by_node::ByNode;
 use super::split;
 use crate::Group;
-use crate::blocks::Blocks;
+use crate::blocks::{Args, Blocks};
 use crate::cost::Problem;
-use crate::planner::{Args, Planner};
+use crate::planner::Planner;
 
 pub fn bcast(p: &mut Planner, group: Group, args: Args) {
-    let (buffer, split) = (args.dst.whole(), split(group));
+    let buffer = args.dst.whole();
+    let split = split(group);
     let root = split.place(args.root);
     if let Some(leaders) = split.leaders(root) {
         p.run(Bcast, leaders, buffer.len, Args::new(root.part, buffer, buffer));
@@ -19,8 +20,10 @@ pub fn bcast(p: &mut Planner, group: Group, args: Args) {
 }
 
 pub fn reduce(p: &mut Planner, group: Group, args: Args) {
-    let ((src, dst), split) = (args.vectors(), split(group));
-    let (root, node) = (split.place(args.root), split.inner());
+    let (src, dst) = args.vectors();
+    let split = split(group);
+    let root = split.place(args.root);
+    let node = split.inner();
     let leaders = split.leaders(root);
     let partial = match leaders {
         _ if node.size == 1 => src,
@@ -38,8 +41,10 @@ pub fn two_step_cost(p: &Problem) -> f64 {
 }
 
 pub fn gather(p: &mut Planner, group: Group, Args { root, src, dst, .. }: Args) {
-    let (split, block) = (split(group), src.whole().len);
-    let (place, node) = (split.place(root), split.inner());
+    let split = split(group);
+    let block = src.whole().len;
+    let place = split.place(root);
+    let node = split.inner();
     let everything = (group.me == root).then(|| ByNode::new(&mut p.builder, split, |_| block));
     let bundle = node_bundle(p, group, root, everything.as_ref(), block);
     p.run(Gather, node, block * node.size, Args::new(split.leader(place), src, bundle));
@@ -48,13 +53,17 @@ pub fn gather(p: &mut Planner, group: Group, Args { root, src, dst, .. }: Args) 
         p.run(Gatherv, leaders, 0, Args::new(place.part, bundle.whole(), bundles));
     }
     if let Some(everything) = everything {
-        (0..group.size).for_each(|member| p.builder.copy(everything.block(member), dst.at(member)));
+        for member in 0..group.size {
+            p.builder.copy(everything.block(member), dst.at(member));
+        }
     }
 }
 
 pub fn scatter(p: &mut Planner, group: Group, Args { root, src, dst, .. }: Args) {
-    let (split, block) = (split(group), dst.whole().len);
-    let (place, node) = (split.place(root), split.inner());
+    let split = split(group);
+    let block = dst.whole().len;
+    let place = split.place(root);
+    let node = split.inner();
     let everything = (group.me == root).then(|| ByNode::copy_of(p, group, src));
     let bundle = node_bundle(p, group, root, everything.as_ref(), block);
     if let Some(leaders) = split.leaders(place) {

@@ -1,0 +1,91 @@
+//! Turns a call into a plan: chooses, pipelines, and wraps the algorithm in what its arithmetic needs.
+
+use allhands_schedule::{Builder, Collective, Graph, Plan, Span};
+
+use crate::blocks::{Args, Pack};
+use crate::planner::{Planner, Selector};
+use crate::select::Query;
+use crate::{Aliasing, Call, Choice, Group, Layer, Policy, Precision, Refusal, pipelining};
+
+/// A plan and how it came about.
+#[derive(Debug)]
+pub struct Planned {
+    /// This rank's share.
+    pub plan: Plan,
+    /// The algorithm, which is the same on all ranks.
+    pub choice: Choice,
+}
+
+impl Policy<'_> {
+    /// The plan of `call` for one member of `team`.
+    pub fn plan(&self, team: Group, call: &Call) -> Result<Planned, Refusal> {
+        let choice = self.choose(team, call)?;
+        let pipeline = pipelining::for_call(self.tuning, team, call.shape, choice);
+        let graph_of = |bytes| {
+            let mut planner = Planner { builder: Builder::default(), shape: call.shape, selector: self };
+            let fragment = call.fragment(team.size, bytes);
+            self.add_call(&mut planner, team, choice, fragment.args(team.me, team.size));
+            planner.builder.finish()
+        };
+        let plan = match call.shape.bytes {
+            0 if !call.shape.collective.is_uneven() => Plan::plain(Graph::default()),
+            bytes => Plan::pipelined(bytes, pipeline, graph_of),
+        };
+        Ok(Planned { plan, choice })
+    }
+
+    /// Adds the algorithm, and moves an in-place result to where the caller expects it.
+    fn add_call(&self, p: &mut Planner, team: Group, choice: Choice, args: Args) {
+        if p.shape.aliasing != Aliasing::InPlaceAtStart || args.dst.whole().offset == 0 {
+            return self.add_with_average(p, team, choice, args);
+        }
+        let own = args.dst.whole();
+        let start = Span { offset: 0, ..own };
+        // Every algorithm is done with the earlier blocks before it writes its own, so the result may replace them.
+        if start.end() <= own.offset {
+            return self.add_with_average(p, team, choice, Args { dst: start.into(), ..args });
+        }
+        let result = p.builder.scratch(own.len);
+        self.add_with_average(p, team, choice, Args { dst: result.into(), ..args });
+        p.begin_stage("move", team);
+        p.builder.copy(result, start);
+    }
+
+    /// Divides once: in the only fold if there is just one, otherwise last, or first where the sum could overflow.
+    fn add_with_average(&self, p: &mut Planner, team: Group, choice: Choice, args: Args) {
+        let collective = p.shape.collective;
+        if !p.shape.average || team.size == 1 {
+            add_algorithm(p, collective, choice, team, args);
+        } else if choice.folds_once(team.size) && !self.tuning.reproducible {
+            p.builder.divide_in_folds();
+            add_algorithm(p, collective, choice, team, args);
+        } else if p.shape.precision == Precision::Float16 {
+            p.begin_stage("divide", team);
+            let blocks = if matches!(collective, Collective::Allreduce | Collective::Reduce) { 1 } else { team.size };
+            let shares = Pack::new(&mut p.builder, (0..blocks).map(|block| args.src.at(block).len));
+            for block in 0..blocks {
+                p.builder.divide(args.src.at(block), shares.blocks().at(block));
+            }
+            add_algorithm(p, collective, choice, team, Args { src: shares.blocks(), ..args });
+        } else {
+            add_algorithm(p, collective, choice, team, args);
+            p.begin_stage("divide", team);
+            p.builder.divide(args.dst.whole(), args.dst.whole());
+        }
+    }
+}
+
+impl Selector for Policy<'_> {
+    fn add_best(&self, p: &mut Planner, collective: Collective, group: Group, bytes: usize, args: Args) {
+        let choice = self.choose_stage(&Query { collective, group, bytes, precision: p.shape.precision });
+        add_algorithm(p, collective, choice, group, args);
+    }
+}
+
+/// A flat algorithm is one stage. A hierarchical one begins its own.
+fn add_algorithm(p: &mut Planner, collective: Collective, choice: Choice, group: Group, args: Args) {
+    if choice.algorithm.layer == Layer::Basic {
+        p.begin_stage(&format!("{collective}@{choice}"), group);
+    }
+    (choice.algorithm.build)(p, group, Args { radix: choice.radix, ..args });
+}
