@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, hash::Hash, mem};
 
+use crate::components::{COMPONENTS, component_prefix};
 use crate::error::quoted;
 use crate::names::{self, Meaning};
 use crate::section::Section;
@@ -65,10 +66,10 @@ impl Config {
     /// Overrides a setting of a component such as `tl/ucp`, or with `None` does what [`set`](Self::set) does.
     pub fn set_in(&mut self, component: Option<&str>, name: &str, value: &str) -> Result<(), Error> {
         let Some(component) = component else { return self.set(name, value) };
-        if !names::COMPONENTS.iter().any(|known| known.eq_ignore_ascii_case(component)) {
+        if !COMPONENTS.iter().any(|known| known.eq_ignore_ascii_case(component)) {
             return Err(Error::UnknownComponent { name: component.to_owned() });
         }
-        self.set(&(names::component_prefix(component) + name.trim()), value)
+        self.set(&(component_prefix(component) + name.trim()), value)
     }
 
     /// The notes that have come up since the last call: a warning for each likely mistake, then at most one on all that
@@ -119,7 +120,9 @@ impl Config {
                 self.store(setting, assignment).map_err(|problem| problem.at(assignment.origin))?
             }
             Meaning::Harmless => {}
-            Meaning::Lacking => self.lacking.extend([name.to_owned()]),
+            Meaning::Lacking => {
+                self.lacking.insert(name.to_owned());
+            }
             Meaning::Unknown => {
                 return Err(Error::UnknownSetting { name: name.to_owned(), nearest: names::nearest(name) });
             }
@@ -164,5 +167,11 @@ impl Config {
             }
         }
         settings
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Config::default().settings()
     }
 }

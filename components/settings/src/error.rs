@@ -2,6 +2,8 @@
 
 use std::{fmt, io, path::PathBuf};
 
+use crate::components::COMPONENTS;
+
 /// Why a configuration was refused.
 #[derive(thiserror::Error)]
 pub enum Error {
@@ -14,7 +16,7 @@ pub enum Error {
         nearest: &'static str,
     },
     /// Neither Allhands nor UCC 1.8 has a component of this name.
-    #[error("{} is not a component; expected one of {}", quoted(.name), crate::names::COMPONENTS.join(", "))]
+    #[error("{} is not a component; expected one of {}", quoted(.name), COMPONENTS.join(", "))]
     UnknownComponent {
         /// The name as given.
         name: String,

@@ -18,6 +18,7 @@
 
 #![forbid(unsafe_code)]
 
+mod components;
 mod config;
 mod cpu;
 mod error;

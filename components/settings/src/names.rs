@@ -1,13 +1,7 @@
-//! Sorts names into ours, UCC's and nobody's.
+//! Tells whether a name is a setting of ours, one that only UCC has, or neither.
 
+use crate::components::{COMPONENTS, component_prefix};
 use crate::table::{Setting, TABLE};
-
-/// What `ucc_context_config_modify` may address, whether or not we have it.
-#[rustfmt::skip]
-pub(crate) const COMPONENTS: [&str; 12] = [
-    "cl/basic", "cl/hier", "cl/doca_urom",
-    "tl/self", "tl/shm", "tl/tcp", "tl/ucp", "tl/cuda", "tl/nccl", "tl/rccl", "tl/sharp", "tl/mlx5",
-];
 
 /// Hints that clients always pass, what launchers tell a rank, and what environment modules export.
 #[rustfmt::skip]
@@ -86,14 +80,11 @@ pub(crate) fn is_in_namespace(name: &str) -> bool {
     name.starts_with("UCC_") || name.starts_with("ALLHANDS_")
 }
 
-/// Whether PyTorch reads this variable itself. Its own share the prefix under which it asks for ours.
+/// Whether PyTorch reads this variable itself.
+///
+/// Its variables have the prefix that it also passes to `ucc_lib_config_read`.
 pub(crate) fn belongs_to_pytorch(variable: &str) -> bool {
     variable.strip_prefix("TORCH_UCC_").is_some_and(|name| PYTORCH.contains(&name) || name.ends_with("BLOCKING_WAIT"))
-}
-
-/// `UCC_TL_UCP_` for `tl/ucp`.
-pub(crate) fn component_prefix(component: &str) -> String {
-    format!("UCC_{}_", component.replace('/', "_").to_ascii_uppercase())
 }
 
 /// The real name most like `name`. The right name in the wrong namespace, or in none, is the best match.

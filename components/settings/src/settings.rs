@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use crate::{Config, Level, OnError, Pipelining, Placement, PortRange, Rule, Transports};
+use crate::{Level, OnError, Pipelining, Placement, PortRange, Rule, Transports};
 
 /// Declares a struct and its `blank()`, which the table fills in, so that defaults need not be repeated here.
 macro_rules! with_blank {
@@ -58,7 +58,7 @@ with_blank! {
         pub on_error: OnError,
         /// The most bytes held that have arrived before any call could use them.
         pub unexpected_limit: usize,
-        /// The most pinned memory for staging on each GPU.
+        /// The most pinned host memory for copies to and from each GPU.
         pub cuda_staging: usize,
         /// Whether calls on streams run in a CUDA context of the library's own.
         pub cuda_private_context: bool,
@@ -105,12 +105,6 @@ with_blank! {
         pub radix: [Option<u32>; 16],
         /// Whether reductions must give the same bits from run to run.
         pub reproducible: bool,
-    }
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Config::default().settings()
     }
 }
 

@@ -79,6 +79,27 @@ macro_rules! radix {
     };
 }
 
+fn enable_layers(settings: &mut Settings, text: &str) -> Result<(), Invalid> {
+    let layers = transports::enabled_layers(text)?;
+    settings.tuning.basic = layers.basic;
+    settings.tuning.hier = layers.hier;
+    Ok(())
+}
+
+fn allow_transports(settings: &mut Settings, text: &str) -> Result<(), Invalid> {
+    settings.transports.set_overall(text);
+    Ok(())
+}
+
+fn narrow_transports(settings: &mut Settings, layer: Layer, text: &str) -> Result<(), Invalid> {
+    let is_enabled = match layer {
+        Layer::Basic => settings.tuning.basic,
+        Layer::Hier => settings.tuning.hier,
+    };
+    settings.transports.set_layer(layer, is_enabled, text);
+    Ok(())
+}
+
 pub(crate) const CONFIG_FILE: &str = "UCC_CONFIG_FILE";
 pub(crate) const PORT_RANGE: &str = "ALLHANDS_PORT_RANGE";
 
@@ -89,15 +110,15 @@ pub(crate) static TABLE: &[Setting] = &[
         "The configuration file: a path, empty for none, or `auto` for `~/ucc.conf` if it exists. Environment only.",
         |_, _| Ok(())),
     row("UCC_CLS", "basic,hier", "The layers to use: `basic` (flat algorithms), `hier` (hierarchical ones) or `all`.",
-        transports::enable_layers).ignoring(transports::lacking),
+        enable_layers).ignoring(transports::lacking),
     row("UCC_TLS", "all",
         "The transports to use: `all`, a list of `self`, `shm`, `tcp`, `ucp`, `cuda` and `nccl`, or `^list` to exclude.",
-        transports::allow).listing_transports(),
+        allow_transports).listing_transports(),
     row("UCC_CL_BASIC_TLS", "all", "Narrows `UCC_TLS`, for the `hier` layer too unless that has a list of its own.",
-        |settings, text| transports::narrow(settings, Layer::Basic, text))
+        |settings, text| narrow_transports(settings, Layer::Basic, text))
         .inheriting("UCC_TLS").listing_transports(),
     row("UCC_CL_HIER_TLS", "all", "Narrows `UCC_TLS`. A transport is used if either enabled layer allows it.",
-        |settings, text| transports::narrow(settings, Layer::Hier, text))
+        |settings, text| narrow_transports(settings, Layer::Hier, text))
         .inheriting("UCC_TLS").listing_transports(),
     row("UCC_LOG_LEVEL", "warn", "How much to log: `fatal`, `error`, `warn`, `diag`, `info`, `debug` or `trace`.",
         store!(log_level = str::parse)),
@@ -133,7 +154,7 @@ pub(crate) static TABLE: &[Setting] = &[
     radix!("UCC_TL_UCP_REDUCE_SCATTER_KN_RADIX", ReduceScatter),
     radix!("UCC_TL_UCP_SCATTER_KN_RADIX", Scatter),
     row("UCC_TL_UCP_KN_RADIX", "0", "If not 0, the radix of every k-nomial algorithm, whatever its own setting says.",
-        radix::override_all),
+        |settings, text| radix::override_all(&mut settings.tuning.radix, text)),
 
     row("ALLHANDS_REPRODUCIBLE", "n", "Use only reductions that give the same bits from run to run.",
         store!(tuning.reproducible = boolean)),
@@ -167,7 +188,7 @@ pub(crate) static TABLE: &[Setting] = &[
         store!(on_error = str::parse)),
     row("ALLHANDS_UNEXPECTED_LIMIT", "1g", "The most bytes held that have arrived before any call could use them.",
         store!(unexpected_limit = parse_size)),
-    row("ALLHANDS_CUDA_STAGING", "16m", "The pinned host memory through which GPU buffers are staged; at least 128k is used.",
+    row("ALLHANDS_CUDA_STAGING", "16m", "The pinned host memory through which GPU buffers are copied; at least 128k is used.",
         store!(cuda_staging = parse_size)),
     row("ALLHANDS_CUDA_PRIVATE_CONTEXT", "y",
         "Serve calls on CUDA streams from a context of our own, which no free or first launch of the caller's can block.",

@@ -9,7 +9,7 @@ use super::{choose, is_any, items};
 use crate::Invalid;
 
 const MOST_FRAGMENTS: usize = 1 << 16;
-const DEEPEST: usize = 64;
+const LARGEST_DEPTH: usize = 64;
 
 /// Whether and how an algorithm cuts a message into fragments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -44,15 +44,18 @@ impl FromStr for Pipelining {
         if is_any(text, &["n", "no", "off"]) {
             return Ok(Self::Off);
         }
-        let (mut threshold, mut fragment_bytes) = (usize::MAX, usize::MAX);
-        let (mut min_fragments, mut depth, mut order) = (2, 2, Order::Sequential);
+        let mut threshold = usize::MAX;
+        let mut fragment_bytes = usize::MAX;
+        let mut min_fragments = 2;
+        let mut depth = 2;
+        let mut order = Order::Sequential;
         for field in items(text, ':') {
             let (key, value) = field.split_once('=').unwrap_or(("", field));
             match key.trim().to_ascii_lowercase().as_str() {
                 "thresh" => threshold = parse_size(value)?,
                 "fragsize" => fragment_bytes = fragment_size(value)?,
                 "nfrags" => min_fragments = whole(value, 1..=MOST_FRAGMENTS)?,
-                "pdepth" => depth = whole(value, 1..=DEEPEST)?,
+                "pdepth" => depth = whole(value, 1..=LARGEST_DEPTH)?,
                 "" | "order" => order = choose(value, Order::ALL, Order::name).map_err(|_| unknown(field))?,
                 _ => return Err(unknown(field)),
             }
@@ -76,7 +79,8 @@ impl fmt::Display for Pipelining {
             Self::Auto => f.write_str("auto"),
             Self::Off => f.write_str("n"),
             Self::Fixed { threshold, fragment_bytes, min_fragments, depth, order } => {
-                let (threshold, fragment) = (show_size(threshold), show_size(fragment_bytes));
+                let threshold = show_size(threshold);
+                let fragment = show_size(fragment_bytes);
                 write!(
                     f,
                     "thresh={threshold}:fragsize={fragment}:nfrags={min_fragments}:pdepth={depth}:{}",

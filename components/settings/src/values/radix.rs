@@ -2,7 +2,7 @@
 
 use super::numbers::whole;
 use super::{is_any, items, rule};
-use crate::{Invalid, Memory, Settings};
+use crate::{Invalid, Memory};
 
 const LARGEST: u32 = 1 << 16;
 
@@ -14,9 +14,14 @@ pub(crate) fn one(text: &str) -> Result<Option<u32>, Invalid> {
     for item in items(text, ',') {
         match item.split(':').collect::<Vec<_>>()[..] {
             [value] if plain.is_none() => plain = Some(radix(value)?),
-            [sizes, value] => rule::size_range(sizes).and(radix(value)).map(drop)?,
+            [sizes, value] => {
+                rule::size_range(sizes)?;
+                radix(value)?;
+            }
             [sizes, memory, value] => {
-                rule::size_range(sizes).and(memory.parse::<Memory>()).and(radix(value)).map(drop)?
+                rule::size_range(sizes)?;
+                memory.parse::<Memory>()?;
+                radix(value)?;
             }
             _ => return Err(Invalid::new(text, "one radix, or auto")),
         }
@@ -29,11 +34,11 @@ pub(crate) fn ranges(text: &str) -> Vec<&str> {
     items(text, ',').filter(|item| item.contains(':')).collect()
 }
 
-pub(crate) fn override_all(settings: &mut Settings, text: &str) -> Result<(), Invalid> {
+pub(crate) fn override_all(radices: &mut [Option<u32>], text: &str) -> Result<(), Invalid> {
     if text != "0"
         && let Some(radix) = radix(text)?
     {
-        settings.tuning.radix.fill(Some(radix));
+        radices.fill(Some(radix));
     }
     Ok(())
 }

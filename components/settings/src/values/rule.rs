@@ -40,7 +40,7 @@ impl Rule {
         Collective::ALL.into_iter().filter(|kind| admits(&self.collectives, |named| named == kind))
     }
 
-    /// Fields come in any order, so each is told by its look. Returns whether one of its kind came before.
+    /// Fields come in any order, so each is recognised by its form. Returns whether one of its kind came before.
     fn read_field(&mut self, field: &str) -> Result<bool, Invalid> {
         Ok(if let Some(algorithm) = field.strip_prefix('@') {
             self.algorithm.replace(algorithm.parse()?).is_some()

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{choose, is_any, items};
-use crate::{Invalid, Settings};
+use crate::Invalid;
 
 /// Components that only UCC has. A list may name them.
 const LACKING_TRANSPORTS: [&str; 3] = ["rccl", "sharp", "mlx5"];
@@ -68,6 +68,22 @@ impl Transports {
         self.lists(transport) && self.layers.iter().flatten().chain([&self.overall]).any(|list| list.names(transport))
     }
 
+    /// Applies `UCC_TLS`.
+    pub(crate) fn set_overall(&mut self, text: &str) {
+        self.overall = List::parse(text);
+    }
+
+    /// Applies a layer's own list. `UCC_TLS` must have been applied, and for the hier layer the basic one's list too.
+    pub(crate) fn set_layer(&mut self, layer: Layer, is_enabled: bool, text: &str) {
+        let own = List::parse(text);
+        let list = match layer {
+            // UCC runs only the basic layer by default, so its users narrow only that one, and mean both.
+            Layer::Hier if own == self.overall => self.layers[Layer::Basic as usize].unwrap_or(own),
+            _ => own,
+        };
+        self.layers[layer as usize] = is_enabled.then_some(list);
+    }
+
     fn lists(&self, transport: TransportName) -> bool {
         self.overall.allows(transport) && self.layers.iter().flatten().any(|list| list.allows(transport))
     }
@@ -129,31 +145,20 @@ pub(crate) enum Layer {
     Hier,
 }
 
-pub(crate) fn enable_layers(settings: &mut Settings, text: &str) -> Result<(), Invalid> {
+/// What `UCC_CLS` enables.
+pub(crate) struct EnabledLayers {
+    pub basic: bool,
+    pub hier: bool,
+}
+
+pub(crate) fn enabled_layers(text: &str) -> Result<EnabledLayers, Invalid> {
     let named = chosen(text, &[&["basic", "hier", "all"][..], &LACKING_LAYERS].concat())?;
-    let [basic, hier] = ["basic", "hier"].map(|layer| named.contains(&layer) || named.contains(&"all"));
-    if !basic && !hier {
+    let is_enabled = |layer| named.contains(&layer) || named.contains(&"all");
+    let layers = EnabledLayers { basic: is_enabled("basic"), hier: is_enabled("hier") };
+    if !layers.basic && !layers.hier {
         return Err(Invalid::new(text, "a list with basic, hier or all in it"));
     }
-    (settings.tuning.basic, settings.tuning.hier) = (basic, hier);
-    Ok(())
-}
-
-pub(crate) fn allow(settings: &mut Settings, text: &str) -> Result<(), Invalid> {
-    settings.transports.overall = List::parse(text);
-    Ok(())
-}
-
-pub(crate) fn narrow(settings: &mut Settings, layer: Layer, text: &str) -> Result<(), Invalid> {
-    let Transports { overall, layers } = &mut settings.transports;
-    let list = List::parse(text);
-    layers[layer as usize] = match layer {
-        Layer::Basic => settings.tuning.basic.then_some(list),
-        // UCC runs only the basic layer by default, so its users narrow only that one, and mean everything.
-        Layer::Hier if list == *overall => settings.tuning.hier.then(|| layers[Layer::Basic as usize].unwrap_or(list)),
-        Layer::Hier => settings.tuning.hier.then_some(list),
-    };
-    Ok(())
+    Ok(layers)
 }
 
 /// The components that a list asks for and we lack. Excluding one needs no remark.

@@ -55,7 +55,8 @@ fn likely_mistakes_draw_warnings() {
 
 #[test]
 fn the_variable_or_the_argument_picks_the_file() {
-    let (home, other) = (Home::with("UCC_LOG_LEVEL=info"), Home::with("UCC_LOG_LEVEL=debug"));
+    let home = Home::with("UCC_LOG_LEVEL=info");
+    let other = Home::with("UCC_LOG_LEVEL=debug");
     let level = |choice| home.config(&[("UCC_CONFIG_FILE", choice)]).unwrap().settings().log_level;
     let other_file = other.file();
     assert_eq!(

@@ -91,7 +91,9 @@ fn a_damaged_file_is_read_or_refused() {
             Ok(mut config) => {
                 let tuning = config.settings_for(&TeamFacts { team_size: 2, ppn: 2, nodes: 1, sockets: 0 }).tuning;
                 assert!(tuning.basic || tuning.hier);
-                config.take_notes().into_iter().for_each(|note| assert_printable(note.text));
+                for note in config.take_notes() {
+                    assert_printable(note.text);
+                }
             }
             Err(error) => {
                 refused += 1;

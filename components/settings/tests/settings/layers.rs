@@ -21,7 +21,8 @@ fn defaults() {
 fn each_source_beats_those_below_it() {
     let home = Home::with("UCC_LOG_LEVEL=error");
     let level = |vars: &[_]| home.config(vars).unwrap().settings().log_level;
-    let (plain, prefixed) = (("UCC_LOG_LEVEL", "diag"), ("OMPI_UCC_LOG_LEVEL", "info"));
+    let plain = ("UCC_LOG_LEVEL", "diag");
+    let prefixed = ("OMPI_UCC_LOG_LEVEL", "info");
     assert_eq!(level(&[("TORCH_UCC_LOG_LEVEL", "nonsense")]), Level::Error);
     assert_eq!(level(&[("UCC_LOG_LEVEL", "")]), Level::Warn);
     assert_eq!(level(&[plain]), Level::Diag);
