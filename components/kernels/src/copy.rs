@@ -52,22 +52,22 @@ struct Transfer {
 }
 
 impl Loop for Transfer {
-    type Job<'a> = Self;
+    type Operands<'a> = Self;
 
     #[inline(always)]
-    unsafe fn run<const WIDTH: usize>(job: &Self, start: usize, end: usize) {
+    unsafe fn run<const WIDTH: usize>(operands: &Self, start: usize, end: usize) {
         // SAFETY: the three parts divide `start..end`.
         unsafe {
             if end - start <= 2 * BLOCK {
-                return job.short(start, end);
+                return operands.short(start, end);
             }
-            let body = start + job.sinks.head();
+            let body = start + operands.sinks.head();
             let tail = end - (end - body) % BLOCK;
-            job.tiny(start, body);
-            job.blocks::<WIDTH>(body, tail);
-            job.short(tail, end);
+            operands.tiny(start, body);
+            operands.blocks::<WIDTH>(body, tail);
+            operands.short(tail, end);
         }
-        job.sinks.fence();
+        operands.sinks.fence();
     }
 }
 
@@ -115,7 +115,9 @@ impl Transfer {
     /// Copies a whole number of blocks.
     #[inline(always)]
     unsafe fn blocks<const WIDTH: usize>(self, start: usize, end: usize) {
-        let (mut offset, step) = if self.aliases() { (end - BLOCK, BLOCK.wrapping_neg()) } else { (start, BLOCK) };
+        let goes_backwards = self.aliases();
+        let mut offset = if goes_backwards { end - BLOCK } else { start };
+        let step = if goes_backwards { BLOCK.wrapping_neg() } else { BLOCK };
         for _ in 0..(end - start) / BLOCK {
             // SAFETY: the block lies in the range, and `run` fences it.
             unsafe { self.sinks.write_block::<WIDTH, _>(offset, self.from.add(offset).cast::<Block>().read()) };

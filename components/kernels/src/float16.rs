@@ -19,7 +19,8 @@ impl Element for Half {
 
     #[inline(always)]
     fn widen(self) -> f32 {
-        let (sign, magnitude) = (u32::from(self.0 & 0x8000) << 16, u32::from(self.0 & 0x7fff));
+        let sign = u32::from(self.0 & 0x8000) << 16;
+        let magnitude = u32::from(self.0 & 0x7fff);
         let wide = match magnitude {
             // Subnormals count steps of 2^-24, and so does the mantissa of 0.5.
             ..0x0400 => (f32::from_bits(0.5f32.to_bits() | magnitude) - 0.5).to_bits(),
@@ -32,7 +33,8 @@ impl Element for Half {
     #[inline(always)]
     fn narrow(wide: f32) -> Self {
         const SMALLEST_NORMAL: f32 = 1.0 / 16384.0;
-        let (sign, magnitude) = ((wide.to_bits() >> 16) & 0x8000, wide.abs());
+        let sign = (wide.to_bits() >> 16) & 0x8000;
+        let magnitude = wide.abs();
         let bits = if wide.is_nan() {
             0x7e00
         } else if magnitude < SMALLEST_NORMAL {
@@ -70,7 +72,8 @@ impl Element for Half {
         if WIDTH < AVX2 || !N.is_multiple_of(8) {
             return map(wide, Self::narrow);
         }
-        let (wide, mut elements) = (map(wide, f32::canonical), [Self(0); N]);
+        let wide = map(wide, f32::canonical);
+        let mut elements = [Self(0); N];
         for (from, to) in wide.as_chunks::<8>().0.iter().zip(elements.as_chunks_mut::<8>().0) {
             // SAFETY: this `WIDTH` promises F16C, and each chunk is one vector.
             unsafe {

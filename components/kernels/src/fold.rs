@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use crate::combine::Combine;
 use crate::element::{Element, map};
 use crate::isa::{BASELINE, Loop};
-use crate::registers::pin;
+use crate::registers::opaque;
 use crate::sink::{Sink, Sinks, Store};
 
 /// The arguments of a fold.
@@ -25,7 +25,7 @@ impl Fold<'_> {
         self,
         offset: usize,
     ) -> [E; N] {
-        // SAFETY: the caller vouches for the elements and for `WIDTH`.
+        // SAFETY: the caller guarantees that the elements exist and that the processor has `WIDTH`.
         unsafe {
             let mut total = load::<E, WIDTH, N>(self.leftmost.add(offset));
             for input in self.others {
@@ -33,27 +33,27 @@ impl Fold<'_> {
                 for lane in 0..N {
                     total[lane] = C::combine(total[lane], next[lane]);
                 }
-                total = pin::<WIDTH, _>(total);
+                total = opaque::<WIDTH, _>(total);
             }
             if let Some(divisor) = self.divisor {
-                total = pin::<WIDTH, _>(map(pin::<WIDTH, _>(total), |wide| E::divide(wide, divisor)));
+                total = opaque::<WIDTH, _>(map(opaque::<WIDTH, _>(total), |wide| E::divide(wide, divisor)));
             }
-            pin::<WIDTH, _>(E::narrow_all::<WIDTH, N>(pin::<WIDTH, _>(total)))
+            opaque::<WIDTH, _>(E::narrow_all::<WIDTH, N>(opaque::<WIDTH, _>(total)))
         }
     }
 }
 
 #[inline(always)]
 unsafe fn load<E: Element, const WIDTH: usize, const N: usize>(from: *const u8) -> [E::Wide; N] {
-    // SAFETY: the caller vouches for the elements and for `WIDTH`, and any bits are a valid element.
-    unsafe { pin::<WIDTH, _>(E::widen_all::<WIDTH, N>(from.cast::<[E; N]>().read_unaligned())) }
+    // SAFETY: the caller guarantees that the elements exist and that the processor has `WIDTH`. Any bits are valid.
+    unsafe { opaque::<WIDTH, _>(E::widen_all::<WIDTH, N>(from.cast::<[E; N]>().read_unaligned())) }
 }
 
 /// The vector loop, for a whole number of blocks of `N` elements each.
 pub(crate) struct Blocks<E, C, const N: usize>(PhantomData<(E, C)>);
 
 impl<E: Element, C: Combine<E::Wide>, const N: usize> Loop for Blocks<E, C, N> {
-    type Job<'a> = Fold<'a>;
+    type Operands<'a> = Fold<'a>;
 
     #[inline(always)]
     unsafe fn run<const WIDTH: usize>(fold: &Fold<'_>, mut offset: usize, end: usize) {
@@ -74,7 +74,7 @@ pub(crate) unsafe fn edge<E: Element, C: Combine<E::Wide>, const N: usize>(
     end: usize,
 ) {
     while N > 1 && offset + size_of::<[E; N]>() <= end {
-        // SAFETY: these elements lie in the range, for which the caller vouches.
+        // SAFETY: these elements lie in the range, which the caller guarantees to be valid.
         unsafe { fold.sinks.write(offset, fold.lanes::<E, C, BASELINE, N>(offset)) };
         offset += size_of::<[E; N]>();
     }
@@ -93,6 +93,6 @@ pub(crate) unsafe fn pair<E: Element, C: Combine<E::Wide>, const N: usize>(
     bytes: usize,
 ) {
     let sinks = Sinks { first: Sink { at, store: Store::Cached }, second: None };
-    // SAFETY: the caller vouches for `bytes` bytes of each buffer.
+    // SAFETY: the caller guarantees that each buffer has `bytes` bytes.
     unsafe { edge::<E, C, N>(&Fold { leftmost: left, others: &[right], sinks, divisor: None }, 0, bytes) }
 }

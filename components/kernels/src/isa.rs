@@ -51,16 +51,16 @@ impl Isa {
 /// A loop to be compiled once for each instruction set.
 pub(crate) trait Loop {
     /// The buffers that it works on.
-    type Job<'a>;
+    type Operands<'a>;
 
     /// Processes the bytes `start..end`. Implementations are `#[inline(always)]`, which gives them the instructions of
     /// their wrapper. `WIDTH` names that instruction set.
-    unsafe fn run<const WIDTH: usize>(job: &Self::Job<'_>, start: usize, end: usize);
+    unsafe fn run<const WIDTH: usize>(operands: &Self::Operands<'_>, start: usize, end: usize);
 }
 
 /// The version of `L` for `isa`. Calling it needs a processor that has `isa`.
 #[inline]
-pub(crate) fn compiled_for<L: Loop>(isa: Isa) -> unsafe fn(&L::Job<'_>, usize, usize) {
+pub(crate) fn compiled_for<L: Loop>(isa: Isa) -> unsafe fn(&L::Operands<'_>, usize, usize) {
     match isa {
         #[cfg(target_arch = "x86_64")]
         Isa::Avx512 => avx512::<L>,
@@ -70,21 +70,21 @@ pub(crate) fn compiled_for<L: Loop>(isa: Isa) -> unsafe fn(&L::Job<'_>, usize, u
     }
 }
 
-pub(crate) unsafe fn baseline<L: Loop>(job: &L::Job<'_>, start: usize, end: usize) {
+pub(crate) unsafe fn baseline<L: Loop>(operands: &L::Operands<'_>, start: usize, end: usize) {
     // SAFETY: the caller meets the loop's contract.
-    unsafe { L::run::<BASELINE>(job, start, end) }
+    unsafe { L::run::<BASELINE>(operands, start, end) }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,f16c")]
-unsafe fn avx2<L: Loop>(job: &L::Job<'_>, start: usize, end: usize) {
+unsafe fn avx2<L: Loop>(operands: &L::Operands<'_>, start: usize, end: usize) {
     // SAFETY: the caller meets the loop's contract, and the instruction set is enabled.
-    unsafe { L::run::<AVX2>(job, start, end) }
+    unsafe { L::run::<AVX2>(operands, start, end) }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-unsafe fn avx512<L: Loop>(job: &L::Job<'_>, start: usize, end: usize) {
+unsafe fn avx512<L: Loop>(operands: &L::Operands<'_>, start: usize, end: usize) {
     // SAFETY: the caller meets the loop's contract, and the instruction set is enabled.
-    unsafe { L::run::<AVX512>(job, start, end) }
+    unsafe { L::run::<AVX512>(operands, start, end) }
 }

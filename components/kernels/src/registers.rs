@@ -12,16 +12,16 @@ use crate::isa::{AVX2, AVX512};
 /// vectorises the loop over the inputs, which is slower and many times the code. The processor must have the registers.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused))]
-pub(crate) unsafe fn pin<const WIDTH: usize, T: Copy>(mut lanes: T) -> T {
+pub(crate) unsafe fn opaque<const WIDTH: usize, T: Copy>(mut lanes: T) -> T {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: the caller vouches for the registers, each lies within `lanes`, and the assembly is empty.
+    // SAFETY: the caller has checked for the registers, each lies within `lanes`, and the assembly is empty.
     unsafe {
         asm!("", options(nomem, nostack, preserves_flags));
         for index in 0..size_of::<T>() / WIDTH {
             let register = (&raw mut lanes).byte_add(index * WIDTH);
             match WIDTH {
-                AVX2 => pin_ymm(register.cast()),
-                AVX512 => pin_zmm(register.cast()),
+                AVX2 => opaque_ymm(register.cast()),
+                AVX512 => opaque_zmm(register.cast()),
                 _ => {}
             }
         }
@@ -32,8 +32,8 @@ pub(crate) unsafe fn pin<const WIDTH: usize, T: Copy>(mut lanes: T) -> T {
 #[cfg(target_arch = "x86_64")]
 #[inline]
 #[target_feature(enable = "avx2")]
-unsafe fn pin_ymm(at: *mut __m256i) {
-    // SAFETY: `pin` passes a register's worth of its own bytes.
+unsafe fn opaque_ymm(at: *mut __m256i) {
+    // SAFETY: `opaque` passes a register's worth of its own bytes.
     unsafe {
         let mut value = at.read_unaligned();
         asm!("/* {0} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags));
@@ -44,8 +44,8 @@ unsafe fn pin_ymm(at: *mut __m256i) {
 #[cfg(target_arch = "x86_64")]
 #[inline]
 #[target_feature(enable = "avx512f")]
-unsafe fn pin_zmm(at: *mut __m512i) {
-    // SAFETY: `pin` passes a register's worth of its own bytes.
+unsafe fn opaque_zmm(at: *mut __m512i) {
+    // SAFETY: `opaque` passes a register's worth of its own bytes.
     unsafe {
         let mut value = at.read_unaligned();
         asm!("/* {0} */", inout(zmm_reg) value, options(pure, nomem, nostack, preserves_flags));
@@ -63,7 +63,8 @@ pub(crate) unsafe fn stream<const WIDTH: usize, T: Copy>(to: *mut u8, block: T) 
     for offset in (0..size_of::<T>()).step_by(WIDTH.min(AVX2)) {
         // SAFETY: the part lies within the block, and the rest is the caller's contract.
         unsafe {
-            let (to, part) = (to.add(offset), (&raw const block).byte_add(offset));
+            let to = to.add(offset);
+            let part = (&raw const block).byte_add(offset);
             if WIDTH >= AVX2 {
                 stream_ymm(to, part.cast());
             } else {

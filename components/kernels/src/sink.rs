@@ -36,20 +36,20 @@ pub(crate) struct Sinks {
 impl Sinks {
     /// The sink whose alignment matters most.
     #[inline(always)]
-    pub fn leader(self) -> Sink {
+    pub fn primary(self) -> Sink {
         self.second.filter(|second| second.store == Store::Streaming).unwrap_or(self.first)
     }
 
-    /// The bytes before the leader's first whole cache line.
+    /// The bytes before the primary sink's first whole cache line.
     #[inline(always)]
     pub fn head(self) -> usize {
-        self.leader().at.addr().wrapping_neg() % LINE
+        self.primary().at.addr().wrapping_neg() % LINE
     }
 
     /// Writes `value` with ordinary stores. The sinks must have room for it at `offset`.
     #[inline(always)]
     pub unsafe fn write<T: Copy>(self, offset: usize, value: T) {
-        // SAFETY: the caller vouches for the room.
+        // SAFETY: the caller guarantees that the sinks are large enough.
         unsafe {
             self.first.at.add(offset).cast::<T>().write_unaligned(value);
             if let Some(second) = self.second {
@@ -75,7 +75,7 @@ impl Sinks {
     #[inline(always)]
     pub fn fence(self) {
         #[cfg(target_arch = "x86_64")]
-        if self.leader().store == Store::Streaming {
+        if self.primary().store == Store::Streaming {
             // SAFETY: every x86-64 processor has SSE.
             unsafe { std::arch::x86_64::_mm_sfence() }
         }
@@ -92,7 +92,7 @@ impl Sink {
             // SAFETY: the address is aligned, and the rest is the contract of `Sinks::write_block`.
             return unsafe { crate::registers::stream::<WIDTH, T>(to, block) };
         }
-        // SAFETY: the caller vouches for the room.
+        // SAFETY: the caller guarantees that the sinks are large enough.
         unsafe { to.cast::<T>().write_unaligned(block) }
     }
 }

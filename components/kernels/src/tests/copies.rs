@@ -9,8 +9,8 @@ fn check(run: impl Fn(*const u8, Sink, Option<Sink>, usize)) {
         for (first_store, second_store) in STORES {
             for in_place in [false, true] {
                 let mut source = Buffer::holding(&bytes, random.offset());
-                let (mut first, mut second) =
-                    (Buffer::blank(len, random.offset()), Buffer::blank(len, random.offset()));
+                let mut first = Buffer::blank(len, random.offset());
+                let mut second = Buffer::blank(len, random.offset());
                 let from = source.at();
                 let to = if in_place { &mut source } else { &mut first };
                 run(from, to.sink(first_store), second_store.map(|store| second.sink(store)), len);

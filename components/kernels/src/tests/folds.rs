@@ -3,7 +3,8 @@ use crate::{Datatype, Op, Reducer};
 
 /// Compares a fold with the oracle on every instruction set and store kind, at random alignments, in place and not.
 fn check(datatype: Datatype, op: Op, inputs: &[Vec<u8>], divisor: Option<u32>, random: &mut Random) {
-    let (len, size) = (inputs[0].len(), datatype.size());
+    let len = inputs[0].len();
+    let size = datatype.size();
     let column = |at: usize| inputs.iter().map(|input| &input[at..at + size]).collect::<Vec<_>>();
     let expected: Vec<u8> =
         (0..len).step_by(size).flat_map(|at| oracle::fold(datatype, op, &column(at), divisor)).collect();

@@ -1,4 +1,4 @@
-//! Results worked out by hand.
+//! Results that are known without the oracle.
 
 use super::oracle::encode;
 use super::{Buffer, instruction_sets};
