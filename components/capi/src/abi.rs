@@ -60,10 +60,16 @@ pub struct ContextAttr {
 
 #[repr(C)]
 pub union EpMapRule {
-    /// The start and the stride.
-    pub strided: [i64; 2],
+    pub strided: EpStride,
     pub array: EpArray,
     pub callback: EpCallback,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct EpStride {
+    pub start: i64,
+    pub stride: i64,
 }
 
 #[repr(C)]

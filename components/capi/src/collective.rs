@@ -1,4 +1,9 @@
-//! Init, post and finalize. A request handle points straight at its status, which the header's test reads.
+//! Init, post and finalize.
+//!
+//! A caller makes a request with `ucc_collective_init`, posts it, and calls `ucc_context_progress` until the status is
+//! no longer `UCC_INPROGRESS`. It then posts again if the request is persistent, or finalizes it. A request handle
+//! points straight at its status, which the header's inline test reads. A call whose arguments are refused still goes
+//! to its team's `decline`, so that summaries and traces show it.
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
@@ -26,7 +31,8 @@ unsafe fn init(args: *const CollArgs, handle: &TeamHandle) -> Result<Request, Er
     let options = arguments.read_options(&mut operation, handle.is_threaded);
     let options = options.and_then(|()| arguments.check_is_served(operation.collective, handle.serves_mpi, team));
     let request = if operation.collective.is_uneven() || arguments.leaves_remainder(operation.collective) {
-        let (mut lists, mut operation) = (LISTS.try_with(Cell::take).unwrap_or_default(), operation);
+        let mut lists = LISTS.try_with(Cell::take).unwrap_or_default();
+        let mut operation = operation;
         let read = options.and_then(|()| arguments.read_uneven(&mut operation, &mut lists));
         let request = submit(team, &operation, read);
         let _ = LISTS.try_with(|kept| kept.set(lists));
@@ -50,9 +56,9 @@ fn submit(team: &Team, operation: &Operation, read: Result<(), Error>) -> Result
     team.init(operation)
 }
 
-/// Declining is routine, and a team's failure is printed once by the error policy. Only a caller's mistake is news.
+/// Prints only a caller's own mistake: declining is routine, and the error policy prints a team's failure.
 #[cold]
-fn report_mistake(error: Error) -> Error {
+fn report_invalid_argument(error: Error) -> Error {
     if error.kind() == ErrorKind::InvalidArgument && error.rank().is_none() {
         report(&error);
     }
@@ -78,13 +84,13 @@ unsafe extern "C" fn ucc_collective_init(
         non_null(out)?.write(init(args, borrow(team)?)?.into_raw());
         Ok(OK)
     };
-    export_quietly(|| body().map_err(report_mistake))
+    export_quietly(|| body().map_err(report_invalid_argument))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucc_collective_post(request: *const Status) -> Status {
     // SAFETY: the header's contract.
-    export_quietly(|| unsafe { borrow_request(request) }?.post().map_err(report_mistake).map(|()| OK))
+    export_quietly(|| unsafe { borrow_request(request) }?.post().map_err(report_invalid_argument).map(|()| OK))
 }
 
 #[unsafe(no_mangle)]

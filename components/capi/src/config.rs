@@ -7,7 +7,7 @@ use allhands_core::settings::{self, Config, printable};
 use allhands_core::{Error, report, report_notes};
 
 use crate::abi::{INVALID_PARAM, NO_MESSAGE, NOT_FOUND, OK, Status};
-use crate::guard::{borrow, export, hand_out, non_null, release, text};
+use crate::guard::{borrow, export, non_null, release, text, write_handle};
 use crate::masks::PrintFlags;
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ unsafe extern "C" fn ucc_lib_config_read(
             Err(error) => handle.error = Some(error.into()),
         }
         report_notes(&mut handle.config);
-        hand_out(out, handle)
+        write_handle(out, handle)
     })
 }
 
@@ -102,9 +102,12 @@ unsafe fn modify(
 ) -> Status {
     export(|| {
         // SAFETY: the header's contract.
-        let (config, component, name, value) =
-            unsafe { (&mut (*non_null(config)?).config, text(component), text(name), text(value)) };
-        let (name, value) = name.zip(value).ok_or_else(|| Error::invalid("a setting's name or value is NULL"))?;
+        let config = unsafe { &mut (*non_null(config)?).config };
+        // SAFETY: as above.
+        let [component, name, value] = [component, name, value].map(|pointer| unsafe { text(pointer) });
+        let (Some(name), Some(value)) = (name, value) else {
+            return Err(Error::invalid("a setting's name or value is NULL"));
+        };
         let outcome = config.set_in(component.as_deref(), &name, &value).inspect_err(|error| report(error));
         report_notes(config);
         Ok(match outcome {

@@ -1,9 +1,14 @@
 //! The context handle.
+//!
+//! All ranks of an OOB call `ucc_context_create` together, and it returns the same outcome on each, also when only one
+//! has bad settings. Teams are then made from the context, and `ucc_context_progress` drives their requests. A team
+//! whose members come from several contexts makes a private one, which the same progress call drives. No lock is held
+//! during progress, since a callback may enter the library again.
 
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use allhands_core::{Context, Error, ErrorKind, Oob, Options, Solo};
 
@@ -22,36 +27,52 @@ pub struct ContextHandle {
     pub has_oob: bool,
     /// Whether the caller is an MPI, which redoes a declined call in its own way on that rank alone.
     pub serves_mpi: bool,
-    has_guests: AtomicBool,
-    /// Contexts that teams made for themselves because they reach beyond this one. Its progress is theirs too.
-    guests: Mutex<Vec<Weak<Context>>>,
+    has_private_contexts: AtomicBool,
+    /// Contexts that teams made for themselves because they have members outside this one.
+    private_contexts: Mutex<Vec<Weak<Context>>>,
     config: ConfigHandle,
     kind: c_int,
-    /// The job and the rank.
-    pub address: [u64; 2],
+    pub address: Address,
+}
+
+/// Tells a context apart from those of all other ranks and jobs.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub job: u64,
+    pub rank: u64,
 }
 
 impl ContextHandle {
     /// Joins the ranks of a team's OOB in a context of their own.
-    pub fn host_guest(&self, oob: &mut CallerOob) -> Result<Arc<Context>, Error> {
-        let guest = Arc::new(join(oob, &self.config, self.is_threaded)?);
-        let mut guests = self.guests.lock().unwrap_or_else(PoisonError::into_inner);
-        guests.retain(|guest| guest.strong_count() > 0);
-        guests.push(Arc::downgrade(&guest));
-        self.has_guests.store(true, Relaxed);
-        Ok(guest)
+    pub fn create_private_context(&self, oob: &mut CallerOob) -> Result<Arc<Context>, Error> {
+        let created = Arc::new(join(oob, &self.config, self.is_threaded)?);
+        let mut contexts = self.private_contexts();
+        contexts.retain(|context| context.strong_count() > 0);
+        contexts.push(Arc::downgrade(&created));
+        self.has_private_contexts.store(true, Relaxed);
+        Ok(created)
     }
 
     #[cold]
-    fn progress_guests(&self) {
-        let guest =
-            |index: usize| self.guests.lock().unwrap_or_else(PoisonError::into_inner).get(index).map(Weak::upgrade);
-        (0..).map_while(guest).flatten().for_each(|guest| guest.progress());
+    fn progress_private_contexts(&self) {
+        // The lock is taken for each entry, so that it is not held during progress.
+        let entry = |index: usize| self.private_contexts().get(index).map(Weak::upgrade);
+        for context in (0..).map_while(entry).flatten() {
+            context.progress();
+        }
+    }
+
+    fn private_contexts(&self) -> MutexGuard<'_, Vec<Weak<Context>>> {
+        self.private_contexts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 fn join(oob: &mut dyn Oob, handle: &ConfigHandle, is_threaded: bool) -> Result<Context, Error> {
-    let config = handle.error.clone().map_or_else(|| Ok(handle.config.clone()), Err);
+    let config = match &handle.error {
+        Some(error) => Err(error.clone()),
+        None => Ok(handle.config.clone()),
+    };
     let options = Options { on_failure: Some(on_failure), ..Options::default() };
     // SAFETY: below THREAD_MULTIPLE, the header lets only one thread call at a time.
     unsafe { Context::with_threading(oob, config, options, is_threaded) }
@@ -66,8 +87,10 @@ unsafe extern "C" fn ucc_context_create(
 ) -> Status {
     // SAFETY: the header's contract.
     export(|| unsafe {
-        let (is_threaded, params, config, out) =
-            (borrow(library)?.is_threaded(), non_null(params)?, borrow(config)?, non_null(out)?);
+        let is_threaded = borrow(library)?.is_threaded();
+        let params = non_null(params)?;
+        let config = borrow(config)?;
+        let out = non_null(out)?;
         let mask = (*params).mask;
         let kind = if mask.contains(ContextParamFields::TYPE) { (*params).kind } else { CONTEXT_EXCLUSIVE };
         let has_oob = mask.contains(ContextParamFields::OOB);
@@ -83,15 +106,15 @@ unsafe extern "C" fn ucc_context_create(
             }
             joined => joined?,
         };
-        let (address, (has_guests, guests)) = ([context.job_id(), context.rank() as u64], Default::default());
+        let address = Address { job: context.job_id(), rank: context.rank() as u64 };
         let serves_mpi = config.is_for_open_mpi || has_oob && CallerOob::new((*params).oob)?.belongs_to_mpi();
         let handle = ContextHandle {
             context,
             is_threaded,
             has_oob,
             serves_mpi,
-            has_guests,
-            guests,
+            has_private_contexts: AtomicBool::new(false),
+            private_contexts: Mutex::default(),
             config: config.clone(),
             kind,
             address,
@@ -107,8 +130,8 @@ unsafe extern "C" fn ucc_context_progress(handle: *const ContextHandle) -> Statu
         // SAFETY: the header's contract.
         let handle = unsafe { borrow(handle) }?;
         handle.context.progress();
-        if handle.has_guests.load(Relaxed) {
-            handle.progress_guests();
+        if handle.has_private_contexts.load(Relaxed) {
+            handle.progress_private_contexts();
         }
         Ok(OK)
     })
@@ -118,16 +141,17 @@ unsafe extern "C" fn ucc_context_progress(handle: *const ContextHandle) -> Statu
 unsafe extern "C" fn ucc_context_get_attr(handle: *const ContextHandle, attr: *mut ContextAttr) -> Status {
     // SAFETY: the header's contract.
     export(|| unsafe {
-        let (handle, attr) = (borrow(handle)?, non_null(attr)?);
-        let (ctx_addr, ctx_addr_len) = (handle.address.as_ptr().cast(), size_of_val(&handle.address));
+        let handle = borrow(handle)?;
+        let attr = non_null(attr)?;
+
         // No work buffer is needed, but OpenSHMEM allocates this much and takes NULL for a failure.
         let global_work_buffer_size = 8;
         attr.write(ContextAttr {
             mask: (*attr).mask,
             kind: handle.kind,
             sync_type: 0,
-            ctx_addr,
-            ctx_addr_len,
+            ctx_addr: (&raw const handle.address).cast(),
+            ctx_addr_len: size_of::<Address>(),
             global_work_buffer_size,
         });
         Ok(OK)

@@ -40,10 +40,17 @@ impl CustomType for Contiguous {
     }
 
     fn reduce(&self, left: Region, right: Region, result: Region) -> bool {
-        let (src1, src2, dst, stride) = (left.start(), right.start(), result.start(), left.len());
-        let (dt, cb_ctx) = (std::ptr::from_ref(self).cast(), self.reduce_context as *mut c_void);
-        let params =
-            ReduceParams { mask: 0, src1, src2, dst, n_vectors: 1, count: stride / self.size, stride, dt, cb_ctx };
+        let params = ReduceParams {
+            mask: 0,
+            src1: left.start(),
+            src2: right.start(),
+            dst: result.start(),
+            n_vectors: 1,
+            count: left.len() / self.size,
+            stride: left.len(),
+            dt: std::ptr::from_ref(self).cast(),
+            cb_ctx: self.reduce_context as *mut c_void,
+        };
         // SAFETY: the regions hold `count` elements each, which is all that the header promises the callback.
         self.reduce.is_some_and(|reduce| unsafe { reduce(&params) } == OK)
     }
@@ -72,7 +79,8 @@ fn generic(datatype: u64) -> *mut Generic {
 unsafe extern "C" fn ucc_dt_create_generic(ops: *const GenericOps, context: *mut c_void, out: *mut u64) -> Status {
     // SAFETY: the header's contract.
     export(|| unsafe {
-        let (ops, out) = (non_null(ops)?, non_null(out)?);
+        let ops = non_null(ops)?;
+        let out = non_null(out)?;
         let has_flags = (*ops).mask.contains(GenericOpsFields::FLAGS);
         let flags = if has_flags { (*ops).flags } else { GenericOpsFlags::empty() };
         let generic = if flags.contains(GenericOpsFlags::CONTIG) {

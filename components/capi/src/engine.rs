@@ -1,4 +1,9 @@
 //! Execution engines: queues of events that post a collective once the work before it is done.
+//!
+//! A caller hands a request to `ucc_collective_triggered_post`. On a CUDA stream it is posted at once, in the stream's
+//! order. On a CPU thread it waits for a `ucc_ee_set_event`, which may come before or after; each event posts one
+//! request, the oldest first. Every post queues one event, which the caller takes with `ucc_ee_get_event` or
+//! `ucc_ee_wait`. The queues are unlocked during a post, since a completion callback may use the engine.
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
@@ -9,7 +14,7 @@ use allhands_core::cuda::{self, RawStream};
 
 use crate::abi::{EeParams, Event, NOT_FOUND, OK, Status};
 use crate::collective::borrow_request;
-use crate::guard::{borrow, export, hand_out, non_null, release};
+use crate::guard::{borrow, export, non_null, release, write_handle};
 use crate::team::TeamHandle;
 
 const CUDA_STREAM: c_int = 0;
@@ -39,9 +44,11 @@ impl Engine {
     }
 
     /// Posts the oldest waiting request if there is an event for it.
-    fn post_if_due(&self, mut queues: MutexGuard<Queues>) -> Result<Status, Error> {
-        let has_event = queues.unused_events > 0;
-        let Some(request) = has_event.then(|| queues.waiting.pop_front()).flatten() else { return Ok(OK) };
+    fn post_if_triggered(&self, mut queues: MutexGuard<Queues>) -> Result<Status, Error> {
+        if queues.unused_events == 0 {
+            return Ok(OK);
+        }
+        let Some(request) = queues.waiting.pop_front() else { return Ok(OK) };
         queues.unused_events -= 1;
         drop(queues);
         // SAFETY: the header forbids finalizing a request that waits for its trigger.
@@ -65,10 +72,10 @@ unsafe extern "C" fn ucc_ee_create(_team: *const TeamHandle, params: *const EePa
     // SAFETY: the header's contract.
     export(|| unsafe {
         match (*non_null(params)?).kind {
-            CPU_THREAD => hand_out(out, Engine::default()),
+            CPU_THREAD => write_handle(out, Engine::default()),
             CUDA_STREAM => {
                 cuda::device_count().map_err(Error::unsupported)?;
-                hand_out(out, Engine { stream: Some(RawStream::new((*params).context)), ..Engine::default() })
+                write_handle(out, Engine { stream: Some(RawStream::new((*params).context)), ..Engine::default() })
             }
             kind => Err(Error::unsupported(format!("execution engines of type {kind} are not served"))),
         }
@@ -87,7 +94,7 @@ unsafe extern "C" fn ucc_collective_triggered_post(engine: *const Engine, event:
         }
         let mut queues = engine.queues();
         queues.waiting.push_back(request);
-        engine.post_if_due(queues)
+        engine.post_if_triggered(queues)
     })
 }
 
@@ -98,7 +105,7 @@ unsafe extern "C" fn ucc_ee_set_event(engine: *const Engine, _event: *const Even
         let engine = unsafe { borrow(engine) }?;
         let mut queues = engine.queues();
         queues.unused_events += 1;
-        engine.post_if_due(queues)
+        engine.post_if_triggered(queues)
     })
 }
 
@@ -106,7 +113,10 @@ unsafe extern "C" fn ucc_ee_set_event(engine: *const Engine, _event: *const Even
 unsafe extern "C" fn ucc_ee_get_event(engine: *const Engine, out: *mut *mut Event) -> Status {
     // SAFETY: the header's contract.
     export(|| unsafe {
-        borrow(engine)?.queues().posted.pop_front().map_or(Ok(NOT_FOUND), |event| hand_out(out, event))
+        match borrow(engine)?.queues().posted.pop_front() {
+            Some(event) => write_handle(out, event),
+            None => Ok(NOT_FOUND),
+        }
     })
 }
 
@@ -120,7 +130,8 @@ unsafe extern "C" fn ucc_ee_ack_event(_engine: *const Engine, event: *mut Event)
 unsafe extern "C" fn ucc_ee_wait(engine: *const Engine, out: *mut Event) -> Status {
     export(|| {
         // SAFETY: the header's contract.
-        let (engine, out) = (unsafe { borrow(engine) }?, non_null(out)?);
+        let engine = unsafe { borrow(engine) }?;
+        let out = non_null(out)?;
         loop {
             if let Some(event) = engine.queues().posted.pop_front() {
                 // SAFETY: as above.

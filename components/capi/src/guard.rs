@@ -50,7 +50,7 @@ pub unsafe fn borrow<'a, T>(pointer: *const T) -> Result<&'a T, Error> {
     unsafe { pointer.as_ref() }.ok_or_else(null)
 }
 
-/// Only checks for null, for structures of which some fields are junk.
+/// Only checks for null, for structures of which some fields are uninitialised.
 #[inline]
 pub fn non_null<T>(pointer: *const T) -> Result<*mut T, Error> {
     if pointer.is_null() { Err(null()) } else { Ok(pointer.cast_mut()) }
@@ -60,7 +60,7 @@ pub fn non_null<T>(pointer: *const T) -> Result<*mut T, Error> {
 ///
 /// # Safety
 /// `out` is null or valid to write.
-pub unsafe fn hand_out<T>(out: *mut *mut T, value: T) -> Result<Status, Error> {
+pub unsafe fn write_handle<T>(out: *mut *mut T, value: T) -> Result<Status, Error> {
     // SAFETY: the caller's promise.
     unsafe { non_null(out)?.write(Box::into_raw(Box::new(value))) };
     Ok(crate::abi::OK)
@@ -69,7 +69,7 @@ pub unsafe fn hand_out<T>(out: *mut *mut T, value: T) -> Result<Status, Error> {
 /// Drops what a handle points at.
 ///
 /// # Safety
-/// `handle` is null, or came from [`hand_out`] and is not used again.
+/// `handle` is null, or came from [`write_handle`] and is not used again.
 pub unsafe fn release<T>(handle: *mut T) -> Result<Status, Error> {
     // SAFETY: the caller's promise.
     drop(unsafe { Box::from_raw(non_null(handle)?) });

@@ -6,7 +6,7 @@ use allhands_core::{Error, Op};
 
 use crate::abi::{LibParams, OK, Status};
 use crate::config::ConfigHandle;
-use crate::guard::{borrow, export, hand_out, non_null, release};
+use crate::guard::{borrow, export, non_null, release, write_handle};
 use crate::masks::LibFields;
 
 /// The newest version of UCC whose API this is. Some clients refuse a library that is older than their headers.
@@ -79,7 +79,7 @@ unsafe extern "C" fn ucc_init_version(
         if !(THREAD_SINGLE..=THREAD_MULTIPLE).contains(&thread_mode) {
             return Err(Error::invalid(format!("there is no thread mode {thread_mode}")));
         }
-        hand_out(out, Library { config: borrow(config)?.clone(), thread_mode })
+        write_handle(out, Library { config: borrow(config)?.clone(), thread_mode })
     })
 }
 
@@ -87,7 +87,8 @@ unsafe extern "C" fn ucc_init_version(
 unsafe extern "C" fn ucc_lib_get_attr(library: *const Library, attr: *mut LibParams) -> Status {
     // SAFETY: the header's contract.
     export(|| unsafe {
-        let (library, attr) = (borrow(library)?, non_null(attr)?);
+        let library = borrow(library)?;
+        let attr = non_null(attr)?;
         let ops = Op::ALL.into_iter().filter(|op| !matches!(op, Op::Maxloc | Op::Minloc));
         let reduction_types = ops.map(|op| 1 << op as u32).sum();
         attr.write(LibParams {
@@ -112,7 +113,7 @@ unsafe extern "C" fn ucc_context_config_read(
         if !file.is_null() {
             return Err(Error::unsupported("a context reads no file of its own; give it to ucc_lib_config_read"));
         }
-        hand_out(out, borrow(library)?.config.clone())
+        write_handle(out, borrow(library)?.config.clone())
     })
 }
 

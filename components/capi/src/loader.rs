@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
 
 /// Whether the library that holds `address` itself defines `symbol`.
-pub fn is_beside(address: *const c_void, symbol: &CStr) -> bool {
+pub fn library_defines(address: *const c_void, symbol: &CStr) -> bool {
     let Some(library) = library_of(address) else { return false };
     // SAFETY: the loader gave the name. With `RTLD_NOLOAD` no code runs, and the handle is closed only once.
     unsafe {

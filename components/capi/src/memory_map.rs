@@ -32,8 +32,9 @@ unsafe fn check(handle: Handle) -> Result<Handle, Error> {
 /// # Safety
 /// `params` lists as many segments as it says.
 unsafe fn new_handle(params: &MemMapParams) -> Result<(Handle, usize), Error> {
-    let (count, segments) = (params.n_segments as usize, non_null(params.segments)?);
-    // SAFETY: the block has room for the head and the segments, which the caller vouches for.
+    let count = params.n_segments as usize;
+    let segments = non_null(params.segments)?;
+    // SAFETY: the block has room for the head and the segments, which the caller guarantees.
     unsafe {
         let handle: Handle = libc::calloc(count.saturating_add(1), size_of::<[usize; 2]>()).cast();
         if handle.is_null() {
@@ -57,7 +58,8 @@ unsafe extern "C" fn ucc_mem_map(
     export(|| unsafe {
         match mode {
             MODE_EXPORT => {
-                let (handle, size) = (non_null(handle)?, non_null(size)?);
+                let handle = non_null(handle)?;
+                let size = non_null(size)?;
                 (*handle, *size) = new_handle(borrow(params)?)?;
             }
             MODE_IMPORT => return check(*borrow(handle)?).map(|_| OK),

@@ -1,4 +1,8 @@
-//! The caller's out-of-band allgather. Only its test moves data, and it may re-enter progress, so no lock is held.
+//! The caller's out-of-band allgather.
+//!
+//! Creating a context uses the blocking [`Oob::allgather`]. Creating a team calls [`CallerOob::start`], and then
+//! [`Exchange::test`] until that gives the result or an error. All ranks make the same exchanges in the same order,
+//! with equal lengths. Only the caller's test moves data, and it may re-enter progress, so no lock is held around it.
 
 use std::ffi::c_void;
 
@@ -15,7 +19,12 @@ pub struct CallerOob(OobColl);
 pub struct Exchange {
     oob: OobColl,
     request: *mut c_void,
-    buffers: Option<(Vec<u8>, Vec<u8>)>,
+    buffers: Option<Buffers>,
+}
+
+struct Buffers {
+    mine: Vec<u8>,
+    all: Vec<u8>,
 }
 
 impl CallerOob {
@@ -33,16 +42,18 @@ impl CallerOob {
 
     /// Whether the callbacks are an MPI library's own, and not those of a program that merely uses an MPI.
     pub fn belongs_to_mpi(&self) -> bool {
-        self.0.allgather.is_some_and(|allgather| loader::is_beside(allgather as *const c_void, c"PMPI_Init"))
+        self.0.allgather.is_some_and(|allgather| loader::library_defines(allgather as *const c_void, c"PMPI_Init"))
     }
 
     pub fn start(&self, mine: &[u8]) -> Result<Exchange, Error> {
-        let (mut mine, mut all, mut request) = (mine.to_vec(), vec![0; mine.len() * self.size()], std::ptr::null_mut());
-        let (src, dst, len) = (mine.as_mut_ptr().cast(), all.as_mut_ptr().cast(), mine.len());
+        let mut buffers = Buffers { mine: mine.to_vec(), all: vec![0; mine.len() * self.size()] };
+        let src = buffers.mine.as_mut_ptr().cast();
+        let dst = buffers.all.as_mut_ptr().cast();
+        let mut request = std::ptr::null_mut();
         let Some(allgather) = self.0.allgather else { unreachable!("`new` has checked the callbacks") };
         // SAFETY: the buffers have these sizes, and live until the exchange has ended.
-        check(unsafe { allgather(src, dst, len, self.0.coll_info, &mut request) })?;
-        Ok(Exchange { oob: self.0, request, buffers: Some((mine, all)) })
+        check(unsafe { allgather(src, dst, mine.len(), self.0.coll_info, &mut request) })?;
+        Ok(Exchange { oob: self.0, request, buffers: Some(buffers) })
     }
 }
 
@@ -54,10 +65,12 @@ impl Exchange {
         if status > OK {
             return Ok(None);
         }
-        // SAFETY: as above, and it is not used again.
-        let _ = self.oob.req_free.map(|free| unsafe { free(self.request) });
+        if let Some(free) = self.oob.req_free {
+            // SAFETY: as above, and it is not used again.
+            unsafe { free(self.request) };
+        }
         check(status)?;
-        Ok(self.buffers.take().map(|(_, all)| all))
+        Ok(self.buffers.take().map(|buffers| buffers.all))
     }
 }
 

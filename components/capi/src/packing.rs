@@ -1,4 +1,7 @@
 //! Datatypes with gaps. Their buffers are packed into a private copy at each post, and unpacked at its end.
+//!
+//! Init calls [`Packing::add`] for each such buffer, and gives the [`Packing`] to the request as its hooks. Every use
+//! of the caller's callbacks begins with `start_pack` or `start_unpack` and ends with `finish`, also after an error.
 
 use std::ffi::c_void;
 
@@ -6,11 +9,14 @@ use allhands_core::{Error, ErrorKind, Hooks, Region};
 
 use crate::abi::{OK, PackOps, Status};
 
+/// Gives the state that the other callbacks take.
+type Start = unsafe extern "C" fn(*mut c_void, *mut u8, usize) -> *mut c_void;
+
 /// The caller's callbacks, which keep to the header's contract.
 #[derive(Clone, Copy)]
 pub struct Packer {
-    /// Starts to pack, or to unpack.
-    start: [unsafe extern "C" fn(*mut c_void, *mut u8, usize) -> *mut c_void; 2],
+    start_pack: Start,
+    start_unpack: Start,
     packed_size: unsafe extern "C" fn(*mut c_void) -> usize,
     pack: unsafe extern "C" fn(*mut c_void, usize, *mut u8, usize) -> usize,
     unpack: unsafe extern "C" fn(*mut c_void, usize, *const u8, usize) -> Status,
@@ -41,10 +47,10 @@ pub struct Packing(Vec<PackedBuffer>);
 impl Packer {
     pub fn new(ops: PackOps, context: *mut c_void) -> Result<Self, Error> {
         let packer = || {
-            let (start, packed_size) = ([ops.start_pack?, ops.start_unpack?], ops.packed_size?);
             Some(Self {
-                start,
-                packed_size,
+                start_pack: ops.start_pack?,
+                start_unpack: ops.start_unpack?,
+                packed_size: ops.packed_size?,
                 pack: ops.pack?,
                 unpack: ops.unpack?,
                 finish: ops.finish?,
@@ -56,10 +62,10 @@ impl Packer {
 }
 
 impl PackedBuffer {
-    fn with_state<T>(&mut self, unpacks: bool, work: impl FnOnce(&mut Self, *mut c_void) -> T) -> T {
-        let Packer { start, finish, context, .. } = self.packer;
+    fn with_state<T>(&mut self, start: Start, work: impl FnOnce(&mut Self, *mut c_void) -> T) -> T {
+        let Packer { finish, context, .. } = self.packer;
         // SAFETY: the buffer and the count are the caller's own, for a call that has not ended.
-        let state = unsafe { start[usize::from(unpacks)](context as *mut c_void, self.buffer as *mut u8, self.count) };
+        let state = unsafe { start(context as *mut c_void, self.buffer as *mut u8, self.count) };
         let result = work(self, state);
         // SAFETY: the state came from `start`, and is not used again.
         unsafe { finish(state) };
@@ -97,8 +103,9 @@ impl Packing {
     #[cold]
     pub fn add(&mut self, packer: Packer, buffer: *mut u8, count: usize, role: Role) -> Result<Region, Error> {
         let mut packed = PackedBuffer { packer, buffer: buffer as usize, count, role, bytes: Vec::new() };
+        let start = if role == Role::Output { packer.start_unpack } else { packer.start_pack };
         // SAFETY: the state is live.
-        let len = packed.with_state(role == Role::Output, |_, state| unsafe { (packer.packed_size)(state) });
+        let len = packed.with_state(start, |_, state| unsafe { (packer.packed_size)(state) });
         packed
             .bytes
             .try_reserve_exact(len)
@@ -113,16 +120,16 @@ impl Packing {
 
 impl Hooks for Packing {
     fn before_start(&mut self) -> Result<(), Error> {
-        self.0
-            .iter_mut()
-            .filter(|it| it.role != Role::Output)
-            .try_for_each(|it| it.with_state(false, PackedBuffer::pack))
+        for input in self.0.iter_mut().filter(|buffer| buffer.role != Role::Output) {
+            input.with_state(input.packer.start_pack, PackedBuffer::pack)?;
+        }
+        Ok(())
     }
 
     fn after_finish(&mut self) -> Result<(), Error> {
-        self.0
-            .iter_mut()
-            .filter(|it| it.role != Role::Input)
-            .try_for_each(|it| it.with_state(true, PackedBuffer::unpack))
+        for output in self.0.iter_mut().filter(|buffer| buffer.role != Role::Input) {
+            output.with_state(output.packer.start_unpack, PackedBuffer::unpack)?;
+        }
+        Ok(())
     }
 }

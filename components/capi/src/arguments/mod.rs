@@ -8,7 +8,7 @@ use std::time::Duration;
 use allhands_core::Collective::{self, *};
 use allhands_core::{Aliasing, Callback, Datatype, Element, Error, Op, Operation, Region, Slot, Subset, Team};
 
-use crate::abi::{ActiveSet, Buffer, CollArgs, Status};
+use crate::abi::{ActiveSet, Buffer, CollArgs, Info, Status};
 use crate::datatype::{Resolved, resolve};
 use crate::guard::unknown;
 use crate::masks::{CollFields, CollFlags};
@@ -48,7 +48,8 @@ impl Arguments {
         collective.copied().ok_or_else(|| unknown("collective type", bit.into()))
     }
 
-    /// Reads all but the buffers. A caller with threads may have one that waits for it, so only a hint makes it linger.
+    /// Reads all but the buffers. Another thread of a threaded caller may be waiting for the post to return, so such a
+    /// call counts as blocking only if it has the latency hint.
     #[inline(always)]
     pub fn read_options(&mut self, operation: &mut Operation, is_threaded: bool) -> Result<(), Error> {
         let args = self.args;
@@ -140,7 +141,7 @@ impl Arguments {
             let role = if buffers.is_in_place { Role::Both } else { Role::Output };
             operation.dst = self.vector(operation, Slot::Dst, role)?;
         }
-        // UCC also takes one rank's count for a gather's output. A packed output is a copy of ours, and no longer.
+        // UCC also takes one rank's count for a gather's output. A packed output is our own copy, of just that size.
         if collective == Gather
             && src_blocks > 0
             && operation.dst.len() == operation.src.len()
@@ -152,7 +153,7 @@ impl Arguments {
         let (region, blocks) = if dst_blocks > 0 { (operation.dst, dst_blocks) } else { (operation.src, src_blocks) };
         operation.bytes = if blocks == 1 { region.len() } else { region.len() / blocks };
         if (operation.src.len(), operation.dst.len()) != (operation.bytes * src_blocks, operation.bytes * dst_blocks) {
-            return Err(self.misfit(operation));
+            return Err(self.size_mismatch(operation));
         }
         if buffers.is_in_place {
             operation.aliasing = Aliasing::InPlace;
@@ -166,9 +167,9 @@ impl Arguments {
     fn vector(&mut self, operation: &mut Operation, slot: Slot, role: Role) -> Result<Region, Error> {
         let side = self.side(slot);
         // SAFETY: the caller reads a side only where the call gives it a meaning.
-        let (buffer, count, datatype, memory) =
-            unsafe { ((*side).info.buffer, (*side).info.count as usize, (*side).info.datatype, (*side).info.mem_type) };
-        note_memory(operation, memory)?;
+        let Info { buffer, count, datatype, mem_type } = unsafe { (*side).info };
+        let count = count as usize;
+        note_memory(operation, mem_type)?;
         // SAFETY: as above.
         match unsafe { resolve(datatype) }? {
             Resolved::Contiguous(element) => {
@@ -215,10 +216,12 @@ impl Arguments {
     }
 
     #[cold]
-    fn misfit(&self, Operation { collective, src, dst, .. }: &Operation) -> Error {
-        let (src, dst, ranks) = (src.len(), dst.len(), self.ranks);
+    fn size_mismatch(&self, Operation { collective, src, dst, .. }: &Operation) -> Error {
         Error::invalid(format!(
-            "an input of {src} bytes and an output of {dst} do not fit a {collective} on {ranks} ranks"
+            "an input of {} bytes and an output of {} do not fit a {collective} on {} ranks",
+            src.len(),
+            dst.len(),
+            self.ranks
         ))
     }
 }

@@ -6,6 +6,7 @@ use allhands_core::Collective::*;
 use allhands_core::{Aliasing, Error, Extent, Operation, Region, Slot, Span};
 
 use super::{Arguments, merge_equal_buffers, note_memory, region, too_large};
+use crate::abi::InfoV;
 use crate::datatype::{Resolved, resolve};
 use crate::masks::CollFlags;
 use crate::packing::Role;
@@ -74,11 +75,12 @@ impl Arguments {
         operation: &mut Operation<'a>,
         list: &'a mut Vec<Span>,
     ) -> Result<(), Error> {
-        let (dst, in_place) = (self.side(Slot::Dst), self.flags.contains(CollFlags::IN_PLACE));
+        let dst = self.side(Slot::Dst);
+        let in_place = self.flags.contains(CollFlags::IN_PLACE);
         // SAFETY: the output of this collective is described by counts.
-        let (buffer, counts, datatype, memory) =
-            unsafe { ((*dst).info_v.buffer, (*dst).info_v.counts, (*dst).info_v.datatype, (*dst).info_v.mem_type) };
-        let (size, mut total) = (contiguous(operation, datatype, memory)?, 0usize);
+        let InfoV { buffer, counts, datatype, mem_type, .. } = unsafe { (*dst).info_v };
+        let size = contiguous(operation, datatype, mem_type)?;
+        let mut total = 0usize;
         if !in_place {
             operation.src = self.vector(operation, Slot::Src, Role::Input)?;
         }
@@ -91,7 +93,9 @@ impl Arguments {
         operation.dst = region(buffer, if in_place { total } else { operation.bytes })?;
         merge_equal_buffers(operation);
         if operation.aliasing != Aliasing::Separate {
-            list.iter_mut().for_each(|block| block.slot = Slot::Dst);
+            for block in list.iter_mut() {
+                block.slot = Slot::Dst;
+            }
         }
         operation.src_blocks = list;
         Ok(())
@@ -116,9 +120,11 @@ impl Arguments {
             ));
         }
         let used = || list.iter().filter(|block| block.len > 0);
-        let (first, end) =
-            (used().map(|block| block.offset).min().unwrap_or(0), used().map(|block| block.end()).max().unwrap_or(0));
-        list.iter_mut().for_each(|block| block.offset = if block.len > 0 { block.offset - first } else { 0 });
+        let first = used().map(|block| block.offset).min().unwrap_or(0);
+        let end = used().map(|block| block.end()).max().unwrap_or(0);
+        for block in list.iter_mut() {
+            block.offset = if block.len > 0 { block.offset - first } else { 0 };
+        }
         region(std::ptr::with_exposed_provenance_mut(first), end - first)
     }
 
