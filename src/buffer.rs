@@ -30,7 +30,8 @@ impl View {
     #[inline]
     pub fn new<T: Pod>(start: *const T, len: usize) -> Self {
         const { assert!(size_of::<T>() > 0, "elements must have a size") };
-        let (start, element_bytes) = (start.expose_provenance(), size_of::<T>());
+        let start = start.expose_provenance();
+        let element_bytes = size_of::<T>();
         Self { start, bytes: len * element_bytes, element_bytes, datatype: datatype_of::<T>(), may_be_on_device: false }
     }
 
@@ -45,7 +46,7 @@ impl View {
     /// As for [`Region::new`].
     #[inline]
     pub(crate) unsafe fn region(self) -> Region {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the promise is the caller's.
         unsafe { Region::new(std::ptr::with_exposed_provenance(self.start), self.bytes) }
     }
 }
@@ -159,7 +160,9 @@ unsafe impl<B: BufferMut> BufferMut for &mut B {
 /// ```
 /// use allhands::{Call, Context, Datatype, Op, Raw};
 ///
-/// let (src, mut dst, datatype) = (7i32.to_ne_bytes(), [0; 4], Datatype::from_name("int32").unwrap());
+/// let src = 7i32.to_ne_bytes();
+/// let mut dst = [0; 4];
+/// let datatype = Datatype::from_name("int32").unwrap();
 /// Context::from_env()?.world().run(Call::allreduce(Raw(&src, datatype), Raw(&mut dst, datatype), Op::Min))?;
 /// assert_eq!(i32::from_ne_bytes(dst), 7);
 /// # Ok::<(), allhands::Error>(())

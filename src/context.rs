@@ -57,7 +57,9 @@ impl Context {
     }
 
     fn join(oob: &mut dyn Oob, mut config: Result<Config>) -> Result<Self> {
-        if let (0, Ok(config)) = (oob.rank(), &mut config) {
+        if oob.rank() == 0
+            && let Ok(config) = &mut config
+        {
             core::report_notes(config);
         }
         let context =

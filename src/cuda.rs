@@ -53,7 +53,8 @@ impl Gpu {
     /// A buffer with a copy of `values`.
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<DeviceBuffer<T>> {
         let mut buffer = self.zeros(values.len())?;
-        buffer.write(values).map(|()| buffer)
+        buffer.write(values)?;
+        Ok(buffer)
     }
 }
 
@@ -130,7 +131,7 @@ impl<T: Pod> ForeignBuffer<T> {
     }
 }
 
-// SAFETY: its maker's promise.
+// SAFETY: the contract of `new`.
 unsafe impl<T: Pod> Buffer for ForeignBuffer<T> {
     type Item = T;
 

@@ -28,7 +28,7 @@ use crate::settings::{Placement, printable};
 use crate::{Error, ErrorKind, Result, processes};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
-/// What `timeout` exits with, too.
+/// The same as that of the `timeout` command.
 const TIMED_OUT_CODE: u8 = 124;
 
 /// How to start a job's ranks.
@@ -86,7 +86,7 @@ impl Launcher {
             children: Vec::new(),
             launcher: self.clone(),
             started: Instant::now(),
-            failed: None,
+            first_failure: None,
             timed_out: false,
             spawner: Spawner::start()?,
         };
@@ -119,7 +119,7 @@ impl Spawner {
         let (spawned, children) = crossbeam_channel::unbounded();
         std::thread::Builder::new().name("allhands-launch".to_owned()).spawn(move || {
             for command in to_spawn {
-                let _ = spawned.send(spawn_dependant(command));
+                let _ = spawned.send(spawn_tied_to_launcher(command));
             }
         })?;
         Ok(Self { commands, children })
@@ -131,7 +131,7 @@ impl Spawner {
     }
 }
 
-fn spawn_dependant(mut command: Command) -> io::Result<Child> {
+fn spawn_tied_to_launcher(mut command: Command) -> io::Result<Child> {
     let launcher = getpid();
     let die_with_launcher = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -161,9 +161,15 @@ pub struct Ranks {
     children: Vec<Child>,
     launcher: Launcher,
     started: Instant,
-    failed: Option<(usize, Instant)>,
+    first_failure: Option<Failure>,
     timed_out: bool,
     spawner: Spawner,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Failure {
+    rank: usize,
+    seen_at: Instant,
 }
 
 impl Ranks {
@@ -187,17 +193,19 @@ impl Ranks {
     /// The outcome, if all ranks have ended. It kills those whose grace or time limit is over.
     pub fn poll(&mut self) -> Result<Option<Outcome>> {
         let statuses = self.children.iter_mut().map(Child::try_wait).collect::<io::Result<Vec<_>>>()?;
-        let failed = statuses.iter().position(|status| status.is_some_and(|status| !status.success()));
-        self.failed = self.failed.or(failed.map(|rank| (rank, Instant::now())));
+        if let Some(rank) = statuses.iter().position(|status| status.is_some_and(|status| !status.success())) {
+            self.first_failure.get_or_insert(Failure { rank, seen_at: Instant::now() });
+        }
         if let Some(statuses) = statuses.into_iter().collect() {
             return Ok(Some(Outcome {
                 statuses,
-                first_failure: self.failed.map(|(rank, _)| rank),
+                first_failure: self.first_failure.map(|failure| failure.rank),
                 timed_out: self.timed_out,
             }));
         }
         self.timed_out = self.started.elapsed() >= self.launcher.time_limit;
-        if self.timed_out || self.failed.is_some_and(|(_, since)| since.elapsed() >= self.launcher.grace) {
+        let is_grace_over = self.first_failure.is_some_and(|failure| failure.seen_at.elapsed() >= self.launcher.grace);
+        if self.timed_out || is_grace_over {
             self.signal(libc::SIGKILL);
         }
         Ok(None)

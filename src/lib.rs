@@ -7,7 +7,8 @@
 //! use allhands::{Call, Context, InPlace, Op};
 //!
 //! let world = Context::from_env()?.world();
-//! let (ones, mut sums) = ([1.0f32; 4], [0.0; 4]);
+//! let ones = [1.0f32; 4];
+//! let mut sums = [0.0; 4];
 //!
 //! // Blocking.
 //! world.run(Call::allreduce(&ones, &mut sums, Op::Sum))?;
@@ -37,8 +38,8 @@ mod context;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod element;
+mod in_flight;
 pub mod launch;
-mod loan;
 mod persistent;
 mod processes;
 mod reduction;

@@ -1,11 +1,14 @@
 //! Calls that are prepared once and run many times.
+//!
+//! `Team::persistent` takes the buffers, and the caller then alternates between a start and a wait. From a start until
+//! the request has stopped, no reference to a buffer exists: each method that gives one out waits first.
 
 use allhands_core::{Request, Status};
 
 #[cfg(feature = "cuda")]
 use crate::cuda::RawStream;
-use crate::loan::Loan;
-use crate::{BufferMut, Call, Error, Result, Source, Team, View};
+use crate::in_flight::{InFlight, Views};
+use crate::{BufferMut, Call, Error, Result, Source, Team};
 
 /// A prepared call that owns its buffers. Ranks must create these in the same order, but may start them in any.
 /// Dropping one that is running waits for it, and forgetting one only leaks it.
@@ -39,8 +42,8 @@ use crate::{BufferMut, Call, Error, Result, Source, Team, View};
 pub struct Persistent<S, D> {
     request: Request,
     /// Gone only once the request has ended.
-    loan: Option<Loan<S, D>>,
-    views: (Option<View>, View),
+    in_flight: Option<InFlight<S, D>>,
+    views: Views,
     /// Keeps the context open.
     _team: Team,
 }
@@ -53,16 +56,17 @@ impl Team {
     /// let mut seed = [42];
     /// world.persistent(Call::bcast(&mut seed, 0));
     /// ```
-    pub fn persistent<S, D>(&self, Call { src, mut dst, terms }: Call<'_, S, D>) -> Result<Persistent<S, D>>
+    pub fn persistent<S, D>(&self, Call { src, mut dst, parameters }: Call<'_, S, D>) -> Result<Persistent<S, D>>
     where
         S: Source<D::Item> + 'static,
         D: BufferMut + 'static,
     {
-        let views = (src.input(), dst.view_mut());
+        let views = Views { src: src.input(), dst: dst.view_mut() };
         // SAFETY: each start checks that these are still the buffers' views, and the buffers are then out of reach until
         // the request has stopped. They borrow nothing, so they stay valid if it is forgotten.
-        let request = unsafe { terms.init(self.core(), views.0, views.1, |operation| operation.is_persistent = true)? };
-        Ok(Persistent { request, loan: Some(Loan::new(src, dst)), views, _team: self.clone() })
+        let request =
+            unsafe { parameters.init(self.core(), views.src, views.dst, |operation| operation.is_persistent = true)? };
+        Ok(Persistent { request, in_flight: Some(InFlight::new(src, dst)), views, _team: self.clone() })
     }
 }
 
@@ -86,7 +90,7 @@ impl<S: Source<D::Item>, D: BufferMut> Persistent<S, D> {
             return Err(Error::invalid("the request is still running"));
         }
         // SAFETY: it is not running.
-        if self.loan.as_mut().map(|loan| unsafe { loan.views() }) != Some(self.views) {
+        if self.in_flight.as_mut().map(|in_flight| unsafe { in_flight.views() }) != Some(self.views) {
             return Err(Error::invalid("a buffer of a persistent request has been replaced or resized"));
         }
         Ok(())
@@ -128,13 +132,13 @@ impl<S, D> Persistent<S, D> {
     fn buffers(&mut self) -> Result<&mut (S, D)> {
         self.wait()?;
         // SAFETY: it has stopped, and cannot start while `self` is borrowed.
-        Ok(unsafe { self.loan.as_mut().expect("only an ended request has no buffers").buffers() })
+        Ok(unsafe { self.in_flight.as_mut().expect("only an ended request has no buffers").buffers() })
     }
 
     fn end(&mut self) -> Option<(S, D)> {
         let _ = self.wait();
         // SAFETY: it has stopped, with or without success.
-        self.loan.take().map(|loan| unsafe { loan.take_back() })
+        self.in_flight.take().map(|in_flight| unsafe { in_flight.take_back() })
     }
 }
 

@@ -1,4 +1,7 @@
 //! Calls that run in the background on borrowed buffers.
+//!
+//! `Team::start` posts a call and enters it in its scope's table. `Pending::wait` takes it out, and `scope` waits for
+//! those that are left, also while it unwinds. So no call outlives the borrow of its buffers, whatever is forgotten.
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
@@ -8,11 +11,16 @@ use slab::Slab;
 
 #[cfg(feature = "cuda")]
 use crate::cuda::RawStream;
-use crate::loan::Loan;
+use crate::in_flight::InFlight;
 use crate::{BufferMut, Call, Result, Source, Team};
 
-/// The team keeps the context open.
-type Running = Slab<(Request, Team)>;
+type Running = Slab<Started>;
+
+struct Started {
+    request: Request,
+    /// Keeps the context open.
+    _team: Team,
+}
 
 thread_local! {
     /// An empty table from an earlier scope, so that the next one allocates nothing.
@@ -31,7 +39,8 @@ pub struct Scope<'scope, 'env: 'scope> {
 ///
 /// ```
 /// # use allhands::*; let world = Context::from_env()?.world();
-/// let (mut total, mut seed) = ([1], [42]);
+/// let mut total = [1];
+/// let mut seed = [42];
 /// allhands::scope(|scope| {
 ///     world.start(scope, Call::allreduce(InPlace, &mut total, Op::Sum))?;
 ///     world.start(scope, Call::bcast(&mut seed, 0))?;
@@ -56,7 +65,8 @@ pub struct Scope<'scope, 'env: 'scope> {
 ///
 /// ```compile_fail,E0506
 /// # use allhands::*; let world = Context::from_env().unwrap().world();
-/// let (mut src, mut dst) = ([1], [0]);
+/// let mut src = [1];
+/// let mut dst = [0];
 /// allhands::scope(|scope| {
 ///     std::mem::forget(world.start(scope, Call::allreduce(&src, &mut dst, Op::Sum))?);
 ///     dst[0] = 2;
@@ -66,12 +76,16 @@ pub struct Scope<'scope, 'env: 'scope> {
 pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>) -> Result<R> {
     let scope = Scope { running: RefCell::new(SPARE.try_with(Cell::take).unwrap_or_default()), lifetimes: PhantomData };
     let _on_unwind = Drain(&scope.running);
-    let (outcome, drained) = (body(&scope), drain(&scope.running));
-    outcome.and_then(|value| drained.and(Ok(value)))
+    let outcome = body(&scope);
+    let drained = drain(&scope.running);
+    let value = outcome?;
+    drained?;
+    Ok(value)
 }
 
+/// Waits for every call, and gives the first error.
 fn drain(running: &RefCell<Running>) -> Result<()> {
-    running.borrow_mut().drain().map(|(request, _team)| request.wait()).fold(Ok(()), Result::and)
+    running.borrow_mut().drain().map(|started| started.request.wait()).fold(Ok(()), Result::and)
 }
 
 struct Drain<'a>(&'a RefCell<Running>);
@@ -144,16 +158,16 @@ impl Team {
         post: impl FnOnce(&Request) -> Result<()>,
     ) -> Result<Pending<'scope, S, D>> {
         const { assert!(!std::mem::needs_drop::<(S, D)>(), "a scope only borrows buffers: pass references") };
-        let mut loan = Loan::new(call.src, call.dst);
+        let mut in_flight = InFlight::new(call.src, call.dst);
         // SAFETY: nothing runs yet. The buffers are never dropped and last as long as the scope, which waits for the
         // request; only `Pending::wait` gives one back sooner, after waiting too.
         let request = unsafe {
-            let (src, dst) = loan.views();
-            call.terms.init(self.core(), src, dst, |_| {})?
+            let views = in_flight.views();
+            call.parameters.init(self.core(), views.src, views.dst, |_| {})?
         };
         post(&request)?;
-        let key = scope.running.borrow_mut().insert((request, self.clone()));
-        Ok(Pending { running: &scope.running, key, loan })
+        let key = scope.running.borrow_mut().insert(Started { request, _team: self.clone() });
+        Ok(Pending { running: &scope.running, key, in_flight })
     }
 }
 
@@ -161,20 +175,21 @@ impl Team {
 pub struct Pending<'scope, S, D> {
     running: &'scope RefCell<Running>,
     key: usize,
-    loan: Loan<S, D>,
+    in_flight: InFlight<S, D>,
 }
 
 impl<S, D> Pending<'_, S, D> {
     /// Makes progress once, and says whether the call has finished.
     pub fn test(&self) -> Result<bool> {
-        self.running.borrow()[self.key].0.test()
+        self.running.borrow()[self.key].request.test()
     }
 
     /// Waits for the call, and gives its output back.
     pub fn wait(self) -> Result<D> {
-        let (request, _team) = self.running.borrow_mut().remove(self.key);
-        request.wait()?;
+        let started = self.running.borrow_mut().remove(self.key);
+        started.request.wait()?;
         // SAFETY: the call has finished.
-        Ok(unsafe { self.loan.take_back() }.1)
+        let (_src, dst) = unsafe { self.in_flight.take_back() };
+        Ok(dst)
     }
 }

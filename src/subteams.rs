@@ -1,4 +1,9 @@
 //! Teams that are made from another team.
+//!
+//! Making a team sends no message, so its members must come to the same id by themselves. `duplicate` and `split` take
+//! it from the parent's key and its count of children, which is why all members call them in the same order. `subteam`
+//! counts the teams that have the same members. `regroup` leaves out the ranks known to be dead and tries a barrier,
+//! again and again until one succeeds.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -6,7 +11,7 @@ use allhands_core::{Rank, TeamId, TeamOptions};
 
 use crate::{Error, ErrorKind, Result, Team};
 
-/// Keeps the numbers by which messages name regrouped teams short.
+/// Error messages show the id of a regrouped team, so it is kept below this.
 const REGROUPED_IDS: u64 = 1 << 15;
 
 impl Team {
@@ -47,7 +52,8 @@ impl Team {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn split(&self, color: usize, key: usize) -> Result<Self> {
-        let (options, choices) = (self.next_child(), self.allgather_one([color, key])?);
+        let options = self.next_child();
+        let choices = self.allgather_one([color, key])?;
         let mut ranks: Vec<_> = (0..self.size()).filter(|rank| choices[*rank][0] == color).collect();
         ranks.sort_by_key(|rank| choices[*rank][1]);
         self.derive(ranks, options)
@@ -73,7 +79,7 @@ impl Team {
     ///
     /// ```
     /// # use allhands::*; let world = Context::from_env()?.world();
-    /// # let steps_done = 3; world.abort("a drill");
+    /// # let steps_done = 3; world.abort("a test");
     /// if world.barrier().is_err() {
     ///     let survivors = world.regroup()?;
     ///     let resume_at = survivors.allreduce_one(steps_done, Op::Min)?;
@@ -88,13 +94,19 @@ impl Team {
             TeamId::Given(id) => id,
             _ => self.core().key() % REGROUPED_IDS,
         };
-        let (context, mut team) = (&self.0.context, self.clone());
+        let context = &self.0.context;
+        let mut team = self.clone();
         loop {
-            match team.failure().filter(|error| error.kind() == ErrorKind::PeerLost).map(|error| (error.rank(), error))
+            if let Some(error) = team.failure()
+                && error.kind() == ErrorKind::PeerLost
+                && let Some(lost) = error.rank()
             {
-                Some((Some(lost), error)) if lost == team.rank() => return Err(error),
-                Some((Some(lost), _)) => team.members().nth(lost).into_iter().for_each(|member| self.write_off(member)),
-                _ => {}
+                if lost == team.rank() {
+                    return Err(error);
+                }
+                if let Some(member) = team.members().nth(lost) {
+                    self.declare_dead(member);
+                }
             }
             let dead = context.dead_ranks();
             let survivors = team.members().enumerate().filter(|(_, member)| !dead.contains(member));
@@ -107,8 +119,8 @@ impl Team {
         }
     }
 
-    /// Only deaths become known to all by themselves, and survivors that left out different ranks would never meet.
-    fn write_off(&self, member: usize) {
+    /// Tells all ranks to count an unreachable member as dead, or survivors could leave out different ranks.
+    fn declare_dead(&self, member: usize) {
         if !self.0.context.dead_ranks().contains(&member) {
             self.0.context.write_off(member as Rank);
         }

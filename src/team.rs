@@ -86,10 +86,14 @@ impl Team {
     /// # Ok::<(), Error>(())
     /// ```
     #[inline]
-    pub fn run<S: Source<D::Item>, D: BufferMut>(&self, Call { src, mut dst, terms }: Call<'_, S, D>) -> Result<()> {
+    pub fn run<S: Source<D::Item>, D: BufferMut>(
+        &self,
+        Call { src, mut dst, parameters }: Call<'_, S, D>,
+    ) -> Result<()> {
         // SAFETY: the request is dropped, which stops it, before the buffers are.
-        let request =
-            unsafe { terms.init(self.core(), src.input(), dst.view_mut(), |operation| operation.will_wait = true)? };
+        let request = unsafe {
+            parameters.init(self.core(), src.input(), dst.view_mut(), |operation| operation.will_wait = true)?
+        };
         request.post()?;
         request.wait()
     }

@@ -8,7 +8,8 @@ use crate::{Error, Result, View};
 ///
 /// ```
 /// # use allhands::*; let world = Context::from_env()?.world();
-/// let (counts, displacements) = (vec![1; world.size()], Vec::from_iter((0..world.size()).map(|rank| 2 * rank + 1)));
+/// let counts = vec![1; world.size()];
+/// let displacements = Vec::from_iter((0..world.size()).map(|rank| 2 * rank + 1));
 /// let mut all = vec![0; 2 * world.size()];
 /// world.run(Call::allgatherv(&[7], &mut all, Blocks::new(&counts).at(&displacements)))?;
 /// assert_eq!(all[..2], [0, 7]);
@@ -41,11 +42,16 @@ impl<'a> Blocks<'a> {
 
     /// Appends each rank's bytes in `buffer` to `spans`.
     pub(super) fn measure(self, ranks: usize, buffer: View, slot: Slot, spans: &mut Vec<Span>) -> Result<()> {
-        let mut lists = [("counts", Some(self.counts)), ("displacements", self.displacements)].into_iter();
-        if let Some((name, Some(list))) = lists.find(|(_, list)| list.is_some_and(|list| list.len() != ranks)) {
-            return Err(Error::invalid(format!("{} {name} were given for {ranks} ranks", list.len())));
+        for (name, list) in [("counts", Some(self.counts)), ("displacements", self.displacements)] {
+            if let Some(list) = list
+                && list.len() != ranks
+            {
+                return Err(Error::invalid(format!("{} {name} were given for {ranks} ranks", list.len())));
+            }
         }
-        let (size, len, mut end) = (buffer.element_bytes, buffer.bytes / buffer.element_bytes, 0);
+        let size = buffer.element_bytes;
+        let len = buffer.bytes / buffer.element_bytes;
+        let mut end = 0;
         for (rank, &count) in self.counts.iter().enumerate() {
             let start = self.displacements.map_or(end, |list| if count == 0 { 0 } else { list[rank] });
             end = start.saturating_add(count);
@@ -61,13 +67,17 @@ impl<'a> Blocks<'a> {
     /// Like [`measure`](Self::measure), for blocks that are written.
     pub(super) fn measure_output(self, ranks: usize, buffer: View, spans: &mut Vec<Span>) -> Result<()> {
         self.measure(ranks, buffer, Slot::Dst, spans)?;
+        // A sorted copy is made at the end of `spans`, so that nothing is allocated.
         let end = spans.len();
         spans.extend_from_within(end - ranks..);
         spans[end..].sort_unstable_by_key(|span| (span.offset, span.len));
         let overlap = spans[end..].windows(2).find(|pair| pair[0].end() > pair[1].offset).map(|pair| pair[1].offset);
         spans.truncate(end);
-        overlap.map_or(Ok(()), |offset| {
-            Err(Error::invalid(format!("two blocks of dst overlap at element {}", offset / buffer.element_bytes)))
-        })
+        match overlap {
+            Some(offset) => {
+                Err(Error::invalid(format!("two blocks of dst overlap at element {}", offset / buffer.element_bytes)))
+            }
+            None => Ok(()),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use allhands_core::Collective::*;
 
-use super::{Call, Terms};
+use super::{Call, Parameters};
 use crate::{BufferMut, InPlace, Reduction, Source};
 
 impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
@@ -17,7 +17,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn allreduce(src: S, dst: D, op: impl Reduction<'a, D::Item>) -> Self {
-        Terms { arithmetic: op.arithmetic(), ..Terms::of(Allreduce) }.on(src, dst)
+        Parameters { arithmetic: op.arithmetic(), ..Parameters::of(Allreduce) }.on(src, dst)
     }
 
     /// The root gets the reduction of all inputs. In place, `dst` is the input on every rank.
@@ -31,7 +31,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn reduce(src: S, dst: D, op: impl Reduction<'a, D::Item>, root: usize) -> Self {
-        Terms { root, arithmetic: op.arithmetic(), ..Terms::of(Reduce) }.on(src, dst)
+        Parameters { root, arithmetic: op.arithmetic(), ..Parameters::of(Reduce) }.on(src, dst)
     }
 
     /// Each rank gets its block of the reduction. In place, that block ends up at the start of `dst`.
@@ -45,7 +45,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn reduce_scatter(src: S, dst: D, op: impl Reduction<'a, D::Item>) -> Self {
-        Terms { arithmetic: op.arithmetic(), ..Terms::of(ReduceScatter) }.on(src, dst)
+        Parameters { arithmetic: op.arithmetic(), ..Parameters::of(ReduceScatter) }.on(src, dst)
     }
 
     /// Every rank gets all inputs, in rank order. In place, its own is at its place in `dst`.
@@ -59,7 +59,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn allgather(src: S, dst: D) -> Self {
-        Terms::of(Allgather).on(src, dst)
+        Parameters::of(Allgather).on(src, dst)
     }
 
     /// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
@@ -73,7 +73,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn alltoall(src: S, dst: D) -> Self {
-        Terms::of(Alltoall).on(src, dst)
+        Parameters::of(Alltoall).on(src, dst)
     }
 
     /// The root gets all inputs, in rank order. In place, the root's own is at its place in `dst`, and on the other
@@ -88,7 +88,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn gather(src: S, dst: D, root: usize) -> Self {
-        Terms { root, ..Terms::of(Gather) }.on(src, dst)
+        Parameters { root, ..Parameters::of(Gather) }.on(src, dst)
     }
 
     /// Each rank gets its block of the root's input. In place, the root's `dst` holds all blocks and stays as it is.
@@ -102,7 +102,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn scatter(src: S, dst: D, root: usize) -> Self {
-        Terms { root, ..Terms::of(Scatter) }.on(src, dst)
+        Parameters { root, ..Parameters::of(Scatter) }.on(src, dst)
     }
 }
 
@@ -118,7 +118,7 @@ impl<D: BufferMut> Call<'_, InPlace, D> {
     /// ```
     #[inline]
     pub fn bcast(buffer: D, root: usize) -> Self {
-        Terms { root, ..Terms::of(Bcast) }.on(InPlace, buffer)
+        Parameters { root, ..Parameters::of(Bcast) }.on(InPlace, buffer)
     }
 }
 
@@ -132,7 +132,7 @@ impl Call<'_, InPlace, &'static mut [u8]> {
     /// ```
     #[inline]
     pub fn barrier() -> Self {
-        Terms::of(Barrier).on(InPlace, &mut [])
+        Parameters::of(Barrier).on(InPlace, &mut [])
     }
 
     /// The root finishes only when all have started.
@@ -144,7 +144,7 @@ impl Call<'_, InPlace, &'static mut [u8]> {
     /// ```
     #[inline]
     pub fn fanin(root: usize) -> Self {
-        Terms { root, ..Terms::of(Fanin) }.on(InPlace, &mut [])
+        Parameters { root, ..Parameters::of(Fanin) }.on(InPlace, &mut [])
     }
 
     /// No rank finishes before the root has started.
@@ -156,6 +156,6 @@ impl Call<'_, InPlace, &'static mut [u8]> {
     /// ```
     #[inline]
     pub fn fanout(root: usize) -> Self {
-        Terms { root, ..Terms::of(Fanout) }.on(InPlace, &mut [])
+        Parameters { root, ..Parameters::of(Fanout) }.on(InPlace, &mut [])
     }
 }

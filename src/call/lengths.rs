@@ -5,7 +5,7 @@ use std::cell::Cell;
 use allhands_core::Extent::{Absent, One, PerRank};
 use allhands_core::{Aliasing, Element, Op, Operation, RankBuffers, Request, Slot, Span, Team};
 
-use super::Terms;
+use super::Parameters;
 use crate::reduction::Arithmetic;
 use crate::{Error, Result, View};
 
@@ -27,9 +27,9 @@ struct Operands {
 impl Operands {
     /// `src` is `None` in place. The caller's one buffer is then whichever this rank has.
     #[inline]
-    fn new(terms: &Terms, team: &Team, src: Option<View>, dst: View) -> Self {
+    fn new(parameters: &Parameters, team: &Team, src: Option<View>, dst: View) -> Self {
         let me = team.rank();
-        let buffers = terms.collective.buffers(me == terms.root, src.is_none());
+        let buffers = parameters.collective.buffers(me == parameters.root, src.is_none());
         let (src, dst) = match src {
             Some(src) => (src, dst),
             None if buffers.src == Absent => (View::EMPTY, dst),
@@ -77,7 +77,7 @@ impl Operands {
     }
 }
 
-impl Terms<'_> {
+impl Parameters<'_> {
     /// Makes the request. `adjust` says how it will be used.
     ///
     /// # Safety
@@ -98,8 +98,11 @@ impl Terms<'_> {
         let Self { collective, root, tag, timeout, .. } = *self;
         let mut operation =
             Operation { root, tag, timeout, op, element, aliasing: operands.aliasing(), ..Operation::new(collective) };
-        // SAFETY: the caller vouches for them.
-        (operation.src, operation.dst) = unsafe { (operands.src.region(), operands.dst.region()) };
+        // SAFETY: the promise is the caller's.
+        unsafe {
+            operation.src = operands.src.region();
+            operation.dst = operands.dst.region();
+        }
         operation.may_be_on_device = operands.src.may_be_on_device | operands.dst.may_be_on_device;
         adjust(&mut operation);
         let refuse = |cause| {
@@ -167,7 +170,8 @@ fn expect(name: &str, buffer: View, bytes: usize, reason: &str) -> Result<()> {
     if buffer.bytes == bytes {
         return Ok(());
     }
-    let (has, needs) = (buffer.bytes / buffer.element_bytes, bytes / buffer.element_bytes);
+    let has = buffer.bytes / buffer.element_bytes;
+    let needs = bytes / buffer.element_bytes;
     Err(Error::invalid(format!("{name} has {has} elements, but needs {needs} ({reason})")))
 }
 

@@ -21,12 +21,12 @@ use crate::reduction::Arithmetic;
 pub struct Call<'a, S, D> {
     pub(crate) src: S,
     pub(crate) dst: D,
-    pub(crate) terms: Terms<'a>,
+    pub(crate) parameters: Parameters<'a>,
 }
 
 /// The part of a call that does not depend on its buffers' types.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms<'a> {
+pub(crate) struct Parameters<'a> {
     collective: Collective,
     root: usize,
     arithmetic: Arithmetic<'a>,
@@ -36,16 +36,17 @@ pub(crate) struct Terms<'a> {
     timeout: Option<Duration>,
 }
 
-impl<'a> Terms<'a> {
+impl<'a> Parameters<'a> {
     #[inline]
     fn of(collective: Collective) -> Self {
-        let (arithmetic, none) = (Arithmetic::Builtin(Op::Bor, None), Blocks::new(&[]));
+        let arithmetic = Arithmetic::Builtin(Op::Bor, None);
+        let none = Blocks::new(&[]);
         Self { collective, root: 0, arithmetic, src_blocks: none, dst_blocks: none, tag: None, timeout: None }
     }
 
     #[inline]
     fn on<S, D>(self, src: S, dst: D) -> Call<'a, S, D> {
-        Call { src, dst, terms: self }
+        Call { src, dst, parameters: self }
     }
 }
 
@@ -59,7 +60,7 @@ impl<S, D> Call<'_, S, D> {
     /// ```
     #[inline]
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.terms.timeout = Some(limit);
+        self.parameters.timeout = Some(limit);
         self
     }
 
@@ -76,7 +77,7 @@ impl<S, D> Call<'_, S, D> {
     /// ```
     #[inline]
     pub fn tag(mut self, tag: u16) -> Self {
-        self.terms.tag = Some(tag);
+        self.parameters.tag = Some(tag);
         self
     }
 }

@@ -2,7 +2,7 @@
 
 use allhands_core::Collective::*;
 
-use super::{Blocks, Call, Terms};
+use super::{Blocks, Call, Parameters};
 use crate::{BufferMut, Reduction, Source};
 
 impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
@@ -18,7 +18,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn allgatherv(src: S, dst: D, blocks: impl Into<Blocks<'a>>) -> Self {
-        Terms { dst_blocks: blocks.into(), ..Terms::of(Allgatherv) }.on(src, dst)
+        Parameters { dst_blocks: blocks.into(), ..Parameters::of(Allgatherv) }.on(src, dst)
     }
 
     /// [`alltoall`](Self::alltoall) from these blocks of `src` into those of `dst`. In place, `src_blocks` is ignored.
@@ -26,7 +26,8 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     /// # use allhands::*; let world = Context::from_env()?.world();
     /// let counts = Vec::from_iter(1..=world.size());
-    /// let (src, mine) = (vec![7; counts.iter().sum()], vec![world.rank() + 1; world.size()]);
+    /// let src = vec![7; counts.iter().sum()];
+    /// let mine = vec![world.rank() + 1; world.size()];
     /// let mut dst = vec![0; mine.iter().sum()];
     /// world.run(Call::alltoallv(&src, &counts, &mut dst, &mine))?;
     /// assert!(dst.iter().all(|number| *number == 7));
@@ -34,7 +35,8 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn alltoallv(src: S, src_blocks: impl Into<Blocks<'a>>, dst: D, dst_blocks: impl Into<Blocks<'a>>) -> Self {
-        Terms { src_blocks: src_blocks.into(), dst_blocks: dst_blocks.into(), ..Terms::of(Alltoallv) }.on(src, dst)
+        Parameters { src_blocks: src_blocks.into(), dst_blocks: dst_blocks.into(), ..Parameters::of(Alltoallv) }
+            .on(src, dst)
     }
 
     /// [`gather`](Self::gather) into these blocks of `dst`, which only the root looks at.
@@ -49,7 +51,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn gatherv(src: S, dst: D, blocks: impl Into<Blocks<'a>>, root: usize) -> Self {
-        Terms { root, dst_blocks: blocks.into(), ..Terms::of(Gatherv) }.on(src, dst)
+        Parameters { root, dst_blocks: blocks.into(), ..Parameters::of(Gatherv) }.on(src, dst)
     }
 
     /// [`scatter`](Self::scatter) from these blocks of `src`, which only the root looks at.
@@ -64,7 +66,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn scatterv(src: S, blocks: impl Into<Blocks<'a>>, dst: D, root: usize) -> Self {
-        Terms { root, src_blocks: blocks.into(), ..Terms::of(Scatterv) }.on(src, dst)
+        Parameters { root, src_blocks: blocks.into(), ..Parameters::of(Scatterv) }.on(src, dst)
     }
 
     /// [`reduce_scatter`](Self::reduce_scatter) of blocks with these counts, which lie back to back.
@@ -79,6 +81,7 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
     /// ```
     #[inline]
     pub fn reduce_scatterv(src: S, counts: &'a [usize], dst: D, op: impl Reduction<'a, D::Item>) -> Self {
-        Terms { src_blocks: counts.into(), arithmetic: op.arithmetic(), ..Terms::of(ReduceScatterv) }.on(src, dst)
+        Parameters { src_blocks: counts.into(), arithmetic: op.arithmetic(), ..Parameters::of(ReduceScatterv) }
+            .on(src, dst)
     }
 }

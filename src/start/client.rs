@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use socket2::{SockAddr, Socket, Type};
 
 use super::error::{connection_lost, failure};
+use super::identity::Identity;
+use super::place::Place;
 use super::timed::TimedSocket;
 use super::wire::{self, GREETING_BYTES, Hello};
-use super::{Identity, Place};
 use crate::{ErrorKind, Result};
 
 /// How long an address gets to take the connection, and then to send the greeting.

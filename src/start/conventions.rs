@@ -3,7 +3,7 @@
 /// The variables of one launcher.
 pub(super) struct Convention {
     /// The launcher is there if all of these are set.
-    pub marks: &'static [&'static str],
+    pub markers: &'static [&'static str],
     pub rank: &'static str,
     pub size: Size,
     pub hosts: Hosts,
@@ -22,10 +22,10 @@ impl Convention {
 #[derive(Clone, Copy)]
 pub(super) enum Size {
     Variable(&'static str),
-    /// Hydra tells it to those who call `PMI_PORT`.
+    /// Hydra tells it to a rank that connects to `PMI_PORT`.
     HydraPort,
     /// The user must give it in `ALLHANDS_SIZE`.
-    Untold,
+    Unknown,
 }
 
 /// What shows that a job spans hosts.
@@ -37,28 +37,28 @@ pub(super) enum Hosts {
     Count(&'static str),
     /// `LOCAL_WORLD_SIZE`, or else a `MASTER_ADDR` that is not loopback.
     Torch,
-    Untold,
+    Unknown,
 }
 
 /// The first of these that is there started the process. The innermost comes first: torchrun may run under mpirun.
 pub(super) const INNER: &[Convention] = &[
     Convention {
-        marks: &["ALLHANDS_RANK"],
+        markers: &["ALLHANDS_RANK"],
         rank: "ALLHANDS_RANK",
         size: Size::Variable("ALLHANDS_SIZE"),
-        hosts: Hosts::Untold,
+        hosts: Hosts::Unknown,
         job: &[],
     },
     // Each node counts torchrun's restarts by itself, so that count cannot be in the name.
     Convention {
-        marks: &["TORCHELASTIC_RUN_ID"],
+        markers: &["TORCHELASTIC_RUN_ID"],
         rank: "RANK",
         size: Size::Variable("WORLD_SIZE"),
         hosts: Hosts::Torch,
         job: &["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"],
     },
     Convention {
-        marks: &["OMPI_COMM_WORLD_RANK"],
+        markers: &["OMPI_COMM_WORLD_RANK"],
         rank: "OMPI_COMM_WORLD_RANK",
         size: Size::Variable("OMPI_COMM_WORLD_SIZE"),
         hosts: Hosts::LocalSize("OMPI_COMM_WORLD_LOCAL_SIZE"),
@@ -66,24 +66,24 @@ pub(super) const INNER: &[Convention] = &[
     },
     // This form comes before the next, since a `PMI_RANK` beside it is left over from `srun`.
     Convention {
-        marks: &["MPI_LOCALNRANKS", "PMI_ID", "PMI_PORT"],
+        markers: &["MPI_LOCALNRANKS", "PMI_ID", "PMI_PORT"],
         rank: "PMI_ID",
         size: Size::HydraPort,
         hosts: Hosts::LocalSize("MPI_LOCALNRANKS"),
         job: &["I_MPI_HYDRA_UUID"],
     },
     Convention {
-        marks: &["MPI_LOCALNRANKS"],
+        markers: &["MPI_LOCALNRANKS"],
         rank: "PMI_RANK",
         size: Size::Variable("PMI_SIZE"),
         hosts: Hosts::LocalSize("MPI_LOCALNRANKS"),
         job: &["I_MPI_HYDRA_UUID"],
     },
     Convention {
-        marks: &["PRTE_LAUNCHED", "PMIX_RANK"],
+        markers: &["PRTE_LAUNCHED", "PMIX_RANK"],
         rank: "PMIX_RANK",
-        size: Size::Untold,
-        hosts: Hosts::Untold,
+        size: Size::Unknown,
+        hosts: Hosts::Unknown,
         job: &["PMIX_NAMESPACE"],
     },
 ];
@@ -92,42 +92,42 @@ pub(super) const INNER: &[Convention] = &[
 /// counts, and among equals the first.
 pub(super) const OUTER: &[Convention] = &[
     Convention {
-        marks: &["SLURM_STEP_NUM_TASKS"],
+        markers: &["SLURM_STEP_NUM_TASKS"],
         rank: "SLURM_PROCID",
         size: Size::Variable("SLURM_STEP_NUM_TASKS"),
         hosts: Hosts::LocalSize("SLURM_STEP_TASKS_PER_NODE"),
         job: &["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"],
     },
     Convention {
-        marks: &["FLUX_TASK_RANK"],
+        markers: &["FLUX_TASK_RANK"],
         rank: "FLUX_TASK_RANK",
         size: Size::Variable("FLUX_JOB_SIZE"),
         hosts: Hosts::Count("FLUX_JOB_NNODES"),
         job: &["FLUX_JOB_ID"],
     },
     Convention {
-        marks: &["JSM_NAMESPACE_RANK"],
+        markers: &["JSM_NAMESPACE_RANK"],
         rank: "JSM_NAMESPACE_RANK",
         size: Size::Variable("JSM_NAMESPACE_SIZE"),
         hosts: Hosts::LocalSize("JSM_NAMESPACE_LOCAL_SIZE"),
         job: &["LSB_JOBID", "PMIX_NAMESPACE"],
     },
     Convention {
-        marks: &["MV2_COMM_WORLD_RANK"],
+        markers: &["MV2_COMM_WORLD_RANK"],
         rank: "MV2_COMM_WORLD_RANK",
         size: Size::Variable("MV2_COMM_WORLD_SIZE"),
         hosts: Hosts::LocalSize("MV2_COMM_WORLD_LOCAL_SIZE"),
         job: &["MPIRUN_ID"],
     },
     Convention {
-        marks: &["RANK", "WORLD_SIZE"],
+        markers: &["RANK", "WORLD_SIZE"],
         rank: "RANK",
         size: Size::Variable("WORLD_SIZE"),
         hosts: Hosts::Torch,
         job: &["MASTER_ADDR", "MASTER_PORT"],
     },
     Convention {
-        marks: &["PMI_RANK", "PMI_SIZE"],
+        markers: &["PMI_RANK", "PMI_SIZE"],
         rank: "PMI_RANK",
         size: Size::Variable("PMI_SIZE"),
         hosts: Hosts::LocalSize("PMI_LOCAL_SIZE"),
@@ -135,10 +135,10 @@ pub(super) const OUTER: &[Convention] = &[
     },
     // The rest tell too little to join by. They are here so that their ranks fail, instead of each running alone.
     Convention {
-        marks: &["LOCAL_RANK", "WORLD_SIZE"],
+        markers: &["LOCAL_RANK", "WORLD_SIZE"],
         rank: "RANK",
         size: Size::Variable("WORLD_SIZE"),
-        hosts: Hosts::Untold,
+        hosts: Hosts::Unknown,
         job: &[],
     },
     rank_only(&["PALS_RANKID"], &["PALS_APID"]),
@@ -152,5 +152,5 @@ pub(super) const OUTER: &[Convention] = &[
 pub(super) const SRUN_RANKS: [&str; 4] = ["SLURM_PROCID", "PMI_RANK", "PMIX_RANK", "PALS_RANKID"];
 
 const fn rank_only(rank: &'static [&'static str; 1], job: &'static [&'static str]) -> Convention {
-    Convention { marks: rank, rank: rank[0], size: Size::Untold, hosts: Hosts::Untold, job }
+    Convention { markers: rank, rank: rank[0], size: Size::Unknown, hosts: Hosts::Unknown, job }
 }

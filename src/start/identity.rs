@@ -49,7 +49,7 @@ impl Identity {
         let size = variables.size(launcher, rank)?;
         let spans_hosts = variables.spans_hosts(launcher.hosts, size);
         let mut names: Vec<_> = launcher.job.iter().filter_map(|name| variables.text(name)).collect();
-        if names.is_empty() && launcher.marks.contains(&"MPI_LOCALNRANKS") {
+        if names.is_empty() && launcher.markers.contains(&"MPI_LOCALNRANKS") {
             names.extend(hydra::job(spans_hosts));
         }
         names.extend(variables.text("ALLHANDS_JOB"));
@@ -63,7 +63,7 @@ impl Identity {
         self.job.bytes().fold(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d, step)
     }
 
-    /// The part of the digest that rank 0 shows to any caller.
+    /// The part of the digest that rank 0 sends to whoever connects.
     pub(super) fn short_digest(&self) -> u32 {
         (self.digest() % u128::from(u32::MAX)) as u32
     }
@@ -93,7 +93,7 @@ impl Variables<'_> {
             }
             let size = match launcher.size {
                 Size::Variable(name) => self.number(name)?,
-                Size::HydraPort | Size::Untold => 0,
+                Size::HydraPort | Size::Unknown => 0,
             };
             if largest.is_none_or(|(_, most)| size > most) {
                 largest = Some((launcher, size));
@@ -116,7 +116,7 @@ impl Variables<'_> {
             Size::Variable(name) => self.number(name),
             _ if self.text("ALLHANDS_SIZE").is_some() => self.number("ALLHANDS_SIZE"),
             Size::HydraPort => hydra::size(&self.text("PMI_PORT").unwrap_or_default(), rank),
-            Size::Untold => Err(refusal(format!(
+            Size::Unknown => Err(refusal(format!(
                 "a launcher has set {}, but does not say how many ranks there are; set ALLHANDS_SIZE",
                 launcher.rank
             ))),
@@ -130,12 +130,12 @@ impl Variables<'_> {
             Hosts::Count(name) => differs(name, 1).unwrap_or(false),
             Hosts::Torch => differs("LOCAL_WORLD_SIZE", size)
                 .unwrap_or_else(|| size > 1 && self.text("MASTER_ADDR").is_some_and(|host| !is_loopback(&host))),
-            Hosts::Untold => false,
+            Hosts::Unknown => false,
         }
     }
 
     fn shows(&self, launcher: &Convention) -> bool {
-        launcher.marks.iter().all(|name| self.text(name).is_some())
+        launcher.markers.iter().all(|name| self.text(name).is_some())
     }
 
     fn is(&self, name: &str, value: &str) -> bool {

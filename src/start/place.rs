@@ -9,8 +9,8 @@ use std::{fmt, io};
 use allhands_tl::os;
 use socket2::{SockAddr, Socket, Type};
 
-use super::Identity;
 use super::error::{failure, refusal};
+use super::identity::Identity;
 use crate::settings::{PortRange, Settings, printable};
 use crate::{ErrorKind, Result};
 

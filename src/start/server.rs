@@ -14,9 +14,10 @@ use rustix::io::Errno;
 use socket2::Socket;
 
 use super::error::{connection_lost, failure};
+use super::identity::Identity;
+use super::place::Place;
 use super::timed::TimedSocket;
 use super::wire::{self, HELLO_BYTES, Hello};
-use super::{Identity, Place};
 use crate::{ErrorKind, Result};
 
 /// Past this many connections that have not yet named the job, the oldest is dropped.

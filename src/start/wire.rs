@@ -2,13 +2,13 @@
 //!
 //! The server speaks first, with a [`greeting`], so a client never writes to another program's port. The client
 //! answers with a [`Hello`]. Both have a fixed size. After that each message is a [`Frame`] behind its length, and the
-//! reader knows how much data is due, so no peer can make it allocate more.
+//! reader knows how much data to expect, so no peer can make it allocate more.
 
 use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
 
-use super::Identity;
+use super::identity::Identity;
 use crate::settings::printable;
 use crate::{Error, ErrorKind, Result};
 
@@ -106,7 +106,7 @@ mod tests {
     }
 
     #[test]
-    fn the_longest_error_fits_where_no_data_is_due() {
+    fn the_longest_error_fits_where_no_data_is_expected() {
         let sent = Error::new(ErrorKind::Mismatch, "\u{1f600}".repeat(5000));
         assert_eq!(receive(&frame(Err(&sent))[..], 0).unwrap().unwrap_err().kind(), ErrorKind::Mismatch);
     }

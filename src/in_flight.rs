@@ -6,9 +6,17 @@ use crate::{BufferMut, Source, View};
 
 /// Moving a reference or a box tells the compiler that nothing else points there, which is false while a call runs.
 /// Inside a `MaybeUninit` it tells nothing. The buffers leak unless they are taken back.
-pub(crate) struct Loan<S, D>(MaybeUninit<(S, D)>);
+pub(crate) struct InFlight<S, D>(MaybeUninit<(S, D)>);
 
-impl<S, D> Loan<S, D> {
+/// Where a call's buffers lie.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Views {
+    /// `None` if the call is in place.
+    pub src: Option<View>,
+    pub dst: View,
+}
+
+impl<S, D> InFlight<S, D> {
     #[inline]
     pub fn new(src: S, dst: D) -> Self {
         Self(MaybeUninit::new((src, dst)))
@@ -31,13 +39,13 @@ impl<S, D> Loan<S, D> {
     }
 }
 
-impl<S: Source<D::Item>, D: BufferMut> Loan<S, D> {
+impl<S: Source<D::Item>, D: BufferMut> InFlight<S, D> {
     /// # Safety
     /// No call is running on the buffers.
     #[inline]
-    pub unsafe fn views(&mut self) -> (Option<View>, View) {
+    pub unsafe fn views(&mut self) -> Views {
         // SAFETY: the promise is the caller's.
         let (src, dst) = unsafe { self.buffers() };
-        (src.input(), dst.view_mut())
+        Views { src: src.input(), dst: dst.view_mut() }
     }
 }
