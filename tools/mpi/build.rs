@@ -6,11 +6,14 @@ fn main() {
     {
         const SOURCE: &str = "src/bin/perftest/in_place.c";
         println!("cargo::rerun-if-changed={SOURCE}");
-        let (mpi, mut build) = (build_probe_mpi::probe().expect("the mpi crate has found an MPI"), cc::Build::new());
+        let mpi = build_probe_mpi::probe().expect("the mpi crate has found an MPI");
+        let mut build = cc::Build::new();
         if let Some(mpicc) = &mpi.mpicc {
             build.compiler(mpicc);
         }
-        mpi.lib_paths.iter().for_each(|path| println!("cargo::rustc-link-arg=-Wl,-rpath,{}", path.display()));
+        for path in mpi.lib_paths.iter() {
+            println!("cargo::rustc-link-arg=-Wl,-rpath,{}", path.display());
+        }
         build.includes(&mpi.include_paths).file(SOURCE).compile("in_place");
     }
 }

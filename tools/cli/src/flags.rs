@@ -41,7 +41,8 @@ impl Calls {
     /// The collectives, each once, with `all` spelt out.
     pub fn collectives(&self) -> Vec<Collective> {
         let named = self.collectives.iter().copied().collect::<Option<Vec<_>>>();
-        let (mut named, mut seen) = (named.unwrap_or_else(|| Collective::ALL.to_vec()), HashSet::new());
+        let mut named = named.unwrap_or_else(|| Collective::ALL.to_vec());
+        let mut seen = HashSet::new();
         named.retain(|collective| seen.insert(*collective));
         named
     }
@@ -55,7 +56,8 @@ impl Calls {
 
     /// Refuses flags that do not go together.
     pub fn check(&self) -> Result<()> {
-        let (&Self { datatype, op, .. }, (begin, end)) = (self, self.range());
+        let Self { datatype, op, .. } = *self;
+        let (begin, end) = self.range();
         ensure!(begin <= end, "-b {begin} is more than -e {end}");
         let is_defined = |op: &Op| Reducer::new(datatype, *op).is_some();
         if self.collectives().iter().any(|collective| collective.reduces()) && !is_defined(&op) {

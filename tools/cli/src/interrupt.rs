@@ -1,4 +1,7 @@
 //! Ctrl-C on a rank: the first is noted, for the ranks to act on together, and the second ends the process.
+//!
+//! A rank calls [`catch`] once. The measuring loop reads [`is_requested`] and carries it in its barrier, so all ranks
+//! stop before the same call and the finished results are kept.
 
 use std::collections::HashSet;
 use std::io;

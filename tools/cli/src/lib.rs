@@ -1,9 +1,9 @@
 //! What the `allhands` command shares with other benchmarks: the measuring loop, its flags and its Ctrl-C.
 
-pub mod crew;
 pub mod exit;
 pub mod flags;
 pub mod interrupt;
 pub mod output;
 pub mod perf;
 pub mod words;
+pub mod world;

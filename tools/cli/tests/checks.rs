@@ -3,26 +3,31 @@
 use std::cell::Cell;
 
 use allhands::{Config, Identity, Rendezvous};
-use allhands_cli::crew::Crew;
-use allhands_cli::perf::{Buffers, Call, Contender, Memory, Method, Runner, measure};
+use allhands_cli::perf::{Backend, Buffers, Call, Memory, Method, Runner, measure};
+use allhands_cli::world::World;
 use allhands_core::{Collective, Context, Datatype, Op, Options};
 use allhands_kernels::Reducer;
 use anyhow::Result;
 
 /// Runs `work` on a thread for each rank.
-fn on_ranks(name: &str, size: usize, work: impl Fn(&Crew) + Sync) {
+fn on_ranks(name: &str, size: usize, work: impl Fn(&World) + Sync) {
     let run = |rank| {
         let job = format!("{name}-{size}-{}", std::process::id());
         let config = Config::from_vars([("ALLHANDS_TIMEOUT", "30")], None, None).unwrap();
         let identity = Identity { rank, size, job, spans_hosts: false, first_host: None };
         let mut rendezvous = Rendezvous::meet(&identity, &config.settings()).unwrap();
-        work(&Crew::new(&Context::new(&mut rendezvous, Ok(config), Options::default()).unwrap()).unwrap());
+        work(&World::new(&Context::new(&mut rendezvous, Ok(config), Options::default()).unwrap()).unwrap());
     };
-    std::thread::scope(|scope| (0..size).for_each(|rank| drop(scope.spawn(move || run(rank)))));
+    std::thread::scope(|scope| {
+        for rank in 0..size {
+            scope.spawn(move || run(rank));
+        }
+    });
 }
 
-fn call(crew: &Crew, collective: Collective, datatype: Datatype, op: Op) -> Call {
-    let (rank, ranks) = (crew.team.rank(), crew.team.size());
+fn call(world: &World, collective: Collective, datatype: Datatype, op: Op) -> Call {
+    let rank = world.team.rank();
+    let ranks = world.team.size();
     Call { collective, count: 1100, datatype, op, in_place: false, persistent: false, root: 1, rank, ranks }
 }
 
@@ -33,38 +38,39 @@ fn method() -> Method {
 #[test]
 fn every_defined_reduction_passes() {
     for size in [3, 18] {
-        on_ranks("reductions", size, |crew| {
+        on_ranks("reductions", size, |world| {
             let pairs = Datatype::ALL.into_iter().flat_map(|datatype| Op::ALL.map(|op| (datatype, op)));
             // Only the narrow types come near the limits of their range and precision.
             let pairs = pairs.filter(|(datatype, _)| size < 16 || datatype.size() <= 2);
             for (datatype, op) in pairs.filter(|(datatype, op)| Reducer::new(*datatype, *op).is_some()) {
-                let outcome = measure(crew, crew, call(crew, Collective::Allreduce, datatype, op), &method());
+                let outcome = measure(world, world, call(world, Collective::Allreduce, datatype, op), &method());
                 assert!(outcome.is_ok(), "{op} of {datatype}: {outcome:?}");
             }
         });
     }
 }
 
-/// Allhands, but each run after the first `sound_runs` goes wrong.
+/// Allhands, but each run after the first `correct_runs` goes wrong.
 struct Faulty<'a> {
-    crew: &'a Crew<'a>,
-    sound_runs: usize,
+    world: &'a World<'a>,
+    correct_runs: usize,
     fault: fn(&Runner, &Buffers) -> Result<()>,
 }
 
-impl Contender for Faulty<'_> {
+impl Backend for Faulty<'_> {
     fn name(&self) -> &'static str {
         "faulty"
     }
 
     fn any(&self, flag: bool) -> Result<bool> {
-        self.crew.any(flag)
+        self.world.any(flag)
     }
 
     fn prepare<'a>(&'a self, call: Call, buffers: &'a Buffers) -> Result<Runner<'a>> {
-        let (run, runs) = (self.crew.prepare(call, buffers)?, Cell::new(0));
+        let run = self.world.prepare(call, buffers)?;
+        let runs = Cell::new(0);
         Ok(Box::new(
-            move || if runs.replace(runs.get() + 1) < self.sound_runs { run() } else { (self.fault)(&run, buffers) },
+            move || if runs.replace(runs.get() + 1) < self.correct_runs { run() } else { (self.fault)(&run, buffers) },
         ))
     }
 }
@@ -87,15 +93,15 @@ fn flip_last_bit(run: &Runner, buffers: &Buffers) -> Result<()> {
 
 #[test]
 fn a_wrong_result_fails_every_rank_and_is_explained_once() {
-    on_ranks("faults", 3, |crew| {
+    on_ranks("faults", 3, |world| {
         for collective in Collective::ALL.into_iter().filter(|collective| !collective.is_dataless()) {
-            for (sound_runs, fault) in
+            for (correct_runs, fault) in
                 [(0, do_nothing as fn(&Runner, &Buffers) -> _), (1, do_nothing), (1, flip_last_bit)]
             {
-                let call = call(crew, collective, Datatype::Float32, Op::Sum);
-                let error = measure(crew, &Faulty { crew, sound_runs, fault }, call, &method()).unwrap_err();
+                let call = call(world, collective, Datatype::Float32, Op::Sum);
+                let error = measure(world, &Faulty { world, correct_runs, fault }, call, &method()).unwrap_err();
                 let mut explanations = [u64::from(format!("{error:#}").contains("1100 float32 is wrong: on rank"))];
-                crew.combine(Op::Sum, &mut explanations).unwrap();
+                world.allreduce(Op::Sum, &mut explanations).unwrap();
                 assert_eq!(explanations, [1], "{collective}: {error:#}");
             }
         }

@@ -31,11 +31,12 @@ impl<C: Communicator> Oob for Exchange<'_, C> {
 pub fn context(communicator: &impl Communicator) -> Result<Context> {
     // A rank that left by itself would keep the others waiting in MPI.
     let config = Config::from_env(None, None);
-    let verdicts = Exchange(communicator).allgather(&[config.is_ok().into()])?;
-    match (config?, verdicts.iter().position(|is_ok| *is_ok == 0)) {
-        (config, None) => Context::new(&mut Exchange(communicator), config),
-        (_, Some(rank)) => Err(Error::invalid(format!("rank {rank} has a bad setting"))),
+    let outcomes = Exchange(communicator).allgather(&[config.is_ok().into()])?;
+    let config = config?;
+    if let Some(rank) = outcomes.iter().position(|is_ok| *is_ok == 0) {
+        return Err(Error::invalid(format!("rank {rank} has a bad setting")));
     }
+    Context::new(&mut Exchange(communicator), config)
 }
 
 /// The team of `part`, in its order, within the context that was made from `whole`. Only the ranks of `part` call this.

@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 
 use allhands_core::cuda::{DeviceMemory, RawStream, Stream};
 use allhands_core::{Context, Region, SharedMemory, Slot};
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
 use super::gpu::Gpu;
@@ -85,8 +85,8 @@ impl Memory {
         self.gpu.check(self.kind == Kind::Cuda)
     }
 
-    /// Linux promises more memory than it has, and kills some process when it is used.
-    pub fn check_room(&self, bytes: usize) -> Result<()> {
+    /// Refuses more than the host has free. Linux would let the allocation succeed, and later kill some process.
+    pub fn check_free_memory(&self, bytes: usize) -> Result<()> {
         if self.kind == Kind::Cuda {
             return Ok(());
         }
@@ -101,8 +101,8 @@ impl Memory {
     pub(super) fn allocate(&self, context: &Context, len: usize) -> Result<Buffer> {
         if self.kind == Kind::Cuda {
             let gpu = self.gpu.open(context)?;
-            let (memory, stream) =
-                (DeviceMemory::new(&gpu, len)?, self.triggered.then(|| Stream::new(&gpu)).transpose()?);
+            let memory = DeviceMemory::new(&gpu, len)?;
+            let stream = self.triggered.then(|| Stream::new(&gpu)).transpose()?;
             return Ok(Buffer { start: memory.start(), len, owner: Owner::Device { memory, stream } });
         }
         if self.map != Map::None {
@@ -111,12 +111,9 @@ impl Memory {
         }
         let layout = Layout::from_size_align(len.max(1), PAGE)?;
         // SAFETY: the layout is not empty.
-        let start = Some(unsafe { alloc::alloc_zeroed(layout) }).filter(|start| !start.is_null());
-        Ok(Buffer {
-            start: start.with_context(|| format!("no memory for {len} bytes"))?,
-            len,
-            owner: Owner::Heap(layout),
-        })
+        let start = unsafe { alloc::alloc_zeroed(layout) };
+        ensure!(!start.is_null(), "no memory for {len} bytes");
+        Ok(Buffer { start, len, owner: Owner::Heap(layout) })
     }
 }
 

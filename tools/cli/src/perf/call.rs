@@ -59,7 +59,8 @@ impl Call {
 
     /// The bytes that bus bandwidth counts, which makes it comparable with a link's speed.
     pub fn bus_bytes(&self) -> f64 {
-        let (ranks, bytes) = (self.ranks as f64, self.bytes() as f64);
+        let ranks = self.ranks as f64;
+        let bytes = self.bytes() as f64;
         match self.collective {
             Allreduce => bytes * 2.0 * (ranks - 1.0) / ranks,
             Bcast | Reduce => bytes,

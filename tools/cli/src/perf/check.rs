@@ -20,16 +20,19 @@ pub(super) fn fill(pattern: &Pattern, buffers: &Buffers) -> Result<()> {
 
 /// Zeros stay zeros, whereas other data that is reduced in place again and again becomes infinite.
 pub(super) fn clear(buffers: &Buffers) -> Result<()> {
-    [&buffers.src, &buffers.dst].into_iter().try_for_each(|buffer| repeat(buffer, 0, buffer.len(), &[0]))
+    repeat(&buffers.src, 0, buffers.src.len(), &[0])?;
+    repeat(&buffers.dst, 0, buffers.dst.len(), &[0])
 }
 
 pub(super) fn verify(pattern: &Pattern, buffers: &Buffers) -> Result<()> {
-    let (Call { rank, datatype, .. }, block) = (pattern.call, pattern.call.bytes());
+    let Call { rank, datatype, .. } = pattern.call;
+    let block = pattern.call.bytes();
     for Piece { place, from, origin } in pattern.call.output() {
         let expected = tile(&pattern.period(from, origin), block);
         let mut found = vec![0; expected.len()];
         for done in (0..block).step_by(expected.len().max(1)) {
-            let (start, len) = (place * block + done, expected.len().min(block - done));
+            let start = place * block + done;
+            let len = expected.len().min(block - done);
             buffers.dst.read(start, &mut found[..len])?;
             if let Some(at) = pattern.first_difference(&found[..len], &expected[..len]) {
                 let element = at - at % datatype.size();
@@ -44,9 +47,10 @@ pub(super) fn verify(pattern: &Pattern, buffers: &Buffers) -> Result<()> {
 
 fn repeat(buffer: &Buffer, offset: usize, len: usize, period: &[u8]) -> Result<()> {
     let tile = tile(period, len);
-    (0..len)
-        .step_by(tile.len().max(1))
-        .try_for_each(|done| buffer.write(offset + done, &tile[..tile.len().min(len - done)]))
+    for done in (0..len).step_by(tile.len().max(1)) {
+        buffer.write(offset + done, &tile[..tile.len().min(len - done)])?;
+    }
+    Ok(())
 }
 
 /// Whole periods, enough for one piece of `len` bytes.

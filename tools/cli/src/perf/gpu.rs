@@ -30,7 +30,8 @@ impl Gpu {
     }
 
     fn of_rank(&self, place_on_node: usize) -> Result<usize> {
-        let (count, id) = (cuda::device_count()?, self.id.unwrap_or(-1));
+        let count = cuda::device_count()?;
+        let id = self.id.unwrap_or(-1);
         let last = count as i64 - 1;
         ensure!((-1..=last).contains(&id), "--gpu {id} is no GPU here; the choices are 0 to {last}, or -1 for all");
         Ok(usize::try_from(id).unwrap_or(place_on_node % count))

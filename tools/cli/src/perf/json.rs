@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::table::{Table, bandwidth};
-use super::{Row, Timing};
+use super::Timing;
+use super::table::{Row, Table, bandwidth};
 
 pub(super) fn document(table: &Table, rows: &[Row], is_complete: bool) -> Value {
     let entries = rows.iter().flat_map(|row| (0..table.names.len()).map(move |library| entry(table, row, library)));
@@ -11,8 +11,10 @@ pub(super) fn document(table: &Table, rows: &[Row], is_complete: bool) -> Value 
 }
 
 fn entry(table: &Table, Row { call, timings }: &Row, library: usize) -> Value {
-    let (Timing { avg, min, max, percentiles: [p50, p90, p99] }, collective) = (timings[library], call.collective);
-    let (method, has_data) = (table.options.method(call.bytes()), !collective.is_dataless());
+    let Timing { avg, min, max, percentiles: [p50, p90, p99] } = timings[library];
+    let collective = call.collective;
+    let method = table.options.method(call.bytes());
+    let has_data = !collective.is_dataless();
     let bus = json!({ "avg": bandwidth(call, avg), "max": bandwidth(call, min), "min": bandwidth(call, max) });
     json!({
         "library": table.names[library],

@@ -1,4 +1,7 @@
 //! The measuring loop: check a call, time it, and check it again.
+//!
+//! All ranks call [`measure`] with the same call and method. Its only untimed traffic between two timed calls is the
+//! backend's own barrier. The checks use different data, so a result that is left over from an earlier call fails.
 
 use std::time::Instant;
 
@@ -6,10 +9,10 @@ use allhands_core::{Op, Slot};
 use anyhow::{Context, Result};
 
 use super::pattern::Pattern;
-use super::{Buffers, Call, Contender, Memory, Runner, check};
-use crate::crew::Crew;
+use super::{Backend, Buffers, Call, Memory, Runner, check};
 use crate::exit::Quiet;
 use crate::interrupt;
+use crate::world::World;
 
 /// How to time a call.
 #[derive(Clone, Debug)]
@@ -66,8 +69,9 @@ impl Method {
         [largest(Slot::Src), largest(Slot::Dst)]
     }
 
-    fn allocate(&self, crew: &Crew, call: Call) -> Result<Vec<Buffers>> {
-        let ([src, dst], allocate) = (self.extents(call), |len| self.memory.allocate(crew.context, len));
+    fn allocate(&self, world: &World, call: Call) -> Result<Vec<Buffers>> {
+        let [src, dst] = self.extents(call);
+        let allocate = |len| self.memory.allocate(world.context, len);
         (0..self.buffer_sets).map(|_| Ok(Buffers { src: allocate(src)?, dst: allocate(dst)? })).collect()
     }
 }
@@ -80,37 +84,39 @@ struct Variant<'a> {
 }
 
 /// Times a call. All ranks get the same outcome; after a Ctrl-C on any of them it is [`Quiet::INTERRUPTED`].
-pub fn measure(crew: &Crew, contender: &dyn Contender, call: Call, method: &Method) -> Result<Timing> {
-    let (sets, roots) = (crew.agree(method.allocate(crew, call))?, method.roots(call));
+pub fn measure(world: &World, backend: &dyn Backend, call: Call, method: &Method) -> Result<Timing> {
+    let sets = world.agree(method.allocate(world, call))?;
+    let roots = method.roots(call);
     let variant = |turn: usize| {
-        let (call, buffers) = (Call { root: roots[turn % roots.len()], ..call }, &sets[turn % sets.len()]);
-        Ok(Variant { call, buffers, run: contender.prepare(call, buffers)? })
+        let call = Call { root: roots[turn % roots.len()], ..call };
+        let buffers = &sets[turn % sets.len()];
+        Ok(Variant { call, buffers, run: backend.prepare(call, buffers)? })
     };
-    let variants: Vec<_> = crew.agree((0..roots.len().max(sets.len())).map(variant).collect())?;
-    checked_run(crew, contender, &variants[0], method.seed)?;
+    let variants: Vec<_> = world.agree((0..roots.len().max(sets.len())).map(variant).collect())?;
+    checked_run(world, backend, &variants[0], method.seed)?;
     if call.in_place || sets.len() > 1 {
-        crew.agree(sets.iter().try_for_each(check::clear))?;
+        world.agree(sets.iter().try_for_each(check::clear))?;
     }
-    let nanos = timed_runs(contender, &variants, method)?;
-    checked_run(crew, contender, &variants[variants.len() - 1], !method.seed)?;
-    summarise(crew, nanos)
+    let nanos = timed_runs(backend, &variants, method)?;
+    checked_run(world, backend, &variants[variants.len() - 1], !method.seed)?;
+    summarise(world, nanos)
 }
 
-fn checked_run(crew: &Crew, contender: &dyn Contender, variant: &Variant, seed: u64) -> Result<()> {
+fn checked_run(world: &World, backend: &dyn Backend, variant: &Variant, seed: u64) -> Result<()> {
     let pattern = Pattern { call: variant.call, seed };
     let Call { collective, count, datatype, .. } = variant.call;
-    crew.agree(check::fill(&pattern, variant.buffers))?;
-    // The barrier lets a contender finish its sends before the ranks leave it to talk among themselves.
-    let outcome = (variant.run)().and_then(|()| contender.any(false));
-    let wrong = || format!("{}'s {collective} of {count} {datatype} is wrong", contender.name());
-    crew.agree(outcome.and_then(|_| check::verify(&pattern, variant.buffers).with_context(wrong)))
+    world.agree(check::fill(&pattern, variant.buffers))?;
+    // The barrier lets a backend finish its sends before the ranks go on to calls of another library.
+    let outcome = (variant.run)().and_then(|()| backend.any(false));
+    let wrong = || format!("{}'s {collective} of {count} {datatype} is wrong", backend.name());
+    world.agree(outcome.and_then(|_| check::verify(&pattern, variant.buffers).with_context(wrong)))
 }
 
 /// The untimed barrier before each call also carries Ctrl-C, so all ranks stop at the same one.
-fn timed_runs(contender: &dyn Contender, variants: &[Variant], method: &Method) -> Result<Vec<u64>> {
+fn timed_runs(backend: &dyn Backend, variants: &[Variant], method: &Method) -> Result<Vec<u64>> {
     let mut nanos = Vec::with_capacity(method.warmup + method.iterations);
     for variant in variants.iter().cycle().take(method.warmup + method.iterations) {
-        if contender.any(interrupt::is_requested())? {
+        if backend.any(interrupt::is_requested())? {
             return Err(Quiet::INTERRUPTED.into());
         }
         let start = Instant::now();
@@ -120,15 +126,18 @@ fn timed_runs(contender: &dyn Contender, variants: &[Variant], method: &Method) 
     Ok(nanos.split_off(method.warmup))
 }
 
-fn summarise(crew: &Crew, mut nanos: Vec<u64>) -> Result<Timing> {
-    let (calls, total) = (nanos.len(), nanos.iter().sum());
+fn summarise(world: &World, mut nanos: Vec<u64>) -> Result<Timing> {
+    let calls = nanos.len();
+    let total = nanos.iter().sum();
     let mean = |op| -> Result<f64> {
         let mut totals = [total];
-        crew.combine(op, &mut totals)?;
+        world.allreduce(op, &mut totals)?;
         Ok(totals[0] as f64 / calls as f64 / 1e3)
     };
-    let (avg, min, max) = (mean(Op::Sum)? / crew.team.size() as f64, mean(Op::Min)?, mean(Op::Max)?);
-    crew.combine(Op::Max, &mut nanos)?;
+    let avg = mean(Op::Sum)? / world.team.size() as f64;
+    let min = mean(Op::Min)?;
+    let max = mean(Op::Max)?;
+    world.allreduce(Op::Max, &mut nanos)?;
     nanos.sort_unstable();
     let percentiles = Timing::PERCENTILES.map(|percent| nanos[(calls * percent).div_ceil(100) - 1] as f64 / 1e3);
     Ok(Timing { avg, min, max, percentiles })

@@ -45,7 +45,7 @@ pub struct Options {
     buffers: usize,
     /// Another way to give -b and -e: exp:min=COUNT[@max=COUNT]
     #[arg(long = "gen", value_name = "SIZES", value_parser = generator, conflicts_with_all = ["begin", "end"])]
-    generator: Option<(usize, Option<usize>)>,
+    generator: Option<CountRange>,
     /// Picks the data with which results are checked
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -69,6 +69,13 @@ pub struct Options {
     pub ucc_counts: bool,
 }
 
+/// What `--gen` gives.
+#[derive(Clone, Copy, Debug)]
+struct CountRange {
+    begin: usize,
+    end: Option<usize>,
+}
+
 impl Options {
     /// Refuses flags that do not go together, or not with this many ranks.
     pub fn check(&self, ranks: usize) -> Result<()> {
@@ -85,7 +92,8 @@ impl Options {
 
     /// The calls to measure, by collective and then by size.
     pub fn calls(&self, rank: usize, ranks: usize) -> Vec<Call> {
-        let (calls, &Self { in_place, persistent, root, .. }) = (self.ranged(), self);
+        let calls = self.ranged();
+        let Self { in_place, persistent, root, .. } = *self;
         let Calls { datatype, op, .. } = calls;
         let call =
             |collective, count| Call { collective, count, datatype, op, in_place, persistent, root, rank, ranks };
@@ -112,10 +120,12 @@ impl Options {
         self.memory.shared_bytes(self.footprint(rank, ranks), 2 * self.buffers)
     }
 
-    /// Refuses sizes that a host with `mates` ranks like this one has no memory for.
-    pub fn check_room(&self, rank: usize, ranks: usize, mates: usize) -> Result<()> {
-        let each_mate = self.footprint((self.root % ranks + 1) % ranks, ranks);
-        self.memory.check_room(each_mate.saturating_mul(mates - 1).saturating_add(self.footprint(rank, ranks)))
+    /// Refuses sizes that a host with `ranks_on_host` ranks like this one has no memory for.
+    pub fn check_free_memory(&self, rank: usize, ranks: usize, ranks_on_host: usize) -> Result<()> {
+        let each_other_rank = self.footprint((self.root % ranks + 1) % ranks, ranks);
+        self.memory.check_free_memory(
+            each_other_rank.saturating_mul(ranks_on_host - 1).saturating_add(self.footprint(rank, ranks)),
+        )
     }
 
     fn footprint(&self, rank: usize, ranks: usize) -> usize {
@@ -124,17 +134,18 @@ impl Options {
 
     fn ranged(&self) -> Calls {
         let mut calls = self.calls.clone();
-        if let Some((begin, end)) = self.generator {
-            (calls.begin, calls.end) = (Some(begin), end);
+        if let Some(range) = self.generator {
+            calls.begin = Some(range.begin);
+            calls.end = range.end;
         }
         calls
     }
 }
 
-fn generator(text: &str) -> Result<(usize, Option<usize>), String> {
+fn generator(text: &str) -> Result<CountRange, String> {
     let range = text.strip_prefix("exp:min=").ok_or("expected exp:min=COUNT or exp:min=COUNT@max=COUNT")?;
     match range.split_once("@max=") {
-        Some((begin, end)) => Ok((count(begin)?, Some(count(end)?))),
-        None => Ok((count(range)?, None)),
+        Some((begin, end)) => Ok(CountRange { begin: count(begin)?, end: Some(count(end)?) }),
+        None => Ok(CountRange { begin: count(range)?, end: None }),
     }
 }

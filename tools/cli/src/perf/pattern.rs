@@ -25,7 +25,8 @@ enum Format {
 impl Pattern {
     /// One period of a rank's input, or with `None` of the reduction, from the start of a block on.
     pub fn period(&self, rank: Option<usize>, block: usize) -> Vec<u8> {
-        let (Call { count, datatype, .. }, width) = (self.call, self.width());
+        let Call { count, datatype, .. } = self.call;
+        let width = self.width();
         let parts = datatype.size() / width;
         let scalar = |(element, part)| match rank {
             Some(rank) if !self.call.collective.reduces() => {
@@ -71,9 +72,11 @@ impl Pattern {
 
     /// A small whole number. Where a float could not hold the result exactly, only some ranks affect each element.
     fn input(&self, rank: usize, element: usize, part: usize) -> u128 {
-        let (Call { op, ranks, datatype, .. }, noise) = (self.call, self.noise(rank, element, part));
+        let Call { op, ranks, datatype, .. } = self.call;
+        let noise = self.noise(rank, element, part);
         let is_among = |few: usize| (rank + element) % ranks < few;
-        let (is_rare, bit) = ((noise >> 8).is_multiple_of(ranks as u64 + 1), 1 << (noise % 7));
+        let is_rare = (noise >> 8).is_multiple_of(ranks as u64 + 1);
+        let bit = 1 << (noise % 7);
         u128::from(match (op, format_of(datatype)) {
             (Op::Prod, Format::Integer) => 1 + 2 * (noise % 4),
             (Op::Prod, _) if part == 1 => 0,
@@ -89,11 +92,11 @@ impl Pattern {
     }
 
     fn noise(&self, rank: usize, element: usize, part: usize) -> u64 {
-        let stir = |state: u64, word: u64| {
+        let mix = |state: u64, word: u64| {
             let product = (state ^ word).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             product ^ product >> 29
         };
-        [self.seed, rank as u64, element as u64, part as u64].into_iter().fold(0, stir)
+        [self.seed, rank as u64, element as u64, part as u64].into_iter().fold(0, mix)
     }
 
     /// The bytes in a real number, of which a complex element has two.

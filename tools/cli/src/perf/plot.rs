@@ -7,8 +7,8 @@ use plotters::coord::Shift;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 
-use super::table::{Table, bandwidth};
-use super::{Call, Row};
+use super::Call;
+use super::table::{Row, Table, bandwidth};
 use crate::words::{counted, short_size};
 
 const PANEL_WIDTH: u32 = 500;

@@ -6,45 +6,53 @@ use std::io::{self, IsTerminal, Write};
 use allhands_core::report;
 use anyhow::{Context, Result};
 
-use super::table::Table;
-use super::{Call, Contender, Options, Row, json, measure, plot};
-use crate::crew::Crew;
+use super::table::{Row, Table};
+use super::{Backend, Call, Options, json, measure, plot};
 use crate::exit::Quiet;
 use crate::interrupt;
 use crate::output::{cannot_write, check_writable};
 use crate::words::short_size;
+use crate::world::World;
 
-/// Runs the benchmark on Allhands and on its `rivals`. Every rank must call this. Rows that are finished when it
+/// Runs the benchmark on Allhands and on its `baselines`. Every rank must call this. Rows that are finished when it
 /// fails or is interrupted are kept, in every form of output.
-pub fn sweep(crew: &Crew, rivals: &[&dyn Contender], options: &Options) -> Result<()> {
+pub fn sweep(world: &World, baselines: &[&dyn Backend], options: &Options) -> Result<()> {
     interrupt::catch()?;
-    let (rank, ranks, nodes) = (crew.team.rank(), crew.team.size(), crew.node_sizes());
-    crew.speak(|| options.check(ranks))?;
-    crew.agree(options.check_room(rank, ranks, nodes.iter().copied().max().unwrap_or(1)))?;
-    crew.speak(|| options.plot.iter().try_for_each(|path| check_writable(path)))?;
+    let rank = world.team.rank();
+    let ranks = world.team.size();
+    let nodes = world.node_sizes();
+    world.on_root(|| options.check(ranks))?;
+    world.agree(options.check_free_memory(rank, ranks, nodes.iter().copied().max().unwrap_or(1)))?;
+    world.on_root(|| match &options.plot {
+        Some(path) => check_writable(path),
+        None => Ok(()),
+    })?;
 
-    let contenders: Vec<_> = [crew as &dyn Contender].into_iter().chain(rivals.iter().copied()).collect();
-    let names: Vec<_> = contenders.iter().map(|contender| contender.name()).collect();
-    let (table, mut rows) = (Table { options, names: &names, nodes: nodes.len() }, Vec::new());
-    let outcome = measure_all(crew, &contenders, &table, &mut rows);
+    let backends: Vec<_> = [world as &dyn Backend].into_iter().chain(baselines.iter().copied()).collect();
+    let names: Vec<_> = backends.iter().map(|backend| backend.name()).collect();
+    let table = Table { options, names: &names, nodes: nodes.len() };
+    let mut rows = Vec::new();
+    let outcome = measure_all(world, &backends, &table, &mut rows);
     // A launcher may end the whole job as soon as one rank leaves, so all wait for this.
-    let finished = crew.speak(|| finish(&table, &rows, &outcome));
+    let finished = world.on_root(|| finish(&table, &rows, &outcome));
     outcome.and(finished)
 }
 
-fn measure_all(crew: &Crew, contenders: &[&dyn Contender], table: &Table, rows: &mut Vec<Row>) -> Result<()> {
-    let (options, calls) = (table.options, table.options.calls(crew.team.rank(), crew.team.size()));
+fn measure_all(world: &World, backends: &[&dyn Backend], table: &Table, rows: &mut Vec<Row>) -> Result<()> {
+    let options = table.options;
+    let calls = table.options.calls(world.team.rank(), world.team.size());
     let print = |text: String| if options.json { Ok(()) } else { Ok(io::stdout().write_all(text.as_bytes())?) };
     for (index, &call) in calls.iter().enumerate() {
         if index == 0 || calls[index - 1].collective != call.collective {
-            crew.speak(|| print(if index == 0 { "" } else { "\n" }.to_owned() + &table.heading(call)))?;
+            let separator = if index == 0 { "" } else { "\n" };
+            world.on_root(|| print(format!("{separator}{}", table.heading(call))))?;
         }
-        let progress = crew.is_speaker().then(|| Progress::show(options, call, index, calls.len()));
+        let progress = world.is_root().then(|| Progress::show(options, call, index, calls.len()));
         let method = options.method(call.bytes());
-        let timings: Result<_> = contenders.iter().map(|contender| measure(crew, *contender, call, &method)).collect();
+        let timings: Result<_> = backends.iter().map(|backend| measure(world, *backend, call, &method)).collect();
         drop(progress);
         rows.push(Row { call, timings: timings? });
-        crew.speak(|| print(table.row(&rows[index])))?;
+        world.on_root(|| print(table.row(&rows[index])))?;
     }
     Ok(())
 }

@@ -1,13 +1,19 @@
-//! The results as `ucc_perftest` prints them. Percentiles and rivals add columns on the right.
+//! The results as `ucc_perftest` prints them. Percentiles and baselines add columns on the right.
 
-use super::{Call, Options, Row, Timing};
+use super::{Call, Options, Timing};
 
 const WIDTH: usize = 12;
+
+/// One call's timings, one for each backend.
+pub(super) struct Row {
+    pub call: Call,
+    pub timings: Vec<Timing>,
+}
 
 /// What all rows of a run share.
 pub(super) struct Table<'a> {
     pub options: &'a Options,
-    /// The contenders, Allhands first.
+    /// The backends, Allhands first.
     pub names: &'a [&'static str],
     pub nodes: usize,
 }
@@ -41,9 +47,11 @@ impl Table<'_> {
     }
 
     pub fn row(&self, Row { call, timings }: &Row) -> String {
-        let (ours, has_data) = (timings[0], !call.collective.is_dataless());
+        let ours = timings[0];
+        let has_data = !call.collective.is_dataless();
         let if_data = |text: String| if has_data { text } else { "N/A".to_owned() };
-        let (figure, times) = (|value: f64| format!("{value:.2}"), [ours.avg, ours.min, ours.max]);
+        let figure = |value: f64| format!("{value:.2}");
+        let times = [ours.avg, ours.min, ours.max];
         let count = if self.options.ucc_counts { call.input_count() } else { call.count };
         let mut row = Vec::from([count, count * call.datatype.size()].map(|size| if_data(size.to_string())));
         row.extend(times.map(figure));
@@ -53,7 +61,7 @@ impl Table<'_> {
         if self.options.percentiles {
             row.extend(ours.percentiles.map(figure));
         }
-        row.extend(timings[1..].iter().flat_map(|rival| [rival.avg, rival.avg / ours.avg].map(figure)));
+        row.extend(timings[1..].iter().flat_map(|baseline| [baseline.avg, baseline.avg / ours.avg].map(figure)));
         cells(row)
     }
 
@@ -68,7 +76,7 @@ impl Table<'_> {
         if self.options.percentiles {
             groups.push(("Slowest rank, us".into(), Timing::PERCENTILES.map(|percent| format!("p{percent}")).into()));
         }
-        groups.extend(self.names[1..].iter().map(|rival| group(rival, &["avg, us", "/ ours"])));
+        groups.extend(self.names[1..].iter().map(|baseline| group(baseline, &["avg, us", "/ ours"])));
         groups
     }
 }

@@ -1,9 +1,10 @@
 //! The `allhands` command.
 
 mod choices;
+mod cluster;
 mod first_host;
 mod info;
-mod machine;
+mod invocation;
 mod mpirun;
 mod perftest;
 mod ranks;
@@ -14,12 +15,8 @@ mod status;
 mod trace;
 mod tune;
 
-use std::ffi::OsString;
-use std::path::Path;
 use std::process::ExitCode;
 
-use allhands_core::settings::Config;
-use anyhow::{Result, anyhow};
 use clap::Parser;
 
 /// Collective communication: measure it, tune it, trace it, and run MPI jobs on it
@@ -45,7 +42,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    allhands_cli::exit::conclude(match Command::parse_from(arguments()) {
+    allhands_cli::exit::conclude(match Command::parse_from(invocation::arguments()) {
         Command::Perftest(flags) => perftest::main(&flags),
         Command::Mpirun(flags) => mpirun::main(&flags),
         Command::Run(flags) => run::main(&flags),
@@ -55,25 +52,4 @@ fn main() -> ExitCode {
         Command::Trace(flags) => trace::main(&flags),
         Command::Tune(flags) => tune::main(&flags),
     })
-}
-
-/// The command line, in which the name of one of UCC's tools stands for the command that replaces it.
-fn arguments() -> Vec<OsString> {
-    let mut arguments: Vec<_> = std::env::args_os().collect();
-    let name = arguments.first().and_then(|path| Path::new(path).file_name()?.to_str());
-    let command: &[&str] = match name {
-        Some("ucc_perftest") => &["perftest", "--ucc-counts"],
-        Some("ucc_info") => &["info"],
-        _ => return arguments,
-    };
-    arguments.splice(1..1, command.iter().map(OsString::from));
-    arguments
-}
-
-/// The user's settings, checked as a context checks them.
-fn config() -> Result<Config> {
-    let mut config = Config::from_env(None, None)?;
-    allhands_core::report_notes(&mut config);
-    allhands_cl::check_algorithm_names(&config.settings().tuning).map_err(|problem| anyhow!(problem))?;
-    Ok(config)
 }

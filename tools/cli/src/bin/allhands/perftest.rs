@@ -1,7 +1,7 @@
 //! `allhands perftest`.
 
-use allhands_cli::crew::Crew;
 use allhands_cli::perf::{Options, sweep};
+use allhands_cli::world::World;
 use allhands_core::report;
 use anyhow::Result;
 use clap::Args;
@@ -18,13 +18,14 @@ pub struct Flags {
 
 pub fn main(Flags { ranks, options }: &Flags) -> Result<()> {
     // Pretend nodes share this host's memory, which only the launcher knows.
-    let check = |ranks| options.check(ranks).and_then(|()| options.check_room(0, ranks, ranks));
+    let check = |ranks| options.check(ranks).and_then(|()| options.check_free_memory(0, ranks, ranks));
     let Some(member) = ranks.start(check)? else { return Ok(()) };
-    let (rank, size) = (member.identity.rank, member.identity.size);
+    let rank = member.identity.rank;
+    let size = member.identity.size;
     if size == 1 {
         options.check(size)?;
         report("note: this job has one rank; pass --ranks N, or start it under mpirun or srun");
     }
     let context = member.join(options.shared_bytes(rank, size))?;
-    sweep(&Crew::new(&context)?, &[], options)
+    sweep(&World::new(&context)?, &[], options)
 }

@@ -54,10 +54,11 @@ impl Ranks {
         let launcher = run::launcher(ranks, self.nodes.as_ref())?;
         let outcome = run::launch(launcher, Stop::Together, &mut Signals::catch()?, || {
             let mut command = Command::new(&program);
-            command.arg0("allhands").args(&crate::arguments()[1..]);
+            command.arg0("allhands").args(&crate::invocation::arguments()[1..]);
             command
         })?;
-        run::conclude(&outcome).map(|()| None)
+        run::conclude(&outcome)?;
+        Ok(None)
     }
 
     /// Training clusters set `RANK` and `WORLD_SIZE` for a whole container, so `--ranks` overrules those two alone.
@@ -70,7 +71,9 @@ impl Ranks {
 
     fn config(&self, identity: &Identity) -> Result<Config> {
         let mut config = Config::from_env(None, None)?;
-        self.nodes.iter().try_for_each(|nodes| config.set("ALLHANDS_NODES", &nodes.to_string()))?;
+        if let Some(nodes) = &self.nodes {
+            config.set("ALLHANDS_NODES", &nodes.to_string())?;
+        }
         let chosen = config.settings().rendezvous.unwrap_or_default();
         let (host, port) = chosen.rsplit_once(':').unzip();
         let host = match self.host.as_deref().or(host) {

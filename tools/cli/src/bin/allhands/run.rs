@@ -15,7 +15,7 @@ use clap::Args;
 
 use crate::signals::{self, Signals};
 
-/// More processes than this on one host are most likely a slip.
+/// More processes than this on one host are most likely a mistake.
 pub const MOST_RANKS: usize = 1024;
 /// How long ranks that stop together may take to follow the first.
 const STOP_TOGETHER_TIMEOUT: Duration = Duration::from_millis(300);
@@ -39,7 +39,7 @@ pub struct Flags {
 /// How ranks answer a Ctrl-C.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stop {
-    /// As they see fit.
+    /// Each stops, or not, by itself.
     EachAlone,
     /// None leaves before all have saved their work, unless it has had a second Ctrl-C.
     Together,
@@ -117,7 +117,8 @@ pub fn launch(launcher: Launcher, stop: Stop, signals: &mut Signals, command: im
     }
 }
 
-/// A rank that a signal killed could not say so itself. One that was interrupted explains the others' failures.
+/// Turns the job's outcome into this command's. A rank that a signal killed is reported, since it could not say so
+/// itself. If any rank was interrupted, the others' failures follow from that and are not reported.
 pub fn conclude(outcome: &Outcome) -> Result<()> {
     let Some(first) = outcome.first_failure else { return Ok(()) };
     if outcome.statuses.iter().copied().any(is_interrupt) {

@@ -1,4 +1,7 @@
 //! Signals to a command that only watches over other processes. It passes them on, and stays until those have ended.
+//!
+//! The command calls `Signals::catch` before it starts its children, so that no signal is missed, and then polls
+//! `take_undelivered`. A child gets each signal once: from the terminal or from here.
 
 use std::io;
 use std::time::Duration;

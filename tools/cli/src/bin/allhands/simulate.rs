@@ -7,25 +7,27 @@ use allhands_sim::Scenario;
 use anyhow::{Context, Result};
 use clap::Args;
 
-use crate::machine::Machine;
+use crate::cluster::Cluster;
 
 #[derive(Args)]
 #[command(mut_arg("op", |op| op.hide(true)))]
 pub struct Flags {
     #[command(flatten)]
-    machine: Machine,
+    cluster: Cluster,
     #[command(flatten)]
     calls: Calls,
 }
 
-pub fn main(Flags { machine, calls }: &Flags) -> Result<()> {
+pub fn main(Flags { cluster, calls }: &Flags) -> Result<()> {
     calls.check()?;
-    let (config, &Machine { ranks, nodes }) = (crate::config()?, machine);
-    let (tuning, element) = (machine.tuning(&config)?, calls.datatype.size());
+    let config = crate::invocation::config()?;
+    let Cluster { ranks, nodes } = *cluster;
+    let tuning = cluster.tuning(&config)?;
+    let element = calls.datatype.size();
     for collective in calls.collectives() {
         for count in calls.counts(collective) {
-            let scenario = Scenario { collective, count, element, ranks, nodes, levels: Machine::levels(&config) };
-            let title = machine.describe(collective, count, calls.datatype);
+            let scenario = Scenario { collective, count, element, ranks, nodes, levels: Cluster::levels(&config) };
+            let title = cluster.describe(collective, count, calls.datatype);
             let report = scenario.report(&tuning).context(title.clone())?;
             writeln!(io::stdout(), "{title}\n{report}\n")?;
         }

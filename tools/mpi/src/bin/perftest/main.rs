@@ -1,12 +1,12 @@
 //! `allhands perftest`, started through MPI and with the MPI's own collectives timed beside ours.
 
-mod rival;
+mod backend;
 
 use std::process::ExitCode;
 
 use allhands::Config;
-use allhands_cli::crew::Crew;
 use allhands_cli::perf::{Options, sweep};
+use allhands_cli::world::World;
 use allhands_core::Context;
 use allhands_mpi::Exchange;
 use clap::Parser;
@@ -29,11 +29,13 @@ fn main() -> ExitCode {
 
 fn run(world: &SimpleCommunicator, options: &Options) -> anyhow::Result<()> {
     let mut config = Config::from_env(None, None).map_err(Into::into);
-    if let (0, Ok(config)) = (world.rank(), &mut config) {
+    if world.rank() == 0
+        && let Ok(config) = &mut config
+    {
         allhands_core::report_notes(config);
     }
     let shared_bytes = options.shared_bytes(world.rank() as usize, world.size() as usize);
     let context =
         Context::new(&mut Exchange(world), config, allhands_core::Options { shared_bytes, ..Default::default() })?;
-    sweep(&Crew::new(&context)?, &[&rival::Mpi(world)], options)
+    sweep(&World::new(&context)?, &[&backend::Mpi(world)], options)
 }

@@ -1,4 +1,7 @@
 //! MPICH's and Intel MPI's launcher keeps a key-value store, which ranks reach with the PMI-1 protocol.
+//!
+//! Every rank calls `first_host`, once. Rank 0 puts its host's name, all pass a barrier, and all get the name. Each
+//! command has one reply. A rank ends with `finalize`, or Hydra takes its exit for a failure and ends the job.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -11,7 +14,7 @@ const KEY: &str = "allhands-first-host";
 
 pub fn first_host(rank: usize) -> Result<String> {
     let mut server = match (std::env::var("PMI_PORT"), std::env::var_os("PMI_ID")) {
-        (Ok(endpoint), Some(_)) => Server::call(&endpoint, rank)?,
+        (Ok(endpoint), Some(_)) => Server::connect(&endpoint, rank)?,
         _ => Server::inherit()?,
     };
     server.ask("init pmi_version=1 pmi_subversion=1")?;
@@ -29,7 +32,7 @@ struct Server(BufReader<File>);
 
 impl Server {
     /// Under `mpiexec -pmi-port` a rank makes the connection itself, and says who it is.
-    fn call(endpoint: &str, rank: usize) -> Result<Self> {
+    fn connect(endpoint: &str, rank: usize) -> Result<Self> {
         let socket = TcpStream::connect(endpoint).context("PMI_PORT")?;
         let mut server = Self(BufReader::new(OwnedFd::from(socket).into()));
         server.ask(&format!("initack pmiid={rank}"))?;

@@ -28,7 +28,8 @@ fn first_listed(mut list: &str) -> String {
     let mut name = String::new();
     while let Some((plain, rest)) = list.split_once('[').filter(|(plain, _)| !plain.contains(',')) {
         let (ranges, rest) = rest.split_once(']').unwrap_or((rest, ""));
-        name.extend([plain].into_iter().chain(ranges.split([',', '-']).next()));
+        name += plain;
+        name += ranges.split([',', '-']).next().unwrap_or_default();
         list = rest;
     }
     name + list.split(',').next().unwrap_or_default()

@@ -1,4 +1,6 @@
 //! Open MPI's launcher knows every rank's host, and tells it through the PMIx library that comes with it.
+//!
+//! A rank calls `PMIx_Init`, gets the host name of rank 0, and calls `PMIx_Finalize`. It waits for no other rank.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
@@ -31,15 +33,18 @@ type Finalize = unsafe extern "C" fn(*const c_void, usize) -> c_int;
 
 pub fn first_host() -> Result<String> {
     let beside_open_mpi = Path::new(&std::env::var_os("OMPI_LIBDIR_LOC").unwrap_or_default()).join(LIBRARY);
-    let (mut first, mut value) = (Process { namespace: [0; 256], rank: 0 }, null());
+    let mut first = Process { namespace: [0; 256], rank: 0 };
+    let mut value = null();
     // SAFETY: the declarations are those of the PMIx standard, the library is never unloaded, and the value is read
     // as a string only if it says that it is one.
     unsafe {
         let pmix = Box::leak(Box::new(Library::new(beside_open_mpi).or_else(|_| Library::new(LIBRARY))?));
-        let (init, get) = (pmix.get::<Init>(b"PMIx_Init")?, pmix.get::<Get>(b"PMIx_Get")?);
+        let init = pmix.get::<Init>(b"PMIx_Init")?;
+        let get = pmix.get::<Get>(b"PMIx_Get")?;
         let finalize = pmix.get::<Finalize>(b"PMIx_Finalize")?;
         let status = init(&mut first, null(), 0);
         ensure!(status == 0, "PMIx_Init gives status {status}");
+        // Init has filled in this process, whose namespace is that of rank 0 too.
         first.rank = 0;
         let status = get(&first, PMIX_HOSTNAME.as_ptr(), null(), 0, &mut value);
         let found = value.as_ref().filter(|value| status == 0 && value.kind == PMIX_STRING && !value.string.is_null());

@@ -10,12 +10,12 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::choices;
-use crate::machine::Machine;
+use crate::cluster::Cluster;
 
 #[derive(Args)]
 pub struct Flags {
     #[command(flatten)]
-    machine: Machine,
+    cluster: Cluster,
     /// The ranks for each core, if they must share cores
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = number(1, 1 << 16))]
     crowding: usize,
@@ -23,29 +23,30 @@ pub struct Flags {
     calls: Calls,
 }
 
-pub fn explain(Flags { machine, crowding, calls }: &Flags, config: &Config) -> Result<()> {
+pub fn explain(Flags { cluster, crowding, calls }: &Flags, config: &Config) -> Result<()> {
     calls.check()?;
-    let (tuning, mut layout) = (machine.tuning(config)?, machine.layout(config));
+    let tuning = cluster.tuning(config)?;
+    let mut layout = cluster.layout(config);
     layout.crowding = *crowding as f64;
-    let topology = layout.topology(&Vec::from_iter(0..machine.ranks as Rank));
+    let topology = layout.topology(&Vec::from_iter(0..cluster.ranks as Rank));
     let names_ucx = config.settings().transports.names(TransportName::Ucp);
     let policy = Policy { tuning: &tuning, network: if names_ucx { TransportName::Ucp } else { TransportName::Tcp } };
     for collective in calls.collectives() {
         for count in calls.counts(collective) {
-            let mut call = choices::call(collective, count * calls.datatype.size(), machine.ranks);
+            let mut call = choices::call(collective, count * calls.datatype.size(), cluster.ranks);
             if collective.reduces() {
                 call.shape.element = calls.datatype.size() as u32;
                 call.shape.precision = allhands_core::precision(calls.datatype, calls.op);
                 call.shape.average = calls.op == Op::Avg;
             }
-            let title = machine.describe(collective, count, calls.datatype);
-            writeln!(io::stdout(), "{title}: {}", account(&policy, topology.group(0), &call))?;
+            let title = cluster.describe(collective, count, calls.datatype);
+            writeln!(io::stdout(), "{title}: {}", explanation(&policy, topology.group(0), &call))?;
         }
     }
     Ok(())
 }
 
-fn account(policy: &Policy, team: Group, call: &allhands_cl::Call) -> String {
+fn explanation(policy: &Policy, team: Group, call: &allhands_cl::Call) -> String {
     let (plan, choice) = match policy.plan(team, call) {
         Ok(planned) => (planned.plan, planned.choice),
         Err(refusal) => return format!("declined, because {}\n", refusal.0),
@@ -58,15 +59,19 @@ fn account(policy: &Policy, team: Group, call: &allhands_cl::Call) -> String {
         text += &format!("  Stages on rank 0: {}\n", labels.join(" > "));
     }
     if plan.fragments() > 1 {
-        let (fragments, pipeline) = (plan.fragments(), plan.pipeline());
-        let (bytes, depth, order) = (pipeline.fragment_bytes, pipeline.depth, pipeline.order.name());
+        let fragments = plan.fragments();
+        let pipeline = plan.pipeline();
+        let bytes = pipeline.fragment_bytes;
+        let depth = pipeline.depth;
+        let order = pipeline.order.name();
         text += &format!("  Pipeline: {fragments} fragments of {bytes} bytes, depth {depth}, {order}\n");
     }
     text += &format!("    {:<6} {:<16} {:>12}\n", "layer", "algorithm", "modelled us");
     for other in alternatives {
         let mark = if other.algorithm == choice.algorithm { '*' } else { ' ' };
         let time = if other.micros.is_finite() { format!("{:.1}", other.micros) } else { "unsuited".to_owned() };
-        let (layer, about) = (other.algorithm.layer.name(), other.algorithm.about);
+        let layer = other.algorithm.layer.name();
+        let about = other.algorithm.about;
         text += &format!("  {mark} {layer:<6} {:<16} {time:>12}  {about}\n", other.to_string());
     }
     text

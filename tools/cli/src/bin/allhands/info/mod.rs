@@ -43,18 +43,18 @@ pub struct Flags {
     #[arg(long, conflicts_with_all = ["transports", "config", "all", "full", "scores", "algorithms"])]
     json: bool,
     #[command(subcommand)]
-    question: Option<Question>,
+    query: Option<Query>,
 }
 
 #[derive(Subcommand)]
-enum Question {
+enum Query {
     /// Which algorithm a call gets, and why
     Call(choice::Flags),
 }
 
 pub fn main(flags: &Flags) -> Result<()> {
-    let config = crate::config()?;
-    if let Some(Question::Call(call)) = &flags.question {
+    let config = crate::invocation::config()?;
+    if let Some(Query::Call(call)) = &flags.query {
         return choice::explain(call, &config);
     }
     if flags.json {

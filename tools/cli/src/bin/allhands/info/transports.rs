@@ -19,12 +19,12 @@ const PROBES: &[(TransportName, Probe)] = &[
 
 pub fn table(settings: &Settings) -> String {
     let row = |&(name, probe): &(TransportName, Probe)| {
-        let (verdict, detail) = match settings.transports.allows(name).then(|| probe(settings)) {
+        let (usable, detail) = match settings.transports.allows(name).then(|| probe(settings)) {
             Some(Ok(found)) => ("yes", found),
             Some(Err(reason)) => ("no", format!("{reason:#}")),
             None => ("off", "left out by UCC_TLS or UCC_CL_*_TLS".to_owned()),
         };
-        format!("  {name:<5} {verdict:<4} {}\n", printable(&detail))
+        format!("  {name:<5} {usable:<4} {}\n", printable(&detail))
     };
     format!("Transports:\n{}", PROBES.iter().map(row).collect::<String>())
 }
@@ -38,7 +38,8 @@ fn shared_memory(_: &Settings) -> Result<String> {
 }
 
 fn gpus(_: &Settings) -> Result<String> {
-    let ((major, minor), count) = (cuda::driver_version()?, cuda::device_count()?);
+    let (major, minor) = cuda::driver_version()?;
+    let count = cuda::device_count()?;
     Ok(format!("GPU buffers within a node; driver for CUDA {major}.{minor}, GPUs: {count}"))
 }
 

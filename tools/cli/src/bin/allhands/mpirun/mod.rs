@@ -1,9 +1,9 @@
 //! `allhands mpirun`: the user's own Open MPI, with its collectives sent to our library.
 
-mod evidence;
 mod exports;
 mod library;
 mod open_mpi;
+mod summary;
 
 use std::ffi::OsString;
 use std::io;
@@ -44,7 +44,7 @@ pub struct Flags {
 
 pub fn main(flags: &Flags) -> Result<()> {
     // With a bad setting the library would not start, and Open MPI would go on without it.
-    let mut config = crate::config()?;
+    let mut config = crate::invocation::config()?;
     if let Some(choice) = exports::users_value(&flags.arguments, exports::SUMMARY) {
         config.set(exports::SUMMARY, &choice.to_string_lossy())?;
     }
@@ -56,10 +56,11 @@ pub fn main(flags: &Flags) -> Result<()> {
     let mut child =
         command.stderr(Stdio::piped()).spawn().with_context(|| format!("cannot run {}", shown(&launcher)))?;
     let errors = child.stderr.take().context("the launcher has no stderr")?;
-    let reader = std::thread::spawn(move || evidence::gather(errors, io::stderr(), settings.summary));
-    let (status, evidence) = (watch(&mut child, &mut signals)?, reader.join().unwrap_or_default());
-    if let Some(verdict) = evidence.verdict(status.success()) {
-        report(verdict);
+    let reader = std::thread::spawn(move || summary::filter(errors, io::stderr(), settings.summary));
+    let status = watch(&mut child, &mut signals)?;
+    let summary = reader.join().unwrap_or_default();
+    if let Some(message) = summary.message(status.success()) {
+        report(message);
     }
     match status.code().or(status.signal().map(|signal| 128 + signal)) {
         Some(0) => Ok(()),

@@ -8,13 +8,23 @@ use super::record::Nanos;
 
 const SMALL_BYTES: usize = 64 << 10;
 
+/// One call's measure of a clock's offset. Those of small calls sort first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Sample {
+    is_large: bool,
+    offset: Nanos,
+}
+
 pub fn align(job: &mut Job) {
     let reference = job.records[0].header.host.clone();
-    let (offsets, mut unaligned) = (offsets(job, &reference), BTreeSet::new());
+    let offsets = offsets(job, &reference);
+    let mut unaligned = BTreeSet::new();
     for header in job.records.iter_mut().map(|record| &mut record.header).filter(|header| header.host != reference) {
         match offsets.get(&header.host) {
             Some(offset) => header.started -= offset,
-            None => _ = unaligned.insert(header.host.clone()),
+            None => {
+                unaligned.insert(header.host.clone());
+            }
         }
     }
     if let Some((host, offset)) = offsets.iter().max_by_key(|(_, offset)| offset.abs()) {
@@ -30,12 +40,13 @@ pub fn align(job: &mut Job) {
 
 /// How far each other host's clock is ahead.
 fn offsets(job: &Job, reference: &str) -> BTreeMap<String, Nanos> {
-    let mut samples = BTreeMap::<&str, Vec<(bool, Nanos)>>::new();
+    let mut samples = BTreeMap::<&str, Vec<Sample>>::new();
     let is_here = |part: &&Part| part.record.header.host == reference;
     for call in job.calls().iter().filter(|call| call.waits_for_all()) {
         let Some(ended) = call.parts.iter().find(is_here).and_then(|part| part.end()) else { continue };
         for part in call.parts.iter().filter(|part| !is_here(part)) {
-            let sample = part.end().map(|end| (call.post().bytes > SMALL_BYTES, end - ended));
+            let sample =
+                part.end().map(|end| Sample { is_large: call.post().bytes > SMALL_BYTES, offset: end - ended });
             samples.entry(&part.record.header.host).or_default().extend(sample);
         }
     }
@@ -43,8 +54,8 @@ fn offsets(job: &Job, reference: &str) -> BTreeMap<String, Nanos> {
 }
 
 /// Large calls count only if there are no small ones.
-fn median(mut samples: Vec<(bool, Nanos)>) -> Option<Nanos> {
+fn median(mut samples: Vec<Sample>) -> Option<Nanos> {
     samples.sort_unstable();
-    let best = samples.chunk_by(|left, right| left.0 == right.0).next()?;
-    Some(best[best.len() / 2].1)
+    let best = samples.chunk_by(|left, right| left.is_large == right.is_large).next()?;
+    Some(best[best.len() / 2].offset)
 }

@@ -34,7 +34,8 @@ pub struct Part<'a> {
 impl Job {
     /// Reads the job with this id, or else the latest.
     pub fn load(directory: &Path, wanted: Option<&str>) -> Result<Self> {
-        let (mut jobs, mut notes) = (BTreeMap::<String, Vec<(Header, PathBuf)>>::new(), Vec::new());
+        let mut jobs = BTreeMap::<String, Vec<(Header, PathBuf)>>::new();
+        let mut notes = Vec::new();
         for path in trace_files(directory).with_context(|| format!("cannot read {}", shown(directory)))? {
             match Header::read(&path).with_context(|| format!("cannot read {}", shown(&path)))? {
                 Some(header) => jobs.entry(header.job.clone()).or_default().push((header, path)),
@@ -120,12 +121,12 @@ impl<'a> Part<'a> {
 
     /// When the call succeeded or failed on this rank; `None` if it was still running.
     pub fn stop(self) -> Option<Nanos> {
-        self.post.end.map(|(end, _)| self.record.header.started + end)
+        self.post.end.map(|end| self.record.header.started + end.time)
     }
 
     /// `None` unless the call succeeded on this rank.
     pub fn end(self) -> Option<Nanos> {
-        self.post.end.filter(|(_, status)| *status == 0).map(|(end, _)| self.record.header.started + end)
+        self.post.end.filter(|end| end.status == 0).map(|end| self.record.header.started + end.time)
     }
 }
 
@@ -137,7 +138,8 @@ fn trace_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
 }
 
 fn gaps(records: &[Record]) -> impl Iterator<Item = String> {
-    let (found, ranks) = (records.len(), records[0].header.ranks);
+    let found = records.len();
+    let ranks = records[0].header.ranks;
     let absent = (found < ranks).then(|| format!("Only {found} of the {ranks} ranks have a file here."));
     let broken = |Record { header, broken_at, .. }: &Record| {
         broken_at.map(|line| format!("The file of rank {} is cut short or damaged at line {line}.", header.rank))

@@ -64,9 +64,17 @@ pub struct Post {
     pub bytes: usize,
     pub algorithm: String,
     pub start: Nanos,
-    /// The time and the status; `None` if the record ends first.
-    pub end: Option<(Nanos, i32)>,
+    /// `None` if the record ends first.
+    pub end: Option<End>,
     pub stages: Vec<Stage>,
+}
+
+/// How a post ended.
+#[derive(Clone, Copy)]
+pub struct End {
+    pub time: Nanos,
+    /// As UCC numbers it: zero is success.
+    pub status: i32,
 }
 
 pub struct Stage {
@@ -129,7 +137,7 @@ impl Record {
         let mut running = HashMap::new();
         for number in 2.. {
             let (line, is_whole) = next_line(&mut file)?;
-            if !is_whole || record.take_in(&line, &mut running).is_none() {
+            if !is_whole || record.parse_line(&line, &mut running).is_none() {
                 record.broken_at = (is_whole || !line.is_empty()).then_some(number);
                 break;
             }
@@ -138,7 +146,7 @@ impl Record {
     }
 
     /// `running` has the place of each post that has not ended.
-    fn take_in(&mut self, line: &str, running: &mut HashMap<u64, usize>) -> Option<()> {
+    fn parse_line(&mut self, line: &str, running: &mut HashMap<u64, usize>) -> Option<()> {
         let id = |text| u64::from_str_radix(text, 16).ok();
         match line.split('\t').collect::<Vec<_>>()[..] {
             [""] => {}
@@ -172,7 +180,8 @@ impl Record {
                 self.posts[*running.get(&id(name)?)?].stages.push(stage);
             }
             ["end", name, end, status, ..] => {
-                self.posts[running.remove(&id(name)?)?].end = Some((time(end)?, status.parse().ok()?));
+                self.posts[running.remove(&id(name)?)?].end =
+                    Some(End { time: time(end)?, status: status.parse().ok()? });
             }
             _ => return None,
         }

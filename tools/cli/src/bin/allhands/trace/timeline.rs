@@ -23,7 +23,7 @@ pub fn write(job: &Job, mut out: impl Write) -> io::Result<()> {
     let origin = job.records.iter().map(|record| record.header.started).min().unwrap_or(0);
     let last_time = |record: &Record| {
         let post = record.posts.last()?;
-        Some(record.header.started + post.end.map_or(post.start, |(end, _)| end))
+        Some(record.header.started + post.end.map_or(post.start, |end| end.time))
     };
     let horizon = job.records.iter().filter_map(last_time).max().unwrap_or(origin);
     let mut separator = "";
@@ -44,7 +44,9 @@ fn write_rank(
     emit: &mut dyn FnMut(Value) -> io::Result<()>,
 ) -> io::Result<()> {
     // Perfetto takes process 0 for the kernel's idle task.
-    let (header, pid, mut tid) = (&record.header, record.header.rank + 1, 0);
+    let header = &record.header;
+    let pid = record.header.rank + 1;
+    let mut tid = 0;
     let name = format!("rank {} on {}", header.rank, header.host);
     emit(json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": name } }))?;
     for (track, slices) in tracks(record, horizon) {
@@ -54,7 +56,8 @@ fn write_rank(
             emit(json!({ "ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": { "name": name } }))?;
             for Slice { start, end, post, stage } in lane {
                 let name = stage.map_or(post.collective.to_string(), |stage| format!("fragment {}", stage.fragment));
-                let (call, status) = (format!("{:x}", post.name), post.end.map(|(_, status)| status));
+                let call = format!("{:x}", post.name);
+                let status = post.end.map(|end| end.status);
                 let args = json!({ "call": call, "bytes": post.bytes, "algorithm": post.algorithm, "status": status });
                 let ts = (start + shift) as f64 / 1e3;
                 let dur = (end - start).max(0) as f64 / 1e3;
@@ -68,7 +71,7 @@ fn write_rank(
 fn tracks(record: &Record, horizon: Nanos) -> BTreeMap<Track<'_>, Vec<Slice<'_>>> {
     let mut tracks = BTreeMap::<Track, Vec<Slice>>::new();
     for post in &record.posts {
-        let end = post.end.map_or(horizon, |(end, _)| end);
+        let end = post.end.map_or(horizon, |end| end.time);
         tracks.entry(None).or_default().push(Slice { start: post.start, end, post, stage: None });
         for stage in &post.stages {
             let slice = Slice { start: stage.start, end: stage.end, post, stage: Some(stage) };

@@ -1,22 +1,23 @@
 //! `allhands tune`: times every algorithm, and writes rules for the sizes at which one beats the library's own choice.
 
-mod contest;
+mod comparison;
+mod conf_file;
 mod rules;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use allhands_cli::crew::Crew;
 use allhands_cli::flags::Calls;
 use allhands_cli::interrupt;
 use allhands_cli::output::{cannot_write, check_writable};
 use allhands_cli::perf::{Call, Memory};
 use allhands_cli::words::{counted, short_size, shown};
+use allhands_cli::world::World;
 use allhands_core::Collective::{Alltoallv, Gatherv, Scatterv};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use contest::{Contest, Outcome};
+use comparison::{Comparison, Faster, Outcome};
 
 use crate::ranks::Ranks;
 
@@ -42,31 +43,35 @@ pub fn main(flags: &Flags) -> Result<()> {
     flags.calls.check()?;
     let Some(member) = flags.ranks.start(|_| flags.check_output())? else { return Ok(()) };
     let context = member.join(0)?;
-    let crew = Crew::new(&context)?;
+    let world = World::new(&context)?;
     interrupt::catch()?;
-    let (calls, nodes) = (flags.calls(&crew), crew.node_sizes());
-    let (ranks, ppn) = (context.size(), nodes.iter().copied().max().unwrap_or(1));
-    crew.speak(|| flags.check(&calls, ranks))?;
-    let footprint = calls.iter().map(|call| contest::method(1).footprint(*call)).max().unwrap_or(0);
-    crew.agree(Memory::default().check_room(footprint.saturating_mul(ppn)))?;
+    let calls = flags.calls(&world);
+    let nodes = world.node_sizes();
+    let ranks = context.size();
+    let ppn = nodes.iter().copied().max().unwrap_or(1);
+    world.on_root(|| flags.check(&calls, ranks))?;
+    let footprint = calls.iter().map(|call| comparison::method(1).footprint(*call)).max().unwrap_or(0);
+    world.agree(Memory::default().check_free_memory(footprint.saturating_mul(ppn)))?;
 
     let mut outcomes = Vec::new();
-    crew.speak(|| print(["Collective", "Size", "Default, us", "Best, us", "Rule"].map(String::from)))?;
+    world.on_root(|| print(["Collective", "Size", "Default, us", "Best, us", "Rule"].map(String::from)))?;
     for calls in calls.chunk_by(|left, right| left.collective == right.collective) {
-        let contest = Contest::new(&crew, calls[0].collective)?;
+        let comparison = Comparison::new(&world, calls[0].collective)?;
         for call in calls {
-            let outcome = contest.run(*call)?;
-            crew.speak(|| print(row(&outcome)))?;
+            let outcome = comparison.run(*call)?;
+            world.on_root(|| print(row(&outcome)))?;
             outcomes.push(outcome);
         }
     }
-    crew.speak(|| flags.save(&rules::file(&outcomes, ranks, ppn, nodes.len()), &outcomes))
+    world.on_root(|| flags.save(&conf_file::text(&outcomes, ranks, ppn, nodes.len()), &outcomes))
 }
 
 impl Flags {
     /// Ranks do not agree on the size of the calls that are left out, so no rule could tell their sizes apart.
-    fn calls(&self, crew: &Crew) -> Vec<Call> {
-        let (&Calls { datatype, op, .. }, rank, ranks) = (&self.calls, crew.team.rank(), crew.team.size());
+    fn calls(&self, world: &World) -> Vec<Call> {
+        let Calls { datatype, op, .. } = self.calls;
+        let rank = world.team.rank();
+        let ranks = world.team.size();
         let call = |collective, count| Call {
             collective,
             count,
@@ -98,8 +103,9 @@ impl Flags {
     fn save(&self, text: &str, outcomes: &[Outcome]) -> Result<()> {
         let file = if self.force { File::create(&self.output) } else { File::create_new(&self.output) };
         file.and_then(|mut file| file.write_all(text.as_bytes())).with_context(|| cannot_write(&self.output))?;
-        let wins = outcomes.iter().filter(|outcome| outcome.winner.is_some()).count();
-        let (sizes, path) = (counted(outcomes.len(), "size"), shown(&std::path::absolute(&self.output)?));
+        let wins = outcomes.iter().filter(|outcome| outcome.faster.is_some()).count();
+        let sizes = counted(outcomes.len(), "size");
+        let path = shown(&std::path::absolute(&self.output)?);
         Ok(writeln!(
             io::stdout(),
             "\nAnother algorithm won at {wins} of {sizes}. To use the rules: export UCC_CONFIG_FILE={path}"
@@ -107,9 +113,9 @@ impl Flags {
     }
 }
 
-fn row(Outcome { call, default_micros, winner }: &Outcome) -> [String; 5] {
-    let (rule, micros) = match winner {
-        Some((algorithm, micros)) => (format!("{} {}", algorithm.layer.name(), algorithm.id), micros),
+fn row(Outcome { call, default_micros, faster }: &Outcome) -> [String; 5] {
+    let (rule, micros) = match faster {
+        Some(Faster { algorithm, micros }) => (format!("{} {}", algorithm.layer.name(), algorithm.id), micros),
         None => ("-".to_owned(), default_micros),
     };
     [

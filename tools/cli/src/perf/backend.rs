@@ -5,13 +5,13 @@ use allhands_core::{Aliasing, Element, Op, Operation, Request, Slot, Span};
 use anyhow::Result;
 
 use super::{Buffers, Call};
-use crate::crew::Crew;
+use crate::world::World;
 
 /// Makes one call, and returns when it is complete.
 pub type Runner<'a> = Box<dyn Fn() -> Result<()> + 'a>;
 
 /// A library whose collectives can be timed.
-pub trait Contender {
+pub trait Backend {
     /// What tables call it.
     fn name(&self) -> &'static str;
 
@@ -22,24 +22,28 @@ pub trait Contender {
     fn prepare<'a>(&'a self, call: Call, buffers: &'a Buffers) -> Result<Runner<'a>>;
 }
 
-impl Contender for Crew<'_> {
+impl Backend for World<'_> {
     fn name(&self) -> &'static str {
         "allhands"
     }
 
     fn any(&self, flag: bool) -> Result<bool> {
         let mut flags = [flag.into()];
-        self.combine(Op::Bor, &mut flags)?;
+        self.allreduce(Op::Bor, &mut flags)?;
         Ok(flags != [0])
     }
 
     fn prepare<'a>(&'a self, call: Call, buffers: &'a Buffers) -> Result<Runner<'a>> {
-        let (operation, [src_blocks, dst_blocks]) = (operation(call, buffers), blocks(call));
+        let operation = operation(call, buffers);
+        let [src_blocks, dst_blocks] = blocks(call);
         let init = move || self.team.init(&Operation { src_blocks: &src_blocks, dst_blocks: &dst_blocks, ..operation });
         // SAFETY: the runner borrows the buffers.
         let stream = unsafe { buffers.dst.stream() };
         let run = move |request: &Request| {
-            stream.map_or_else(|| request.post(), |stream| request.post_on(stream))?;
+            match stream {
+                Some(stream) => request.post_on(stream)?,
+                None => request.post()?,
+            }
             Ok(request.wait()?)
         };
         if call.persistent {

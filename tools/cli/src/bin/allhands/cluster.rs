@@ -1,4 +1,4 @@
-//! The imagined machine of `simulate` and `info`.
+//! The cluster that `simulate` and `info` are asked about.
 
 use allhands_cli::flags::number;
 use allhands_cli::words::counted;
@@ -11,7 +11,7 @@ use clap::Args;
 const MOST_RANKS: usize = 1 << 16;
 
 #[derive(Args)]
-pub struct Machine {
+pub struct Cluster {
     /// The ranks of the job
     #[arg(long, value_name = "N", value_parser = number(1, MOST_RANKS))]
     pub ranks: usize,
@@ -20,7 +20,7 @@ pub struct Machine {
     pub nodes: usize,
 }
 
-impl Machine {
+impl Cluster {
     pub fn levels(config: &Config) -> Vec<u32> {
         config.settings().topology.unwrap_or_default()
     }

@@ -1,4 +1,8 @@
 //! The ranks of a tool, and the few untimed collectives that keep them in step.
+//!
+//! Every rank makes a [`World`], and then calls its collective methods in the same order. A step that can fail on some
+//! ranks only goes through [`World::agree`] or [`World::on_root`], so that no rank is left waiting and one prints the
+//! error.
 
 use allhands_core::{
     Aliasing, Collective, Context, Datatype, Element, Error, Oob, Op, Operation, Region, Team, TeamOptions,
@@ -8,35 +12,38 @@ use anyhow::Result;
 use crate::exit::Quiet;
 
 /// The team of all of a context's ranks.
-pub struct Crew<'a> {
+pub struct World<'a> {
     /// Their context.
     pub context: &'a Context,
     /// Their team.
     pub team: Team,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> World<'a> {
     /// Every rank must call this.
     pub fn new(context: &'a Context) -> Result<Self> {
         Ok(Self { context, team: context.team((0..context.size() as u32).collect(), TeamOptions::default())? })
     }
 
-    /// Whether this is the rank that prints.
-    pub fn is_speaker(&self) -> bool {
+    /// Whether this is rank 0, which alone prints.
+    pub fn is_root(&self) -> bool {
         self.team.rank() == 0
     }
 
     /// The number of ranks on each node.
     pub fn node_sizes(&self) -> Vec<usize> {
         let mut sizes = vec![0; self.context.size()];
-        (0..self.context.size()).filter_map(|rank| self.context.node_of(rank)).for_each(|node| sizes[node] += 1);
+        for node in (0..self.context.size()).filter_map(|rank| self.context.node_of(rank)) {
+            sizes[node] += 1;
+        }
         sizes.retain(|size| *size > 0);
         sizes
     }
 
     /// Reduces `values` over all ranks, in place.
-    pub fn combine(&self, op: Op, values: &mut [u64]) -> Result<(), Error> {
-        let (bytes, element) = (size_of_val(values), Element::Builtin(Datatype::Uint64));
+    pub fn allreduce(&self, op: Op, values: &mut [u64]) -> Result<(), Error> {
+        let bytes = size_of_val(values);
+        let element = Element::Builtin(Datatype::Uint64);
         // SAFETY: the borrow outlasts the call.
         let dst = unsafe { Region::new(values.as_mut_ptr().cast(), bytes) };
         self.run(Operation { bytes, element, op, dst, ..Operation::new(Collective::Allreduce) })
@@ -46,16 +53,16 @@ impl<'a> Crew<'a> {
     pub fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
         let me = self.team.rank() as u64;
         let mut first_failed = [if outcome.is_ok() { u64::MAX } else { me }];
-        match (self.combine(Op::Min, &mut first_failed), first_failed) {
+        match (self.allreduce(Op::Min, &mut first_failed), first_failed) {
             (Err(error), _) => outcome.and(Err(error.into())),
             (Ok(()), [rank]) if rank == me || rank == u64::MAX => outcome,
             (Ok(()), _) => Err(Quiet::FAILED.into()),
         }
     }
 
-    /// Does `work` on the rank that prints, and shares its failure with the others.
-    pub fn speak(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.agree(if self.is_speaker() { work() } else { Ok(()) })
+    /// Does `work` on rank 0, and shares its failure with the others.
+    pub fn on_root(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.agree(if self.is_root() { work() } else { Ok(()) })
     }
 
     fn run(&self, operation: Operation) -> Result<(), Error> {
@@ -66,7 +73,7 @@ impl<'a> Crew<'a> {
 }
 
 /// Lets the same ranks set up further contexts.
-impl Oob for &Crew<'_> {
+impl Oob for &World<'_> {
     fn rank(&self) -> usize {
         self.team.rank()
     }

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use allhands::{Collective, Datatype, Op};
-use allhands_cli::perf::{Buffers, Call, Contender, Runner};
+use allhands_cli::perf::{Backend, Buffers, Call, Runner};
 use anyhow::{Context, Result, bail, ensure};
 use mpi::collective::SystemOperation;
 use mpi::ffi::*;
@@ -31,7 +31,7 @@ struct Arguments {
     communicator: MPI_Comm,
 }
 
-impl Contender for Mpi<'_> {
+impl Backend for Mpi<'_> {
     fn name(&self) -> &'static str {
         "MPI"
     }
@@ -55,22 +55,26 @@ impl Contender for Mpi<'_> {
 
 impl Arguments {
     fn new(call: Call, buffers: &Buffers, communicator: MPI_Comm) -> Result<Self> {
-        let (count, datatype, op) = match call.collective.reduces() {
-            true => (call.count, datatype(call.datatype)?, op(call.op)?),
-            false => (call.bytes(), datatype(Datatype::Uint8)?, op(Op::Bor)?),
-        };
+        let reduces = call.collective.reduces();
+        // A call that only moves data moves bytes, so MPI need not have its datatype.
+        let count = if reduces { call.count } else { call.bytes() };
+        let datatype = datatype(if reduces { call.datatype } else { Datatype::Uint8 })?;
+        let op = op(if reduces { call.op } else { Op::Bor })?;
         let int = |number: usize| c_int::try_from(number).context("MPI counts in 32 bits; lower -e");
         let blocks = 0..if call.collective.is_uneven() { call.ranks } else { 0 };
         let offsets: Vec<_> = blocks.map(|rank| int(rank * count)).collect::<Result<_>>()?;
-        // SAFETY: the regions go only to blocking calls, and the constant never changes.
-        let ([src, dst], in_place) =
-            unsafe { ([&buffers.src, &buffers.dst].map(|it| it.region().start().cast()), ALLHANDS_MPI_IN_PLACE) };
+        // SAFETY: the regions go only to blocking calls.
+        let [src, dst] = [&buffers.src, &buffers.dst].map(|buffer| unsafe { buffer.region() }.start().cast());
+        // SAFETY: the constant never changes.
+        let in_place = unsafe { ALLHANDS_MPI_IN_PLACE };
         let (src, dst) = match call.collective {
             _ if !call.is_in_place() => (src, dst),
             Collective::Scatter | Collective::Scatterv => (src, in_place),
             _ => (in_place, dst),
         };
-        let (collective, count, root) = (call.collective, int(count)?, int(call.root)?);
+        let collective = call.collective;
+        let count = int(count)?;
+        let root = int(call.root)?;
         let counts = vec![count; offsets.len()];
         Ok(Self { collective, src, dst, count, counts, offsets, datatype, op, root, communicator })
     }
@@ -80,7 +84,8 @@ impl Arguments {
     unsafe fn run(&self) -> c_int {
         use Collective::*;
         let Self { src, dst, count, datatype: kind, op, root, communicator: all, .. } = *self;
-        let (counts, offsets) = (self.counts.as_ptr(), self.offsets.as_ptr());
+        let counts = self.counts.as_ptr();
+        let offsets = self.offsets.as_ptr();
         // SAFETY: the lists have an entry for each rank wherever they are used.
         unsafe {
             match self.collective {

@@ -1,0 +1,107 @@
+//! Times each algorithm of one collective against the library's own choice.
+
+use allhands_cl::{Algorithm, Layer, algorithms_for};
+use allhands_cli::perf::{Call, Memory, Method, measure};
+use allhands_cli::world::World;
+use allhands_core::settings::Config;
+use allhands_core::{Collective, Context, Error, Options};
+use anyhow::Result;
+
+use super::rules::Rules;
+
+/// About how long one measurement takes.
+const BUDGET_MICROS: f64 = 20e3;
+/// A candidate must be faster in this many measurements in a row, each time by this factor, so that noise
+/// writes no rule.
+const REPEATS: usize = 3;
+const MARGIN: f64 = 1.05;
+
+/// A context's tuning is fixed, so each algorithm has its own.
+pub struct Comparison {
+    default: Context,
+    candidates: Vec<Candidate>,
+}
+
+struct Candidate {
+    algorithm: &'static Algorithm,
+    context: Context,
+}
+
+/// Every rank comes to the same outcome, since they share their timings.
+pub struct Outcome {
+    pub call: Call,
+    pub default_micros: f64,
+    pub faster: Option<Faster>,
+}
+
+/// An algorithm that is faster than the default.
+#[derive(Clone, Copy)]
+pub struct Faster {
+    pub algorithm: &'static Algorithm,
+    pub micros: f64,
+}
+
+impl Comparison {
+    pub fn new(world: &World, collective: Collective) -> Result<Self> {
+        let context = |rules: Rules| Context::new(&mut &*world, config(&rules), Options::default());
+        let ranks = world.team.size();
+        let has_levels = world.node_sizes().len() > 1 || world.context.settings().topology.is_some();
+        let applicable = algorithms_for(collective).filter(|algorithm| algorithm.layer == Layer::Basic || has_levels);
+        let default = context(Rules::default())?;
+        let mut candidates = Vec::new();
+        for algorithm in applicable {
+            let rules = Rules::forcing(algorithm, &format!("{collective}:[{ranks}]"));
+            candidates.push(Candidate { algorithm, context: context(rules)? });
+        }
+        Ok(Self { default, candidates })
+    }
+
+    pub fn run(&self, call: Call) -> Result<Outcome> {
+        let iterations = ((BUDGET_MICROS / median(&self.default, call, 5)?) as usize).clamp(9, 1000);
+        let time = |context| median(context, call, iterations);
+        let mut timed = Vec::new();
+        for candidate in &self.candidates {
+            timed.push((candidate, time(&candidate.context)?));
+        }
+        let fastest = timed.into_iter().min_by(|(_, left), (_, right)| left.total_cmp(right));
+        let (best, mut micros) = fastest.expect("every collective has a flat algorithm");
+        let mut default_micros = f64::MAX;
+        for _ in 0..REPEATS {
+            default_micros = default_micros.min(time(&self.default)?);
+            micros = time(&best.context)?;
+            if micros * MARGIN > default_micros {
+                return Ok(Outcome { call, default_micros, faster: None });
+            }
+        }
+        Ok(Outcome { call, default_micros, faster: Some(Faster { algorithm: best.algorithm, micros }) })
+    }
+}
+
+pub fn method(iterations: usize) -> Method {
+    Method {
+        warmup: 2 + iterations / 10,
+        iterations,
+        root_shift: 0,
+        buffer_sets: 1,
+        seed: 0,
+        memory: Memory::default(),
+    }
+}
+
+/// The median time of the slowest rank.
+fn median(context: &Context, call: Call, iterations: usize) -> Result<f64> {
+    let world = World::new(context)?;
+    Ok(measure(&world, &world, call, &method(iterations))?.percentiles[0])
+}
+
+/// The user's settings, with these rules in the place of all their own.
+fn config(rules: &Rules) -> Result<Config, Error> {
+    let mut config = Config::from_env(None, None)?;
+    for name in ["TL_SHM_TUNE", "TL_TCP_TUNE", "TL_UCP_TUNE"] {
+        config.set(name, "")?;
+    }
+    for (name, value) in rules.settings() {
+        config.set(name, &value)?;
+    }
+    Ok(config)
+}
