@@ -74,12 +74,12 @@ def test_a_c_program_builds_with_pkg_config_and_with_cmake(prefix):
     Path("main.c").write_text(C_PROGRAM)
     flags = run("pkg-config", "--cflags", "--libs", "ucc >= 1.10", env={"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig"}).succeeded()
     compile_c("plain", "main.c", *flags.output.split())
-    assert re.fullmatch(r"UCC 1\.8\.0.* from allhands\n", run("./plain", env={"LD_LIBRARY_PATH": f"{prefix}/lib"}).output)
+    assert re.fullmatch(r"UCC 1\.10\.0.* from allhands\n", run("./plain", env={"LD_LIBRARY_PATH": f"{prefix}/lib"}).output)
 
     Path("CMakeLists.txt").write_text(CMAKE_PROJECT)
     run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}").succeeded()
     run("cmake", "--build", "build").succeeded()
-    assert re.fullmatch(r"UCC 1\.8\.0.* from allhands\n", run("build/user").output)
+    assert re.fullmatch(r"UCC 1\.10\.0.* from allhands\n", run("build/user").output)
 
 
 @pytest.mark.needs("mpi")
