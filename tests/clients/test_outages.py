@@ -44,11 +44,8 @@ def test_a_keepalive_that_the_user_has_set_is_left_on(cluster, transport):
     assert "lost its connection" in outcome.diagnosis()
 
 
-# UCX 1.22 crashes if its first connection is made while the interface is down.
-SHORT_OUTAGES = [(cut, transport) for cut in CUTS for transport in TRANSPORTS if (cut, transport) != ("interface down", "ucp 1.22")]
-
-
-@pytest.mark.parametrize(("cut", "transport"), SHORT_OUTAGES)
+@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize("cut", CUTS)
 def test_the_first_calls_wait_for_the_end_of_a_short_outage(cluster, transport, cut):
     outcome = run_with_outage(cluster, "first_calls_during_an_outage", transport, cut=cut, seconds=3, link_timeout=20)
     outcome.succeeded().carried_by(transport[:3])

@@ -46,7 +46,7 @@ impl Protocol {
         link_timeout: Duration,
     ) -> Self {
         let inbox = Inbox::new(addresses.len(), unexpected_limit);
-        Self {
+        let mut protocol = Self {
             worker,
             inbox,
             links: HashMap::default(),
@@ -55,6 +55,18 @@ impl Protocol {
             addresses,
             link_timeout,
             polls: 0,
+        };
+        protocol.load_routes();
+        protocol
+    }
+
+    /// UCX 1.22 reads the routing table once, for its first endpoint. If an interface is down just then, it never has a
+    /// route there, and crashes when a peer connects. So the first endpoint is made at set-up, to this rank itself.
+    fn load_routes(&mut self) {
+        // SAFETY: the caller of `new` vouched for the addresses.
+        if let Some(endpoint) = unsafe { self.worker.connect(&self.addresses[self.rank as usize]) } {
+            self.wait_while_closing(vec![self.worker.flush(&endpoint)]);
+            self.wait_while_closing(vec![self.worker.disconnect(endpoint)]);
         }
     }
 
