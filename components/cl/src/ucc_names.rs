@@ -33,8 +33,7 @@ fn ids(layer: Layer, collective: Collective) -> impl Iterator<Item = AlgorithmId
 fn id_of(layer: Layer, collective: Collective, choice: &AlgorithmChoice) -> Option<AlgorithmId> {
     match choice {
         AlgorithmChoice::Index(index) => ids(layer, collective).nth(*index),
-        AlgorithmChoice::Id(wanted) => ids(layer, collective).find(|id| id == wanted),
-        AlgorithmChoice::Unknown(_) => None,
+        AlgorithmChoice::Name(_) => choice.id().filter(|wanted| ids(layer, collective).any(|id| id == *wanted)),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The names of algorithms. A rule's text is parsed into an [`AlgorithmId`] here, and nothing else compares names.
+//! The names of algorithms. A name becomes an [`AlgorithmId`] here, and nothing else compares names.
 
 use std::{fmt, str::FromStr};
 
@@ -61,12 +61,21 @@ algorithm_ids! {
 /// What follows the `@` in a rule.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum AlgorithmChoice {
-    /// A name that some collective has.
-    Id(AlgorithmId),
+    /// A name, in lower case.
+    Name(String),
     /// A place in the component's list of algorithms for the collective.
     Index(usize),
-    /// Any other name. The collective layers refuse it, since they can say which names would do.
-    Unknown(String),
+}
+
+impl AlgorithmChoice {
+    /// The algorithm of this name, if any collective has one. The collective layers refuse other names, since they can
+    /// say which would do.
+    pub fn id(&self) -> Option<AlgorithmId> {
+        match self {
+            Self::Name(name) => choose(name, AlgorithmId::ALL.iter().copied(), AlgorithmId::name).ok(),
+            Self::Index(_) => None,
+        }
+    }
 }
 
 impl FromStr for AlgorithmChoice {
@@ -77,13 +86,7 @@ impl FromStr for AlgorithmChoice {
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
             return Err(Invalid::new(text, "an algorithm's name or index after @"));
         }
-        if let Ok(index) = text.parse() {
-            return Ok(Self::Index(index));
-        }
-        Ok(match choose(text, AlgorithmId::ALL.iter().copied(), AlgorithmId::name) {
-            Ok(id) => Self::Id(id),
-            Err(_) => Self::Unknown(text.to_ascii_lowercase()),
-        })
+        Ok(text.parse().map_or_else(|_| Self::Name(text.to_ascii_lowercase()), Self::Index))
     }
 }
 
@@ -96,9 +99,8 @@ impl fmt::Display for AlgorithmId {
 impl fmt::Display for AlgorithmChoice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Id(id) => id.fmt(f),
             Self::Index(index) => index.fmt(f),
-            Self::Unknown(name) => name.fmt(f),
+            Self::Name(name) => name.fmt(f),
         }
     }
 }

@@ -25,7 +25,7 @@ fn sizes() {
 #[test]
 fn a_rule_covers_only_calls_that_meet_every_field() {
     let rule: Rule = "@Ring:[2-4,8]:0-4k,1m-inf:AllReduce,bcast:inf:host,cuda-managed".parse().unwrap();
-    assert_eq!((rule.score, &rule.algorithm), (Some(u32::MAX), &Some(AlgorithmChoice::Id(AlgorithmId::Ring))));
+    assert_eq!((rule.score, &rule.algorithm), (Some(u32::MAX), &Some(AlgorithmChoice::Name("ring".to_owned()))));
     assert_eq!(rule.to_string(), "allreduce,bcast:0-4k,1m-inf:host,cuda_managed:[2-4,8]:inf:@ring");
     assert_eq!(rule.collectives().collect::<Vec<_>>(), [Allreduce, Bcast]);
     assert!(rule.covers(Allreduce, 4095, Host, 4) && rule.covers(Bcast, usize::MAX, CudaManaged, 8));
@@ -40,9 +40,9 @@ fn a_rule_covers_only_calls_that_meet_every_field() {
 #[test]
 fn each_algorithm_name_parses_to_its_own_id() {
     for &id in AlgorithmId::ALL {
-        assert_eq!(id.name().to_uppercase().parse(), Ok(AlgorithmChoice::Id(id)));
+        assert_eq!(id.name().to_uppercase().parse::<AlgorithmChoice>().unwrap().id(), Some(id));
     }
-    assert_eq!("Rung".parse(), Ok(AlgorithmChoice::Unknown("rung".to_owned())));
+    assert_eq!("Rung".parse::<AlgorithmChoice>().unwrap().id(), None);
 }
 
 #[test]
