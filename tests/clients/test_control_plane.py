@@ -98,3 +98,8 @@ def test_a_process_that_is_no_rank_is_an_error():
     outcome = run(ALLHANDS, "status", 1)
     assert outcome.code == 1
     assert "process 1 is no rank" in outcome.output
+
+
+def test_a_range_that_is_just_enough_for_ucx_is_left_to_it(programs):
+    settings = {"UCC_TLS": "self,shm,ucp", "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "eth0", "UCX_TCP_PORT_RANGE": "11000-11000"}
+    mpirun("1,1", programs, "turns", UCC_COLL_TRACE="info", **settings).served(2, allreduce=3).carried_by("ucp")

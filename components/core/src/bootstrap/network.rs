@@ -31,8 +31,10 @@ pub(super) fn join(
             "UCC_TLS allows no transport between some ranks; add shm for ranks on one node, and tcp or ucp for others",
         ));
     }
+    let ucp = if allows_ucp { join_ucx(oob, settings, log)? } else { None };
+    // Only now, since UCX has no other ports than those of its range, which ours may come from too.
     publish_addresses(oob, control, profiles, settings)?;
-    if allows_ucp && let Some(ucp) = join_ucx(oob, settings, log)? {
+    if let Some(ucp) = ucp {
         return Ok((TransportName::Ucp, Box::new(ucp)));
     }
     let tcp = Tcp::new(oob.rank() as Rank, Box::new(control.clone()), settings.unexpected_limit);
