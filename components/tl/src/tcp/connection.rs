@@ -122,6 +122,13 @@ impl Connection {
     }
 }
 
+impl Drop for Connection {
+    /// A forked child may hold the socket open, and the peer would then never learn that no more data comes.
+    fn drop(&mut self) {
+        let _ = self.socket.shutdown(std::net::Shutdown::Write);
+    }
+}
+
 /// BBR paces a connection by the rate that it has seen, which for bursts with pauses between them is far too low.
 fn avoid_pacing(socket: &Socket) {
     if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
