@@ -109,6 +109,11 @@ impl Dialer {
         self.want_probe(peer, since, now, links).is_some_and(|dial| matches!(dial.attempt, Attempt::Reached(_)))
     }
 
+    /// Opens a link to a peer for a few seconds, because the overlay does not lead to it.
+    pub fn link_briefly(&mut self, peer: Rank, now: Time, links: &Links) {
+        self.want_probe(peer, now, now, links);
+    }
+
     fn want_probe(&mut self, peer: Rank, since: Time, now: Time, links: &Links) -> Option<&mut Dial> {
         if links.has_heard_since(peer, since) {
             return None;

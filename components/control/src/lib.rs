@@ -11,8 +11,9 @@
 //!
 //! Three things must stay true:
 //!
-//! - **A healthy job never fails here.** A team fails only if a call on it is blocked and there is proof that it
-//!   cannot finish, or if its user set a timeout. A lost message or a lack of descriptors only delays that proof.
+//! - **A healthy job never fails here.** A team fails only if a call on it is blocked, and either one of the call's
+//!   ranks has died, there is proof that it cannot finish, or its user set a timeout. A lost message or a lack of
+//!   descriptors only delays that proof.
 //! - **A job whose calls move sends nothing.** There are no heartbeats, so an outage that no call meets goes unnoticed.
 //! - **A rank's sockets and messages grow with the logarithm of the job,** because they follow the overlay.
 //!

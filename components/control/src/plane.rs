@@ -15,11 +15,13 @@ use crate::queries::Queries;
 use crate::report::{self, Disagreement, StallReport, WaitGraph, Wording};
 use crate::surveys::{Snapshot, Surveys};
 use crate::team::{TeamKey, Teams};
-use crate::timers::{BLOCKED_AGAIN, FIRST_REDIAL, MAJORITY_WAIT};
+use crate::timers::{BLOCKED_AGAIN, FIRST_REDIAL, MAJORITY_WAIT, STATUS_PROBE_WAIT};
 use crate::waits::{Parts, Waits};
 
 /// A reply to a survey gives the position on at most this many teams.
 const MAX_POSITIONS: usize = 16;
+/// The silent ranks that are called directly for the status.
+const MAX_STATUS_PROBES: usize = 8;
 
 /// One rank's part of the control plane. The crate's documentation says how to drive it.
 pub struct ControlPlane {
@@ -38,6 +40,8 @@ pub struct ControlPlane {
     unblocked_at: Option<Time>,
     /// Whether this rank's next survey about a stall is the second for that stall.
     has_repeated_survey: bool,
+    /// The same for the status.
+    has_repeated_status: bool,
     /// A digest of the causes in the latest stall report that this rank printed, and when it did.
     last_report: Option<(u64, Time)>,
 }
@@ -58,6 +62,7 @@ impl ControlPlane {
             accept_blocked_since: None,
             unblocked_at: None,
             has_repeated_survey: false,
+            has_repeated_status: false,
             last_report: None,
             config,
         }
@@ -398,7 +403,11 @@ impl ControlPlane {
         }
         let graph = WaitGraph::new(&self.config, &snapshot, self.notices.dead(now).collect());
         match topic {
-            Topic::Status => self.links.act(Action::Status(report::status(&graph))),
+            Topic::Status => {
+                let text = report::status(&graph);
+                let silent = graph.silent_ranks();
+                self.conclude_status(text, &silent, now);
+            }
             Topic::Timeout => {
                 for (team, error) in report::timeouts(&graph) {
                     self.notices.fail_team(team, error, now, &mut self.links);
@@ -410,6 +419,20 @@ impl ControlPlane {
                 self.conclude_stall(stall, &snapshot, now);
             }
         }
+    }
+
+    /// Ranks that have gone or are stopped can split the overlay. So some of the silent ones are called directly, and
+    /// the survey is made once more.
+    fn conclude_status(&mut self, text: String, silent: &[Rank], now: Time) {
+        let is_second_look = std::mem::take(&mut self.has_repeated_status);
+        if silent.is_empty() || is_second_look {
+            return self.links.act(Action::Status(text));
+        }
+        for peer in silent.iter().step_by(silent.len().div_ceil(MAX_STATUS_PROBES)) {
+            self.dialer.link_briefly(*peer, now, &self.links);
+        }
+        self.has_repeated_status = true;
+        self.surveys.repeat(Topic::Status, now + STATUS_PROBE_WAIT);
     }
 
     fn conclude_stall(&mut self, stall: Option<StallReport>, snapshot: &Snapshot, now: Time) {

@@ -65,7 +65,8 @@ pub(crate) fn timeouts(graph: &WaitGraph) -> impl Iterator<Item = (TeamKey, Team
 pub(crate) fn status(graph: &WaitGraph) -> String {
     let mut text = match explain_stall(graph, Duration::ZERO) {
         Some((headline, explanation)) => headline + &details(graph, &explanation),
-        None => "no call is blocked".to_owned(),
+        None if graph.silent_ranks().is_empty() => "no call is blocked".to_owned(),
+        None => format!("no answer from {}; no call of the others is blocked", names::ranks(graph.silent_ranks())),
     };
     text += "\n";
     for rank in 0..graph.config.processes.len() as Rank {

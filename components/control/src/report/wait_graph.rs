@@ -93,6 +93,14 @@ impl<'a> WaitGraph<'a> {
         graph
     }
 
+    /// The ranks that have not replied, and are not known to have gone.
+    pub fn silent_ranks(&self) -> Vec<Rank> {
+        let is_known = |rank: &Rank| {
+            self.snapshot.ranks.contains_key(rank) || self.dead.contains(rank) || self.left.contains(rank)
+        };
+        (0..self.config.processes.len() as Rank).filter(|rank| !is_known(rank)).collect()
+    }
+
     /// Follows the chains from these calls.
     pub(super) fn explain(&self, roots: Vec<usize>) -> Explanation {
         let mut seen: BTreeSet<_> = roots.iter().copied().collect();

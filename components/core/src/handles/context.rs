@@ -107,7 +107,7 @@ impl Context {
         self.engine.control.lost_peers().into_keys().map(|rank| rank as usize).collect()
     }
 
-    /// Those of the lost ranks that died. Every survivor soon knows of these, which is not so for the others.
+    /// Those of the lost ranks that died. News of these spreads through the job, which is not so for the others.
     pub fn dead_ranks(&self) -> Vec<usize> {
         let lost = self.engine.control.lost_peers().into_iter();
         lost.filter(|(_, state)| *state == PeerState::Dead).map(|(rank, _)| rank as usize).collect()

@@ -1,16 +1,20 @@
 //! Tells the control plane which requests do not move, and whom they wait for. It decides nothing itself.
 //!
 //! The queue calls [`Watchdog::tick`] a few dozen times a second while the application polls, and
-//! [`Watchdog::release`] when a request leaves. A tick looks at a bounded number of requests, and only a few of each
-//! team are reported at a time, so the cost does not grow with the outstanding calls.
+//! [`Watchdog::release`] when a request leaves. A tick looks at a bounded number of requests, and a bounded number
+//! are reported at a time, so the cost does not grow with the outstanding calls. Those must never hide one that has to
+//! fail, so [`Priority`] lets such a request past the limits.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use allhands_control::{Awaited, TeamKey, Trouble, Wait};
+use allhands_control::{Awaited, PeerState, TeamKey, Trouble, Wait};
+use allhands_schedule::Rank;
+use foldhash::HashMap;
 
 use crate::control::Control;
 use crate::request::{RequestState, Requests};
+use crate::team::Layout;
 
 const TICK: Duration = Duration::from_millis(20);
 /// A request that has not moved for this long is blocked.
@@ -20,8 +24,8 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 /// Every tick looks at this many of the oldest requests, at the newest, and at this many of the others in turn.
 const OLDEST_IN_TICK: usize = 64;
 const OTHERS_IN_TICK: usize = 512;
-/// A team's later calls mostly wait for its earlier ones, so these few speak for them.
-const MAX_REPORTED_IN_TEAM: usize = 4;
+/// Later calls among the same ranks mostly wait for earlier ones, so these few speak for them.
+const MAX_REPORTED_IN_GROUP: usize = 4;
 const MAX_REPORTED: usize = 256;
 
 /// A running request, as the queue holds it.
@@ -60,13 +64,42 @@ impl WatchedRequest {
     }
 }
 
+/// Why a request is reported.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Priority {
+    /// It is among the first few that are blocked.
+    Ordinary,
+    /// The caller most likely waits for this one.
+    Newest,
+    /// It is in trouble, or one of its ranks has died. One such request fails its whole team.
+    Doomed,
+}
+
 /// A request that the control plane holds for blocked.
 struct Reported {
     serial: u64,
     team: TeamKey,
+    layout: u64,
     call: u64,
-    has_trouble: bool,
+    priority: Priority,
     next_report: Duration,
+}
+
+/// What all the checks of one tick share.
+struct Tick {
+    now: Duration,
+    newest_serial: u64,
+    lost_peers: BTreeMap<Rank, PeerState>,
+    /// By layout, since a large one takes long to search.
+    has_dead_member: HashMap<u64, bool>,
+}
+
+impl Tick {
+    fn has_dead_member(&mut self, layout: &Layout) -> bool {
+        let is_dead = |rank| self.lost_peers.get(rank) == Some(&PeerState::Dead);
+        !self.lost_peers.is_empty()
+            && *self.has_dead_member.entry(layout.id).or_insert_with(|| layout.members().iter().any(is_dead))
+    }
 }
 
 pub(super) struct Watchdog {
@@ -90,10 +123,13 @@ impl Watchdog {
 
     pub fn tick<Owner>(&mut self, now: Duration, queue: &mut VecDeque<WatchedRequest>, requests: &Requests<Owner>) {
         self.next_tick = now + TICK;
+        let Some(newest) = queue.back() else { return };
+        let lost_peers = self.control.lost_peers();
+        let mut tick = Tick { now, newest_serial: newest.serial, lost_peers, has_dead_member: HashMap::default() };
         for place in self.places_to_check(queue) {
             let watched = &mut queue[place];
             if !requests.state(watched.index).team.is_internal {
-                self.check(now, watched, requests);
+                self.check(&mut tick, watched, requests);
             }
         }
     }
@@ -115,7 +151,7 @@ impl Watchdog {
 
     /// The first and the last request come first, since a caller most likely waits for one of them.
     fn places_to_check(&mut self, queue: &VecDeque<WatchedRequest>) -> Vec<usize> {
-        let Some(newest) = queue.len().checked_sub(1) else { return Vec::new() };
+        let newest = queue.len() - 1;
         let mut places = vec![0, newest];
         places.extend(1..newest.min(OLDEST_IN_TICK));
         if !(OLDEST_IN_TICK..newest).contains(&self.rotation) {
@@ -129,7 +165,8 @@ impl Watchdog {
         places
     }
 
-    fn check<Owner>(&mut self, now: Duration, watched: &mut WatchedRequest, requests: &Requests<Owner>) {
+    fn check<Owner>(&mut self, tick: &mut Tick, watched: &mut WatchedRequest, requests: &Requests<Owner>) {
+        let now = tick.now;
         let state = requests.state(watched.index);
         let mut times = watched.times.unwrap_or(Times { posted: now, moved: now });
         if std::mem::take(&mut watched.has_moved) {
@@ -148,7 +185,17 @@ impl Watchdog {
             watched.fast_turns_left = 0;
             return;
         }
-        if (is_known_whom_it_awaits || trouble.is_some()) && self.claim_report(now, watched, state, trouble.is_some()) {
+        if !is_known_whom_it_awaits && trouble.is_none() {
+            return;
+        }
+        let priority = if trouble.is_some() || tick.has_dead_member(&state.prepared.layout) {
+            Priority::Doomed
+        } else if watched.serial == tick.newest_serial {
+            Priority::Newest
+        } else {
+            Priority::Ordinary
+        };
+        if self.claim_report(now, watched, state, priority) {
             watched.has_had_full_turn = false;
             self.control.report_blocked(describe(state, blocked_for, trouble, requests));
         }
@@ -160,37 +207,46 @@ impl Watchdog {
         now: Duration,
         watched: &mut WatchedRequest,
         state: &RequestState,
-        has_trouble: bool,
+        priority: Priority,
     ) -> bool {
-        let team = state.team.key;
+        let known = self.reported.iter().position(|reported| reported.serial == watched.serial);
         let next_report = now + REPORT_INTERVAL;
-        if watched.is_reported {
-            let Some(reported) = self.reported.iter_mut().find(|reported| reported.serial == watched.serial) else {
-                return false;
-            };
-            let is_due = now >= reported.next_report || has_trouble && !reported.has_trouble;
+        if let Some(reported) = known.map(|place| &mut self.reported[place])
+            && reported.priority == priority
+        {
+            let is_due = now >= reported.next_report;
             if is_due {
                 reported.next_report = next_report;
-                reported.has_trouble = has_trouble;
             }
             return is_due;
         }
-        let mut in_team = self.reported.iter().filter(|reported| reported.team == team);
-        watched.is_reported = match has_trouble {
-            // One request in trouble fails the whole team.
-            true => !in_team.any(|reported| reported.has_trouble),
-            false => self.reported.len() < MAX_REPORTED && in_team.count() < MAX_REPORTED_IN_TEAM,
-        };
-        if watched.is_reported {
-            self.reported.push(Reported {
-                serial: watched.serial,
-                team,
-                call: state.record.id,
-                has_trouble,
-                next_report,
-            });
+        if !self.has_room(state, priority) {
+            self.release(watched);
+            return false;
         }
-        watched.is_reported
+        self.reported.retain(|reported| reported.serial != watched.serial);
+        self.reported.push(Reported {
+            serial: watched.serial,
+            team: state.team.key,
+            layout: state.prepared.layout.id,
+            call: state.record.id,
+            priority,
+            next_report,
+        });
+        watched.is_reported = true;
+        true
+    }
+
+    fn has_room(&self, state: &RequestState, priority: Priority) -> bool {
+        let mut alike = self.reported.iter().filter(|other| other.team == state.team.key && other.priority == priority);
+        match priority {
+            Priority::Doomed => alike.next().is_none(),
+            Priority::Newest => true,
+            Priority::Ordinary => {
+                let in_group = alike.filter(|other| other.layout == state.prepared.layout.id);
+                self.reported.len() < MAX_REPORTED && in_group.count() < MAX_REPORTED_IN_GROUP
+            }
+        }
     }
 }
 

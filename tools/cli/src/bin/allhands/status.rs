@@ -1,6 +1,6 @@
 //! `allhands status`: what every rank of a running job is doing.
 
-use std::io::{Write, stdout};
+use std::io::{ErrorKind, Write, stdout};
 
 use allhands_cli::exit::Quiet;
 use allhands_core::{RunningJob, report, running_jobs};
@@ -27,6 +27,9 @@ pub fn main(flags: &Flags) -> Result<()> {
         let separator = if index == 0 { "" } else { "\n" };
         match job.status() {
             Ok(status) => writeln!(stdout(), "{separator}{}\n{status}", title(job))?,
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                writeln!(stdout(), "{separator}{}\nits ranks on this host have just ended", title(job))?;
+            }
             Err(error) => {
                 report(format_args!("error: {} has stopped answering: {error}", title(job)));
                 has_failed = true;
