@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::io;
 use std::net::IpAddr;
 
-use super::check;
+use super::errno::check;
 
 /// One address of an interface that is up.
 #[derive(Clone, Debug, PartialEq, Eq)]

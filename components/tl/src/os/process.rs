@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::rand::GetRandomFlags;
 use rustix::time::ClockId;
 
-use super::check;
+use super::errno::check;
 
 /// One bit for each CPU that this thread may run on, without zero words at the end.
 pub fn affinity() -> io::Result<Vec<u64>> {

@@ -12,7 +12,7 @@ use rustix::net::{
 };
 use socket2::Socket;
 
-use super::check;
+use super::errno::check;
 
 /// Waits until a socket has data, a connection or an error, and says which have.
 pub fn await_readable<'a>(
