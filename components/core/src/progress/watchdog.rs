@@ -109,11 +109,20 @@ pub(super) struct Watchdog {
     /// The place in the queue at which the next look at the others starts.
     rotation: usize,
     reported: Vec<Reported>,
+    /// The places in the queue that this tick looks at. It is kept so that a tick allocates nothing.
+    places: Vec<usize>,
 }
 
 impl Watchdog {
     pub fn new(control: Control, default_timeout: Option<Duration>) -> Self {
-        Self { control, default_timeout, next_tick: Duration::ZERO, rotation: 0, reported: Vec::new() }
+        Self {
+            control,
+            default_timeout,
+            next_tick: Duration::ZERO,
+            rotation: 0,
+            reported: Vec::new(),
+            places: Vec::with_capacity(2 + OLDEST_IN_TICK + OTHERS_IN_TICK),
+        }
     }
 
     #[inline]
@@ -126,8 +135,9 @@ impl Watchdog {
         let Some(newest) = queue.back() else { return };
         let lost_peers = self.control.lost_peers();
         let mut tick = Tick { now, newest_serial: newest.serial, lost_peers, has_dead_member: HashMap::default() };
-        for place in self.places_to_check(queue) {
-            let watched = &mut queue[place];
+        self.choose_places(queue);
+        for step in 0..self.places.len() {
+            let watched = &mut queue[self.places[step]];
             if !requests.state(watched.index).team.is_internal {
                 self.check(&mut tick, watched, requests);
             }
@@ -150,19 +160,19 @@ impl Watchdog {
     }
 
     /// The first and the last request come first, since a caller most likely waits for one of them.
-    fn places_to_check(&mut self, queue: &VecDeque<WatchedRequest>) -> Vec<usize> {
+    fn choose_places(&mut self, queue: &VecDeque<WatchedRequest>) {
         let newest = queue.len() - 1;
-        let mut places = vec![0, newest];
-        places.extend(1..newest.min(OLDEST_IN_TICK));
+        self.places.clear();
+        self.places.extend([0, newest]);
+        self.places.extend(1..newest.min(OLDEST_IN_TICK));
         if !(OLDEST_IN_TICK..newest).contains(&self.rotation) {
             self.rotation = OLDEST_IN_TICK;
         }
-        places.extend((self.rotation..newest).take(OTHERS_IN_TICK));
+        self.places.extend((self.rotation..newest).take(OTHERS_IN_TICK));
         self.rotation += OTHERS_IN_TICK;
         let place_of =
             |reported: &Reported| queue.binary_search_by_key(&reported.serial, |watched| watched.serial).ok();
-        places.extend(self.reported.iter().filter_map(place_of));
-        places
+        self.places.extend(self.reported.iter().filter_map(place_of));
     }
 
     fn check<Owner>(&mut self, tick: &mut Tick, watched: &mut WatchedRequest, requests: &Requests<Owner>) {

@@ -218,7 +218,7 @@ fn the_status_tells_lost_ranks_apart() {
         job.set_stopped(6, true);
         job.pass(seconds(0.1));
         job.tell(0, Event::AskStatus);
-        job.pass(seconds(1.0));
+        job.pass(seconds(2.0));
         let activity = |rank| match rank {
             2 => "has died",
             5 => "has exited or destroyed its context",
@@ -226,7 +226,7 @@ fn the_status_tells_lost_ranks_apart() {
             _ => "has made no call",
         };
         let table: String = job.ranks().map(|rank| format!("\n{} {}", job.name(rank), activity(rank))).collect();
-        assert_eq!(job.log(0).statuses, [format!("no call is blocked\n{table}")]);
+        assert_eq!(job.log(0).statuses, [format!("no answer from rank 6; no call of the others is blocked\n{table}")]);
     });
 }
 
