@@ -51,7 +51,7 @@ def test_abi_case(abi, version, case):
 def test_survivors_regroup(cluster, version, protocol):
     case = "survivors_regroup_after_a_death_with_data_on_the_way"
     outcome = without_mpi(version, cluster, case, ALLHANDS_ON_ERROR="return", **protocol)
-    assert "rank 3 on host2 has died" in outcome.diagnosis()
+    assert re.search(r"rank 3 on host2 \(pid \d+\) has died", outcome.diagnosis())
 
 
 @each_version
