@@ -161,6 +161,11 @@ fn many_blocked_calls_do_not_hide_a_lost_rank() {
             // A death is found anywhere in the queue, and a rank that has left is missed by the newest call.
             let (before, after) = teams.split_at(if will_die { 299 } else { 300 });
             start_on(before)?;
+            // Lets these take all the watchdog's places first.
+            let started = Instant::now();
+            while started.elapsed() < Duration::from_millis(600) {
+                context.progress();
+            }
             let doomed = with_rank_2.start(scope, Call::barrier())?;
             start_on(after)?;
             let error = doomed.wait().unwrap_err();
