@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::{fmt, io};
 
 use allhands_tl::os;
-use socket2::{SockAddr, Socket, Type};
+use socket2::{SockAddr, Socket};
 
 use super::error::{failure, refusal};
 use super::identity::Identity;
@@ -79,7 +79,7 @@ impl Place {
             if port.is_some() && port == taken_port {
                 continue;
             }
-            match listen_at(&self.widened(address)) {
+            match os::listen_at(&self.widened(address)) {
                 Ok(listener) => return Ok(listener),
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => (cause, taken_port) = (error, port),
                 Err(error) if taken_port.is_none() => cause = error,
@@ -120,14 +120,6 @@ fn automatic_ports(digest: u32, opened: Option<PortRange>) -> Vec<u16> {
     };
     let count = range.len() as u32;
     (0..CANDIDATES.min(count)).map(|index| (range.start + (digest % count + index * stride) % count) as u16).collect()
-}
-
-fn listen_at(address: &SockAddr) -> io::Result<Socket> {
-    let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
-    socket.set_reuse_address(true)?;
-    socket.bind(address)?;
-    socket.listen(i32::MAX)?;
-    Ok(socket)
 }
 
 impl fmt::Display for Place {

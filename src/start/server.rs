@@ -7,9 +7,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use allhands_tl::os;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
 use rustix::io::Errno;
 use socket2::Socket;
 
@@ -24,6 +27,8 @@ use crate::{ErrorKind, Result};
 const MOST_UNIDENTIFIED: usize = 128;
 const LISTED_RANGES: usize = 32;
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
+/// For the listener and the unidentified connections. A client's token is its rank, which is never 0.
+const NO_RANK: Token = Token(0);
 
 #[derive(Debug, Default)]
 pub(super) struct Server {
@@ -34,6 +39,7 @@ pub(super) struct Server {
 /// The server while it waits for its clients.
 struct Acceptor<'a> {
     server: Server,
+    poll: Poll,
     unidentified: VecDeque<Unidentified>,
     place: &'a Place,
     identity: &'a Identity,
@@ -48,8 +54,14 @@ struct Unidentified {
 
 impl Server {
     pub fn open(place: &Place, identity: &Identity, timeout: Duration) -> Result<Self> {
-        let mut acceptor =
-            Acceptor { server: Self::default(), unidentified: VecDeque::new(), place, identity, timeout };
+        let mut acceptor = Acceptor {
+            server: Self::default(),
+            poll: Poll::new()?,
+            unidentified: VecDeque::new(),
+            place,
+            identity,
+            timeout,
+        };
         let outcome = acceptor.await_all_ranks(place.listen()?);
         acceptor.server.broadcast(outcome.map(|()| Vec::new()))?;
         Ok(acceptor.server)
@@ -80,6 +92,8 @@ impl Server {
 impl Acceptor<'_> {
     fn await_all_ranks(&mut self, listener: Socket) -> Result<()> {
         let started = Instant::now();
+        let mut events = Events::with_capacity(MOST_UNIDENTIFIED);
+        self.register(&listener)?;
         while self.server.clients.len() + 1 < self.identity.size {
             if started.elapsed() >= self.timeout {
                 let waited = format!("within {} s (ALLHANDS_START_TIMEOUT)", self.timeout.as_secs_f64());
@@ -88,22 +102,32 @@ impl Acceptor<'_> {
                     format!("{} never came to {} {waited}", self.absent(), self.place),
                 ));
             }
-            let clients = self.server.clients.values().map(|client| &client.socket);
-            let unidentified = self.unidentified.iter().map(|connection| &connection.socket);
-            let ready = match os::await_readable(clients.chain(unidentified).chain([&listener]), Some(POLL_TIMEOUT)) {
+            match self.poll.poll(&mut events, Some(POLL_TIMEOUT)) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                ready => ready?,
-            };
+                outcome => outcome?,
+            }
             // A client says nothing until all have come, so this is the end of its connection.
-            if let Some((&rank, _)) = self.server.clients.keys().zip(ready).find(|(_, is_ready)| *is_ready) {
+            if let Some(Token(rank)) = events.iter().map(|event| event.token()).filter(|token| *token != NO_RANK).min()
+            {
                 return Err(connection_lost(rank, &io::ErrorKind::UnexpectedEof.into()));
             }
             for connection in std::mem::take(&mut self.unidentified) {
                 self.read_hello(connection)?;
             }
+            // One at a time, so that a flood cannot push a rank out before its hello is read.
             self.accept(&listener)?;
+            self.rearm(&listener, NO_RANK)?;
         }
         Ok(())
+    }
+
+    fn register(&self, socket: &Socket) -> io::Result<()> {
+        self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), NO_RANK, Interest::READABLE)
+    }
+
+    /// Events are edge-triggered. This makes the next poll report what the socket holds already.
+    fn rearm(&self, socket: &Socket, token: Token) -> io::Result<()> {
+        self.poll.registry().reregister(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE)
     }
 
     fn accept(&mut self, listener: &Socket) -> Result<()> {
@@ -127,6 +151,7 @@ impl Acceptor<'_> {
 
     fn greet(&self, socket: &Socket) -> io::Result<()> {
         socket.set_nonblocking(true)?;
+        self.register(socket)?;
         os::send_all(socket, &wire::greeting(self.identity))
     }
 
@@ -141,7 +166,9 @@ impl Acceptor<'_> {
         let client = TimedSocket::new(connection.socket, self.timeout)?;
         let rank = self.check(&hello);
         let _ = (&client).write_all(&wire::frame(rank.as_ref().and(Ok(&[]))));
-        self.server.clients.insert(rank?, client);
+        let rank = rank?;
+        self.rearm(&client.socket, Token(rank))?;
+        self.server.clients.insert(rank, client);
         Ok(())
     }
 

@@ -11,5 +11,5 @@ pub use errno::retry;
 pub use interfaces::{Interface, interfaces};
 pub use memory::{Mapping, commit, discard, sparse_file};
 pub use process::{affinity, coarse_clock, host_name, preemptions, random, thread_id, user_id};
-pub use socket::{await_readable, peer_user, receive_descriptor, send_all, send_descriptor, unacknowledged_bytes};
+pub use socket::{listen_at, peer_user, receive_descriptor, send_all, send_descriptor, unacknowledged_bytes};
 pub use thread::spawn_without_signals;

@@ -1,30 +1,29 @@
-//! What socket2 does not wrap: waiting, credentials and descriptors.
+//! What socket2 does not wrap: listening in one call, credentials and descriptors.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
-use std::time::Duration;
 
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
-use socket2::Socket;
+use socket2::{SockAddr, Socket, Type};
 
 use super::errno::check;
 
-/// Waits until a socket has data, a connection or an error, and says which have.
-pub fn await_readable<'a>(
-    sockets: impl Iterator<Item = &'a Socket>,
-    timeout: Option<Duration>,
-) -> io::Result<Vec<bool>> {
-    let entry = |socket: &Socket| libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    let mut entries: Vec<_> = sockets.map(entry).collect();
-    let millis = timeout.map_or(-1, |timeout| timeout.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX));
-    // SAFETY: the count is that of `entries`.
-    check(unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as libc::nfds_t, millis) })?;
-    Ok(entries.iter().map(|entry| entry.revents != 0).collect())
+/// A non-blocking listener at a TCP or unix address. On IPv6 it takes IPv4 callers too.
+pub fn listen_at(address: &SockAddr) -> io::Result<Socket> {
+    let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    // The connections of the job before would otherwise keep a fixed port taken for a minute.
+    socket.set_reuse_address(address.as_socket().is_some_and(|address| address.port() != 0))?;
+    socket.bind(address)?;
+    socket.listen(i32::MAX)?;
+    Ok(socket)
 }
 
 /// Writes everything, without SIGPIPE.
@@ -84,8 +83,9 @@ pub fn receive_descriptor(socket: &Socket) -> io::Result<File> {
 #[cfg(test)]
 mod tests {
     use std::os::unix::thread::JoinHandleExt;
+    use std::time::Duration;
 
-    use socket2::{Domain, Type};
+    use socket2::Domain;
 
     use super::*;
 
