@@ -122,7 +122,7 @@ impl Team {
     /// Tells all ranks to count an unreachable member as dead, or survivors could leave out different ranks.
     fn declare_dead(&self, member: usize) {
         if !self.0.context.dead_ranks().contains(&member) {
-            self.0.context.write_off(member as Rank);
+            self.0.context.declare_dead(member as Rank);
         }
     }
 

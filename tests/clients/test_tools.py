@@ -133,9 +133,10 @@ def test_info_names_the_algorithm_that_a_real_call_gets(env, reason):
     cores = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
     traced = run(*cores, ALLHANDS, "perftest", *call, "-n", 1, "-w", 0, env=env | {"UCC_COLL_TRACE": "info"}).succeeded().output
     [real] = set(re.findall(r"262144, float32.*; algorithm ([\w()]+)", traced))
-    output = run(ALLHANDS, "info", "call", *call, "--crowding", 4, env=env).succeeded().output
+    output = run(ALLHANDS, "info", "call", *call, "--oversubscription", 4, env=env).succeeded().output
     assert output.startswith(f"allreduce of 262144 float32 on 4 ranks, 2 nodes: {real}\n")
     assert reason in output
+    assert run(ALLHANDS, "info", "call", *call, "--crowding", 4, env=env).succeeded().output == output
 
 
 def test_info_explains_every_collective_and_a_refusal():

@@ -146,7 +146,7 @@ fn a_slow_rank_never_reads_an_earlier_round() {
 
 /// Spinning would burn a time slice in each call: a minute of CPU time for each rank, whatever else the host runs.
 #[test]
-fn crowded_ranks_give_their_core_away() {
+fn oversubscribed_ranks_give_their_core_away() {
     let job = job(|context| {
         for round in 0..10_000u64 {
             context.world().barrier()?;

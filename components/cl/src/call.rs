@@ -7,6 +7,27 @@ use allhands_schedule::{BufferRules, Extent, HeldBy, RankBuffers, Sharing, Slot,
 
 use crate::blocks::{Args, Blocks};
 
+/// What is wrong with the blocks of a v-form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BlocksError {
+    /// There is not one block for each rank.
+    #[error("{blocks} blocks were given for {ranks} ranks")]
+    Count {
+        /// The length of the list.
+        blocks: usize,
+        /// The size of the team.
+        ranks: usize,
+    },
+    /// The caller's own block has two sizes.
+    #[error("this rank's own block is given as {own} bytes and as {listed}")]
+    OwnSize {
+        /// Its bytes in the other buffer.
+        own: usize,
+        /// Its bytes in the list.
+        listed: usize,
+    },
+}
+
 /// What the order and the number of roundings can do to a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
@@ -125,7 +146,7 @@ impl Call {
     }
 
     /// Checks what the planner relies on in a v-form: a block for each rank, and one size for rank `me`'s own block.
-    pub fn check_blocks(&self, me: usize, ranks: usize) -> Result<(), String> {
+    pub fn check_blocks(&self, me: usize, ranks: usize) -> Result<(), BlocksError> {
         if !self.shape.collective.is_uneven() {
             return Ok(());
         }
@@ -136,12 +157,12 @@ impl Call {
         let inputs = buffers.lists_input().then_some(&self.src_blocks);
         for list in [outputs, inputs].into_iter().flatten() {
             if list.len() != ranks {
-                return Err(format!("{} blocks were given for {ranks} ranks", list.len()));
+                return Err(BlocksError::Count { blocks: list.len(), ranks });
             }
             let listed = list[me].len;
             let own = *own_bytes.get_or_insert(listed);
             if listed != own {
-                return Err(format!("this rank's own block is given as {own} bytes and as {listed}"));
+                return Err(BlocksError::OwnSize { own, listed });
             }
         }
         Ok(())

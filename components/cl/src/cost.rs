@@ -21,13 +21,13 @@ pub struct Link {
     /// What carries the bytes.
     pub medium: Medium,
     /// Ranks for each core; at least one.
-    pub crowding: f64,
+    pub oversubscription: f64,
 }
 
 impl Link {
     /// Microseconds from a send to its arrival. A rank that shares its core also waits to be scheduled.
     pub fn latency(self) -> f64 {
-        let scheduling = if self.crowding > 1.0 { 1.5 * self.crowding } else { 0.0 };
+        let scheduling = if self.oversubscription > 1.0 { 1.5 * self.oversubscription } else { 0.0 };
         scheduling + if self.medium == Medium::Shared { 0.2 } else { 10.0 }
     }
 
@@ -45,7 +45,7 @@ impl Link {
     pub(crate) fn streaming(self, ranks: usize) -> Streaming {
         match self.medium {
             // A sender that loses its core should leave its receivers enough to do.
-            Medium::Shared if self.crowding > 1.0 => Streaming { chunk: 64 << 10, window: 8 },
+            Medium::Shared if self.oversubscription > 1.0 => Streaming { chunk: 64 << 10, window: 8 },
             Medium::Shared => {
                 Streaming { chunk: ((1 << 20) / ranks.next_power_of_two()).clamp(8 << 10, 64 << 10), window: 4 }
             }
@@ -142,6 +142,6 @@ impl Problem {
         };
         let hop = link.latency() + load.relayed.min(link.streaming(self.ranks).chunk as f64) * link.per_byte();
         let work = load.messages * link.overhead() + bytes * link.per_byte();
-        load.rounds * hop + work * (link.crowding * load.busy).max(1.0)
+        load.rounds * hop + work * (link.oversubscription * load.busy).max(1.0)
     }
 }

@@ -20,11 +20,11 @@ mod topology;
 mod ucc_names;
 
 pub use allhands_settings::AlgorithmId;
-pub use call::{Aliasing, Call, Precision, Shape};
+pub use call::{Aliasing, BlocksError, Call, Precision, Shape};
 pub use cost::{Link, Medium};
 pub use group::Group;
 pub use plan::Planned;
 pub use select::{Choice, Policy, Refusal};
 pub use table::{ALGORITHMS, Algorithm, Layer, algorithms_for};
-pub use topology::{LEVELS, Location, Topology};
-pub use ucc_names::{check_algorithm_names, names_one_sided_alltoallv};
+pub use topology::{LEVELS, Location, NodeCounts, Topology};
+pub use ucc_names::{UnknownAlgorithm, check_algorithm_names, names_one_sided_alltoallv};

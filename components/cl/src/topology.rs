@@ -27,6 +27,15 @@ pub struct Topology {
     pub(crate) largest_part: usize,
 }
 
+/// How a set of ranks is spread over nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeCounts {
+    /// The nodes that have any of the ranks.
+    pub nodes: usize,
+    /// The ranks on the fullest node.
+    pub most_on_a_node: usize,
+}
+
 /// A member's part, and its index there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
@@ -35,20 +44,20 @@ pub(crate) struct Place {
 }
 
 impl Topology {
-    /// The tree of `members`, in team order. `crowding` is the number of ranks for each core, at least one.
-    pub fn new(members: Vec<Rank>, locations: &[Location], crowding: f64) -> Self {
+    /// The tree of `members`, in team order. `oversubscription` is the number of ranks for each core, at least one.
+    pub fn new(members: Vec<Rank>, locations: &[Location], oversubscription: f64) -> Self {
         let location = |rank: Rank| &locations[rank as usize];
         let differ_at =
             |level: &usize| members.iter().any(|rank| location(*rank)[*level] != location(members[0])[*level]);
         let level = (0..LEVELS).find(differ_at);
-        let link = Link { medium: if level == Some(0) { Medium::Network } else { Medium::Shared }, crowding };
+        let link = Link { medium: if level == Some(0) { Medium::Network } else { Medium::Shared }, oversubscription };
         let (parts, places) = level.map(|level| partition(&members, |rank| location(rank)[level])).unwrap_or_default();
         if parts.iter().all(|part| part.len() == 1) {
             return Self { members, link, parts: Vec::new(), places: Vec::new(), smallest_part: 1, largest_part: 1 };
         }
         let smallest_part = parts.iter().map(Vec::len).min().unwrap_or(1);
         let largest_part = parts.iter().map(Vec::len).max().unwrap_or(1);
-        let parts = parts.into_iter().map(|part| Self::new(part, locations, crowding)).collect();
+        let parts = parts.into_iter().map(|part| Self::new(part, locations, oversubscription)).collect();
         Self { members, link, parts, places, smallest_part, largest_part }
     }
 
@@ -57,12 +66,12 @@ impl Topology {
         &self.members
     }
 
-    /// The number of nodes, and the ranks on the fullest.
-    pub fn nodes(&self) -> (usize, usize) {
+    /// How the ranks are spread over nodes.
+    pub fn node_counts(&self) -> NodeCounts {
         match self.link.medium {
-            Medium::Shared => (1, self.members.len()),
-            Medium::Network if self.parts.is_empty() => (self.members.len(), 1),
-            Medium::Network => (self.parts.len(), self.largest_part),
+            Medium::Shared => NodeCounts { nodes: 1, most_on_a_node: self.members.len() },
+            Medium::Network if self.parts.is_empty() => NodeCounts { nodes: self.members.len(), most_on_a_node: 1 },
+            Medium::Network => NodeCounts { nodes: self.parts.len(), most_on_a_node: self.largest_part },
         }
     }
 }

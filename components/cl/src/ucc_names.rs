@@ -55,8 +55,17 @@ impl Algorithm {
     }
 }
 
+/// A tuning rule names an algorithm that none of its collectives has.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{setting}: `{rule}` names no algorithm; the choices are: {}", valid.join(", "))]
+pub struct UnknownAlgorithm {
+    setting: &'static str,
+    rule: String,
+    valid: Vec<&'static str>,
+}
+
 /// Checks that each rule's algorithm exists for at least one of the rule's collectives.
-pub fn check_algorithm_names(tuning: &Tuning) -> Result<(), String> {
+pub fn check_algorithm_names(tuning: &Tuning) -> Result<(), UnknownAlgorithm> {
     let settings = [
         ("UCC_CL_HIER_TUNE", Layer::Hier, &tuning.hier_rules),
         ("UCC_CL_BASIC_TUNE", Layer::Basic, &tuning.basic_rules),
@@ -75,7 +84,7 @@ pub fn check_algorithm_names(tuning: &Tuning) -> Result<(), String> {
                     rule.collectives().flat_map(|collective| ids(layer, collective)).map(AlgorithmId::name).collect();
                 valid.sort_unstable();
                 valid.dedup();
-                return Err(format!("{setting}: `{rule}` names no algorithm; the choices are: {}", valid.join(", ")));
+                return Err(UnknownAlgorithm { setting, rule: rule.to_string(), valid });
             }
         }
     }

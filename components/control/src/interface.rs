@@ -136,7 +136,7 @@ pub enum Event {
     /// This rank gives a team up.
     Abort { team: TeamKey, error: TeamError },
     /// The job is to count this rank as dead.
-    WriteOff(Rank),
+    DeclareDead(Rank),
     /// The TCP transport needs a connection to this peer.
     NeedData(Rank),
     /// Asks whether a peer negotiates a call. [`Action::Participation`] follows, unless the peer is silent.

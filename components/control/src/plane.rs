@@ -115,7 +115,7 @@ impl ControlPlane {
                 self.unblocked_at = Some(now);
             }
             Event::Abort { team, error } => self.notices.fail_team(team, error, now, &mut self.links),
-            Event::WriteOff(peer) => self.note_death(peer, None, now),
+            Event::DeclareDead(peer) => self.note_death(peer, None, now),
             Event::NeedData(peer) if self.notices.has_gone(peer) => {}
             Event::NeedData(peer) => self.dialer.want(peer, Purpose::Data, now),
             Event::AskParticipation { peer, team, call, token } => self.ask_participation(peer, team, call, token, now),

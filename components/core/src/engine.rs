@@ -66,7 +66,7 @@ impl Engine {
         Self {
             control,
             is_busy: AtomicBool::new(false),
-            pacer: Pacer::new(job.crowding > 1.0),
+            pacer: Pacer::new(job.oversubscription > 1.0),
             poll_weight: if job.network.is_some() { NETWORK_POLL_WEIGHT } else { 1 },
             // SAFETY: the caller's promise is the one that the lock needs.
             parts: unsafe { Lock::new(Some(parts), is_threaded) },

@@ -27,7 +27,7 @@ pub(crate) struct Job {
     pub processes: Arc<[Process]>,
     pub locations: Vec<Location>,
     /// The ranks for each CPU on the busiest host.
-    pub crowding: f64,
+    pub oversubscription: f64,
     /// The transport between nodes, if there are several.
     pub network: Option<TransportName>,
     pub config: Config,

@@ -3,11 +3,11 @@
 //! Every rank goes through the same rounds and carries its own errors into them, so all end with the same outcome.
 
 mod cgroup;
-mod crowding;
 mod host;
 mod network;
 mod node;
 mod oob;
+mod oversubscription;
 mod profile;
 
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use allhands_control::Process;
 use allhands_schedule::Rank;
 use allhands_settings::{Config, TransportName};
 use allhands_tl::{Router, os};
-use crowding::CpuLimits;
 use host::Host;
 use node::NodeOptions;
 pub use oob::{Oob, Solo};
+use oversubscription::CpuLimits;
 use profile::{HOST_NAME_BYTES, PROFILE_BYTES, Profile};
 use socket2::Socket;
 
@@ -75,7 +75,8 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
     let directory = Directory::new(rank, profiles.iter().map(|profile| profile.address).collect());
     let spawned = Control::spawn(id, control_config, directory, registry.clone()).map_err(Error::from);
     let limits = oob::agree_on_any_length(oob, spawned.as_ref().map(|_| limits).map_err(Error::clone))?;
-    let crowding = crowding::crowding(profiles.iter().map(|profile| profile.host.kernel).zip(&limits));
+    let oversubscription =
+        oversubscription::ranks_per_cpu(profiles.iter().map(|profile| profile.host.kernel).zip(&limits));
     let (control, reactor) = spawned?;
     if let Some(listener) = unix_listener {
         control.listen(listener);
@@ -101,8 +102,19 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
     oob::agree(oob, 0, if spans_nodes { started } else { Ok(()) })?;
 
     let locations = profile::locations(&profiles, &node.of_rank, settings.topology.as_deref());
-    let job =
-        Job { id, rank, processes, locations, crowding, network, config, settings, options, log, heap: node.heap };
+    let job = Job {
+        id,
+        rank,
+        processes,
+        locations,
+        oversubscription,
+        network,
+        config,
+        settings,
+        options,
+        log,
+        heap: node.heap,
+    };
     Ok(Joined { job, control, reactor, registry, router: Router::new(node.shm, transport) })
 }
 

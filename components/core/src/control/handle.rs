@@ -142,10 +142,10 @@ impl Control {
     }
 
     /// Makes every rank that this one can reach count `peer` as dead.
-    pub fn write_off(&self, peer: Rank) {
+    pub fn declare_dead(&self, peer: Rank) {
         if (peer as usize) < self.common.config.processes.len() {
             self.common.lost_peers().insert(peer, PeerState::Dead);
-            self.send(Command::Event(Event::WriteOff(peer)));
+            self.send(Command::Event(Event::DeclareDead(peer)));
         }
     }
 

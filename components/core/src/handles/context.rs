@@ -114,8 +114,8 @@ impl Context {
     }
 
     /// Makes every rank that this one can reach count `rank` as dead.
-    pub fn write_off(&self, rank: Rank) {
-        self.engine.control.write_off(rank);
+    pub fn declare_dead(&self, rank: Rank) {
+        self.engine.control.declare_dead(rank);
     }
 
     /// Memory that the other ranks of this node read in place.

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use allhands_cl::{Group, Topology};
+use allhands_cl::{Group, NodeCounts, Topology};
 use allhands_schedule::Rank;
 use allhands_settings::{TeamFacts, Tuning};
 use foldhash::{HashMap, HashSet};
@@ -39,8 +39,8 @@ impl Layout {
         let me = members.iter().position(|rank| *rank == job.rank);
         let me = me.ok_or_else(|| Error::invalid(format!("rank {} is not among the team's members", job.rank)))?;
         let sockets: HashSet<_> = members.iter().map(|rank| &job.locations[*rank as usize][..2]).collect();
-        let topology = Topology::new(members, &job.locations, job.crowding);
-        let (nodes, ppn) = topology.nodes();
+        let topology = Topology::new(members, &job.locations, job.oversubscription);
+        let NodeCounts { nodes, most_on_a_node: ppn } = topology.node_counts();
         let facts =
             TeamFacts { team_size: topology.members().len(), ppn, nodes, sockets: sockets.len().div_ceil(nodes) };
         let mut tuning = match job.config.has_sections() {

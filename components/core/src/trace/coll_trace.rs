@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use allhands_cl::{Aliasing, Layer};
+use allhands_cl::{Aliasing, Layer, NodeCounts};
 use allhands_control::Record;
 use allhands_schedule::{Collective, Slot};
 use allhands_settings::{Level, Memory};
@@ -182,7 +182,7 @@ fn buffers(operation: &Operation, prepared: &Prepared, memory: [Memory; 2]) -> S
 }
 
 fn transports(job: &Job, prepared: &Prepared) -> String {
-    let (nodes, most_on_a_node) = prepared.layout.topology.nodes();
+    let NodeCounts { nodes, most_on_a_node } = prepared.layout.topology.node_counts();
     let network = job.network.filter(|_| nodes > 1).map(|network| format!("TL_{}", network.name().to_uppercase()));
     let used: Vec<_> = (most_on_a_node > 1).then(|| "TL_SHM".to_owned()).into_iter().chain(network).collect();
     if used.is_empty() { "TL_SELF".to_owned() } else { used.join(", ") }

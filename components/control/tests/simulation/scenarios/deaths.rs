@@ -187,7 +187,7 @@ fn a_rank_that_was_written_off_learns_of_it() {
     on_small_jobs(|setup| {
         let mut job = Job::start(setup);
         job.set_stopped(3, true);
-        job.tell(0, Event::WriteOff(3));
+        job.tell(0, Event::DeclareDead(3));
         job.pass(seconds(1.0));
         job.set_stopped(3, false);
         job.call_on(&[3], allreduce(setup, WORLD));

@@ -5,7 +5,7 @@ use allhands_cli::words::counted;
 use allhands_core::settings::{Config, TeamFacts, Tuning};
 use allhands_core::{Collective, Datatype};
 use allhands_sim::Layout;
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 
 const MOST_RANKS: usize = 1 << 16;
@@ -36,7 +36,7 @@ impl Cluster {
         let sockets = Self::levels(config).first().map_or(1, |sockets| *sockets as usize);
         let facts = TeamFacts { team_size: ranks, ppn: ranks.div_ceil(nodes), nodes, sockets };
         let tuning = config.settings_for(&facts).tuning;
-        allhands_cl::check_algorithm_names(&tuning).map_err(|problem| anyhow!(problem))?;
+        allhands_cl::check_algorithm_names(&tuning)?;
         Ok(tuning)
     }
 

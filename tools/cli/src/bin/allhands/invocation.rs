@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use allhands_core::settings::Config;
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 /// The command line, in which the name of one of UCC's tools stands for the command that replaces it.
 pub fn arguments() -> Vec<OsString> {
@@ -23,6 +23,6 @@ pub fn arguments() -> Vec<OsString> {
 pub fn config() -> Result<Config> {
     let mut config = Config::from_env(None, None)?;
     allhands_core::report_notes(&mut config);
-    allhands_cl::check_algorithm_names(&config.settings().tuning).map_err(|problem| anyhow!(problem))?;
+    allhands_cl::check_algorithm_names(&config.settings().tuning)?;
     Ok(config)
 }

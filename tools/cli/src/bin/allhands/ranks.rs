@@ -48,7 +48,7 @@ impl Ranks {
             return Ok(Some(Member { identity, config }));
         };
         ensure!(identity.size == 1, "a launcher has started {} ranks already; leave --ranks out", identity.size);
-        allhands_cl::check_algorithm_names(&config.settings().tuning).map_err(anyhow::Error::msg)?;
+        allhands_cl::check_algorithm_names(&config.settings().tuning)?;
         check(ranks)?;
         let program = env::current_exe()?;
         let launcher = run::launcher(ranks, self.nodes.as_ref())?;

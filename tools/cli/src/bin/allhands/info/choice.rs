@@ -17,17 +17,17 @@ pub struct Flags {
     #[command(flatten)]
     cluster: Cluster,
     /// The ranks for each core, if they must share cores
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = number(1, 1 << 16))]
-    crowding: usize,
+    #[arg(long, alias = "crowding", value_name = "N", default_value_t = 1, value_parser = number(1, 1 << 16))]
+    oversubscription: usize,
     #[command(flatten)]
     calls: Calls,
 }
 
-pub fn explain(Flags { cluster, crowding, calls }: &Flags, config: &Config) -> Result<()> {
+pub fn explain(Flags { cluster, oversubscription, calls }: &Flags, config: &Config) -> Result<()> {
     calls.check()?;
     let tuning = cluster.tuning(config)?;
     let mut layout = cluster.layout(config);
-    layout.crowding = *crowding as f64;
+    layout.crowding = *oversubscription as f64;
     let topology = layout.topology(&Vec::from_iter(0..cluster.ranks as Rank));
     let names_ucx = config.settings().transports.names(TransportName::Ucp);
     let policy = Policy { tuning: &tuning, network: if names_ucx { TransportName::Ucp } else { TransportName::Tcp } };

@@ -1,4 +1,4 @@
-//! How many ranks compete for each core. A crowded rank yields instead of spinning, and gets other algorithms.
+//! How many ranks compete for each core. If several do, they yield instead of spinning, and get other algorithms.
 
 use std::path::Path;
 
@@ -25,7 +25,7 @@ impl CpuLimits {
 }
 
 /// The ranks for each CPU under the tightest limit of any host, and at least one. Each rank comes with its kernel.
-pub(super) fn crowding<'a>(ranks: impl Iterator<Item = (u64, &'a CpuLimits)>) -> f64 {
+pub(super) fn ranks_per_cpu<'a>(ranks: impl Iterator<Item = (u64, &'a CpuLimits)>) -> f64 {
     let mut hosts = HashMap::<u64, (u64, Vec<u64>)>::default();
     let mut cgroups = HashMap::<(u64, Quota), u64>::default();
     for (kernel, limits) in ranks {
@@ -51,7 +51,7 @@ mod tests {
 
     fn on_one_host(ranks: impl Iterator<Item = CpuLimits>) -> f64 {
         let ranks: Vec<_> = ranks.collect();
-        crowding(ranks.iter().map(|limits| (1, limits)))
+        ranks_per_cpu(ranks.iter().map(|limits| (1, limits)))
     }
 
     #[test]
