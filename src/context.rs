@@ -10,8 +10,7 @@ use crate::{Config, Error, Identity, Oob, Rendezvous, Result, Tally, Team};
 /// Only address space, which each rank of a node maps; pages come when a buffer is allocated.
 const SHARED_BYTES: usize = 1 << if usize::BITS == 64 { 36 } else { 26 };
 /// What a rank needs in order to tell the others that its remaining settings are bad.
-const START_SETTINGS: [&str; 4] =
-    ["ALLHANDS_RENDEZVOUS", "ALLHANDS_START_TIMEOUT", "ALLHANDS_PORT_RANGE", "UCX_TCP_PORT_RANGE"];
+const START_SETTINGS: [&str; 3] = ["ALLHANDS_RENDEZVOUS", "ALLHANDS_START_TIMEOUT", "ALLHANDS_PORT_RANGE"];
 
 /// This process's membership of a job. It ends when the last clone, team and request is dropped.
 ///

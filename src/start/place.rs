@@ -114,7 +114,8 @@ impl Place {
 
 /// The ports that rank 0 tries, which follow from a digest of the job's name.
 fn automatic_ports(digest: u32, opened: Option<PortRange>) -> Vec<u16> {
-    let (range, stride) = match opened {
+    // UCX's range may differ between hosts, whose ranks would then never meet.
+    let (range, stride) = match opened.filter(|range| !range.is_inherited) {
         Some(PortRange { first, last, .. }) => (u32::from(first)..u32::from(last) + 1, 1),
         None => (AUTOMATIC_PORTS, CANDIDATE_STRIDE),
     };

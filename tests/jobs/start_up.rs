@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use allhands::settings::Settings;
-use allhands::{Context, ErrorKind, Identity, Oob, Op, Rendezvous, Result};
+use allhands::{Config, Context, ErrorKind, Identity, Oob, Op, Rendezvous, Result};
 
 use crate::harness::{Job, argument, bare_job, job, say};
 use crate::side_by_side;
@@ -183,6 +183,25 @@ fn an_automatic_port_passes_over_a_taken_one_and_writes_nothing_to_it() {
             assert_eq!(meet("automatic", *rank, 2, endpoint(), 30).unwrap().allgather(&[*rank as u8]).unwrap(), [0, 1]);
         });
         assert_eq!(std::io::read_to_string(squatter.accept()?.0)?, "");
+        Ok(())
+    }));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn ranks_meet_at_an_automatic_port_though_their_ucx_port_ranges_differ() {
+    in_private_network(bare_job(|| {
+        side_by_side(&[(0, "11000-11100"), (1, "12000-12100")], 2, |&(rank, range)| {
+            let variables = [
+                ("ALLHANDS_RENDEZVOUS", "127.0.0.1:0"),
+                ("ALLHANDS_START_TIMEOUT", "10"),
+                ("UCX_TCP_PORT_RANGE", range),
+            ];
+            let settings = Config::from_vars(variables, None, None).unwrap().settings();
+            assert!(settings.port_range.is_some());
+            let identity = Identity { rank, size: 2, job: "ranges".to_owned(), spans_hosts: true, first_host: None };
+            assert_eq!(Rendezvous::meet(&identity, &settings).unwrap().allgather(&[rank as u8]).unwrap(), [0, 1]);
+        });
         Ok(())
     }));
 }
