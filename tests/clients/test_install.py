@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import BENCH, LIBRARY, OMPI, PEERS, ROOT, compile_c, document, run
+from harness import ALLHANDS, BENCH, LIBRARY, OMPI, PEERS, ROOT, compile_c, document, run
 from needs import require
 
 # The installer finds the build under test up to date.
@@ -121,6 +121,19 @@ def test_a_new_crate_builds_against_the_packages(prefix):
     cargo("build", "--manifest-path", "user/Cargo.toml")
     program = Path(QUICK_BUILD["CARGO_TARGET_DIR"]) / "debug/user"
     assert run(prefix / "bin/allhands", "run", "--ranks", 3, "--", program).succeeded().output == "sum 6\n" * 3
+
+
+def test_a_crate_without_the_cuda_feature_runs_on_two_nodes():
+    Path("src").mkdir()
+    Path("src/main.rs").write_text(RUST_PROGRAM)
+    dependency = f'allhands = {{ path = "{ROOT}", default-features = false }}'
+    Path("Cargo.toml").write_text(f'[package]\nname = "host-only"\nedition = "2024"\n[dependencies]\n{dependency}\n')
+    shutil.copy(ROOT / "Cargo.lock", ".")
+    cargo("build")
+    program = Path(QUICK_BUILD["CARGO_TARGET_DIR"]) / "debug/host-only"
+    assert b"libcuda.so" in ALLHANDS.read_bytes()
+    assert b"libcuda.so" not in program.read_bytes()
+    assert run(ALLHANDS, "run", "--ranks", 3, "--nodes", 2, "--", program).succeeded().output == "sum 6\n" * 3
 
 
 @pytest.fixture(scope="module")
