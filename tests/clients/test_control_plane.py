@@ -60,6 +60,14 @@ def test_blocked_ports_are_found_at_set_up_so_the_mpi_falls_back(programs):
     assert not outcome.summary()
 
 
+def test_a_block_between_hosts_that_are_no_neighbours_is_found_at_set_up(programs):
+    # The overlay of four ranks is a ring, in which the first and the third have no link.
+    firewall = f'for n in 1 3; do $HOSTS_RSH host$n "ip rule add to 10.77.0.$((4-n)) {BLOCKED}"; done'
+    outcome = mpirun("1,1,1,1", programs, "turns", before=after(firewall), ALLHANDS_LINK_TIMEOUT="1", **MPI_PORTS).succeeded()
+    assert re.search(r"set-up failed .* rank 2 on host3 .* cannot be reached from host1: .*ALLHANDS_PORT_RANGE", outcome.diagnosis())
+    assert not outcome.summary()
+
+
 def test_too_few_ports_are_an_error_only_if_the_range_was_meant_for_us(programs):
     outcome = mpirun("2,1", programs, "turns", ALLHANDS_PORT_RANGE="12000").succeeded()
     assert "no port of ALLHANDS_PORT_RANGE=12000-12000 is free" in outcome.diagnosis()

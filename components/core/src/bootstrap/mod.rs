@@ -99,7 +99,7 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
     // A peer that cannot be reached must show now, while an MPI can still fall back. On one node no data needs the
     // control plane's links, so it only goes on dialling.
     let started = control.start();
-    oob::agree(oob, 0, if spans_nodes { started } else { Ok(()) })?;
+    oob::agree(oob, 0, if spans_nodes { started.and_then(|()| control.check_reachability()) } else { Ok(()) })?;
 
     let locations = profile::locations(&profiles, &node.of_rank, settings.topology.as_deref());
     let job = Job {

@@ -1,7 +1,8 @@
 //! What the application's threads call.
 //!
-//! Set-up calls [`Control::spawn`] once it knows every rank's address, then `listen` for each socket, and `start` when
-//! every rank listens. After that any thread may call anything. Dropping the [`ReactorThread`] says goodbye to the job.
+//! Set-up calls [`Control::spawn`] once it knows every rank's address, then `listen` for each socket, and `start` and
+//! `check_reachability` when every rank listens. After that any thread may call anything. Dropping the
+//! [`ReactorThread`] says goodbye to the job.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -24,6 +25,7 @@ use super::address::Directory;
 use super::command::{Command, Common};
 use super::hello::{Hello, Service};
 use super::poller::Poller;
+use super::reachability::{self, no_descriptors};
 use super::reactor::Reactor;
 use crate::error::{Error, ErrorKind};
 use crate::team::{Registry, TeamState};
@@ -103,10 +105,13 @@ impl Control {
         match outcome.recv().map_err(|_| reactor_gone())? {
             Ok(()) => Ok(()),
             Err(DialError::Refused(text) | DialError::Unreachable(text)) => Err(Error::new(ErrorKind::PeerLost, text)),
-            Err(DialError::NoDescriptors) => {
-                Err(Error::new(ErrorKind::Io, "it has reached its limit on open files (ulimit -n)"))
-            }
+            Err(DialError::NoDescriptors) => Err(no_descriptors()),
         }
+    }
+
+    /// Dials this rank's share of the other hosts, and hangs up again.
+    pub fn check_reachability(&self) -> Result<(), Error> {
+        reachability::check(&self.common)
     }
 
     /// Says that a call does not move. Without a reactor nobody would ever explain its trouble, so it then fails.

@@ -27,17 +27,20 @@ pub(super) enum Service {
     Identity,
     /// What every rank of the job is doing.
     Status,
+    /// Nothing but the handshake, which shows that the callee can be reached.
+    Reachability,
 }
 
 impl Service {
     /// In the order of their codes on the wire.
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Connection(Purpose::Neighbour),
         Self::Connection(Purpose::Probe),
         Self::Connection(Purpose::Data),
         Self::Arena,
         Self::Identity,
         Self::Status,
+        Self::Reachability,
     ];
 }
 
@@ -74,7 +77,9 @@ impl Hello {
         // Looks at every byte, so that the time taken says nothing about the secret.
         let difference = wire.callee_secret.iter().zip(secret).fold(0, |difference, (a, b)| difference | a ^ b);
         let is_allowed = match service {
-            Service::Connection(_) | Service::Arena => difference == 0 && (wire.from.get() as usize) < ranks,
+            Service::Connection(_) | Service::Arena | Service::Reachability => {
+                difference == 0 && (wire.from.get() as usize) < ranks
+            }
             Service::Identity | Service::Status => is_own_user,
         };
         (wire.magic == MAGIC && is_allowed).then_some(Self { from: wire.from.get(), service })

@@ -12,6 +12,7 @@
 //! | `hello` | The handshake between them |
 //! | `link` | Messages on an open connection |
 //! | `address`, `listen` | Where a rank can be called |
+//! | `reachability` | The check at set-up that hosts can call each other |
 //! | `status` | The client behind `allhands status` |
 
 mod accept;
@@ -23,6 +24,7 @@ mod hello;
 mod link;
 mod listen;
 mod poller;
+mod reachability;
 mod reactor;
 mod status;
 

@@ -287,6 +287,7 @@ impl Reactor {
                         let _ = os::send_descriptor(&polled.socket, file);
                     }
                 }
+                Service::Reachability => drop(polled),
                 Service::Identity => self.reply(polled, &Identity::encode(self.common.job_id, &self.common.config)),
                 Service::Status => {
                     self.status_clients.push(polled);
