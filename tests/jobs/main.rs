@@ -3,6 +3,8 @@
 mod arguments;
 mod arithmetic;
 mod collectives;
+#[path = "../harness/collector.rs"]
+mod collector;
 mod concurrency;
 mod deaths;
 mod diagnosis;

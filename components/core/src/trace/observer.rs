@@ -116,8 +116,7 @@ impl Observer {
                         continue;
                     }
                     let label = &plan.graph(number).stages()[index].label[..];
-                    let open =
-                        || tracing::trace_span!(target: COLL, parent: &*span, "stage", fragment = number, index, label);
+                    let open = || open_stage_span(span, number, index, label);
                     if state == StageState::Running {
                         stage.running = Some((now, open()));
                     } else if state == StageState::Finished {
@@ -144,6 +143,12 @@ impl Observer {
             recorder.end(observation.post, now, status);
         }
     }
+}
+
+/// The thread that moves a call may have another subscriber than the one that knows the call's span.
+fn open_stage_span(call: &Span, fragment: usize, index: usize, label: &str) -> Span {
+    let open = || tracing::trace_span!(target: COLL, parent: call, "stage", fragment, index, label);
+    call.with_subscriber(|(_, subscriber)| tracing::dispatcher::with_default(subscriber, open)).unwrap_or_else(open)
 }
 
 impl Fragment {
