@@ -74,11 +74,12 @@ def test_too_few_ports_are_an_error_only_if_the_range_was_meant_for_us(programs)
     mpirun("2,1", programs, "turns", UCX_TCP_PORT_RANGE="12000-12000").served(3, allreduce=3)
 
 
-@pytest.mark.parametrize("layout", [4, "2,2"])
-def test_the_one_report_and_the_status_name_the_stuck_rank_of_the_job(programs, layout):
+@pytest.mark.parametrize(("layout", "transports"), [(4, "all"), ("2,2", "all"), ("2,2", "self,shm,ucp")])
+def test_the_one_report_and_the_status_name_the_stuck_rank_of_the_job(programs, layout, transports):
     on_first_host = "$HOSTS_RSH host1" if layout == "2,2" else ""
     ask = while_stuck(f"sleep 3; {on_first_host} {ALLHANDS} status >status.log")
-    outcome = mpirun(layout, programs, "stuck_in_a_grid", before=ask, ALLHANDS_STALL_REPORT="1").served(4, allreduce=2)
+    outcome = mpirun(layout, programs, "stuck_in_a_grid", before=ask, ALLHANDS_STALL_REPORT="1", UCC_TLS=transports)
+    outcome.served(4, allreduce=2)
     pid = re.search(r"stuck: pid (\d+)", outcome.output)[1]
     headline = rf"stall for \d+ s: rank 3 on \S+ \(pid {pid}\) has not arrived"
     assert outcome.output.count("allhands: stall") == 1

@@ -55,6 +55,12 @@ def test_survivors_regroup(cluster, version, protocol):
 
 
 @each_version
+def test_a_stopped_rank_is_waited_for_past_the_link_timeout(cluster, version):
+    outcome = without_mpi(version, cluster, "a_stopped_rank_is_waited_for", ALLHANDS_LINK_TIMEOUT="1", ALLHANDS_STALL_REPORT="1")
+    assert re.search(r"stall for \d+ s: rank 3 on host2 \(pid \d+\) does not answer", outcome.diagnosis())
+
+
+@each_version
 def test_a_fast_sender_is_held_back(cluster, version):
     without_mpi(version, cluster, "a_fast_sender_is_held_back", "1,1,1", ALLHANDS_UNEXPECTED_LIMIT="40m")
 

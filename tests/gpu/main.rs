@@ -6,11 +6,14 @@
 
 mod arithmetic;
 mod collectives;
+#[path = "../harness/collector.rs"]
+mod collector;
 mod default_stream;
 mod driver;
 mod faults;
 mod memory;
 mod network;
+mod observation;
 mod rank;
 mod streams;
 mod threads;
@@ -26,6 +29,7 @@ use rank::{FUSED, NCCL, Rank, STAGED};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const SMALL_STAGING: (&str, &str) = ("ALLHANDS_CUDA_STAGING", "128k");
+const QUICK_STALL_REPORT: (&str, &str) = ("ALLHANDS_STALL_REPORT", "1");
 /// NCCL accepts ranks on one GPU if it takes them for ranks on different hosts.
 const NCCL_APART: [(&str, &str); 3] =
     [("NCCL_HOSTID", "host-{rank}"), ("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_IB_DISABLE", "1")];
@@ -121,6 +125,11 @@ const CASES: &[Case] = &[
     case("uneven_mismatch", "2", || Rank::run(faults::uneven_mismatch)),
     case("overlong_buffer", "2", || Rank::run(faults::overlong_buffer)),
     case("timeout", "3", || Rank::run_twice(faults::timeout)),
+    case("stall", "2", observation::stall::<false>).with(&[QUICK_STALL_REPORT]),
+    case("stall_on_stream", "2", observation::stall::<true>).with(&[QUICK_STALL_REPORT]),
+    case("stall_on_stream_nodes", "1+1", observation::stall::<true>).with(&[QUICK_STALL_REPORT]),
+    case("spans", "2", || Rank::run_twice(observation::spans)),
+    case("spans_nodes", "1+1", || Rank::run_twice(observation::spans)),
     case("dead_coordinator", "3", || faults::dead_rank(0)),
     case("dead_participant", "3", || faults::dead_rank(2)),
 ];

@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use crate::harness::{argument, bare_job, die, job, own_rank, say};
 use crate::reference::Case;
-use crate::side_by_side;
+use crate::{context_with, side_by_side};
 
 /// The promise is a second. The rest is for a host that runs other jobs too.
 const NOTICE: Duration = Duration::from_secs(5);
@@ -115,6 +115,55 @@ fn a_killed_job_has_named_nothing_and_its_name_is_free_again() {
         running.ranks.signal(libc::SIGKILL);
         assert_ne!(running.finish().outcome.exit_code(), 0);
     }
+}
+
+/// Forks a child that only holds this process's descriptors for a while.
+fn fork_idle_child(seconds: u32) -> libc::pid_t {
+    // SAFETY: the child makes only async-signal-safe calls.
+    unsafe {
+        let child = libc::fork();
+        assert!(child >= 0);
+        if child == 0 {
+            libc::sleep(seconds);
+            libc::_exit(0);
+        }
+        child
+    }
+}
+
+#[test]
+fn a_forked_child_that_holds_a_tcp_connection_neither_disturbs_calls_nor_hides_that_its_parent_has_left() {
+    let job = job(|control| {
+        let world = context_with(&[])?.world();
+        Case::new(Allreduce, 1 << 18).on(&world).run(0)?;
+        let child = (world.rank() == 1).then(|| fork_idle_child(4 * NOTICE.as_secs() as u32));
+        Case::new(Allreduce, 1 << 18).on(&world).run(1)?;
+        if let Some(child) = child {
+            drop(world);
+            control.world().barrier()?;
+            // SAFETY: the call takes no pointers.
+            assert_eq!(unsafe { libc::kill(child, libc::SIGKILL) }, 0);
+            return Ok(());
+        }
+        assert_lost(&world.run(Call::barrier().timeout(NOTICE)).unwrap_err(), 1);
+        control.world().barrier()
+    });
+    job.env("UCC_TLS", "self,shm,tcp").pass_on(&["1+1"]);
+}
+
+#[test]
+fn a_death_is_noticed_once_the_forked_child_that_holds_the_tcp_connection_has_ended() {
+    let job = job(|context| {
+        let world = context.world();
+        Case::new(Allreduce, 1000).on(&world).run(0)?;
+        if world.rank() == 1 {
+            fork_idle_child(2);
+            die();
+        }
+        assert_lost(&world.run(Call::barrier().timeout(Duration::from_secs(2) + NOTICE)).unwrap_err(), 1);
+        Ok(())
+    });
+    job.env("UCC_TLS", "self,shm,tcp").on("1+1").tolerant().run().expect_done(1);
 }
 
 /// Fails or dies in one of its exchanges.

@@ -158,6 +158,60 @@ CASE(an_active_set_leaves_the_other_ranks_out, 5) {
     stop();
 }
 
+/* Posts a broadcast of one word from `root` to rank 0, for which only those two are active. */
+static ucc_coll_req_h post_to_rank_0(int root, int tag, int32_t *word) {
+    ucc_coll_req_h request;
+    ucc_coll_args_t args = bcast_args(word, 1, UCC_DT_INT32, root);
+    args.mask |= UCC_COLL_ARGS_FIELD_ACTIVE_SET | UCC_COLL_ARGS_FIELD_TAG;
+    args.active_set.start = 0, args.active_set.stride = root, args.active_set.size = 2;
+    args.tag = tag;
+    *word = rank == root ? tag : -1;
+    OK(ucc_collective_init(&args, &request, world.handle));
+    OK(ucc_collective_post(request));
+    return request;
+}
+
+/* More calls than the watchdog reports at once. */
+enum { MANY_CALLS = 600 };
+
+static void make_progress_for(double time) {
+    for (double began = seconds(); seconds() - began < time;) progress(world);
+}
+
+CASE(many_active_set_calls_may_wait_for_a_late_rank, 3) {
+    int32_t words[MANY_CALLS];
+    ucc_coll_req_h requests[MANY_CALLS];
+    start();
+    if (rank == 1) make_progress_for(0.7);
+    for (int i = 0; rank < 2 && i < MANY_CALLS; i++) requests[i] = post_to_rank_0(1, i, &words[i]);
+    for (int i = 0; rank < 2 && i < MANY_CALLS; i++) {
+        OK(wait_for(world, requests[i]));
+        OK(ucc_collective_finalize(requests[i]));
+        EQUAL(words[i], i);
+    }
+    exercise(world);
+    stop();
+}
+
+/* Rank 1 is only late. The one call that waits for rank 2 is neither among the oldest nor the newest. */
+CASE(many_blocked_active_set_calls_do_not_hide_a_rank_that_has_left, 3) {
+    int32_t words[MANY_CALLS];
+    ucc_coll_req_h requests[MANY_CALLS];
+    setenv("ALLHANDS_ON_ERROR", "return", 1);
+    start();
+    if (rank == 2) stop();
+    for (int i = 0; rank == 0 && i < MANY_CALLS; i++) {
+        if (i == MANY_CALLS / 2) make_progress_for(0.5);
+        requests[i] = post_to_rank_0(i == MANY_CALLS / 2 ? 2 : 1, i, &words[i]);
+    }
+    for (int i = 0; rank == 0 && i < MANY_CALLS; i++) {
+        CHECK(wait_for(world, requests[i]) < 0);
+        OK(ucc_collective_finalize(requests[i]));
+    }
+    rendezvous();
+    if (rank != 2) stop();
+}
+
 /* The last rank never calls. */
 static void time_out(double limit, bool per_call) {
     setenv("ALLHANDS_ON_ERROR", "return", 1);

@@ -36,6 +36,15 @@ CASE(a_call_that_was_given_up_leaves_other_teams_working, 2) {
     close_team(other), stop();
 }
 
+/* The last rank stops, with all its threads, while the others send it large messages. */
+CASE(a_stopped_rank_is_waited_for, 4) {
+    start(), exercise(world);
+    rendezvous();
+    if (rank == ranks - 1) OK(system("kill -STOP $PPID; sleep 4; kill -CONT $PPID"));
+    perform(new_call(world, UCC_COLL_TYPE_ALLTOALL, 1 << 20, 0, false));
+    exercise(world), stop();
+}
+
 static void die(int number) { _exit(number != SIGALRM); }
 
 CASE(survivors_regroup_after_a_death_with_data_on_the_way, 4) {
