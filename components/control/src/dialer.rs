@@ -3,13 +3,15 @@
 //! The plane says which connections it wants, passes on what the driver reports of each attempt, and calls
 //! [`Dialer::handle_timeout`]. A peer counts as unreachable only if every attempt has failed for the link timeout, and
 //! one more that started after it. Even then the dialer goes on, and a link that comes back is a good link.
+//!
+//! A refusal from another host is a failure like any other, because a firewall may have sent it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use allhands_schedule::Rank;
 
-use crate::interface::{Action, DialError, PeerState, Purpose, Time};
+use crate::interface::{Action, Config, DialError, PeerState, Purpose, Time};
 use crate::links::Links;
 use crate::message::Body;
 use crate::timers::{DIAL_ATTEMPT, FINAL_DIAL_ATTEMPT, FIRST_REDIAL, HOST_CONFIRMED, LONGEST_REDIAL, PROBE_LINGER};
@@ -38,7 +40,7 @@ pub(crate) struct Dial {
     short_since: Option<Time>,
     /// Whether that run has outlasted the link timeout.
     pub lacks_descriptors: bool,
-    /// Whether this is the first attempt after the link was reset. A refusal then shows that the process has ended.
+    /// Whether this is the first attempt after an idle link was reset. A refusal then shows that the process has ended.
     follows_reset: bool,
     /// Whether this is a probe that a call of this rank has asked for.
     is_for_call: bool,
@@ -47,6 +49,7 @@ pub(crate) struct Dial {
 pub(crate) struct Unreachable {
     pub last_tried: Time,
     pub cause: String,
+    pub is_refused: bool,
 }
 
 impl Dial {
@@ -60,15 +63,15 @@ impl Dial {
 }
 
 pub(crate) struct Dialer {
-    link_timeout: Duration,
+    config: Config,
     dials: BTreeMap<(Rank, Purpose), Dial>,
     /// When each probe ends, whether it is being dialled or open.
     probes: BTreeMap<Rank, Time>,
 }
 
 impl Dialer {
-    pub fn new(link_timeout: Duration) -> Self {
-        Self { link_timeout, dials: BTreeMap::new(), probes: BTreeMap::new() }
+    pub fn new(config: Config) -> Self {
+        Self { config, dials: BTreeMap::new(), probes: BTreeMap::new() }
     }
 
     pub fn get(&self, peer: Rank, purpose: Purpose) -> Option<&Dial> {
@@ -159,8 +162,7 @@ impl Dialer {
     /// Plans the next attempt. Gives the peer's new state, if this failure shows one.
     pub fn note_failure(&mut self, peer: Rank, purpose: Purpose, error: &DialError, now: Time) -> Option<PeerState> {
         let dial = self.dials.get_mut(&(peer, purpose))?;
-        if dial.confirmed_at().is_some_and(|confirmed| confirmed <= now) || !matches!(error, DialError::Unreachable(_))
-        {
+        if dial.confirmed_at().is_some_and(|confirmed| confirmed <= now) || *error == DialError::NoDescriptors {
             dial.failing_since = None;
             dial.unreachable = None;
         }
@@ -172,19 +174,20 @@ impl Dialer {
         dial.attempt = Attempt::Planned(next_attempt);
         dial.pause = LONGEST_REDIAL.min(2 * dial.pause);
         dial.short_since = (*error == DialError::NoDescriptors).then(|| dial.short_since.unwrap_or(now));
-        dial.lacks_descriptors = dial.short_since.is_some_and(|since| now - since >= self.link_timeout);
+        dial.lacks_descriptors = dial.short_since.is_some_and(|since| now - since >= self.config.link_timeout);
         let follows_reset = std::mem::take(&mut dial.follows_reset);
         match error {
             DialError::NoDescriptors => None,
             DialError::Refused(_) if follows_reset => Some(PeerState::Dead),
-            DialError::Refused(_) => Some(PeerState::Left),
-            DialError::Unreachable(cause) => {
-                let deadline = dial.failing_since.get_or_insert(tried).saturating_add(self.link_timeout);
+            DialError::Refused(_) if !self.config.is_remote(peer) => Some(PeerState::Left),
+            DialError::Refused(cause) | DialError::Unreachable(cause) => {
+                let deadline = dial.failing_since.get_or_insert(tried).saturating_add(self.config.link_timeout);
                 if tried < deadline {
                     dial.attempt = Attempt::Planned(next_attempt.min(deadline.max(now)));
                     return None;
                 }
-                dial.unreachable = Some(Unreachable { last_tried: tried, cause: cause.clone() });
+                let is_refused = matches!(error, DialError::Refused(_));
+                dial.unreachable = Some(Unreachable { last_tried: tried, cause: cause.clone(), is_refused });
                 dial.is_for_call.then_some(PeerState::Unreachable)
             }
         }
@@ -210,7 +213,7 @@ impl Dialer {
         }
         for (&(peer, purpose), dial) in &mut self.dials {
             if matches!(dial.attempt, Attempt::Planned(at) if at <= now) {
-                let deadline = dial.failing_since.unwrap_or(now).saturating_add(self.link_timeout);
+                let deadline = dial.failing_since.unwrap_or(now).saturating_add(self.config.link_timeout);
                 let limit = match dial.unreachable {
                     Some(_) => DIAL_ATTEMPT,
                     None if now >= deadline => FINAL_DIAL_ATTEMPT,

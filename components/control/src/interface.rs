@@ -26,6 +26,13 @@ pub struct Config {
     pub stall_report: Option<Duration>,
 }
 
+impl Config {
+    /// Whether there is a network between this rank and the peer.
+    pub(crate) fn is_remote(&self, peer: Rank) -> bool {
+        self.processes[peer as usize].namespace != self.processes[self.rank as usize].namespace
+    }
+}
+
 /// Where a rank runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
@@ -55,7 +62,7 @@ pub enum Purpose {
 /// Why an attempt to connect has failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DialError {
-    /// The peer's host says that nobody listens there.
+    /// The peer's host says that nobody listens there, or a firewall on the way says so.
     Refused(String),
     /// There was no answer, no route, or an answer from something else.
     Unreachable(String),

@@ -15,7 +15,7 @@ use crate::queries::Queries;
 use crate::report::{self, Disagreement, StallReport, WaitGraph, Wording};
 use crate::surveys::{Snapshot, Surveys};
 use crate::team::{TeamKey, Teams};
-use crate::timers::{BLOCKED_AGAIN, FIRST_REDIAL, MAJORITY_WAIT, STATUS_PROBE_WAIT};
+use crate::timers::{BLOCKED_AGAIN, FIRST_REDIAL, LINK_IDLE, MAJORITY_WAIT, STATUS_PROBE_WAIT};
 use crate::waits::{Parts, Waits};
 
 /// A reply to a survey gives the position on at most this many teams.
@@ -52,7 +52,7 @@ impl ControlPlane {
         let size = config.processes.len();
         Self {
             links: Links::new(Overlay::new(config.rank, size)),
-            dialer: Dialer::new(config.link_timeout),
+            dialer: Dialer::new(config.clone()),
             notices: Notices::default(),
             queries: Queries::default(),
             surveys: Surveys::new(config.rank, size),
@@ -166,7 +166,9 @@ impl ControlPlane {
             let explain = |cause| report::unreachable_at_start(&self.config, peer, cause);
             let fatal = match &error {
                 DialError::NoDescriptors => Some(DialError::NoDescriptors),
-                DialError::Refused(cause) => Some(DialError::Refused(explain(cause))),
+                DialError::Refused(cause) => {
+                    (has_timed_out || !self.config.is_remote(peer)).then(|| DialError::Refused(explain(cause)))
+                }
                 DialError::Unreachable(cause) => has_timed_out.then(|| DialError::Unreachable(explain(cause))),
             };
             if let Some(error) = fatal {
@@ -211,7 +213,8 @@ impl ControlPlane {
         let is_written_off = self.notices.state(self.config.rank) == PeerState::Dead;
         if is_needed && !is_written_off && !self.links.has(link.peer, Purpose::Neighbour) {
             self.dialer.want(link.peer, Purpose::Neighbour, now + FIRST_REDIAL);
-            if end == LinkEnd::Reset && link.heard_at.is_some() {
+            // A firewall resets a link only in answer to a packet, such as our acknowledgement of a message.
+            if end == LinkEnd::Reset && link.heard_at.is_some_and(|at| now >= at + LINK_IDLE) {
                 self.dialer.note_reset(link.peer);
             }
         }

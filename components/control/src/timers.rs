@@ -17,6 +17,8 @@ pub const FIRST_REDIAL: Duration = millis(25);
 pub const LONGEST_REDIAL: Duration = millis(1000);
 /// A host that holds our connection for this long has a listener there, even if its process does not answer.
 pub const HOST_CONFIRMED: Duration = millis(1000);
+/// How long after a message our kernel has surely sent its acknowledgement, and got any answer to that.
+pub const LINK_IDLE: Duration = millis(500);
 /// How long a probe outlives the last call that needed it.
 pub const PROBE_LINGER: Duration = millis(5000);
 

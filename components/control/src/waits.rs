@@ -277,12 +277,9 @@ impl Blocked {
     }
 
     fn needs_probe(&self, peer: Rank, contact: &Contact, config: &Config) -> bool {
-        let namespace = |rank: Rank| config.processes[rank as usize].namespace;
         match contact.answer {
             None => true,
-            Some(PeerAnswer::Arrived) => {
-                self.wait.blocked_for >= DIRECT_CHECK && namespace(peer) != namespace(config.rank)
-            }
+            Some(PeerAnswer::Arrived) => self.wait.blocked_for >= DIRECT_CHECK && config.is_remote(peer),
             Some(PeerAnswer::NotArrived | PeerAnswer::Stopped) => false,
         }
     }
@@ -322,6 +319,12 @@ impl Blocked {
             return None;
         }
         let proof = parts.dialer.probe(peer, contact.asked_at, now, parts.links)?;
+        // The peer may have closed during an outage that is over. Its kernel still sends the last data, but after a
+        // pause that can be as long as the outage.
+        let is_connected = self.wait.awaited.iter().any(|awaited| awaited.rank == peer && awaited.is_connected);
+        if proof.is_refused && is_connected && self.wait.blocked_for < link_timeout.saturating_mul(2) {
+            return None;
+        }
         Some(wording.loss(peer, &Loss::Unreachable(proof.cause.clone())))
     }
 }

@@ -8,7 +8,7 @@ use allhands_control::{Config, Event, Process, TeamError, TeamInfo, TeamKey, Tim
 use allhands_schedule::Rank;
 
 use crate::application::{Application, Step};
-use crate::network::{Arrival, Cut, Network};
+use crate::network::{Arrival, Cut, Filter, Network};
 use crate::queue::Queue;
 use crate::reactor::{Log, Reactor, Transport};
 
@@ -189,6 +189,11 @@ impl Job {
 
     pub fn cut(&mut self, cut: Cut) {
         self.network.cuts.push(cut);
+    }
+
+    /// Sets what all cuts do with packets. At first they drop them.
+    pub fn set_filter(&mut self, filter: Filter) {
+        self.network.filter = filter;
     }
 
     /// Ends all cuts.

@@ -73,6 +73,16 @@ impl Cut {
     }
 }
 
+/// What becomes of a packet at a cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filter {
+    Drop,
+    /// A connection request is refused, and anything else is dropped.
+    Reject,
+    /// The same, but a control frame gets through, and its acknowledgement is answered with a reset.
+    Reset,
+}
+
 enum Segment {
     /// The kernel's answer to a connection request.
     Accepted,
@@ -110,6 +120,7 @@ struct ChunkInFlight {
 
 pub struct Network {
     pub cuts: Vec<Cut>,
+    pub filter: Filter,
     ranks_per_host: Rank,
     longest_latency: Duration,
     random: fastrand::Rng,
@@ -124,6 +135,7 @@ impl Network {
     pub fn new(size: Rank, ranks_per_host: Rank, longest_latency: Duration, random: fastrand::Rng) -> Self {
         Self {
             cuts: Vec::new(),
+            filter: Filter::Drop,
             ranks_per_host,
             longest_latency,
             random,
@@ -206,11 +218,11 @@ impl Network {
         if !self.sockets[socket.0].is_open {
             return None;
         }
-        if self.is_cut(from, to) {
+        if self.is_cut(from, to) && self.filter == Filter::Drop {
             self.send_syn(socket, now + SYN_RETRANSMISSION, deadline);
             return None;
         }
-        if !self.is_listening[to as usize] {
+        if self.is_cut(from, to) || !self.is_listening[to as usize] {
             return self.fail(socket, Readiness::ConnectFailed(DialError::Refused(REFUSED.to_owned())));
         }
         let accepted = socket.far_end();
@@ -238,7 +250,9 @@ impl Network {
         let (from, to) = self.ends(socket);
         let (sent_at, oldest) = self.sockets[socket.0].unacknowledged.front()?;
         // The two kernels' handshake is one step here, so a cut cannot fall into the middle of it.
-        if self.is_cut(from, to) && !matches!(oldest, Segment::Accepted) {
+        let is_cut = self.is_cut(from, to) && !matches!(oldest, Segment::Accepted);
+        let is_reset = is_cut && self.filter == Filter::Reset && self.sockets[socket.0].purpose != Purpose::Data;
+        if is_cut && !is_reset {
             let deadline = match self.sockets[socket.0].purpose {
                 Purpose::Data => Time::MAX,
                 Purpose::Neighbour | Purpose::Probe => *sent_at + USER_TIMEOUT,
@@ -259,6 +273,9 @@ impl Network {
             return self.fail(socket, Readiness::Ended(LinkEnd::Broken));
         }
         let (_, segment) = self.sockets[socket.0].unacknowledged.pop_front()?;
+        if is_reset {
+            self.sockets[socket.0].unacknowledged = [(now, Segment::End(LinkEnd::Reset))].into();
+        }
         self.schedule_transmission(socket, now);
         match segment {
             Segment::Accepted => Some((receiver, Readiness::Established)),

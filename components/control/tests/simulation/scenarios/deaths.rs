@@ -4,7 +4,7 @@ use allhands_control::{Event, PeerState};
 
 use super::*;
 use crate::job::WORLD;
-use crate::network::TIMED_OUT;
+use crate::network::{REFUSED, TIMED_OUT};
 
 fn has_died(job: &Job, rank: Rank) -> String {
     format!("lost a peer on team \"world\": {} has died", job.name(rank))
@@ -67,9 +67,12 @@ fn a_rank_that_is_killed_with_all_its_neighbours_is_found() {
         for rank in steps.flat_map(|step| [victim - step, victim + step]) {
             job.kill(rank);
         }
-        job.pass(seconds(1.0));
-        // Nobody saw it die, and a refused connection does not tell how it went.
-        let what = "has exited or destroyed its context, but a call still needs it";
+        job.pass(setup.link_timeout + seconds(1.0));
+        // Nobody saw it die. A refused connection does not tell how it went, nor across hosts that it did.
+        let what = match setup.host_of(waiter).contains(&victim) {
+            true => "has exited or destroyed its context, but a call still needs it".to_owned(),
+            false => format!("cannot be reached from {}: {REFUSED}", setup.process(waiter).host),
+        };
         let message = format!("lost a peer on team \"pair\": {} {what}", job.name(victim));
         job.assert_error(&[waiter], pair, ErrorKind::PeerLost, 1, &message);
     });

@@ -4,7 +4,7 @@ use allhands_control::Event;
 
 use super::*;
 use crate::job::WORLD;
-use crate::network::{Cut, TIMED_OUT};
+use crate::network::{Cut, Filter, REFUSED, TIMED_OUT};
 
 fn halves(setup: Setup) -> Cut {
     Cut::Around(0..setup.host_of(setup.size / 2).start)
@@ -47,6 +47,83 @@ fn calls_wait_out_an_outage_that_is_shorter_than_the_link_timeout() {
         assert!(job.is_idle());
         assert_all_answer(&mut job);
         job
+    });
+}
+
+#[test]
+fn calls_wait_out_a_firewall_that_rejects_for_less_than_the_link_timeout() {
+    on_small_jobs(|setup| {
+        for filter in [Filter::Reject, Filter::Reset] {
+            let mut job = Job::start(setup);
+            job.set_filter(filter);
+            job.cut(halves(setup));
+            job.run(|_| vec![Step::Call(allreduce(setup, WORLD))]);
+            job.pass(setup.link_timeout - seconds(0.01));
+            assert!(!job.application(0).is_done());
+            job.reconnect();
+            job.pass(seconds(30.0));
+            job.assert_finished();
+            assert_all_answer(&mut job);
+        }
+    });
+}
+
+#[test]
+fn a_firewall_may_reject_for_any_time_while_no_call_waits() {
+    on_small_jobs(|setup| {
+        for filter in [Filter::Reject, Filter::Reset] {
+            let mut job = start_and_call(setup);
+            job.set_filter(filter);
+            job.cut(halves(setup));
+            // The survey breaks the links, so that they are dialled again.
+            job.tell(0, Event::AskStatus);
+            job.pass(4 * setup.link_timeout);
+            job.reconnect();
+            job.run(|_| vec![Step::Call(allreduce(setup, WORLD))]);
+            job.pass(seconds(2.0));
+            job.assert_finished();
+            assert_all_answer(&mut job);
+        }
+    });
+}
+
+#[test]
+fn a_firewall_that_goes_on_rejecting_fails_the_call() {
+    on_small_jobs(|setup| {
+        let mut job = start_and_call(setup);
+        job.set_filter(Filter::Reject);
+        job.cut(halves(setup));
+        job.run(|_| vec![Step::Call(allreduce(setup, WORLD))]);
+        // An open connection for data gets longer.
+        job.pass(setup.link_timeout * if setup.transport == Transport::Tcp { 2 } else { 1 } - seconds(0.01));
+        job.assert_no_failure();
+        job.pass(seconds(1.5));
+        for rank in job.ranks() {
+            let error = job.error(rank, WORLD);
+            assert!(halves(setup).separates(rank, error.team_rank.unwrap() as Rank), "on rank {rank}: {error:?}");
+            assert!(error.message.ends_with(REFUSED), "{error:?}");
+        }
+    });
+}
+
+#[test]
+fn the_last_data_of_a_peer_that_closed_in_an_outage_is_waited_for() {
+    on_small_jobs(|setup| {
+        for filter in [Filter::Drop, Filter::Reject] {
+            let mut job = Job::start(setup);
+            let pair = [0, setup.size - 1];
+            let broadcast = Call::new(job.create_team(None, pair), Algorithm::FlatBroadcast { root: 0 });
+            job.call_on(&pair, broadcast);
+            job.pass(seconds(0.5));
+            job.set_filter(filter);
+            job.cut(halves(setup));
+            job.call_on(&pair, broadcast);
+            job.run_on(0, vec![Step::Close]);
+            job.pass(setup.link_timeout - seconds(0.01));
+            job.reconnect();
+            job.pass(seconds(10.0));
+            job.assert_finished();
+        }
     });
 }
 

@@ -3,7 +3,7 @@
 use allhands_control::{DialError, Event};
 
 use super::*;
-use crate::network::{Cut, REFUSED, TIMED_OUT};
+use crate::network::{Cut, Filter, REFUSED, TIMED_OUT};
 
 fn start_all(job: &mut Job, ranks: &[Rank]) {
     for rank in ranks {
@@ -40,7 +40,7 @@ fn set_up_fails_on_both_sides_of_a_cut() {
 }
 
 #[test]
-fn set_up_fails_at_once_if_a_peer_refuses() {
+fn set_up_fails_at_once_if_a_peer_on_the_same_host_refuses() {
     on_small_jobs(|setup| {
         let mut job = Job::launch(setup);
         job.kill(3);
@@ -56,6 +56,7 @@ fn set_up_waits_out_a_short_outage_and_not_for_a_stopped_peer() {
         let mut job = Job::launch(setup);
         let running = job.all_but(&[5]);
         job.set_stopped(5, true);
+        job.set_filter(if setup.seed % 2 == 0 { Filter::Drop } else { Filter::Reject });
         job.cut(Cut::Around(setup.host_of(0)));
         start_all(&mut job, &running);
         job.pass(setup.link_timeout - seconds(0.01));
