@@ -16,7 +16,8 @@ use crate::links::Links;
 use crate::message::Body;
 use crate::timers::{DIAL_ATTEMPT, FINAL_DIAL_ATTEMPT, FIRST_REDIAL, HOST_CONFIRMED, LONGEST_REDIAL, PROBE_LINGER};
 
-/// Further probes wait for one of these to end. Those of neighbours are few, and do not count.
+/// Further probes wait for one of these to end. Those of neighbours are few, and do not count. A rank's own calls have
+/// as many again, so that what it does for others never keeps them waiting.
 const MAX_PROBE_DIALS: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -102,32 +103,43 @@ impl Dialer {
     /// Probes a peer for a call of this rank, unless it has been heard directly since `since`. Gives the proof if it is
     /// unreachable.
     pub fn probe(&mut self, peer: Rank, since: Time, now: Time, links: &Links) -> Option<&Unreachable> {
-        let dial = self.want_probe(peer, since, now, links)?;
-        dial.is_for_call = true;
+        let dial = self.want_probe(peer, since, true, now, links)?;
         dial.unreachable.as_ref().filter(|proof| proof.last_tried >= since)
     }
 
     /// The same for a relay. Says whether the peer's host has taken the connection, and the process does not answer.
     pub fn is_stopped(&mut self, peer: Rank, since: Time, now: Time, links: &Links) -> bool {
-        self.want_probe(peer, since, now, links).is_some_and(|dial| matches!(dial.attempt, Attempt::Reached(_)))
+        self.want_probe(peer, since, false, now, links).is_some_and(|dial| matches!(dial.attempt, Attempt::Reached(_)))
     }
 
     /// Opens a link to a peer for a few seconds, because the overlay does not lead to it.
     pub fn link_briefly(&mut self, peer: Rank, now: Time, links: &Links) {
-        self.want_probe(peer, now, now, links);
+        self.want_probe(peer, now, false, now, links);
     }
 
-    fn want_probe(&mut self, peer: Rank, since: Time, now: Time, links: &Links) -> Option<&mut Dial> {
+    fn want_probe(
+        &mut self,
+        peer: Rank,
+        since: Time,
+        is_for_call: bool,
+        now: Time,
+        links: &Links,
+    ) -> Option<&mut Dial> {
         if links.has_heard_since(peer, since) {
             return None;
         }
-        let probed = self.dials.keys().filter(|(_, purpose)| *purpose == Purpose::Probe).map(|(other, _)| *other);
-        let others = probed.filter(|other| *other != peer && !links.overlay.is_neighbour(*other));
+        let probed = self
+            .dials
+            .iter()
+            .filter(|((_, purpose), dial)| *purpose == Purpose::Probe && dial.is_for_call == is_for_call);
+        let others = probed.filter(|((other, _), _)| *other != peer && !links.overlay.is_neighbour(*other));
         if others.count() < MAX_PROBE_DIALS {
             self.want(peer, Purpose::Probe, now);
             self.probes.insert(peer, now + PROBE_LINGER);
         }
-        self.dials.get_mut(&(peer, Purpose::Probe))
+        let dial = self.dials.get_mut(&(peer, Purpose::Probe))?;
+        dial.is_for_call |= is_for_call;
+        Some(dial)
     }
 
     /// Keeps an open probe from ending, since it may be the only way to the peer.

@@ -12,7 +12,8 @@ use crate::interface::{Action, LinkId, Purpose, Time};
 use crate::message::{Body, Message};
 use crate::overlay::Overlay;
 
-/// Past this many probes in one direction, the oldest is closed.
+/// Past this many probes of its own, a rank closes the oldest. Of its peers' it keeps at least as many, and enough for
+/// all the neighbours of a stopped relay.
 const MAX_PROBE_LINKS: usize = 4;
 
 #[derive(Clone, Copy)]
@@ -48,7 +49,8 @@ impl Links {
         self.close_where(|other| is_same_kind(other) && other.peer == link.peer, Body::Disconnect);
         if link.purpose == Purpose::Probe {
             let probes: Vec<_> = self.open.iter().filter(|other| is_same_kind(other)).map(|other| other.id).collect();
-            if probes.len() >= MAX_PROBE_LINKS {
+            let limit = if link.is_outbound { MAX_PROBE_LINKS } else { MAX_PROBE_LINKS.max(self.overlay.degree()) };
+            if probes.len() >= limit {
                 self.close_where(|other| other.id == probes[0], Body::Disconnect);
             }
         }
@@ -91,11 +93,11 @@ impl Links {
         }
     }
 
-    /// Sends one hop towards any rank, and gives the peer that it went to.
-    pub fn route(&mut self, target: Rank, body: Body) -> Option<Rank> {
-        let hop = self.overlay.next_hop(target, self.open.iter().map(|link| link.peer))?;
-        self.send(hop, body);
-        Some(hop)
+    /// Sends one hop towards any rank.
+    pub fn route(&mut self, target: Rank, body: Body) {
+        if let Some(hop) = self.overlay.next_hop(target, self.open.iter().map(|link| link.peer)) {
+            self.send(hop, body);
+        }
     }
 
     /// Sends to every linked peer but the one that the message came from.

@@ -97,7 +97,13 @@ pub(crate) enum Notice {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Answer {
     /// From the target itself.
-    Present { history: Vec<Record>, error: Option<TeamError>, accept_blocked_for: Option<Duration> },
+    Present {
+        history: Vec<Record>,
+        error: Option<TeamError>,
+        accept_blocked_for: Option<Duration>,
+        /// About how many ranks wait for the target, as seen along the way that this answer has come.
+        waiters: u32,
+    },
     /// From a rank that saw the target close its context.
     Left,
     /// From a rank that can reach the target's host, but gets no answer from the process.

@@ -34,6 +34,18 @@ impl Overlay {
         (self.distance(nearest, target) < self.distance(self.rank, target)).then_some(nearest)
     }
 
+    /// How many hops away a rank is while all links are open.
+    pub fn hops(self, target: Rank) -> u32 {
+        let after_hop = |distance: &usize| self.steps().map(|step| step.abs_diff(*distance)).min();
+        let distances = std::iter::successors(Some(self.distance(self.rank, target)), after_hop);
+        distances.take_while(|distance| *distance > 0).count() as u32
+    }
+
+    /// The most neighbours that a rank has.
+    pub fn degree(self) -> usize {
+        2 * self.steps().count()
+    }
+
     fn steps(self) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(1), |step| Some(step * RADIX)).take_while(move |step| *step <= self.size / 2)
     }
@@ -59,6 +71,7 @@ mod tests {
                     here = Overlay::new(here, size).next_hop(target, neighbours(here)).unwrap();
                     hops += 1;
                 }
+                assert_eq!(hops, Overlay::new(0, size).hops(target), "to {target} of {size}");
                 assert!(hops <= size.ilog2() + 1, "{hops} hops to {target} of {size}");
             }
         }

@@ -16,7 +16,7 @@ use crate::report::{self, Disagreement, StallReport, WaitGraph, Wording};
 use crate::surveys::{Snapshot, Surveys};
 use crate::team::{TeamKey, Teams};
 use crate::timers::{BLOCKED_AGAIN, FIRST_REDIAL, LINK_IDLE, MAJORITY_WAIT, STATUS_PROBE_WAIT};
-use crate::waits::{Parts, Waits};
+use crate::waits::{Parts, Waits, direct_check_time};
 
 /// A reply to a survey gives the position on at most this many teams.
 const MAX_POSITIONS: usize = 16;
@@ -197,7 +197,8 @@ impl ControlPlane {
         }
         self.links.add(link);
         self.links.send(link.peer, self.notices.all());
-        self.waits.query_again(link.peer, &mut self.links);
+        self.waits.note_link(link.peer, &mut self.links);
+        self.queries.query_again(link.peer, &mut self.links);
         // A rank that was written off has just been told so. It may have written us off too, so we do not listen.
         if self.notices.state(link.peer) == PeerState::Dead {
             self.drop_peer(link.peer);
@@ -270,11 +271,15 @@ impl ControlPlane {
                 self.handle_link_end(link, LinkEnd::Broken, now);
                 self.links.act(Action::Disconnect(link));
             }
-            Body::Query { target, team } => match self.answer(target, team, now, teams) {
-                Some(answer) => self.links.send(sender, Body::Answer { target, team, answer }),
-                None => self.queries.relay_query(sender, target, team, now, &mut self.links),
-            },
-            Body::Answer { target, team, answer } => {
+            Body::Query { target, team } => {
+                self.queries.note_asker(sender, target, now);
+                match self.answer(target, team, now, teams) {
+                    Some(answer) => self.links.send(sender, Body::Answer { target, team, answer }),
+                    None => self.queries.relay_query(sender, target, team, now, &mut self.links),
+                }
+            }
+            Body::Answer { target, team, mut answer } => {
+                self.queries.count_waiters(target, &mut answer);
                 self.queries.relay_answer(target, team, &answer, now, &mut self.links);
                 self.handle_answer(target, team, answer, now, teams);
             }
@@ -302,11 +307,10 @@ impl ControlPlane {
     fn answer(&self, target: Rank, team: TeamKey, now: Time, teams: &dyn Teams) -> Option<Answer> {
         if target == self.config.rank {
             let accept_blocked_for = self.accept_blocked_since.map(|since| now - since);
-            return Some(Answer::Present {
-                history: teams.history(team),
-                error: teams.error(team),
-                accept_blocked_for,
-            });
+            let (history, error) = (teams.history(team), teams.error(team));
+            let mut answer = Answer::Present { history, error, accept_blocked_for, waiters: 1 };
+            self.queries.count_waiters(target, &mut answer);
+            return Some(answer);
         }
         (self.notices.state(target) == PeerState::Left).then_some(Answer::Left)
     }
@@ -319,8 +323,9 @@ impl ControlPlane {
             Answer::Left => self.note_left(peer, now),
             Answer::Stopped => self.waits.note_stopped(peer, team),
             Answer::Present { error: Some(error), .. } => self.notices.fail_team(team, error, now, &mut self.links),
-            Answer::Present { history, accept_blocked_for, .. } => {
-                self.waits.note_answer((peer, team), &history, &teams.history(team), accept_blocked_for, now);
+            Answer::Present { history, accept_blocked_for, waiters, .. } => {
+                let check_at = direct_check_time(&self.config, peer, waiters, now);
+                self.waits.note_answer((peer, team), &history, &teams.history(team), accept_blocked_for, check_at, now);
             }
         }
     }
@@ -340,6 +345,7 @@ impl ControlPlane {
             links: &mut self.links,
             dialer: &mut self.dialer,
             notices: &self.notices,
+            queries: &mut self.queries,
             surveys: &mut self.surveys,
         };
         let Some(error) = self.waits.update(wait, &team, now, &mut parts) else { return };

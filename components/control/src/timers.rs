@@ -32,15 +32,21 @@ pub const NOTICE_BATCH: Duration = millis(10);
 /// How long a call is blocked before it asks the peers that it waits for. The pause then doubles.
 pub const FIRST_QUERY: Duration = millis(200);
 pub const LONGEST_QUERY_PAUSE: Duration = millis(4000);
-/// How long an answer may take through the overlay before the peer is probed.
+/// How long an answer may take through the overlay before the peer is probed, however near it is.
 pub const ANSWER_TIMEOUT: Duration = millis(250);
-/// How long the last relay waits for the answer before it probes, and then for the probe. Both fit into the above.
-pub const RELAY_PROBE_DELAY: Duration = millis(50);
+/// How long an answer may take for each hop. It is enough for the next relay to probe in its turn and answer.
+pub const HOP_TIMEOUT: Duration = millis(75);
+/// How often a relay looks at its probe.
+pub const RELAY_PROBE_CHECK: Duration = millis(25);
 /// How long a call is blocked on a peer that has arrived before the direct way to it is checked.
 pub const DIRECT_CHECK: Duration = millis(1000);
+/// The ranks that wait for the same peer spread those checks over this long for each of them.
+pub const DIRECT_CHECK_SPACING: Duration = millis(100);
+/// How long a rank counts as waiting for the peer that it has asked for.
+pub const ASKER_MEMORY: Duration = LONGEST_QUERY_PAUSE.saturating_add(millis(1000));
 /// How long a relay gives out an answer again, which bounds the rate of queries at a rank that many wait for.
 pub const ANSWER_REUSE: Duration = millis(100);
-/// How long a relay waits for an answer before it passes on the same query again.
+/// How long a relay waits for an overdue answer before it passes on the same query again.
 pub const QUERY_EXPIRY: Duration = millis(500);
 
 // Surveys

@@ -6,9 +6,11 @@
 //!
 //! A blocked call queries the peers that it waits for, ever less often. An answer may show that the team has failed,
 //! that the peer has left, or that it made another call. A peer that does not answer is probed. So is one that has
-//! arrived and still sends nothing, since the overlay may lead around a cut that the data cannot.
+//! arrived and still sends nothing, since the overlay may lead around a cut that the data cannot. The more ranks wait
+//! for such a peer, the less often each of them probes it.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use allhands_schedule::{Fault, Rank};
@@ -20,11 +22,13 @@ use crate::interface::{Awaited, Config, PeerState, Purpose, Time, Trouble, Wait}
 use crate::links::Links;
 use crate::message::{Body, Topic, WaitStatus};
 use crate::notices::Notices;
+use crate::queries::{Queries, answer_timeout};
 use crate::report::{Loss, Wording};
 use crate::surveys::Surveys;
 use crate::team::{TeamInfo, TeamKey};
 use crate::timers::{
-    ANSWER_TIMEOUT, DIAGNOSIS_LIMIT, DIRECT_CHECK, FIRST_QUERY, LONGEST_QUERY_PAUSE, LOSS_GRACE, POLLING_EXPIRY,
+    ANSWER_TIMEOUT, DIAGNOSIS_LIMIT, DIRECT_CHECK, DIRECT_CHECK_SPACING, FIRST_QUERY, LONGEST_QUERY_PAUSE, LOSS_GRACE,
+    POLLING_EXPIRY,
 };
 
 /// A call asks only this many of the peers that it waits for at a time. The others take turns.
@@ -38,6 +42,7 @@ pub(crate) struct Parts<'a> {
     pub links: &'a mut Links,
     pub dialer: &'a mut Dialer,
     pub notices: &'a Notices,
+    pub queries: &'a mut Queries,
     pub surveys: &'a mut Surveys,
 }
 
@@ -46,6 +51,8 @@ struct Contact {
     /// When it was first asked since it last proved to be reachable.
     asked_at: Time,
     answer: Option<PeerAnswer>,
+    /// From when on it is to be probed, if at all.
+    probe_at: Option<Time>,
     /// Since when it has had no descriptor to accept connections with.
     accept_blocked_since: Option<Time>,
 }
@@ -103,20 +110,26 @@ impl Waits {
         self.0.remove(&(team, call));
     }
 
-    /// Takes a peer's answer about a team on which this rank has made the calls `own`.
+    /// Takes a peer's answer about a team on which this rank has made the calls `own`. If the peer has arrived,
+    /// the direct way to it is checked from the time `check_at` on.
     pub fn note_answer(
         &mut self,
         (peer, team): (Rank, TeamKey),
         history: &[Record],
         own: &[Record],
         accept_blocked_for: Option<Duration>,
+        check_at: Option<Time>,
         now: Time,
     ) {
         let differs = |theirs: &Record| own.iter().any(|ours| ours.id == theirs.id && ours != theirs);
         for (_, blocked) in self.0.range_mut((team, 0)..=(team, u64::MAX)) {
             let Some(contact) = blocked.contacts.get_mut(&peer) else { continue };
             let has_arrived = history.iter().any(|record| record.is_at_or_after(blocked.wait.call.id));
-            contact.answer = Some(if has_arrived { PeerAnswer::Arrived } else { PeerAnswer::NotArrived });
+            let answer = if has_arrived { PeerAnswer::Arrived } else { PeerAnswer::NotArrived };
+            if contact.answer.replace(answer) != Some(answer) {
+                let earliest = blocked.reported_at + DIRECT_CHECK.saturating_sub(blocked.wait.blocked_for);
+                contact.probe_at = check_at.filter(|_| has_arrived).map(|at| at.max(earliest));
+            }
             contact.accept_blocked_since = accept_blocked_for.map(|duration| now.saturating_sub(duration));
             if blocked.suspicion.is_none() && history.iter().any(differs) {
                 blocked.suspicion = Some(Suspicion { since: now, peer, history: history.to_vec() });
@@ -128,14 +141,17 @@ impl Waits {
         for (_, blocked) in self.0.range_mut((team, 0)..=(team, u64::MAX)) {
             if let Some(contact) = blocked.contacts.get_mut(&peer) {
                 contact.answer = Some(PeerAnswer::Stopped);
+                contact.probe_at = None;
             }
         }
     }
 
-    /// Repeats the unanswered queries to a peer, now that there is a direct link.
-    pub fn query_again(&self, peer: Rank, links: &mut Links) {
-        for blocked in self.0.values() {
-            if blocked.contacts.get(&peer).is_some_and(|contact| contact.answer.is_none()) {
+    /// Takes a new link, which ends the probing of its peer, and repeats the unanswered queries on it.
+    pub fn note_link(&mut self, peer: Rank, links: &mut Links) {
+        for blocked in self.0.values_mut() {
+            let Some(contact) = blocked.contacts.get_mut(&peer) else { continue };
+            contact.probe_at = None;
+            if contact.answer.is_none() {
                 links.send(peer, Body::Query { target: peer, team: blocked.wait.team });
             }
         }
@@ -179,6 +195,15 @@ impl Waits {
         };
         all.into_iter().map(status).collect()
     }
+}
+
+/// When this rank checks the direct way to a peer that has arrived and has about this many waiters. The time is drawn
+/// anew after each query, so a waiter whose time lies beyond its next query gets its turn later.
+pub(crate) fn direct_check_time(config: &Config, peer: Rank, waiters: u32, now: Time) -> Option<Time> {
+    let mut hasher = DefaultHasher::new();
+    (config.rank, peer, now).hash(&mut hasher);
+    let place = hasher.finish() as u32 % waiters.clamp(1, config.processes.len() as u32);
+    config.is_remote(peer).then(|| now + DIRECT_CHECK_SPACING * place)
 }
 
 impl Blocked {
@@ -259,7 +284,7 @@ impl Blocked {
         let mut contacts = std::mem::take(&mut self.contacts);
         contacts.retain(|peer, contact| {
             self.wait.awaited.iter().any(|awaited| awaited.rank == *peer)
-                && self.needs_probe(*peer, contact, parts.config)
+                && contact.probe_at.is_some_and(|at| at <= now || contact.answer.is_none())
                 && !parts.links.has_heard_since(*peer, contact.asked_at)
         });
         for _ in 0..self.wait.awaited.len() {
@@ -267,21 +292,20 @@ impl Blocked {
                 break;
             }
             let peer = self.wait.awaited[self.next_turn % self.wait.awaited.len()].rank;
-            contacts.entry(peer).or_insert(Contact { asked_at: now, answer: None, accept_blocked_since: None });
+            let probe_at = Some(now + ANSWER_TIMEOUT.max(answer_timeout(peer, parts.links)));
+            contacts.entry(peer).or_insert(Contact {
+                asked_at: now,
+                answer: None,
+                probe_at,
+                accept_blocked_since: None,
+            });
             self.next_turn += 1;
         }
         for &peer in contacts.keys() {
+            parts.queries.note_asker(parts.config.rank, peer, now);
             parts.links.route(peer, Body::Query { target: peer, team: self.wait.team });
         }
         self.contacts = contacts;
-    }
-
-    fn needs_probe(&self, peer: Rank, contact: &Contact, config: &Config) -> bool {
-        match contact.answer {
-            None => true,
-            Some(PeerAnswer::Arrived) => self.wait.blocked_for >= DIRECT_CHECK && config.is_remote(peer),
-            Some(PeerAnswer::NotArrived | PeerAnswer::Stopped) => false,
-        }
     }
 
     /// Gives an error if no data can pass between this rank and the peer, and has not for the link timeout.
@@ -315,7 +339,7 @@ impl Blocked {
             }
         }
         parts.dialer.keep_probe(peer, now);
-        if now < contact.asked_at + ANSWER_TIMEOUT || !self.needs_probe(peer, contact, parts.config) {
+        if contact.probe_at.is_none_or(|at| now < at) {
             return None;
         }
         let proof = parts.dialer.probe(peer, contact.asked_at, now, parts.links)?;

@@ -13,6 +13,8 @@ pub enum Algorithm {
     RecursiveDoubling,
     /// An allreduce up and down a binomial tree.
     Tree,
+    /// An allreduce in which the first rank waits for all, and then all wait for it.
+    FlatAllreduce,
     /// All wait for the root.
     FlatBroadcast { root: usize },
     /// The root waits for all.
@@ -25,6 +27,8 @@ impl Algorithm {
         match self {
             Self::RecursiveDoubling => recursive_doubling(me, size),
             Self::Tree => tree(me, size),
+            Self::FlatAllreduce if me == 0 => vec![receive(others()), send(others())],
+            Self::FlatAllreduce => vec![exchange(0)],
             Self::FlatBroadcast { root } if root == me => vec![send(others())],
             Self::FlatBroadcast { root } => vec![receive(vec![root])],
             Self::FlatGather { root } if root == me => vec![receive(others())],

@@ -1,4 +1,4 @@
-//! One rank's program, and the watchdog that reports its blocked call.
+//! One rank's program, and the watchdog that reports its blocked calls.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -22,7 +22,12 @@ const FLUSH_POLL: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
     Compute(Duration),
+    /// Posts a call and waits for it. Meanwhile all other calls get their turns too.
     Call(Call),
+    /// Posts a call and goes on.
+    Post(Call),
+    /// Waits for all calls that have been posted.
+    WaitForAll,
     Abort(TeamKey, &'static str),
     /// Destroys the context and exits.
     Close,
@@ -48,7 +53,7 @@ impl Call {
 
     fn description(self) -> Description {
         let (collective, root, reduction) = match self.algorithm {
-            Algorithm::RecursiveDoubling | Algorithm::Tree => {
+            Algorithm::RecursiveDoubling | Algorithm::Tree | Algorithm::FlatAllreduce => {
                 (Collective::Allreduce, 0, Some((Datatype::Int32, Op::Sum)))
             }
             Algorithm::FlatBroadcast { root } => (Collective::Bcast, root, None),
@@ -69,6 +74,8 @@ pub struct Chunk {
 struct Request {
     call: Call,
     record: Record,
+    /// Whether the program goes on only when this call has ended.
+    is_waited_for: bool,
     /// What is still to do.
     rounds: VecDeque<Round>,
     posted_at: Time,
@@ -86,14 +93,14 @@ pub struct Application {
     /// The times in which the rank tested no call.
     pub absences: Vec<Range<Time>>,
     computes_until: Time,
-    request: Option<Request>,
+    requests: Vec<Request>,
     /// By team, call and sender.
     received: BTreeMap<(TeamKey, u64, Rank), Description>,
 }
 
 impl Application {
     pub fn is_done(&self) -> bool {
-        self.program.is_empty() && self.request.is_none()
+        self.program.is_empty() && self.requests.is_empty()
     }
 
     pub fn receive(&mut self, chunk: Chunk) {
@@ -108,7 +115,9 @@ impl Application {
             }
             match self.program.pop_front()? {
                 Step::Compute(duration) => self.compute(duration, now),
-                Step::Call(call) => self.post(call, reactor, network, now),
+                Step::Call(call) => self.post(call, true, reactor, network, now),
+                Step::Post(call) => self.post(call, false, reactor, network, now),
+                Step::WaitForAll => self.requests.iter_mut().for_each(|request| request.is_waited_for = true),
                 Step::Abort(team, reason) => {
                     let info = reactor.registry.info(team).expect("only members abort");
                     let error = aborted(&reactor.config, &info, ErrorKind::Aborted, reason);
@@ -128,16 +137,24 @@ impl Application {
         Some(self.computes_until)
     }
 
-    fn post(&mut self, call: Call, reactor: &mut Reactor, network: &mut Network, now: Time) {
+    fn post(&mut self, call: Call, is_waited_for: bool, reactor: &mut Reactor, network: &mut Network, now: Time) {
         let record = reactor.registry.record(call.team, call.description());
         let team = &reactor.registry.teams[&call.team];
         let rounds = call.algorithm.rounds(team.team_rank, team.info.members.len()).into();
-        let mut request =
-            Request { call, record, rounds, posted_at: now, moved_at: now, fault: None, reported_at: None };
+        let mut request = Request {
+            call,
+            record,
+            is_waited_for,
+            rounds,
+            posted_at: now,
+            moved_at: now,
+            fault: None,
+            reported_at: None,
+        };
         if team.failure.is_none() {
             request.advance(&mut self.received, reactor, network, now);
         }
-        self.request = Some(request);
+        self.requests.push(request);
         self.compute(call.untested_for, now);
     }
 
@@ -146,30 +163,34 @@ impl Application {
         self.absences.push(now..self.computes_until);
     }
 
-    /// Gives the running call a turn. If it goes on, gives the time of the watchdog's next look at it.
+    /// Gives all calls a turn, if the program waits for any. If it still does then, gives the time of the watchdog's
+    /// next look.
     fn test(&mut self, reactor: &mut Reactor, network: &mut Network, now: Time) -> Option<Time> {
-        let request = self.request.as_mut()?;
-        let team = request.call.team;
-        let has_failed = |reactor: &Reactor| reactor.registry.teams[&team].failure.is_some();
-        if !has_failed(reactor) {
-            request.advance(&mut self.received, reactor, network, now);
-            if request.rounds.is_empty() {
-                self.completed_calls += 1;
-                self.request = None;
-                return None;
+        let is_waiting = |requests: &[Request]| requests.iter().any(|request| request.is_waited_for);
+        if !is_waiting(&self.requests) {
+            return None;
+        }
+        let has_failed = |request: &Request, reactor: &Reactor| reactor.registry.error(request.call.team).is_some();
+        for request in &mut self.requests {
+            if has_failed(request, reactor) {
+                continue;
             }
-            if now >= request.next_report(&reactor.config) {
+            request.advance(&mut self.received, reactor, network, now);
+            if !request.rounds.is_empty() && now >= request.next_report(&reactor.config) {
                 request.reported_at = Some(now);
                 reactor.handle(Event::Blocked(request.wait(reactor, now)), network, now);
             }
         }
-        if !has_failed(reactor) {
-            return Some(request.next_report(&reactor.config));
+        let failed: Vec<_> = self.requests.extract_if(.., |request| has_failed(request, reactor)).collect();
+        if !failed.is_empty() {
+            self.program = std::mem::take(&mut self.on_error).into();
         }
-        request.note_move(reactor, network, now);
-        self.request = None;
-        self.program = std::mem::take(&mut self.on_error).into();
-        None
+        for mut request in failed {
+            request.note_move(reactor, network, now);
+        }
+        self.completed_calls += self.requests.extract_if(.., |request| request.rounds.is_empty()).count();
+        let next_reports = self.requests.iter().map(|request| request.next_report(&reactor.config));
+        next_reports.min().filter(|_| is_waiting(&self.requests))
     }
 }
 

@@ -77,3 +77,21 @@ fn a_peer_tells_whether_it_has_made_a_call() {
         assert_eq!(job.log(0).participations, answers.map(|answer| (peer, answer)));
     });
 }
+
+#[test]
+fn several_calls_on_several_teams_wait_for_a_late_rank() {
+    at_every_size(|setup| {
+        let mut job = Job::start(setup);
+        let reversed = job.create_team(None, job.ranks().rev());
+        let late = job.any_rank();
+        job.run_on(late, vec![compute(1.2)]);
+        let [first, second] = [WORLD, reversed].map(|team| Step::Post(allreduce(setup, team)));
+        // Only the calls within a team have an order.
+        let posts = |rank| if rank % 2 == 0 { [first, first, second] } else { [second, first, first] };
+        job.run(|rank| [&posts(rank)[..], &[Step::WaitForAll]].concat());
+        job.pass(seconds(1.5));
+        job.assert_finished();
+        assert!(job.ranks().all(|rank| job.application(rank).completed_calls == 3));
+        job
+    });
+}
