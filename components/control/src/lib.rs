@@ -26,8 +26,10 @@
 //! | `surveys` | Collects an answer from every rank |
 //! | `waits` | Decides what to do about a blocked call |
 //! | `report` | Finds the first cause, and words errors and reports |
+//! | `confirmation` | Decides when a stall report is sure enough to print |
 //! | `timers` | Every duration |
 
+mod confirmation;
 mod dialer;
 mod error;
 mod history;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::TeamError;
 use crate::history::Record;
 use crate::team::{TeamInfo, TeamKey};
+use crate::timers::{BLOCKED_AGAIN, POLLING_EXPIRY};
 
 /// A control message. A driver only carries it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -156,6 +157,8 @@ pub(crate) struct RankStatus {
     pub waits: Vec<WaitStatus>,
     /// Whether a call was blocked a moment ago. It may then be waiting again, but too briefly to be in `waits`.
     pub has_just_moved: bool,
+    /// Whether it goes on making calls that end. Its waits are then not what keeps it from other calls.
+    pub is_busy: bool,
     /// The teams that it used last, the latest first.
     pub positions: Vec<Position>,
     /// Whether it has made calls on teams that are not in `positions`.
@@ -180,11 +183,23 @@ pub(crate) struct WaitStatus {
     pub call: Record,
     pub is_on_subset: bool,
     pub blocked_for: Duration,
-    /// Whether the application still drives the call. If not, the rank is not really waiting.
-    pub is_polled: bool,
+    /// The time since the application last drove the call.
+    pub untested_for: Duration,
     pub awaited: Vec<Rank>,
     /// The timeout, if it has run out.
     pub expired: Option<Duration>,
+}
+
+impl WaitStatus {
+    /// Whether the application still drives the call. If not, the rank is not really waiting.
+    pub fn is_polled(&self) -> bool {
+        self.untested_for < POLLING_EXPIRY
+    }
+
+    /// Whether it is too early to tell that the application has stopped driving the call.
+    pub fn may_be_unpolled(&self) -> bool {
+        (BLOCKED_AGAIN..POLLING_EXPIRY).contains(&self.untested_for)
+    }
 }
 
 /// How far a rank has come on a team.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use allhands_schedule::Rank;
 
+use crate::confirmation::{Baseline, Confirmation};
 use crate::dialer::Dialer;
 use crate::interface::{Action, Config, DialError, Event, LinkEnd, LinkId, PeerState, Purpose, Time, Wait};
 use crate::links::{Link, Links};
@@ -20,8 +21,8 @@ use crate::waits::{Parts, Waits, direct_check_time};
 
 /// A reply to a survey gives the position on at most this many teams.
 const MAX_POSITIONS: usize = 16;
-/// The silent ranks that are called directly for the status.
-const MAX_STATUS_PROBES: usize = 8;
+/// The silent ranks that are called directly before a survey is made again.
+const MAX_SILENT_PROBES: usize = 8;
 
 /// One rank's part of the control plane. The crate's documentation says how to drive it.
 pub struct ControlPlane {
@@ -38,9 +39,9 @@ pub struct ControlPlane {
     /// Since when callers have waited because this process has no descriptor.
     accept_blocked_since: Option<Time>,
     unblocked_at: Option<Time>,
-    /// Whether this rank's next survey about a stall is the second for that stall.
-    has_repeated_survey: bool,
-    /// The same for the status.
+    confirmation: Confirmation,
+    baseline: Baseline,
+    /// Whether this rank's next survey for the status is the second for that request.
     has_repeated_status: bool,
     /// A digest of the causes in the latest stall report that this rank printed, and when it did.
     last_report: Option<(u64, Time)>,
@@ -61,7 +62,8 @@ impl ControlPlane {
             starting: None,
             accept_blocked_since: None,
             unblocked_at: None,
-            has_repeated_survey: false,
+            confirmation: Confirmation::default(),
+            baseline: Baseline::default(),
             has_repeated_status: false,
             last_report: None,
             config,
@@ -376,27 +378,34 @@ impl ControlPlane {
                 ranks: vec![RankStatus { rank, history: teams.history(team), ..RankStatus::default() }],
                 teams: Vec::new(),
             },
-            Topic::Stall | Topic::Timeout | Topic::Status => self.status(now, teams),
+            Topic::Stall | Topic::Timeout | Topic::Status => self.status(topic, now, teams),
         };
         if let (Topic::Stall, Some(limit)) = (topic, self.config.stall_report) {
             self.waits.note_stall_report(limit / 2);
+            if id.initiator != rank {
+                self.confirmation = Confirmation::default();
+            }
         }
         self.surveys.add_replies(id, replies, now);
     }
 
     /// What this rank is waiting for, and how far it has come.
-    fn status(&self, now: Time, teams: &dyn Teams) -> Replies {
+    fn status(&mut self, topic: Topic, now: Time, teams: &dyn Teams) -> Replies {
         let position = |team: &TeamKey| {
             let history = teams.history(*team);
             let sequence = history.iter().filter_map(|record| record.sequence()).max().unwrap_or(0);
             Some(Position { team: *team, last: *history.last()?, sequence })
         };
         let used = teams.by_latest_call();
+        let positions: Vec<_> = used.iter().take(MAX_POSITIONS).filter_map(position).collect();
+        let latest_call = positions.first().map(|position| (position.team, position.last.id));
+        let has_advanced = topic == Topic::Stall && self.baseline.has_advanced(latest_call, now);
         let status = RankStatus {
             rank: self.config.rank,
             waits: self.waits.statuses(now, |team| Some(teams.info(team)?.members.len())),
             has_just_moved: self.unblocked_at.is_some_and(|at| now < at + BLOCKED_AGAIN),
-            positions: used.iter().take(MAX_POSITIONS).filter_map(position).collect(),
+            is_busy: has_advanced && latest_call.is_some_and(|(team, call)| !self.waits.has_call(team, call)),
+            positions,
             has_more_teams: used.len() > MAX_POSITIONS,
             history: Vec::new(),
             left: self.notices.left().collect(),
@@ -430,33 +439,38 @@ impl ControlPlane {
         }
     }
 
-    /// Ranks that have gone or are stopped can split the overlay. So some of the silent ones are called directly, and
-    /// the survey is made once more.
+    /// Ranks that have gone or are stopped can split the overlay. So some of the silent ones are called directly before
+    /// the next survey.
+    fn link_to_silent(&mut self, silent: &[Rank], now: Time) {
+        for peer in silent.iter().step_by(silent.len().div_ceil(MAX_SILENT_PROBES).max(1)) {
+            self.dialer.link_briefly(*peer, now, &self.links);
+        }
+    }
+
     fn conclude_status(&mut self, text: String, silent: &[Rank], now: Time) {
         let is_second_look = std::mem::take(&mut self.has_repeated_status);
         if silent.is_empty() || is_second_look {
             return self.links.act(Action::Status(text));
         }
-        for peer in silent.iter().step_by(silent.len().div_ceil(MAX_STATUS_PROBES)) {
-            self.dialer.link_briefly(*peer, now, &self.links);
-        }
+        self.link_to_silent(silent, now);
         self.has_repeated_status = true;
         self.surveys.repeat(Topic::Status, now + STATUS_PROBE_WAIT);
     }
 
     fn conclude_stall(&mut self, stall: Option<StallReport>, snapshot: &Snapshot, now: Time) {
-        let is_second_look = std::mem::take(&mut self.has_repeated_survey);
+        let mut confirmation = std::mem::take(&mut self.confirmation);
         let Some(stall) = stall else { return };
         // Ranks that get stuck behind a cause that has been reported are no news.
         if snapshot.ranks.values().any(|status| status.last_report == Some(stall.digest)) {
             return;
         }
-        if stall.may_be_over && !is_second_look {
-            self.has_repeated_survey = true;
-            self.surveys.repeat(Topic::Stall, now + BLOCKED_AGAIN);
-        } else {
+        if confirmation.confirms(&stall) {
             self.last_report = Some((stall.digest, now));
             self.links.act(Action::Report(stall.text));
+        } else {
+            self.confirmation = confirmation;
+            self.link_to_silent(&stall.silent_causes, now);
+            self.surveys.repeat(Topic::Stall, now + BLOCKED_AGAIN);
         }
     }
 

@@ -58,6 +58,8 @@ pub const REPLY_BATCH: Duration = millis(10);
 /// A survey ends when replies have stopped coming for this long.
 pub const SURVEY_SILENCE: Duration = millis(500);
 pub const LONGEST_SURVEY: Duration = millis(2000);
+/// Surveys that start within this time of each other are about the same stall.
+pub const SURVEY_SERIES_GAP: Duration = LONGEST_SURVEY.saturating_add(millis(500));
 /// How long silent ranks get to take a direct call before the status is surveyed again.
 pub const STATUS_PROBE_WAIT: Duration = millis(300);
 /// The pause between surveys about a mismatch or a timeout.

@@ -28,7 +28,6 @@ use crate::surveys::Surveys;
 use crate::team::{TeamInfo, TeamKey};
 use crate::timers::{
     ANSWER_TIMEOUT, DIAGNOSIS_LIMIT, DIRECT_CHECK, DIRECT_CHECK_SPACING, FIRST_QUERY, LONGEST_QUERY_PAUSE, LOSS_GRACE,
-    POLLING_EXPIRY,
 };
 
 /// A call asks only this many of the peers that it waits for at a time. The others take turns.
@@ -157,6 +156,10 @@ impl Waits {
         }
     }
 
+    pub fn has_call(&self, team: TeamKey, call: u64) -> bool {
+        self.0.contains_key(&(team, call))
+    }
+
     pub fn has_team(&self, team: TeamKey) -> bool {
         self.0.range((team, 0)..=(team, u64::MAX)).next().is_some()
     }
@@ -189,7 +192,7 @@ impl Waits {
             call: blocked.wait.call,
             is_on_subset: team_size(blocked.wait.team) != Some(blocked.wait.callers.len()),
             blocked_for: blocked.wait.blocked_for + (now - blocked.reported_at),
-            is_polled: now < blocked.reported_at + POLLING_EXPIRY,
+            untested_for: now - blocked.reported_at,
             awaited: blocked.wait.awaited.iter().take(MAX_QUERIED).map(|peer| peer.rank).collect(),
             expired: blocked.expired(),
         };

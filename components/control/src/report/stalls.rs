@@ -19,8 +19,10 @@ pub(crate) struct StallReport {
     pub text: String,
     /// Equal for two reports with the same causes.
     pub digest: u64,
-    /// Whether all first causes have just moved, as they do when a stall ends during its survey.
-    pub may_be_over: bool,
+    /// Whether another survey may well show other causes.
+    pub is_unsettled: bool,
+    /// The first causes that have not replied, and so may be waiting themselves.
+    pub silent_causes: Vec<Rank>,
 }
 
 /// The report on all calls that have been blocked for at least `shortest`, if there are any.
@@ -40,8 +42,9 @@ pub(crate) fn stall(graph: &WaitGraph, shortest: Duration) -> Option<StallReport
         (call.team.key, call.call.id).hash(&mut hasher);
     }
     let text = format!("{headline}{}\n  the calls go on waiting", details(graph, &explanation));
-    let may_be_over = explanation.first_causes.first().is_some_and(|(rank, _)| graph.has_just_moved(*rank));
-    Some(StallReport { text, digest: hasher.finish(), may_be_over })
+    let is_unsettled = graph.is_unsettled(&explanation);
+    let silent_causes = explanation.first_causes.iter().map(|(rank, _)| *rank).filter(|rank| graph.is_silent(*rank));
+    Some(StallReport { text, digest: hasher.finish(), is_unsettled, silent_causes: silent_causes.collect() })
 }
 
 /// The error of each team on which a call has timed out.
@@ -138,13 +141,14 @@ fn activity(graph: &WaitGraph, rank: Rank) -> String {
     };
     let on_team =
         |key| graph.snapshot.teams.get(&key).map_or(String::new(), |team| format!(" on {}", names::team(team)));
-    let describe = |wait: &WaitStatus| match wait.is_polled {
+    let describe = |wait: &WaitStatus| match wait.is_polled() {
         true => {
             format!("has waited for {:.0} s in {}{}", wait.blocked_for.as_secs_f64(), wait.call, on_team(wait.team))
         }
         false => format!("has posted {}{}, and does not test it", wait.call, on_team(wait.team)),
     };
-    match (&status.waits[..], status.positions.first()) {
+    let waits = if status.is_busy { &[] } else { &status.waits[..] };
+    match (waits, status.positions.first()) {
         ([], None) => "has made no call".to_owned(),
         ([], Some(position)) => format!("last did {}{}", position.last, on_team(position.team)),
         (waits, _) => waits.iter().map(describe).collect::<Vec<_>>().join("; "),

@@ -56,7 +56,7 @@ pub(crate) struct WaitGraph<'a> {
     pub(super) calls: Vec<BlockedCall<'a>>,
     /// Each call's place in `calls`, by its team and id.
     indices: BTreeMap<(TeamKey, u64), usize>,
-    /// The calls in which each rank is waiting.
+    /// The calls in which each rank is waiting, unless it is busy with others.
     waits_of: BTreeMap<Rank, Vec<usize>>,
     /// For each call, the number of calls between it and a first cause. A deadlocked one has none.
     depths: Vec<Option<usize>>,
@@ -76,14 +76,16 @@ impl<'a> WaitGraph<'a> {
             depths: Vec::new(),
         };
         for status in snapshot.ranks.values() {
-            for wait in status.waits.iter().filter(|wait| wait.is_polled) {
+            for wait in status.waits.iter().filter(|wait| wait.is_polled()) {
                 let Some(team) = snapshot.teams.get(&wait.team) else { continue };
                 let index = *graph.indices.entry((wait.team, wait.call.id)).or_insert(graph.calls.len());
                 if index == graph.calls.len() {
                     graph.calls.push(BlockedCall::new(team, wait));
                 }
                 graph.calls[index].add_waiter(status.rank, wait);
-                graph.waits_of.entry(status.rank).or_default().push(index);
+                if !status.is_busy {
+                    graph.waits_of.entry(status.rank).or_default().push(index);
+                }
             }
         }
         for call in &mut graph.calls {
@@ -93,12 +95,13 @@ impl<'a> WaitGraph<'a> {
         graph
     }
 
-    /// The ranks that have not replied, and are not known to have gone.
+    /// Whether a rank has not replied, and is not known to have gone.
+    pub(super) fn is_silent(&self, rank: Rank) -> bool {
+        !self.snapshot.ranks.contains_key(&rank) && !self.dead.contains(&rank) && !self.left.contains(&rank)
+    }
+
     pub fn silent_ranks(&self) -> Vec<Rank> {
-        let is_known = |rank: &Rank| {
-            self.snapshot.ranks.contains_key(rank) || self.dead.contains(rank) || self.left.contains(rank)
-        };
-        (0..self.config.processes.len() as Rank).filter(|rank| !is_known(rank)).collect()
+        (0..self.config.processes.len() as Rank).filter(|rank| self.is_silent(*rank)).collect()
     }
 
     /// Follows the chains from these calls.
@@ -125,7 +128,16 @@ impl<'a> WaitGraph<'a> {
         Explanation { calls, first_causes, cycle }
     }
 
-    pub(super) fn has_just_moved(&self, rank: Rank) -> bool {
+    /// Whether another survey may well lead elsewhere: all first causes have just moved, as they do when a stall ends,
+    /// or a rank on the way may have stopped waiting.
+    pub(super) fn is_unsettled(&self, explanation: &Explanation) -> bool {
+        let blockers = explanation.calls.iter().flat_map(|index| self.calls[*index].blockers.keys());
+        let mut waits = blockers.filter_map(|rank| self.snapshot.ranks.get(rank)).flat_map(|status| &status.waits);
+        waits.any(WaitStatus::may_be_unpolled)
+            || explanation.first_causes.first().is_some_and(|(rank, _)| self.has_just_moved(*rank))
+    }
+
+    fn has_just_moved(&self, rank: Rank) -> bool {
         self.snapshot.ranks.get(&rank).is_some_and(|status| status.has_just_moved)
     }
 
@@ -201,7 +213,7 @@ impl<'a> BlockedCall<'a> {
             let arrival = snapshot.ranks.get(member).map_or(Arrival::Unknown, |status| self.arrival(status));
             // A rank that polls another call drives this one too, so if it has arrived it holds nothing up.
             let is_polling =
-                snapshot.ranks.get(member).is_some_and(|status| status.waits.iter().any(|wait| wait.is_polled));
+                snapshot.ranks.get(member).is_some_and(|status| status.waits.iter().any(|wait| wait.is_polled()));
             let holds_up = match arrival {
                 Arrival::Absent => !self.is_on_subset || self.awaited.contains(member),
                 Arrival::Unknown => self.awaited.contains(member),

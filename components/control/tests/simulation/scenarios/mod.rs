@@ -10,6 +10,7 @@ mod random_faults;
 mod stalls;
 mod start;
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use allhands_control::{ErrorKind, TeamError, TeamKey, Time};
@@ -64,9 +65,9 @@ fn at_every_size(scenario: impl Fn(Setup) -> Job) {
     assert_logarithmic(&costs);
 }
 
-fn run<T>(setup: Setup, scenario: impl FnOnce(Setup) -> T) -> T {
-    struct PrintOnPanic(Setup);
-    impl Drop for PrintOnPanic {
+fn run<S: Copy + Debug, T>(setup: S, scenario: impl FnOnce(S) -> T) -> T {
+    struct PrintOnPanic<S: Debug>(S);
+    impl<S: Debug> Drop for PrintOnPanic<S> {
         fn drop(&mut self) {
             if std::thread::panicking() {
                 eprintln!("in {:?}", self.0);

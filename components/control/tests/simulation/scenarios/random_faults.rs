@@ -6,7 +6,7 @@ use allhands_control::{Event, PeerState};
 
 use super::*;
 use crate::job::WORLD;
-use crate::network::Cut;
+use crate::network::{Cut, Filter};
 
 fn random_setup(seed: u64) -> Setup {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -19,8 +19,28 @@ fn random_setup(seed: u64) -> Setup {
     }
 }
 
+/// Runs each seed's job twice: with blocking calls, and with several calls outstanding.
+fn on_random_programs(seeds: impl Iterator<Item = u64>, mut scenario: impl FnMut(Job)) {
+    for seed in seeds {
+        for posts in [Posts::Never, Posts::Often] {
+            run((random_setup(seed), posts), |(setup, posts)| {
+                let mut job = Job::start(setup);
+                run_correct_program(&mut job, posts);
+                scenario(job);
+            });
+        }
+    }
+}
+
+/// Whether ranks post calls without waiting for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Posts {
+    Never,
+    Often,
+}
+
 /// Calls on overlapping teams, which all ranks make in the same order, with a late rank now and then.
-fn run_correct_program(job: &mut Job) {
+fn run_correct_program(job: &mut Job, posts: Posts) {
     let mut teams = vec![(WORLD, job.all_but(&[]))];
     for _ in 0..3 {
         let mut members = job.all_but(&[]);
@@ -36,10 +56,11 @@ fn run_correct_program(job: &mut Job) {
         for rank in members {
             let pause = Step::Compute(random_pause(job));
             let call = Call { untested_for: random_pause(job), ..Call::new(*team, algorithm) };
-            job.run_on(*rank, vec![pause, Step::Call(call)]);
+            let is_posted = posts == Posts::Often && job.random.u32(..3) > 0;
+            job.run_on(*rank, vec![pause, if is_posted { Step::Post(call) } else { Step::Call(call) }]);
         }
     }
-    job.run(|_| vec![Step::Close]);
+    job.run(|_| vec![Step::WaitForAll, Step::Close]);
 }
 
 fn random_pause(job: &mut Job) -> Duration {
@@ -54,6 +75,8 @@ fn cause_harmless_fault(job: &mut Job) {
         0 | 1 => {
             let cuts = [Cut::Around(job.setup.host_of(rank)), Cut::Around(0..rank), Cut::Between(rank, other)];
             let cut = job.random.choice(cuts).unwrap();
+            let filter = job.random.choice([Filter::Drop, Filter::Reject, Filter::Reset]).unwrap();
+            job.set_filter(filter);
             job.cut(cut);
             job.pass(short);
             job.reconnect();
@@ -78,51 +101,42 @@ fn cause_harmless_fault(job: &mut Job) {
 #[test]
 fn harmless_faults_fail_no_team() {
     let mut reports = 0;
-    for seed in seeds(270) {
-        run(random_setup(seed), |setup| {
-            let mut job = Job::start(setup);
-            run_correct_program(&mut job);
-            for _ in 0..10 {
-                cause_harmless_fault(&mut job);
-            }
-            job.pass(seconds(300.0));
-            job.assert_finished();
-            for rank in job.ranks() {
-                assert!(job.log(rank).peer_states.values().all(|state| *state != PeerState::Dead), "on rank {rank}");
-            }
-            for report in job.reports() {
-                assert!(report.starts_with("stall for ") && !report.contains("died"), "{report}");
-                reports += 1;
-            }
-        });
-    }
+    on_random_programs(seeds(150), |mut job| {
+        for _ in 0..10 {
+            cause_harmless_fault(&mut job);
+        }
+        job.pass(seconds(300.0));
+        job.assert_finished();
+        for rank in job.ranks() {
+            assert!(job.log(rank).peer_states.values().all(|state| *state != PeerState::Dead), "on rank {rank}");
+        }
+        for report in job.reports() {
+            assert!(report.starts_with("stall for ") && !report.contains("died"), "{report}");
+            reports += 1;
+        }
+    });
     assert!(reports > 0);
 }
 
 #[test]
 fn a_report_names_a_rank_that_really_was_away() {
     let mut reports = 0;
-    for seed in seeds(120) {
-        run(random_setup(seed), |setup| {
-            let mut job = Job::start(setup);
-            run_correct_program(&mut job);
-            job.pass(seconds(300.0));
-            job.assert_finished();
-            for (at, report) in job.ranks().flat_map(|rank| &job.log(rank).reports) {
-                let Some(named) = job.ranks().find(|rank| report.contains(&format!(" s: {}", job.name(*rank)))) else {
-                    panic!("no rank is named: {report}");
-                };
-                // The survey may have taken half a second, and the rank may have come back in that time.
-                let held_others_up = |absence: &Range<Time>| {
-                    absence.start < *at
-                        && *at < absence.end + seconds(0.8)
-                        && absence.end > absence.start + seconds(0.1)
-                };
-                assert!(job.application(named).absences.iter().any(held_others_up), "at {at:?}: {report}");
-                reports += 1;
-            }
-        });
-    }
+    // With this seed, a stall ends during its own survey.
+    on_random_programs(seeds(80).chain([307]), |mut job| {
+        job.pass(seconds(300.0));
+        job.assert_finished();
+        for (at, report) in job.ranks().flat_map(|rank| &job.log(rank).reports) {
+            let Some(named) = job.ranks().find(|rank| report.contains(&format!(" s: {}", job.name(*rank)))) else {
+                panic!("no rank is named: {report}");
+            };
+            // The survey may have taken half a second, and the rank may have come back in that time.
+            let held_others_up = |absence: &Range<Time>| {
+                absence.start < *at && *at < absence.end + seconds(0.8) && absence.end > absence.start + seconds(0.1)
+            };
+            assert!(job.application(named).absences.iter().any(held_others_up), "at {at:?}: {report}");
+            reports += 1;
+        }
+    });
     assert!(reports > 0);
 }
 

@@ -180,6 +180,68 @@ fn calls_on_two_teams_in_opposite_orders_are_a_deadlock() {
 }
 
 #[test]
+fn a_call_that_a_rank_has_stopped_testing_makes_no_deadlock() {
+    on_small_jobs(|setup| {
+        for tenths in 5..15 {
+            let mut job = start_with_reports(setup);
+            let (busy, other, late) = (0, 1, 2);
+            let teams = [[busy, other], [busy, other], [busy, late]].map(|members| job.create_team(None, members));
+            let [first, second, third] = teams.map(|team| allreduce(setup, team));
+            // The busy rank tests the first call only while it waits for the third.
+            job.run_on(busy, vec![Step::Post(first), Step::Call(third), compute(3.0), Step::Call(second)]);
+            job.run_on(busy, vec![Step::WaitForAll]);
+            job.run_on(other, vec![Step::Call(second), Step::Call(first)]);
+            job.run_on(late, vec![compute(0.1 * f64::from(tenths)), Step::Call(third)]);
+            job.pass(seconds(5.0));
+            job.assert_finished();
+            let printed = reports(&job);
+            assert!(printed.iter().all(|report| report.starts_with("stall for ")), "{printed:#?}");
+            assert!(!printed.is_empty());
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_makes_other_calls_is_in_no_deadlock() {
+    on_small_jobs(|setup| {
+        for (pause, count) in [(0.02, 250), (0.5, 10)] {
+            let mut job = start_with_reports(setup);
+            let (busy, other, partner) = (0, 1, 2);
+            let teams = [[busy, other], [busy, other], [busy, partner]].map(|members| job.create_team(None, members));
+            let [first, second, third] = teams.map(|team| allreduce(setup, team));
+            let other_calls = [compute(pause), Step::Call(third)].repeat(count);
+            job.run_on(
+                busy,
+                [&[Step::Post(first)], &other_calls[..], &[Step::Call(second), Step::WaitForAll]].concat(),
+            );
+            job.run_on(partner, other_calls);
+            job.run_on(other, vec![Step::Call(second), Step::Call(first)]);
+            job.pass(seconds(7.0));
+            job.assert_finished();
+            let printed = reports(&job);
+            let headline = format!("stall for N s: {} has not arrived\n", job.name(busy));
+            assert!(printed.len() == 1 && printed[0].starts_with(&headline), "{printed:#?}");
+        }
+    });
+}
+
+#[test]
+fn a_stall_is_reported_though_its_cause_keeps_moving() {
+    on_small_jobs(|setup| {
+        let mut job = start_with_reports(setup);
+        let call = Step::Call(allreduce(setup, job.create_team(None, [0, 1])));
+        job.run_on(0, [compute(0.05), call].repeat(200));
+        job.run_on(1, [call].repeat(200));
+        job.run(|_| vec![Step::Call(allreduce(setup, WORLD))]);
+        job.pass(seconds(11.0));
+        job.assert_finished();
+        let printed = reports(&job);
+        let headline = format!("stall for N s: {} and 1 more have not arrived", job.name(0));
+        assert!(printed.len() == 1 && printed[0].starts_with(&headline), "{printed:#?}");
+    });
+}
+
+#[test]
 fn the_status_shows_every_rank() {
     on_small_jobs(|setup| {
         let mut job = Job::start(setup);
