@@ -48,6 +48,7 @@ pub(crate) struct Dial {
 }
 
 pub(crate) struct Unreachable {
+    pub first_tried: Time,
     pub last_tried: Time,
     pub cause: String,
     pub is_refused: bool,
@@ -193,13 +194,15 @@ impl Dialer {
             DialError::Refused(_) if follows_reset => Some(PeerState::Dead),
             DialError::Refused(_) if !self.config.is_remote(peer) => Some(PeerState::Left),
             DialError::Refused(cause) | DialError::Unreachable(cause) => {
-                let deadline = dial.failing_since.get_or_insert(tried).saturating_add(self.config.link_timeout);
+                let first_tried = *dial.failing_since.get_or_insert(tried);
+                let deadline = first_tried.saturating_add(self.config.link_timeout);
                 if tried < deadline {
                     dial.attempt = Attempt::Planned(next_attempt.min(deadline.max(now)));
                     return None;
                 }
                 let is_refused = matches!(error, DialError::Refused(_));
-                dial.unreachable = Some(Unreachable { last_tried: tried, cause: cause.clone(), is_refused });
+                dial.unreachable =
+                    Some(Unreachable { first_tried, last_tried: tried, cause: cause.clone(), is_refused });
                 dial.is_for_call.then_some(PeerState::Unreachable)
             }
         }

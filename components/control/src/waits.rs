@@ -349,7 +349,7 @@ impl Blocked {
         // The peer may have closed during an outage that is over. Its kernel still sends the last data, but after a
         // pause that can be as long as the outage.
         let is_connected = self.wait.awaited.iter().any(|awaited| awaited.rank == peer && awaited.is_connected);
-        if proof.is_refused && is_connected && self.wait.blocked_for < link_timeout.saturating_mul(2) {
+        if proof.is_refused && is_connected && now - proof.first_tried < link_timeout.saturating_mul(2) {
             return None;
         }
         Some(wording.loss(peer, &Loss::Unreachable(proof.cause.clone())))

@@ -128,13 +128,17 @@ impl<'a> WaitGraph<'a> {
         Explanation { calls, first_causes, cycle }
     }
 
-    /// Whether another survey may well lead elsewhere: all first causes have just moved, as they do when a stall ends,
-    /// or a rank on the way may have stopped waiting.
+    /// Whether another survey may well lead elsewhere: the chains end at ranks that have just moved, as they do when a
+    /// stall ends, or some rank may have stopped waiting.
     pub(super) fn is_unsettled(&self, explanation: &Explanation) -> bool {
-        let blockers = explanation.calls.iter().flat_map(|index| self.calls[*index].blockers.keys());
-        let mut waits = blockers.filter_map(|rank| self.snapshot.ranks.get(rank)).flat_map(|status| &status.waits);
-        waits.any(WaitStatus::may_be_unpolled)
-            || explanation.first_causes.first().is_some_and(|(rank, _)| self.has_just_moved(*rank))
+        let has_end_moved = match explanation.first_causes.first() {
+            Some((rank, _)) => self.has_just_moved(*rank),
+            None => {
+                let mut waiters = explanation.calls.iter().flat_map(|index| &self.calls[*index].waiters);
+                waiters.any(|rank| self.has_just_moved(*rank))
+            }
+        };
+        has_end_moved || self.snapshot.ranks.values().flat_map(|status| &status.waits).any(WaitStatus::may_be_unpolled)
     }
 
     fn has_just_moved(&self, rank: Rank) -> bool {

@@ -217,6 +217,9 @@ impl Request {
                 description != Some(chunk.call.description)
             });
             let mut awaited = round.sends.iter().chain(&round.receives).map(|peer| members[*peer]);
+            for peer in awaited.clone() {
+                reactor.need_data_link(peer, network, now);
+            }
             self.fault = self.fault.or(awaited.find(|peer| reactor.has_lost_data_link(*peer)).map(Fault::Lost));
             let after = round.sends.len() + round.receives.len();
             if after < before {

@@ -36,6 +36,8 @@ impl SocketId {
 pub enum Frame {
     /// Each side's first frame. The acceptor's answers the dialler's.
     Hello,
+    /// The dialler's second frame on a connection for data, so that the acceptor sends none before it would be read.
+    Confirmation,
     Control(Vec<u8>),
     Data(Chunk),
 }

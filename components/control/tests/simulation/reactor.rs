@@ -58,8 +58,8 @@ pub struct Reactor {
     lacks_descriptors: bool,
     /// The same as `unread`, for connections that there was no descriptor to accept.
     backlog: Vec<(SocketId, Readiness)>,
-    /// The open data links of each peer that has ever had one.
-    data_links: BTreeMap<Rank, Vec<SocketId>>,
+    /// The data link of each peer that has ever had one, while it is open.
+    data_links: BTreeMap<Rank, Option<SocketId>>,
     needed_data_links: BTreeSet<Rank>,
 }
 
@@ -133,20 +133,25 @@ impl Reactor {
         }
     }
 
-    /// Says whether the chunk has left. If not, a connection for it is being opened.
+    /// Says whether the chunk has left. If not, there is no connection for it yet.
     pub fn send_chunk(&mut self, peer: Rank, chunk: Chunk, network: &mut Network, now: Time) -> bool {
-        if self.transport == Transport::Ucx || network.share_host(self.config.rank, peer) {
-            network.send_chunk(peer, chunk, now);
-            return true;
+        match self.data_links.get(&peer) {
+            _ if !self.uses_tcp(peer, network) => network.send_chunk(peer, chunk, now),
+            Some(Some(socket)) => network.send(*socket, Frame::Data(chunk), now),
+            Some(None) | None => return false,
         }
-        if let Some(socket) = self.data_links.get(&peer).and_then(|sockets| sockets.first()) {
-            network.send(*socket, Frame::Data(chunk), now);
-            return true;
-        }
-        if self.needed_data_links.insert(peer) {
+        true
+    }
+
+    /// Two ranks share one connection, which the lower opens when it first waits for the other.
+    pub fn need_data_link(&mut self, peer: Rank, network: &mut Network, now: Time) {
+        if self.uses_tcp(peer, network) && self.config.rank < peer && self.needed_data_links.insert(peer) {
             self.handle(Event::NeedData(peer), network, now);
         }
-        false
+    }
+
+    fn uses_tcp(&self, peer: Rank, network: &Network) -> bool {
+        self.transport == Transport::Tcp && !network.share_host(self.config.rank, peer)
     }
 
     pub fn has_data_link(&self, peer: Rank) -> bool {
@@ -154,7 +159,7 @@ impl Reactor {
     }
 
     pub fn has_lost_data_link(&self, peer: Rank) -> bool {
-        self.data_links.get(&peer).is_some_and(Vec::is_empty)
+        self.data_links.get(&peer) == Some(&None)
     }
 
     pub fn control_sockets(&self) -> usize {
@@ -206,13 +211,16 @@ impl Reactor {
                 self.remove(socket, network, now);
                 Event::DialFailed { peer, purpose, error }
             }
-            Readiness::Frame(Frame::Hello) => {
-                if !is_outbound {
-                    network.send(socket, Frame::Hello, now);
+            Readiness::Frame(frame @ (Frame::Hello | Frame::Confirmation)) => {
+                match (frame, is_outbound, purpose) {
+                    (Frame::Hello, false, Purpose::Data) => return network.send(socket, Frame::Hello, now),
+                    (Frame::Hello, false, _) => network.send(socket, Frame::Hello, now),
+                    (Frame::Hello, true, Purpose::Data) => network.send(socket, Frame::Confirmation, now),
+                    _ => {}
                 }
                 self.connections.insert(socket, Connection { is_open: true, ..connection });
                 if purpose == Purpose::Data {
-                    self.data_links.entry(peer).or_default().push(socket);
+                    self.data_links.insert(peer, Some(socket));
                 }
                 Event::Connected { link, peer, purpose, is_outbound }
             }
@@ -222,8 +230,8 @@ impl Reactor {
             }
             Readiness::Ended(end) => {
                 self.remove(socket, network, now);
-                if let Some(sockets) = self.data_links.get_mut(&peer) {
-                    sockets.retain(|other| *other != socket);
+                if let Some(data_link) = self.data_links.get_mut(&peer) {
+                    data_link.take_if(|open| *open == socket);
                 }
                 match (is_open, is_outbound) {
                     (true, _) if purpose != Purpose::Data => Event::Disconnected { link, end },

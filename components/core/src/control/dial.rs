@@ -122,7 +122,7 @@ impl Dial {
         }
     }
 
-    /// A refusal means that the peer has gone, but only if all its addresses agree.
+    /// A refusal may mean that the peer has gone, but only if all its addresses agree.
     fn error(&mut self) -> DialError {
         self.failures.extend(self.connecting.drain(..).map(|silent| (silent.address, ErrorKind::TimedOut.into())));
         let describe = |(address, error): &(SockAddr, io::Error)| match address.as_socket() {

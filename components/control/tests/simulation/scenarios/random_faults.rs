@@ -93,15 +93,18 @@ fn cause_harmless_fault(job: &mut Job) {
         }
         _ => job.tell(rank, Event::AskStatus),
     }
-    // Outages with less than a redial between them look like one.
-    let pause = seconds(2.5 + 2.0 * job.random.f64());
+    // Outages with less than a redial between them look like one. A rank that has closed takes no dial, so only the
+    // retransmission of its last data shows that the way is free.
+    let has_any_closed = job.ranks().any(|rank| job.reactor(rank).has_exited);
+    let pause = seconds(if has_any_closed { 6.5 } else { 2.5 } + 2.0 * job.random.f64());
     job.pass(pause);
 }
 
 #[test]
 fn harmless_faults_fail_no_team() {
     let mut reports = 0;
-    on_random_programs(seeds(150), |mut job| {
+    // With the added seed, a late rank sends its last data into an outage and closes.
+    on_random_programs(seeds(150).chain([759]), |mut job| {
         for _ in 0..10 {
             cause_harmless_fault(&mut job);
         }
@@ -121,8 +124,8 @@ fn harmless_faults_fail_no_team() {
 #[test]
 fn a_report_names_a_rank_that_really_was_away() {
     let mut reports = 0;
-    // With this seed, a stall ends during its own survey.
-    on_random_programs(seeds(80).chain([307]), |mut job| {
+    // With the added seeds, a stall ends during its own survey.
+    on_random_programs(seeds(80).chain([307, 591]), |mut job| {
         job.pass(seconds(300.0));
         job.assert_finished();
         for (at, report) in job.ranks().flat_map(|rank| &job.log(rank).reports) {
