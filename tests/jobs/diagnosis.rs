@@ -150,31 +150,6 @@ fn a_mismatch_is_found_behind_many_waiting_teams() {
     job.pass_on(&["2"]);
 }
 
-#[test]
-fn a_flood_from_outside_the_team_is_named() {
-    let job = bare_job(|| {
-        let context = context_with(&[("ALLHANDS_UNEXPECTED_LIMIT", "100k")])?;
-        let (world, rank) = (context.world(), context.rank());
-        let partners = if rank == 0 { vec![2, 1] } else { vec![rank] };
-        // Rank 0 must take a partner's broadcasts off the link to get at its barrier. Rank 2's fill most of the limit.
-        for partner in partners {
-            let (pair, unread) = (world.subteam([0, partner])?, world.subteam([0, partner])?);
-            let calls = if rank == 0 { 0 } else { 10 * rank };
-            let sent = (0..calls).try_for_each(|_| unread.bcast(&mut [0u8; 4096], 1));
-            match (sent.and_then(|()| pair.barrier()), rank, partner) {
-                (outcome, 0, 1) => {
-                    let error = outcome.unwrap_err();
-                    assert!(error.to_string().contains("rank 2 on") && error.rank().is_none(), "{error}");
-                }
-                (_, 1, _) => {}
-                (outcome, ..) => outcome?,
-            }
-        }
-        Ok(())
-    });
-    job.pass_on(&["1+1+1"]);
-}
-
 /// The receiver is held up inside its reduction, in its post or in its wait, until the lender has reused the buffer.
 #[test]
 fn memory_that_a_failed_rank_had_lent_is_never_taken_for_its_data() {

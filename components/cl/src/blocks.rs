@@ -91,6 +91,12 @@ impl<'a> Args<'a> {
         Self { root, src: src.into(), dst: dst.into(), radix: 2 }
     }
 
+    /// How far they reach into [`Slot::Src`] and [`Slot::Dst`].
+    #[inline]
+    pub fn extents(self) -> [usize; 2] {
+        [Slot::Src, Slot::Dst].map(|slot| self.src.end_in(slot).max(self.dst.end_in(slot)))
+    }
+
     /// The input and the output, where each is one vector.
     pub fn vectors(self) -> (Span, Span) {
         (self.src.whole(), self.dst.whole())

@@ -112,6 +112,43 @@ pub struct Call {
     pub dst_blocks: Vec<Span>,
 }
 
+/// The counts of a call: see [`Call`].
+#[derive(Clone, Copy, Debug)]
+pub struct Counts<'a> {
+    /// This rank's own block, where it has one outside the lists.
+    pub bytes: usize,
+    /// Each rank's block of the input.
+    pub src_blocks: &'a [Span],
+    /// Each rank's block of the output.
+    pub dst_blocks: &'a [Span],
+}
+
+impl Counts<'_> {
+    /// Checks what the planner relies on in a v-form: a block for each rank, and one size for rank `me`'s own block.
+    #[inline]
+    pub fn check(self, shape: Shape, me: usize, ranks: usize) -> Result<(), BlocksError> {
+        if !shape.collective.is_uneven() {
+            return Ok(());
+        }
+        let buffers = shape.buffers_on(me);
+        let has_own_block = buffers.input == Extent::One || buffers.output == Extent::One;
+        let mut own_bytes = has_own_block.then_some(self.bytes);
+        let outputs = buffers.lists_output().then_some(self.dst_blocks);
+        let inputs = buffers.lists_input().then_some(self.src_blocks);
+        for list in [outputs, inputs].into_iter().flatten() {
+            if list.len() != ranks {
+                return Err(BlocksError::Count { blocks: list.len(), ranks });
+            }
+            let listed = list[me].len;
+            let own = *own_bytes.get_or_insert(listed);
+            if listed != own {
+                return Err(BlocksError::OwnSize { own, listed });
+            }
+        }
+        Ok(())
+    }
+}
+
 impl From<Shape> for Call {
     fn from(shape: Shape) -> Self {
         Self { shape, src_blocks: Vec::new(), dst_blocks: Vec::new() }
@@ -145,33 +182,14 @@ impl Call {
         }
     }
 
-    /// Checks what the planner relies on in a v-form: a block for each rank, and one size for rank `me`'s own block.
-    pub fn check_blocks(&self, me: usize, ranks: usize) -> Result<(), BlocksError> {
-        if !self.shape.collective.is_uneven() {
-            return Ok(());
-        }
-        let buffers = self.shape.buffers_on(me);
-        let has_own_block = buffers.input == Extent::One || buffers.output == Extent::One;
-        let mut own_bytes = has_own_block.then_some(self.shape.bytes);
-        let outputs = buffers.lists_output().then_some(&self.dst_blocks);
-        let inputs = buffers.lists_input().then_some(&self.src_blocks);
-        for list in [outputs, inputs].into_iter().flatten() {
-            if list.len() != ranks {
-                return Err(BlocksError::Count { blocks: list.len(), ranks });
-            }
-            let listed = list[me].len;
-            let own = *own_bytes.get_or_insert(listed);
-            if listed != own {
-                return Err(BlocksError::OwnSize { own, listed });
-            }
-        }
-        Ok(())
+    /// Its counts.
+    pub fn counts(&self) -> Counts<'_> {
+        Counts { bytes: self.shape.bytes, src_blocks: &self.src_blocks, dst_blocks: &self.dst_blocks }
     }
 
     /// How far into [`Slot::Src`] and [`Slot::Dst`] the call reaches on rank `me`.
     pub fn extents(&self, me: usize, ranks: usize) -> [usize; 2] {
-        let Args { src, dst, .. } = self.args(me, ranks);
-        [Slot::Src, Slot::Dst].map(|slot| src.end_in(slot).max(dst.end_in(slot)))
+        self.args(me, ranks).extents()
     }
 
     /// The blocks that rank `me` reads and those that it writes: one of each, or one for each rank. Some may be empty.

@@ -113,17 +113,19 @@ impl Engine {
         Ok(())
     }
 
-    /// Stops the request if it is running, and frees it.
+    /// Stops the request if it is running, and frees it. On return nothing uses its buffers.
     #[inline]
     pub fn finalize(&self, index: usize) {
-        if let Some(Parts { teams, requests, queue, .. }) = &mut *self.parts.lock() {
-            if requests.is_running(index) {
-                queue.remove(index);
-                requests.withdraw(index);
-                self.is_busy.store(!queue.is_empty(), Relaxed);
-            }
-            requests.finalize(index, teams);
+        let mut guard = self.parts.lock();
+        let Some(Parts { teams, requests, queue, .. }) = &mut *guard else { return };
+        if !requests.is_running(index) {
+            return requests.finalize(index, teams);
         }
+        queue.remove(index);
+        requests.withdraw(index);
+        self.is_busy.store(!queue.is_empty(), Relaxed);
+        drop(guard);
+        self.finalize_when_drained(index);
     }
 
     #[inline]
@@ -131,11 +133,24 @@ impl Engine {
         if self.is_busy.load(Relaxed) { self.progress_when_busy() } else { Activity::Idle }
     }
 
-    /// Takes the parts away, so that every later call finds the context closed.
-    pub fn close(&self) -> Option<Parts> {
-        let parts = self.parts.lock().take();
+    /// Fails all requests and takes the parts away, so that every later call finds the context closed. Whoever finds
+    /// that may free a request's buffers, so the lock is held until nothing uses them.
+    pub fn close(&self, pass: &mut Pass) -> Option<Parts> {
+        let mut guard = self.parts.lock();
+        let mut parts = guard.take()?;
         self.is_busy.store(false, Relaxed);
-        parts
+        parts.queue.fail_all(&mut parts.requests, pass);
+        Some(parts)
+    }
+
+    /// A network may take time to give the buffers back, and other threads go on meanwhile.
+    #[cold]
+    fn finalize_when_drained(&self, index: usize) {
+        let attempt =
+            |Parts { teams, requests, .. }: &mut Parts| requests.drain(index).then(|| requests.finalize(index, teams));
+        while let Ok(None) = self.with(attempt) {
+            std::thread::yield_now();
+        }
     }
 
     #[inline(never)]

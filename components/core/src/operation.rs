@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use allhands_cl::Aliasing;
+use allhands_cl::{Aliasing, Counts};
 use allhands_kernels::{Datatype, Op};
 use allhands_schedule::{Collective, Region, Span};
 
@@ -133,5 +133,10 @@ impl Operation<'_> {
             timeout: None,
             callback: None,
         }
+    }
+
+    #[inline]
+    pub(crate) fn counts(&self) -> Counts<'_> {
+        Counts { bytes: self.bytes, src_blocks: self.src_blocks, dst_blocks: self.dst_blocks }
     }
 }

@@ -121,6 +121,17 @@ impl Staging {
         self.pages.iter_mut().filter(|page| page.owner == owner).try_for_each(|page| page.write_back(queue))
     }
 
+    /// Queues the copies of what a post has written in the pages that hold some addresses, and frees those pages.
+    pub fn evict(&mut self, queue: &mut Queue, owner: u64, addresses: &Range<usize>) -> Result<()> {
+        let overlaps = |page: &Page| page.covers.start < addresses.end && addresses.start < page.covers.end;
+        for page in self.pages.iter_mut().filter(|page| page.owner == owner && overlaps(page)) {
+            page.write_back(queue)?;
+            page.covers = 0..0;
+            page.last_use = 0;
+        }
+        Ok(())
+    }
+
     /// Frees a post's pages, and drops what has not been written back.
     pub fn forget(&mut self, owner: u64) {
         for page in self.pages.iter_mut().filter(|page| page.owner == owner) {

@@ -1,5 +1,6 @@
 //! All that the library keeps for one CUDA context. It takes no device memory beyond its kernels' code.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
@@ -85,6 +86,14 @@ impl Worker {
             Some(staging) => staging.write_back(&mut self.queue, owner),
             None => Ok(()),
         }
+    }
+
+    /// Lets something else read or write part of an owner's device memory: on return the device has all that was
+    /// written there, and no copy of it is kept.
+    pub fn evict(&mut self, owner: u64, addresses: Range<usize>) -> Result<()> {
+        let Some(staging) = &mut self.staging else { return Ok(()) };
+        staging.evict(&mut self.queue, owner, &addresses)?;
+        self.queue.stream.synchronize()
     }
 
     /// Ends an owner's staging.

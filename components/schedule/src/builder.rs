@@ -1,6 +1,6 @@
 //! The operations in which algorithms are written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use smallvec::SmallVec;
 
@@ -21,6 +21,19 @@ pub struct Builder {
     receives_from: BTreeMap<Rank, u32>,
     streaming: Streaming,
     folds_divide: bool,
+}
+
+/// Limits how many sends run at once.
+pub struct SendWindow {
+    size: usize,
+    sends: VecDeque<TaskId>,
+}
+
+impl SendWindow {
+    /// Lets `size` sends run at once.
+    pub fn new(size: usize) -> Self {
+        Self { size, sends: VecDeque::new() }
+    }
 }
 
 impl Default for Builder {
@@ -59,6 +72,22 @@ impl Builder {
     /// Sends `src` to each of `targets`.
     pub fn send(&mut self, src: Span, targets: impl IntoIterator<Item = Rank>) {
         self.add(src.len, [Input::Local(src)], None, targets, false);
+    }
+
+    /// Sends `src` to `target` once all but the latest few sends in `window` have finished.
+    pub fn send_in_window(&mut self, src: Span, target: Rank, window: &mut SendWindow) {
+        let id = self.graph.tasks.len();
+        self.send(src, [target]);
+        if self.graph.tasks.len() == id {
+            return;
+        }
+        window.sends.push_back(id as TaskId);
+        if window.sends.len() > window.size
+            && let Some(earlier) = window.sends.pop_front()
+        {
+            self.graph.tasks[earlier as usize].successors.push(id as TaskId);
+            self.graph.dependencies[id] += 1;
+        }
     }
 
     /// Receives into `dst`.
@@ -118,7 +147,8 @@ impl Builder {
             let streaming = self.streaming;
             let successors = SmallVec::new();
             let trails = SmallVec::new();
-            self.link(Task { inputs, output, targets, len, streaming, divide, successors, trails, is_trailed: false });
+            let trailers = SmallVec::new();
+            self.link(Task { inputs, output, targets, len, streaming, divide, successors, trails, trailers });
         }
     }
 
@@ -138,7 +168,7 @@ impl Builder {
         for reader in readers {
             let earlier = &mut self.graph.tasks[reader as usize];
             if task.output.is_some_and(|dst| earlier.inputs.contains(&Input::Local(dst))) {
-                earlier.is_trailed = true;
+                earlier.trailers.push(id);
                 task.trails.push(reader);
             } else {
                 predecessors.push(reader);

@@ -1,4 +1,4 @@
-//! The event manager: counts each task's dependencies down, and releases the task at zero.
+//! The event manager: counts each task's dependencies down, releases the task at zero, and knows which can run.
 
 use crate::Graph;
 use crate::graph::TaskId;
@@ -14,21 +14,34 @@ pub(crate) enum Event {
     TaskFinished(TaskId),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TaskState {
+    /// Some of its events are still to come.
+    Unreleased,
+    Ready,
+    /// It gets no turn until it is woken.
+    Blocked,
+    Finished,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct EventManager {
     /// For each task, the events still to come.
     pending: Vec<u32>,
-    /// Tasks that have been released and have not finished, oldest first.
-    pub running: Vec<TaskId>,
+    pub states: Vec<TaskState>,
+    /// The tasks that are ready, oldest first.
+    pub ready: Vec<TaskId>,
 }
 
 impl EventManager {
     /// Copies the counts afresh, so that no run can see what an earlier one left.
     #[inline]
     pub fn reload(&mut self, graph: &Graph) {
-        self.running.clear();
+        self.ready.clear();
         self.pending.clear();
         self.pending.extend_from_slice(&graph.dependencies);
+        self.states.clear();
+        self.states.resize(graph.tasks.len(), TaskState::Unreleased);
     }
 
     #[inline]
@@ -36,12 +49,20 @@ impl EventManager {
         match event {
             Event::ScheduleStarted => self.notify(graph.roots.iter().copied()),
             Event::GateOpened { stage } => self.notify(graph.stage_tasks(stage)),
-            Event::TaskFinished(task) => self.notify(graph.tasks[task as usize].successors.iter().copied()),
+            Event::TaskFinished(task) => {
+                self.states[task as usize] = TaskState::Finished;
+                self.notify(graph.tasks[task as usize].successors.iter().copied());
+            }
         }
     }
 
-    pub fn is_released(&self, task: TaskId) -> bool {
-        self.pending[task as usize] == 0
+    /// Gives a blocked task another turn. Any other is left alone, so a late wake-up does no harm.
+    #[inline]
+    pub fn wake(&mut self, task: TaskId) {
+        if let Some(state @ TaskState::Blocked) = self.states.get_mut(task as usize) {
+            *state = TaskState::Ready;
+            self.ready.push(task);
+        }
     }
 
     #[inline]
@@ -50,7 +71,8 @@ impl EventManager {
             let pending = &mut self.pending[task as usize];
             *pending = pending.wrapping_sub(1);
             if *pending == 0 {
-                self.running.push(task);
+                self.states[task as usize] = TaskState::Ready;
+                self.ready.push(task);
             }
         }
     }

@@ -1,16 +1,25 @@
-//! What a schedule needs from the rank that runs it: a transport, arithmetic and send buffers.
+//! What a schedule needs from the rank that runs it: a transport, arithmetic, and a way to GPU memory.
 
-use crate::{Fault, Lane, Region, Transport};
+use crate::{Chunk, Fault, Lane, Region, SendBuffer, Transport};
+
+/// One input of a pass.
+#[derive(Debug)]
+pub enum Operand {
+    /// In the caller's buffers or in scratch.
+    Local(Region),
+    /// In the transport's memory.
+    Chunk(Chunk),
+}
 
 /// One pass over a chunk: folds the inputs from left to right, or copies a single one.
 #[derive(Clone, Copy, Debug)]
 pub struct Combine<'a> {
-    /// Regions of one length. `output` may be one of them.
-    pub inputs: &'a [Region],
+    /// All have one length. `output` may be one of them.
+    pub inputs: &'a [Operand],
     /// Where the result is kept.
     pub output: Option<Region>,
-    /// Where the result is sent from: see [`Executor::take_send_buffer`].
-    pub send_buffer: Option<Region>,
+    /// Where the result is sent from.
+    pub send_buffer: Option<&'a SendBuffer>,
     /// Whether to divide the result by the team's size.
     pub divide: bool,
     /// Whether the plan is done with `output` after this, so that it need not stay in cache.
@@ -28,10 +37,19 @@ pub trait Executor {
     /// Runs one pass.
     fn combine(&mut self, pass: Combine<'_>) -> Result<(), Fault>;
 
-    /// A send buffer: memory from which `len` bytes reach `targets` with no further copy. Where there is none, the
-    /// answer is `None` unless memory is `required`.
-    fn take_send_buffer(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault>;
+    /// Whether a region is GPU memory. Only [`combine`](Self::combine) touches that, unless it has been exposed.
+    #[inline]
+    fn is_on_device(&self, _region: Region) -> bool {
+        false
+    }
 
-    /// Hands a send buffer back once every send from it is done.
-    fn return_send_buffer(&mut self, send_buffer: Region);
+    /// Readies GPU memory for the transport to send it to `peers` or to receive it from them, if it can.
+    fn expose(&mut self, _region: Region, _peers: &[Lane]) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
+    /// Learns that the transport has written to GPU memory.
+    fn note_device_write(&mut self, _region: Region) -> Result<(), Fault> {
+        Ok(())
+    }
 }

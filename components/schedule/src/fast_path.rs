@@ -1,30 +1,35 @@
-//! The fast path: a small plan's tasks run straight through, with no counters to load or events to publish.
+//! The fast path: a small plan's tasks run straight through, with no counters to load and no receives to post.
 //!
-//! A schedule calls `run` until it is done, or until the caller turns to `Schedule::advance`. The tasks that remain
-//! then go on as ordinary ones, from exactly where this stopped. It sends the same chunks as they would, so peers need
-//! not know.
+//! A schedule calls `run` until it is done, until it must be left, or until the caller turns to `Schedule::advance`.
+//! The tasks that remain then go on as ordinary ones, from exactly where this stopped. It sends the same messages as
+//! they would, so peers need not know.
 
-use crate::stream::{header, receive};
-use crate::{Buffers, CallId, Combine, Executor, Fault, Graph, Input, Lane, Rank, Region, Sent, Span, Task, Transport};
+use crate::cursor::{Cursor, PendingSend};
+use crate::stream::{header, release, release_one};
+use crate::{
+    Buffers, CallId, Combine, Executor, Fault, Graph, Input, Lane, Operand, Probe, Region, Source, Span, Status, Task,
+    Token, Transport,
+};
 
 /// Up to this size, copying a result once for each target costs less than a send buffer.
 pub(crate) const SMALL_BYTES: usize = 512;
 
 /// How far a run on the fast path has come.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct FastPath {
     pub tasks_done: usize,
-    /// Set if the next task has found no room to send.
-    pub blocked_send: Option<BlockedSend>,
-    /// Whether the transport may still need calls for some send.
-    pub has_sends_in_flight: bool,
+    /// What the next task holds: the operands that it has so far, or else its pending sends.
+    pub cursor: Cursor,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct BlockedSend {
-    pub result: Region,
-    /// The targets that already have it.
-    pub targets_done: usize,
+/// Why a run, or one task of it, has stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Done,
+    /// A message has not come yet.
+    Blocked,
+    /// An operation is pending, or must be posted.
+    Leave,
 }
 
 impl Graph {
@@ -51,21 +56,6 @@ impl Graph {
         }
         true
     }
-
-    /// A peer for whom the transport is not yet done with what the fast path has sent.
-    #[inline(never)]
-    pub(crate) fn find_send_in_flight(
-        &self,
-        call: CallId,
-        transport: &mut impl Transport,
-    ) -> Result<Option<Rank>, Fault> {
-        for lane in self.tasks.iter().flat_map(|task| &task.targets) {
-            if !transport.is_send_complete(lane.rank, header(call, 0, *lane).tag)? {
-                return Ok(Some(lane.rank));
-            }
-        }
-        Ok(None)
-    }
 }
 
 impl Task {
@@ -76,62 +66,24 @@ impl Task {
 }
 
 impl FastPath {
-    /// Says whether all tasks are done, and the transport with them.
     #[inline(always)]
     pub fn run<E: Executor>(
         &mut self,
         graph: &Graph,
         buffers: &Buffers,
         call: CallId,
+        owner: u32,
         executor: &mut E,
-        operands: &mut Vec<Region>,
-    ) -> Result<bool, Fault> {
-        if let Some(BlockedSend { result, targets_done }) = self.blocked_send.take()
-            && !self.send(&graph.tasks[self.tasks_done], result, targets_done, call, executor)?
-        {
-            return Ok(false);
-        }
+    ) -> Result<Stop, Fault> {
         while let Some(task) = graph.tasks.get(self.tasks_done) {
-            let mut running = RunningTask { executor, buffers, call, task };
-            let result = match (task.output, &task.inputs[..]) {
-                (None, [Input::Local(src), ..]) => running.locate(*src),
-                (output, _) => {
-                    let output = running.locate(output.expect("a task on the fast path has its result in memory"));
-                    if !running.combine(output, operands)? {
-                        return Ok(false);
-                    }
-                    output
-                }
-            };
-            if !self.send(task, result, 0, call, executor)? {
-                return Ok(false);
+            let token = Token { owner, place: 0, task: self.tasks_done as u32 };
+            let stop = RunningTask { executor, buffers, call, task, cursor: &mut self.cursor }.run(token)?;
+            if stop != Stop::Done {
+                return Ok(stop);
             }
+            self.tasks_done += 1;
         }
-        Ok(!self.has_sends_in_flight || graph.find_send_in_flight(call, executor.transport())?.is_none())
-    }
-
-    /// Ends a task by sending its result to the targets from `first` on.
-    #[inline(always)]
-    fn send(
-        &mut self,
-        task: &Task,
-        result: Region,
-        first: usize,
-        call: CallId,
-        executor: &mut impl Executor,
-    ) -> Result<bool, Fault> {
-        for (targets_done, lane) in (first..).zip(&task.targets[first..]) {
-            match executor.transport().send(lane.rank, &header(call, 0, *lane), result, false)? {
-                Sent::Done => {}
-                Sent::InFlight => self.has_sends_in_flight = true,
-                Sent::NotYet => {
-                    self.blocked_send = Some(BlockedSend { result, targets_done });
-                    return Ok(false);
-                }
-            }
-        }
-        self.tasks_done += 1;
-        Ok(true)
+        Ok(Stop::Done)
     }
 }
 
@@ -140,65 +92,101 @@ struct RunningTask<'a, E> {
     buffers: &'a Buffers,
     call: CallId,
     task: &'a Task,
+    cursor: &'a mut Cursor,
 }
 
 impl<E: Executor> RunningTask<'_, E> {
-    /// One or two operands, the usual case, stay in registers.
     #[inline(always)]
-    fn combine(&mut self, output: Region, operands: &mut Vec<Region>) -> Result<bool, Fault> {
+    fn run(&mut self, token: Token) -> Result<Stop, Fault> {
+        if self.task.len == 0 {
+            return Ok(Stop::Done);
+        }
+        let result = match (self.task.output, &self.task.inputs[..]) {
+            (None, [Input::Local(src), ..]) => self.locate(*src),
+            (output, _) => {
+                let output = self.locate(output.expect("a task on the fast path has its result in memory"));
+                let stop = self.combine(output)?;
+                if stop != Stop::Done {
+                    return Ok(stop);
+                }
+                output
+            }
+        };
+        let mut stop = Stop::Done;
+        for lane in &self.task.targets {
+            let header = header(self.call, 0, *lane, 0);
+            let send = self.executor.transport().post_send(lane.rank, &header, Source::Host(result), token)?;
+            if let Status::Pending(handle) = send {
+                self.cursor.sends.push_back(PendingSend { to: lane.rank, handle, chunk: 0, is_from_buffer: false });
+                self.cursor.counts.chunks_done = 1;
+                stop = Stop::Leave;
+            }
+        }
+        Ok(stop)
+    }
+
+    /// With at most one peer among two operands, the usual case, nothing is held while the task waits.
+    #[inline(always)]
+    fn combine(&mut self, output: Region) -> Result<Stop, Fault> {
         match self.task.inputs[..] {
-            [only] => {
-                let Some(only) = self.fetch(only)? else { return Ok(false) };
-                self.fold(&[only], output)
-            }
-            [left, right] => {
-                let Some(left) = self.fetch(left)? else { return Ok(false) };
-                let Some(right) = self.fetch(right)? else { return Ok(false) };
-                self.fold(&[left, right], output)
-            }
-            _ => self.combine_many(output, operands),
+            [only] => match self.fetch(only)? {
+                Ok(only) => self.fold([only], output),
+                Err(stop) => Ok(stop),
+            },
+            [Input::Local(left), right] => match self.fetch(right)? {
+                Ok(right) => self.fold([Operand::Local(self.locate(left)), right], output),
+                Err(stop) => Ok(stop),
+            },
+            [left, Input::Local(right)] => match self.fetch(left)? {
+                Ok(left) => self.fold([left, Operand::Local(self.locate(right))], output),
+                Err(stop) => Ok(stop),
+            },
+            _ => self.combine_many(output),
         }
     }
 
     #[inline(never)]
-    fn combine_many(&mut self, output: Region, operands: &mut Vec<Region>) -> Result<bool, Fault> {
-        operands.clear();
-        for input in &self.task.inputs {
-            let Some(operand) = self.fetch(*input)? else { return Ok(false) };
-            operands.push(operand);
+    fn combine_many(&mut self, output: Region) -> Result<Stop, Fault> {
+        while let Some(input) = self.task.inputs.get(self.cursor.operands.len()) {
+            match self.fetch(*input)? {
+                Ok(operand) => self.cursor.operands.push(operand),
+                Err(stop) => return Ok(stop),
+            }
         }
-        self.fold(operands, output)
+        self.executor.combine(pass(self.task, &self.cursor.operands, output))?;
+        release(&mut self.cursor.operands, self.executor.transport()).map(|()| Stop::Done)
     }
 
     #[inline(always)]
-    fn fold(&mut self, inputs: &[Region], output: Region) -> Result<bool, Fault> {
-        self.executor.combine(Combine {
-            inputs,
-            output: Some(output),
-            send_buffer: None,
-            divide: self.task.divide,
-            is_final: false,
-        })?;
-        for input in &self.task.inputs[..inputs.len()] {
-            if let Input::Peer(lane) = input {
-                self.executor.transport().release(lane.rank)?;
-            }
+    fn fold<const N: usize>(&mut self, inputs: [Operand; N], output: Region) -> Result<Stop, Fault> {
+        let mut outcome = self.executor.combine(pass(self.task, &inputs, output));
+        for input in inputs {
+            outcome = outcome.and(release_one(input, self.executor.transport()));
         }
-        Ok(true)
+        outcome.map(|()| Stop::Done)
     }
 
+    /// The operand, or why there is none.
     #[inline(always)]
-    fn fetch(&mut self, input: Input<Lane>) -> Result<Option<Region>, Fault> {
-        match input {
-            Input::Local(src) => Ok(Some(self.locate(src))),
-            Input::Peer(lane) => {
-                receive(self.executor.transport(), lane.rank, header(self.call, 0, lane), self.task.len)
-            }
-        }
+    fn fetch(&mut self, input: Input<Lane>) -> Result<Result<Operand, Stop>, Fault> {
+        let lane = match input {
+            Input::Local(src) => return Ok(Ok(Operand::Local(self.locate(src)))),
+            Input::Peer(lane) => lane,
+        };
+        Ok(match self.executor.transport().probe(lane.rank, &header(self.call, 0, lane, 0), self.task.len)? {
+            Probe::Arrived(chunk) => Ok(Operand::Chunk(chunk)),
+            Probe::NotYet => Err(Stop::Blocked),
+            Probe::MustPost => Err(Stop::Leave),
+        })
     }
 
     #[inline(always)]
     fn locate(&self, span: Span) -> Region {
         self.buffers.locate(span, 0, self.task.len)
     }
+}
+
+#[inline(always)]
+fn pass<'a>(task: &Task, inputs: &'a [Operand], output: Region) -> Combine<'a> {
+    Combine { inputs, output: Some(output), send_buffer: None, divide: task.divide, is_final: false }
 }

@@ -46,7 +46,7 @@ pub struct Task {
     pub output: Option<Span>,
     /// Where the result is sent.
     pub targets: Box<[Lane]>,
-    /// The bytes in each input and in the result; never zero.
+    /// The bytes in each input and in the result. It is zero only in a plan that has been resized.
     pub len: usize,
     /// How those bytes are cut up.
     pub streaming: Streaming,
@@ -57,11 +57,32 @@ pub struct Task {
     /// Tasks that read exactly what this one overwrites. It runs alongside them and stays behind, which is what lets
     /// an in-place exchange work without buffering.
     pub(crate) trails: SmallVec<[TaskId; 2]>,
-    /// Whether another task trails this one, and so needs its data back at once.
-    pub(crate) is_trailed: bool,
+    /// The tasks that trail this one, and so need its data back soon.
+    pub(crate) trailers: SmallVec<[TaskId; 2]>,
 }
 
 impl Task {
+    #[inline]
+    pub(crate) fn chunks(&self) -> usize {
+        // Most tasks are spared the division.
+        if self.len <= self.streaming.chunk {
+            usize::from(self.len > 0)
+        } else {
+            self.len.div_ceil(self.streaming.chunk)
+        }
+    }
+
+    /// The bytes before a chunk.
+    #[inline]
+    pub(crate) fn offset_of(&self, chunk: usize) -> usize {
+        chunk.saturating_mul(self.streaming.chunk).min(self.len)
+    }
+
+    #[inline]
+    pub(crate) fn len_of(&self, chunk: usize) -> usize {
+        (self.len - self.offset_of(chunk)).min(self.streaming.chunk)
+    }
+
     /// The streams that this task receives.
     #[inline]
     pub fn sources(&self) -> impl Iterator<Item = Lane> {
@@ -96,6 +117,11 @@ impl Graph {
     /// The tasks, each after those that it depends on.
     pub fn tasks(&self) -> &[Task] {
         &self.tasks
+    }
+
+    /// In a plan, the tasks that wait for no other.
+    pub fn first_tasks(&self) -> impl Iterator<Item = &Task> {
+        self.roots.iter().map(|root| &self.tasks[*root as usize])
     }
 
     /// The stages, in order.

@@ -6,31 +6,39 @@
 mod buffer_rules;
 mod builder;
 mod collective;
+mod cursor;
 mod event;
 mod executor;
 mod fast_path;
+mod fault;
 mod fragment;
 mod graph;
 mod hazard;
 mod pipeline;
 mod region;
+mod resize;
 mod schedule;
 mod span;
 mod stream;
 mod transport;
 
 pub use buffer_rules::{BufferRules, Extent, HeldBy, RankBuffers, Sharing};
-pub use builder::Builder;
+pub use builder::{Builder, SendWindow};
 pub use collective::Collective;
-pub use executor::{Combine, Executor};
+pub use executor::{Combine, Executor, Operand};
+pub use fault::Fault;
 pub use graph::{Graph, Input, Lane, Stage, Streaming, Task};
 pub use pipeline::{Order, Pipeline, Plan};
 pub use region::{Buffers, Region};
+pub use resize::Bindings;
 #[cfg(feature = "sabotage")]
 pub use schedule::Sabotage;
 pub use schedule::{Progress, Schedule, StageState};
 pub use span::{Slot, Span};
-pub use transport::{CallId, Fault, Header, Message, Sent, Tag, Transport};
+pub use transport::{
+    Borrowed, CallId, Chunk, Destination, Header, MAX_MESSAGE_BYTES, OperationId, Pending, Probe, Received, SendBuffer,
+    Sent, Source, Status, Tag, Token, Transport,
+};
 
 /// A process's number within its context.
 pub type Rank = u32;

@@ -39,8 +39,8 @@ impl Pipeline {
     pub const WHOLE: Self = Self { fragment_bytes: usize::MAX, depth: 1, order: Order::Parallel };
 }
 
-/// One rank's whole share of a collective. It never changes, and its size does not depend on the fragments.
-#[derive(Debug)]
+/// One rank's whole share of a collective. No run changes it, and its size does not depend on the fragments.
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) body: Graph,
     /// The graph of a last fragment that is shorter than the others.

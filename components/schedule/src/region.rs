@@ -13,7 +13,7 @@ impl Region {
     /// `len` bytes at `start`.
     ///
     /// # Safety
-    /// For as long as a schedule or transport uses the region, the bytes that it names there must be readable,
+    /// For as long as a schedule or a pending operation has the region, the bytes that it names must be readable,
     /// writable if they are an output, and not changed by anything else.
     #[inline]
     pub unsafe fn new(start: *const u8, len: usize) -> Self {

@@ -1,15 +1,16 @@
 //! The run state of a plan: the window of fragments in flight, and the gates that order their stages.
 //!
-//! A request calls `arm`, `start` and then `advance` until the run is finished, or `abandon`. No task runs before
-//! `start`, and nothing of an earlier run survives `arm`. A fragment's place and scratch go to the next only once it
-//! has retired.
+//! A request calls `arm`, `start` and then `advance` until the run is finished, passing the transport's completions to
+//! `wake`. To stop early it calls `cancel`, and polls until the schedule `is_drained`. No task runs before `start`, and
+//! nothing of an earlier run survives `arm`. A fragment's place and scratch go to the next only once it has retired.
 
 use std::cmp::Ordering;
 
+use crate::cursor::{Counts, Cursor};
 use crate::event::Event;
-use crate::fast_path::FastPath;
+use crate::fast_path::{FastPath, Stop};
 use crate::fragment::Fragment;
-use crate::{Buffers, CallId, Executor, Fault, Order, Plan, Rank, Region, Transport};
+use crate::{Buffers, CallId, Executor, Fault, Order, Plan, Rank, Token, Transport};
 
 /// What one [`Schedule::advance`] achieved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,19 +61,26 @@ pub struct Schedule {
     /// Fragment `i` runs in place `i % depth`. Places past the depth are spare.
     window: Vec<Fragment>,
     gates: Vec<Gate>,
+    fast_path: FastPath,
     /// While this is set, the window is not in use.
-    fast_path: Option<FastPath>,
+    is_on_fast_path: bool,
+    /// What the tokens of its operations carry.
+    owner: u32,
     buffers: Buffers,
     call: CallId,
     is_started: bool,
     retired: usize,
-    operands: Vec<Region>,
     /// The defect to show, if any.
     #[cfg(feature = "sabotage")]
     pub sabotage: Option<Sabotage>,
 }
 
 impl Schedule {
+    /// A schedule whose operations have tokens with this [`owner`](Token::owner).
+    pub fn of(owner: u32) -> Self {
+        Self { owner, ..Self::default() }
+    }
+
     /// Resets everything and fills the window. No task runs before [`start`](Self::start).
     #[inline]
     pub fn arm(&mut self, plan: &Plan, buffers: Buffers) {
@@ -80,7 +88,8 @@ impl Schedule {
         self.is_started = false;
         self.retired = 0;
         if plan.has_fast_path {
-            self.fast_path = Some(FastPath::default());
+            self.fast_path.tasks_done = 0;
+            self.is_on_fast_path = true;
         } else {
             self.fill_window(plan);
         }
@@ -106,22 +115,25 @@ impl Schedule {
     /// so a caller that stays blocked must go on to `advance`.
     #[inline(always)]
     pub fn advance_fast_path(&mut self, plan: &Plan, executor: &mut impl Executor) -> Result<Progress, Fault> {
-        let Some(fast_path) = self.fast_path.as_mut().filter(|_| self.is_started) else {
-            return self.advance(plan, executor);
-        };
-        let is_done = fast_path.run(&plan.body, &self.buffers, self.call, executor, &mut self.operands)?;
-        Ok(if is_done { Progress::Finished } else { Progress::Blocked })
+        if self.is_on_fast_path && self.is_started {
+            match self.fast_path.run(&plan.body, &self.buffers, self.call, self.owner, executor)? {
+                Stop::Done => return Ok(Progress::Finished),
+                Stop::Blocked => return Ok(Progress::Blocked),
+                Stop::Leave => {}
+            }
+        }
+        self.advance(plan, executor)
     }
 
-    /// Gives every running task one turn.
+    /// Gives every ready task one turn. After `Blocked`, only a [`wake`](Self::wake) lets anything move.
     #[inline(never)]
     pub fn advance(&mut self, plan: &Plan, executor: &mut impl Executor) -> Result<Progress, Fault> {
-        if let Some(fast_path) = self.fast_path {
+        if self.is_on_fast_path {
             if !self.is_started {
                 return Ok(Progress::Blocked);
             }
             self.fill_window(plan);
-            self.window[0].resume(&plan.body, fast_path);
+            self.window[0].resume(&plan.body, &mut self.fast_path);
         }
         let mut moved = false;
         for place in 0..plan.pipeline().depth {
@@ -129,7 +141,8 @@ impl Schedule {
             if fragment.index >= plan.fragments() {
                 continue;
             }
-            moved |= fragment.advance(plan.graph(fragment.index), self.call, executor, &mut self.operands)?;
+            let token = Token { owner: self.owner, place: place as u32, task: 0 };
+            moved |= fragment.advance(plan.graph(fragment.index), self.call, token, executor)?;
             if !self.gates.is_empty() {
                 moved |= self.open_gates(plan);
             }
@@ -142,7 +155,15 @@ impl Schedule {
         })
     }
 
-    /// The peers that the latest [`advance`](Self::advance) was waiting for, with repeats.
+    /// Lets the task whose operation has ended go on. A token of an earlier run does no harm.
+    #[inline]
+    pub fn wake(&mut self, token: Token) {
+        if let Some(fragment) = self.window.get_mut(token.place as usize) {
+            fragment.events.wake(token.task);
+        }
+    }
+
+    /// The peers that its tasks are waiting for, with repeats.
     pub fn awaited(&self) -> impl Iterator<Item = Rank> {
         self.window.iter().flat_map(Fragment::awaited)
     }
@@ -159,7 +180,7 @@ impl Schedule {
 
     /// Where a stage of any fragment stands, for timelines.
     pub fn stage_state(&self, plan: &Plan, fragment: usize, stage: usize) -> StageState {
-        if self.fast_path.is_some() {
+        if self.is_on_fast_path {
             return StageState::Waiting;
         }
         let place = &self.window[fragment % plan.pipeline().depth];
@@ -173,17 +194,25 @@ impl Schedule {
         }
     }
 
-    /// Stops a run for good. On return, nothing refers to its buffers.
-    pub fn abandon(&mut self, executor: &mut impl Executor) {
-        executor.transport().cancel(self.call.name);
-
-        for fragment in &mut self.window {
-            fragment.abandon(executor);
+    /// Stops a run for good. Its buffers are in use until it [`is_drained`](Self::is_drained).
+    pub fn cancel(&mut self, transport: &mut impl Transport) {
+        for cursor in self.cursors() {
+            cursor.cancel(transport);
         }
+        self.fast_path.cursor.counts = Counts::default();
+    }
+
+    /// Whether the transport has given back all that a cancelled run had posted.
+    pub fn is_drained(&mut self, transport: &mut impl Transport) -> bool {
+        self.cursors().fold(true, |are_drained, cursor| cursor.is_drained(transport) & are_drained)
+    }
+
+    fn cursors(&mut self) -> impl Iterator<Item = &mut Cursor> {
+        self.window.iter_mut().flat_map(|fragment| &mut fragment.cursors).chain([&mut self.fast_path.cursor])
     }
 
     fn fill_window(&mut self, plan: &Plan) {
-        self.fast_path = None;
+        self.is_on_fast_path = false;
         let depth = plan.pipeline().depth;
         if self.window.len() < depth {
             self.window.resize_with(depth, Fragment::default);

@@ -186,7 +186,7 @@ pub(crate) static TABLE: &[Setting] = &[
         store!(start_timeout = |text| seconds(text, 0.001))),
     row("ALLHANDS_ON_ERROR", "abort", "When a collective fails in the C ABI: `abort` the process or `return` the status.",
         store!(on_error = str::parse)),
-    row("ALLHANDS_UNEXPECTED_LIMIT", "1g", "The most bytes held that have arrived before any call could use them.",
+    row("ALLHANDS_UNEXPECTED_LIMIT", "1g", "The most bytes held that have arrived before their call, for each transport. Past it, senders wait.",
         store!(unexpected_limit = parse_size)),
     row("ALLHANDS_CUDA_STAGING", "16m", "The pinned host memory through which GPU buffers are copied; at least 128k is used.",
         store!(cuda_staging = parse_size)),

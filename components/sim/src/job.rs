@@ -26,7 +26,11 @@ impl Job {
         let policy = Policy { tuning, network: TransportName::Tcp };
         let choice = policy.choose(topology.group(0), &roles[0].call).map_err(|refusal| Error::Declined(refusal.0))?;
         let plan = |(me, role): (usize, &Role)| {
-            let planned = policy.plan(topology.group(me), &role.call).ok();
+            // Members need not agree on which kind of plan they use.
+            let planned = match me % 3 {
+                2 => policy.plan(topology.group(me), &role.call).ok(),
+                _ => policy.plan_for_any_counts(topology.group(me), &role.call).ok().map(|(planned, _)| planned),
+            };
             let agrees = |other: Choice| std::ptr::eq(other.algorithm, choice.algorithm) && other.radix == choice.radix;
             let agreed = planned.filter(|planned| agrees(planned.choice));
             agreed.map(|planned| planned.plan).ok_or(Violation::ChoiceDiffers.on(members[me]))

@@ -1,4 +1,4 @@
-//! The simulator: one more transport under the real schedules.
+//! The simulator: one more link under the real schedules, matching and flow control.
 //!
 //! Addresses are virtual and data is symbolic, so a gigabyte costs what its chunks cost. A [`Job`] is one collective
 //! on one team, and a [`Simulation`] runs any number at once, in a seeded random order, against a serial reference.
@@ -16,10 +16,11 @@
 
 mod bounds;
 mod data;
-mod endpoint;
 mod error;
+mod executor;
 mod job;
 mod layout;
+mod link;
 mod memory;
 mod network;
 mod operation;
@@ -29,12 +30,13 @@ mod request;
 mod scenario;
 mod simulation;
 mod traffic;
+mod world;
 
 pub use data::Sum;
 pub use error::{Error, Violation};
 pub use job::Job;
 pub use layout::{LEVEL_NAMES, Layout};
-pub use network::Delivery;
+pub use network::{Delivery, Protocol};
 pub use operation::{Operation, Spacing};
 pub use report::{Figure, LevelReport, Report};
 pub use scenario::Scenario;

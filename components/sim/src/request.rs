@@ -3,13 +3,16 @@
 //! The simulation polls it before each `start`, when it must do nothing, and then until it has finished. Its inputs are
 //! valid only in between, so a read that is early or late is caught.
 
+use allhands_matching::Endpoint;
 use allhands_schedule::{Buffers, CallId, Plan, Progress, Schedule, Slot};
 
 use crate::data::{Contributions, Run, Runs};
-use crate::endpoint::{Endpoint, World};
+use crate::executor::SimulatedExecutor;
+use crate::link::SimulatedLink;
 use crate::memory::Memory;
 use crate::reference::{Role, Source};
-use crate::{Job, Sum, Violation};
+use crate::world::World;
+use crate::{Job, Protocol, Sum, Violation};
 
 /// For each stretch of a result that was computed in one way, its first byte and that way.
 pub(crate) type Sums = Vec<(usize, Sum)>;
@@ -25,7 +28,10 @@ impl Post {
     pub fn new(job: usize, post: usize, ranks: usize) -> Self {
         let name = ((job as u64) << 32) + post as u64 + 1;
         let inputs = (0..ranks).map(|member| Contributions::of(name, member));
-        Self { call: CallId { name, signature: !name }, everyone: inputs.fold(Default::default(), Contributions::plus) }
+        Self {
+            call: CallId { team: job as u64, name, signature: !name },
+            everyone: inputs.fold(Default::default(), Contributions::plus),
+        }
     }
 }
 
@@ -81,22 +87,23 @@ impl<'a> Request<'a> {
     }
 
     /// Polls the schedule, started or not. Once it finishes, checks the result and arms it for the next post.
-    pub fn poll(&mut self, world: &mut World) -> Result<Progress, Violation> {
-        let me = self.job.members[self.member];
-        let element = self.job.operation.grain();
-        // The fast path always copies, so it would hide what that mode is there to find.
-        let may_take_fast_path = self.is_started && self.plan().has_fast_path() && !world.network.delivery.zero_copy;
-        let mut endpoint = Endpoint { world, me, element, violation: None };
+    pub fn poll(&mut self, endpoint: &mut Endpoint<SimulatedLink>) -> Result<Progress, Violation> {
+        let world = endpoint.link().world.clone();
+        // The fast path never lets a peer read in place, so it would hide what that mode is there to find.
+        let is_in_place = world.borrow().network.delivery.protocol == Protocol::InPlace;
+        let may_take_fast_path = self.is_started && self.plan().has_fast_path() && !is_in_place;
+        let mut executor = SimulatedExecutor { endpoint, element: self.job.operation.grain() };
         let progress = match self.fast_path_polls.checked_sub(1).filter(|_| may_take_fast_path) {
-            None => self.schedule.advance(self.plan(), &mut endpoint),
+            None => self.schedule.advance(self.plan(), &mut executor),
             // A blocked fast path is no sign of a deadlock, since the run goes on to `advance`.
             Some(fewer) => {
                 self.fast_path_polls = fewer;
-                let progress = self.schedule.advance_fast_path(self.plan(), &mut endpoint);
+                let progress = self.schedule.advance_fast_path(self.plan(), &mut executor);
                 progress.map(|progress| if progress == Progress::Blocked { Progress::Moved } else { progress })
             }
         };
-        if let Some(violation) = endpoint.violation {
+        let world = &mut *world.borrow_mut();
+        if let Some(violation) = world.violation.take() {
             return Err(violation);
         }
         let progress = progress.map_err(Violation::Fault)?;

@@ -1,14 +1,16 @@
 //! Runs jobs to their end, one rank's turn at a time.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
-use allhands_schedule::{Collective, Progress, Rank, Schedule};
+use allhands_matching::Endpoint;
+use allhands_schedule::{Collective, Progress, Rank, Schedule, Transport};
 use fastrand::Rng;
 
-use crate::endpoint::World;
-use crate::memory::Memory;
-use crate::network::Network;
+use crate::link::SimulatedLink;
 use crate::request::{Post, Request};
+use crate::world::World;
 use crate::{Delivery, Error, Job, Layout, Sum, Traffic, Violation};
 
 /// How to run some jobs. Equal simulations take the same course.
@@ -20,8 +22,10 @@ pub struct Simulation {
     pub delivery: Delivery,
     /// How often each job is posted, each time with new inputs.
     pub posts: usize,
-    /// Makes each schedule.
-    pub schedule: fn() -> Schedule,
+    /// A rank that starts only once no other can go on without it.
+    pub late_rank: Option<Rank>,
+    /// Makes each schedule, for the given owner.
+    pub schedule: fn(u32) -> Schedule,
 }
 
 /// What a correct run did.
@@ -35,7 +39,8 @@ pub struct Outcome {
 
 impl Simulation {
     /// One post, without delays.
-    pub const PROMPT: Self = Self { seed: 0, delivery: Delivery::PROMPT, posts: 1, schedule: Schedule::default };
+    pub const PROMPT: Self =
+        Self { seed: 0, delivery: Delivery::PROMPT, posts: 1, late_rank: None, schedule: Schedule::of };
 
     /// One post, on one of [`Delivery::all`].
     pub fn seeded(seed: u64) -> Self {
@@ -45,57 +50,88 @@ impl Simulation {
 
     /// Runs all jobs at once, and checks every step and every result.
     pub fn run(&self, layout: &Layout, jobs: &[Job]) -> Result<Outcome, Error> {
-        let mut world = World {
-            memory: Memory::default(),
-            network: Network::new(layout.ranks(), self.delivery, Rng::with_seed(self.seed)),
-            traffic: Traffic::new(layout),
-            send_buffers: vec![Vec::new(); layout.ranks()],
-        };
+        let world = Rc::new(RefCell::new(World::new(layout, self.delivery, self.seed)));
+        let mut endpoints: Vec<_> = (0..layout.ranks() as Rank).map(|me| SimulatedLink::endpoint(&world, me)).collect();
         let posts_of =
             |index: usize| (0..self.posts).map(move |post| Post::new(index, post, jobs[index].members.len()));
         let posts: Vec<Vec<Post>> = (0..jobs.len()).map(|index| posts_of(index).collect()).collect();
         let mut requests: Vec<Vec<Request>> = (0..layout.ranks()).map(|_| Vec::new()).collect();
         for (job, posts) in jobs.iter().zip(&posts) {
             for (member, rank) in job.members.iter().enumerate() {
-                requests[*rank as usize].push(Request::new(job, member, posts, (self.schedule)(), &mut world.memory));
+                let own = &mut requests[*rank as usize];
+                let schedule = (self.schedule)(own.len() as u32);
+                own.push(Request::new(job, member, posts, schedule, &mut world.borrow_mut().memory));
             }
         }
-        while let Some(rank) = world.network.next_turn() {
-            take_turn(&mut world, rank, &mut requests[rank as usize]).map_err(|violation| violation.on(rank))?;
+        let mut run_without = |absent: Option<Rank>| {
+            while let Some(rank) = { world.borrow_mut().next_turn() } {
+                if Some(rank) != absent {
+                    let outcome = take_turn(&mut endpoints[rank as usize], &mut requests[rank as usize]);
+                    outcome.map_err(|violation| violation.on(rank))?;
+                }
+            }
+            Ok::<(), Error>(())
+        };
+        if let Some(late) = self.late_rank {
+            run_without(Some(late))?;
+            world.borrow_mut().network.wake(late);
         }
-        check_final_state(&world, &requests)?;
+        run_without(None)?;
+        check_final_state(&world.borrow(), &endpoints, &requests)?;
         let sums = requests.iter().flatten().flat_map(|request| request.sums.iter().flatten());
-        Ok(Outcome { sums: sums.map(|(_, sum)| *sum).collect(), traffic: world.traffic })
+        Ok(Outcome { sums: sums.map(|(_, sum)| *sum).collect(), traffic: world.borrow().traffic.clone() })
     }
 }
 
-fn take_turn(world: &mut World, rank: Rank, requests: &mut [Request]) -> Result<(), Violation> {
+fn take_turn(endpoint: &mut Endpoint<SimulatedLink>, requests: &mut [Request]) -> Result<(), Violation> {
+    let SimulatedLink { world, me } = endpoint.link();
+    let world = world.clone();
+    let me = *me;
+    endpoint.poll();
+    wake_tasks(endpoint, requests);
+    let mut needs_turn = false;
     for request in requests.iter_mut().filter(|request| !request.is_done()) {
         // Every post is polled before its start, when it must do nothing.
         let was_started = request.is_started;
-        if request.poll(world)? != Progress::Blocked || !was_started {
-            world.network.wake(rank);
-        }
-        if !was_started && (!world.network.delivery.delays || world.network.rng.u8(..3) == 0) {
-            request.start(&mut world.memory);
+        needs_turn |= request.poll(endpoint)? != Progress::Blocked || !was_started;
+        let World { network, memory, .. } = &mut *world.borrow_mut();
+        if !was_started && (!network.delivery.delays || network.rng.u8(..3) == 0) {
+            request.start(memory);
         }
     }
-    Ok(())
+    if wake_tasks(endpoint, requests) || needs_turn {
+        world.borrow_mut().network.wake(me);
+    }
+    world.borrow_mut().violation.take().map_or(Ok(()), Err)
+}
+
+/// Says whether any operation had ended.
+fn wake_tasks(endpoint: &mut Endpoint<SimulatedLink>, requests: &mut [Request]) -> bool {
+    let mut has_woken = false;
+    while let Some(token) = endpoint.next_completion() {
+        requests[token.owner as usize].schedule.wake(token);
+        has_woken = true;
+    }
+    has_woken
 }
 
 /// When nothing moves any more, all must have finished, left nothing behind, and added in one order.
-fn check_final_state(world: &World, requests: &[Vec<Request>]) -> Result<(), Error> {
+fn check_final_state(
+    world: &World,
+    endpoints: &[Endpoint<SimulatedLink>],
+    requests: &[Vec<Request>],
+) -> Result<(), Error> {
     for (rank, own) in (0..).zip(requests) {
         if let Some(stuck) = own.iter().find(|request| !request.is_done()) {
             let awaited: BTreeSet<_> = stuck.schedule.awaited().collect();
             return Err(Violation::Deadlock { awaited: awaited.into_iter().collect() }.on(rank));
         }
     }
-    if let Some((from, to)) = world.network.leftover() {
+    if let Some((from, to)) = world.leftover() {
         return Err(Violation::Unreceived { from }.on(to));
     }
-    if let Some((from, ..)) = world.network.in_flight.iter().next() {
-        return Err(Violation::Contract("a call finishes while a send is in flight").on(*from));
+    if let Some(rank) = endpoints.iter().position(Endpoint::has_operations) {
+        return Err(Violation::Contract("a call finishes while an operation is pending").on(rank as Rank));
     }
     if let Some(rank) = world.send_buffers.iter().position(|send_buffers| !send_buffers.is_empty()) {
         return Err(Violation::Contract("a send buffer is never handed back").on(rank as Rank));

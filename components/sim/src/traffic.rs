@@ -29,6 +29,8 @@ pub struct Traffic {
     pub levels: [LevelTraffic; LEVEL_NAMES.len()],
     /// The bytes that each rank stored: into outputs, scratch and outgoing chunks.
     pub copied: Vec<usize>,
+    /// The most bytes that each rank has held at once in messages that it had not consumed.
+    pub most_held: Vec<usize>,
 }
 
 impl LevelTraffic {
@@ -46,7 +48,7 @@ impl LevelTraffic {
 impl Traffic {
     pub(crate) fn new(layout: &Layout) -> Self {
         let levels = std::array::from_fn(|level| LevelTraffic::new(layout.domains(level)));
-        Self { levels, copied: vec![0; layout.ranks()] }
+        Self { levels, copied: vec![0; layout.ranks()], most_held: vec![0; layout.ranks()] }
     }
 
     /// One for each level that lies between two ranks.

@@ -1,9 +1,9 @@
-//! Heap memory for chunks, reused so that the steady state allocates nothing.
+//! Heap memory for messages, reused so that the steady state allocates nothing.
 
-use allhands_schedule::{Fault, Region};
+use allhands_schedule::{Borrowed, Fault, Region};
 
 /// Idle memory beyond this goes back to the allocator.
-const KEPT_BYTES: usize = 16 << 20;
+const KEPT_BYTES: usize = 8 << 20;
 const SMALLEST: usize = 64;
 
 /// Idle buffers by size class. A buffer's length is a power of two.
@@ -35,17 +35,26 @@ impl BufferPool {
     }
 }
 
-/// The first `len` bytes of a buffer, which its owner keeps alive and untouched while a schedule uses them.
-pub(crate) fn region_of(buffer: &mut [u8], len: usize) -> Region {
-    // SAFETY: the bytes are valid now, and the transports' contract says when a region that they gave out expires.
-    unsafe { Region::new(buffer[..len].as_mut_ptr(), len) }
+/// Memory that a link lends out for reading.
+pub(crate) fn lend(bytes: &[u8]) -> Borrowed<'_> {
+    // SAFETY: the region is used only through the borrow, which keeps the bytes as they are.
+    Borrowed::new(unsafe { Region::new(bytes.as_ptr(), bytes.len()) })
 }
 
-/// The bytes of a region that a schedule has passed in for the length of one call.
+/// The bytes of a region in host memory that an operation sends.
 pub(crate) fn bytes_of(region: &Region) -> &[u8] {
     if region.is_empty() {
         return &[];
     }
-    // SAFETY: whoever made the region vouched that it is readable and unchanged while a transport uses it.
+    // SAFETY: whoever made the region vouched that it is readable and unchanged while an operation has it.
     unsafe { std::slice::from_raw_parts(region.start(), region.len()) }
+}
+
+/// The bytes of a region in host memory that is an operation's destination.
+pub(crate) fn destination_bytes(region: &mut Region) -> &mut [u8] {
+    if region.is_empty() {
+        return &mut [];
+    }
+    // SAFETY: whoever made the region vouched that it is writable, and that nothing else changes it meanwhile.
+    unsafe { std::slice::from_raw_parts_mut(region.start(), region.len()) }
 }

@@ -1,11 +1,14 @@
-//! The transport layer. Transports move chunks and know no algorithm; the [`Router`] picks one for each peer.
+//! The transport layer. Shared memory, TCP and UCX are links that know no algorithm; [`Links`] picks one for each peer.
 
 mod buffer;
+mod links;
 pub mod os;
-mod router;
 pub mod shm;
 pub mod tcp;
 pub mod ucp;
-mod unexpected;
+mod wire;
 
-pub use router::{Network, Router};
+pub use links::{Links, Network};
+
+/// The transport of a context.
+pub type Router = allhands_matching::Endpoint<Links>;

@@ -1,16 +1,30 @@
 //! Alltoall and alltoallv.
 
+use allhands_schedule::SendWindow;
+
 use crate::Group;
 use crate::blocks::Args;
 use crate::cost::{Load, Problem};
 use crate::planner::Planner;
 
+/// Blocks above this size go to a few peers at a time, so that neither the caches nor a network's queues overflow.
+const LARGE_BLOCK: usize = 8 << 10;
+const PEERS_AT_A_TIME: usize = 8;
+
+/// Two ranks send to each other in the same round. In place each needs the other's send to go on, so with any other
+/// order a limit on the sends would deadlock.
 pub fn pairwise(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
-    for peer in group.others() {
-        p.builder.send(src.at(peer), [group.rank(peer)]);
+    let peers =
+        (0..group.size).map(|round| (round + group.size - group.me) % group.size).filter(|peer| *peer != group.me);
+    let mut window = SendWindow::new(PEERS_AT_A_TIME);
+    for peer in peers.clone() {
+        match src.at(peer) {
+            block if block.len > LARGE_BLOCK => p.builder.send_in_window(block, group.rank(peer), &mut window),
+            block => p.builder.send(block, [group.rank(peer)]),
+        }
     }
     p.builder.copy(src.at(group.me), dst.at(group.me));
-    for peer in group.others() {
+    for peer in peers {
         p.builder.recv(group.rank(peer), dst.at(peer));
     }
 }

@@ -10,7 +10,7 @@ use crate::cost::{Load, Problem};
 use crate::planner::Planner;
 
 /// Only the two ends know the size of an alltoallv block, so the small ones are padded to this for the way between.
-const PADDED_BLOCK: usize = 128;
+pub(crate) const PADDED_BLOCK: usize = 128;
 
 pub fn node_split(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
     p.begin_stage("alltoall@node_split", group);

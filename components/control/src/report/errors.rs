@@ -119,9 +119,7 @@ impl<'a> Wording<'a> {
             Fault::Revoked(peer) => {
                 self.failure(ErrorKind::PeerLost, call, peer, "gave the call up while its data was read")
             }
-            Fault::Flooded(peer) => {
-                self.failure(ErrorKind::OutOfMemory, call, peer, "is more than ALLHANDS_UNEXPECTED_LIMIT bytes ahead")
-            }
+            Fault::Cancelled => self.failure(ErrorKind::Aborted, call, me, "gave the call up"),
             Fault::SendRefused(code) => {
                 let what = format!("may not send: {}", std::io::Error::from_raw_os_error(code));
                 self.failure(ErrorKind::Io, call, me, &what)

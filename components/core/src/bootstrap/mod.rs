@@ -16,9 +16,8 @@ use allhands_cl::check_algorithm_names;
 use allhands_control::Process;
 use allhands_schedule::Rank;
 use allhands_settings::{Config, TransportName};
-use allhands_tl::{Router, os};
+use allhands_tl::{Links, Router, os};
 use host::Host;
-use node::NodeOptions;
 pub use oob::{Oob, Solo};
 use oversubscription::CpuLimits;
 use profile::{HOST_NAME_BYTES, PROFILE_BYTES, Profile};
@@ -55,7 +54,7 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
 
     // Who the ranks are.
     let limits = CpuLimits::probe();
-    let local = config.and_then(|config| prepare(oob, config, &limits));
+    let local = config.and_then(|config| prepare(oob, config, &limits, options.shared_bytes));
     let own_profile = local.as_ref().map(|local| local.profile.clone()).map_err(Error::clone);
     let profiles = oob::agree(oob, PROFILE_BYTES, own_profile)?;
     let Local { config, log, unix_listener, .. } = local?;
@@ -83,18 +82,16 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
     }
 
     // The transports. UCC's tl/ucp covers the ranks of a node too, so those who name it expect them to share memory.
-    let node_options = NodeOptions {
-        may_share: settings.transports.allows(TransportName::Shm) || settings.transports.names(TransportName::Ucp),
-        heap_bytes: options.shared_bytes,
-        unexpected_limit: settings.unexpected_limit,
-    };
-    let node = node::join(oob, &control, &profiles, &node_options)?;
+    let may_share = settings.transports.allows(TransportName::Shm) || settings.transports.names(TransportName::Ucp);
+    let node = node::join(oob, &control, &profiles, may_share)?;
     if let Some(trouble) = &node.trouble {
         log.warn(format_args!("rank {rank} on {} cannot share memory, and uses the network: {trouble}", log::host()));
     }
     let spans_nodes = node.of_rank.iter().any(|node| *node != 0);
-    let (network, transport) =
-        spans_nodes.then(|| network::join(oob, &control, &profiles, &settings, &log)).transpose()?.unzip();
+    let (network, transport) = spans_nodes
+        .then(|| network::join(oob, &control, &profiles, &node.of_rank, &settings, &log))
+        .transpose()?
+        .unzip();
 
     // A peer that cannot be reached must show now, while an MPI can still fall back. On one node no data needs the
     // control plane's links, so it only goes on dialling.
@@ -115,10 +112,11 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
         log,
         heap: node.heap,
     };
-    Ok(Joined { job, control, reactor, registry, router: Router::new(node.shm, transport) })
+    let router = Router::new(Links::new(node.shm, transport), profiles.len());
+    Ok(Joined { job, control, reactor, registry, router })
 }
 
-fn prepare(oob: &dyn Oob, config: Config, limits: &CpuLimits) -> Result<Local, Error> {
+fn prepare(oob: &dyn Oob, config: Config, limits: &CpuLimits, heap_bytes: usize) -> Result<Local, Error> {
     let settings = config.settings();
     check_algorithm_names(&settings.tuning).map_err(Error::invalid)?;
     for (_, tuning) in config.section_tunings() {
@@ -147,6 +145,8 @@ fn prepare(oob: &dyn Oob, config: Config, limits: &CpuLimits) -> Result<Local, E
         host,
         nonce: u64::from_le_bytes(os::random()?),
         settings: profile::shared_settings(&config, &settings),
+        heap_bytes,
+        unexpected_limit: settings.unexpected_limit,
     };
     Ok(Local { config, log, unix_listener, profile })
 }

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use allhands_matching::Share;
 use allhands_schedule::Rank;
 use allhands_settings::{Settings, TransportName};
 use allhands_tl::tcp::Tcp;
@@ -9,7 +10,7 @@ use allhands_tl::ucp::{self, Ucp, Worker};
 use allhands_tl::{Network, os};
 
 use super::oob::{NUMBER_BYTES, Oob, agree};
-use super::profile::Profile;
+use super::profile::{self, Profile};
 use crate::control::{self, Control, MAX_ADDRESSES};
 use crate::error::{Error, ErrorKind};
 use crate::log::{self, Log};
@@ -21,6 +22,7 @@ pub(super) fn join(
     oob: &mut dyn Oob,
     control: &Control,
     profiles: &[Profile],
+    nodes: &[u32],
     settings: &Settings,
     log: &Log,
 ) -> Result<(TransportName, Box<dyn Network>), Error> {
@@ -31,18 +33,54 @@ pub(super) fn join(
             "UCC_TLS allows no transport between some ranks; add shm for ranks on one node, and tcp or ucp for others",
         ));
     }
-    let ucp = if allows_ucp { join_ucx(oob, settings, log)? } else { None };
+    let share = Share::of(profile::unexpected_limit(profiles), profiles.len() - 1);
+    let mut ucp = if allows_ucp { join_ucx(oob, share, settings, log)? } else { None };
     // Only now, since UCX has no other ports than those of its range, which ours may come from too.
     publish_addresses(oob, control, profiles, settings)?;
+    if let Some(link) = &mut ucp {
+        let reached = reach_next_node(link, oob.rank(), profiles, nodes, settings);
+        match agree(oob, 0, reached) {
+            Ok(_) => {}
+            Err(error) if !allows_tcp || error.kind() != ErrorKind::PeerLost => return Err(error),
+            Err(error) => {
+                if oob.rank() == 0 {
+                    log.warn(format_args!("the job uses tcp, not ucp: {error}"));
+                }
+                ucp = None;
+            }
+        }
+    }
     if let Some(ucp) = ucp {
         return Ok((TransportName::Ucp, Box::new(ucp)));
     }
-    let tcp = Tcp::new(oob.rank() as Rank, Box::new(control.clone()), settings.unexpected_limit);
-    Ok((TransportName::Tcp, Box::new(tcp)))
+    let tcp = Tcp::new(oob.rank() as Rank, Box::new(control.clone()), share).map_err(Error::from);
+    agree(oob, 0, tcp.as_ref().map(drop).map_err(Error::clone))?;
+    Ok((TransportName::Tcp, Box::new(tcp?)))
+}
+
+/// Each rank connects to one of the next node, so that closed ports show while the job can still do without UCX.
+fn reach_next_node(
+    ucp: &mut Ucp,
+    me: usize,
+    profiles: &[Profile],
+    nodes: &[u32],
+    settings: &Settings,
+) -> Result<(), Error> {
+    let ranks_of = |node: u32| (0..nodes.len()).filter(move |rank| nodes[*rank] == node);
+    // A node goes by its lowest rank.
+    let next = nodes.iter().copied().filter(|node| *node > nodes[me]).min().unwrap_or(0);
+    let index = ranks_of(nodes[me]).take_while(|rank| *rank < me).count();
+    let peer = ranks_of(next).cycle().nth(index).expect("a node has ranks");
+    if ucp.reach(peer as Rank, settings.link_timeout) {
+        return Ok(());
+    }
+    let host = profiles[peer].process().host;
+    let advice = "UCX_NET_DEVICES chooses the network, and UCX_TCP_PORT_RANGE the ports";
+    Err(Error::new(ErrorKind::PeerLost, format!("rank {peer} on {host} cannot be reached through UCX; {advice}")))
 }
 
 /// Gives `None` on all ranks if any has no use for UCX.
-fn join_ucx(oob: &mut dyn Oob, settings: &Settings, log: &Log) -> Result<Option<Ucp>, Error> {
+fn join_ucx(oob: &mut dyn Oob, share: Share, settings: &Settings, log: &Log) -> Result<Option<Ucp>, Error> {
     let opened = open_ucx(oob, settings, log);
     let address_len = |opened: &Option<(Worker, Vec<u8>)>| opened.as_ref().map_or(0, |(_, address)| address.len());
     let lens = agree(oob, NUMBER_BYTES, opened.as_ref().map(address_len).map_err(Error::clone))?;
@@ -54,8 +92,7 @@ fn join_ucx(oob: &mut dyn Oob, settings: &Settings, log: &Log) -> Result<Option<
     }
     // SAFETY: these are the ranks' addresses, as their workers gave them.
     let ucp =
-        unsafe { Ucp::new(worker, oob.rank() as Rank, addresses, settings.unexpected_limit, settings.link_timeout) }
-            .map_err(Error::from);
+        unsafe { Ucp::new(worker, oob.rank() as Rank, addresses, share, settings.link_timeout) }.map_err(Error::from);
     agree(oob, 0, ucp.as_ref().map(drop).map_err(Error::clone))?;
     ucp.map(Some)
 }

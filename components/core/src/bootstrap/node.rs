@@ -1,16 +1,17 @@
 //! Finds out who shares memory with whom, by trying. A rank for which it fails becomes a node of its own.
+//!
+//! The lowest rank of a node that can make the shared file hands it to the others, so each makes one connection.
 
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
 use allhands_schedule::Rank;
-use allhands_tl::shm::{Arena, Heap, Shm};
+use allhands_tl::shm::{Heap, Layout, Segment, Shm};
 use foldhash::HashMap;
 
 use super::host::UNBOUND;
 use super::oob::{Oob, agree};
-use super::profile::Profile;
+use super::profile::{self, Profile};
 use crate::control::Control;
 use crate::error::Error;
 
@@ -23,54 +24,44 @@ pub(super) struct Node {
     pub trouble: Option<io::Error>,
 }
 
-pub(super) struct NodeOptions {
-    pub may_share: bool,
-    pub heap_bytes: usize,
-    pub unexpected_limit: usize,
-}
-
-pub(super) fn join(
-    oob: &mut dyn Oob,
-    control: &Control,
-    profiles: &[Profile],
-    options: &NodeOptions,
-) -> Result<Node, Error> {
+pub(super) fn join(oob: &mut dyn Oob, control: &Control, profiles: &[Profile], may_share: bool) -> Result<Node, Error> {
     let me = oob.rank();
-    let expected = nodes(profiles, |rank| options.may_share && profiles[rank].address.unix_name.is_some());
+    let expected = nodes(profiles, |rank| may_share && profiles[rank].address.unix_name.is_some());
     let local_ranks: Vec<_> = (0..profiles.len()).filter(|rank| expected[*rank] == expected[me]).collect();
-    if local_ranks.len() == 1 && options.heap_bytes == 0 {
+    if local_ranks.len() == 1 && profiles[me].heap_bytes == 0 {
         all_succeeded(oob, true)?;
         let shares = all_succeeded(oob, true)?;
         return Ok(Node { of_rank: actual_nodes(&expected, &shares), shm: Shm::default(), heap: None, trouble: None });
     }
-    let numa_node = Some(profiles[me].host.domains[1]).filter(|node| *node != UNBOUND);
-    let own =
-        create(local_ranks.len(), options.heap_bytes, numa_node).inspect(|(_, file)| control.offer_arena(file.clone()));
-    let heap = own.as_ref().ok().map(|(arena, file)| Heap::new(arena.clone(), file.clone()));
-    let offers = all_succeeded(oob, own.is_ok())?;
-    let mapped = own.and_then(|(arena, file)| {
-        let open = |rank: &usize| match *rank != me && offers[*rank] {
-            true => Arena::open(&control.fetch_arena(*rank as Rank)?, local_ranks.len()).map(Arc::new),
-            false => Ok(arena.clone()),
-        };
-        Ok((local_ranks.iter().map(open).collect::<io::Result<Vec<_>>>()?, file))
-    });
-    let shares = all_succeeded(oob, mapped.is_ok())?;
-    let (shm, trouble) = match mapped {
-        Ok((arenas, file)) => {
-            let ranks = local_ranks.iter().map(|rank| shares[*rank].then_some(*rank as Rank));
-            let index = local_ranks.partition_point(|rank| *rank < me);
-            (Shm::new(ranks.zip(arenas).collect(), index, file, options.unexpected_limit), None)
-        }
-        Err(error) => (Shm::default(), Some(error).filter(|_| local_ranks.len() > 1)),
-    };
-    Ok(Node { of_rank: actual_nodes(&expected, &shares), shm, heap, trouble })
-}
 
-/// Where address space is limited, an arena without room for shared buffers is better than none.
-fn create(ranks: usize, heap_bytes: usize, numa_node: Option<u32>) -> io::Result<(Arc<Arena>, Arc<File>)> {
-    let (arena, file) = Arena::create(ranks, heap_bytes, numa_node).or_else(|_| Arena::create(ranks, 0, numa_node))?;
-    Ok((Arc::new(arena), Arc::new(file)))
+    // An empty file costs nothing, so every rank makes one, and no round is needed to find one that can.
+    let layout = Layout::new(&local_ranks.iter().map(|rank| profiles[*rank].heap_bytes).collect::<Vec<_>>());
+    let own = layout.create_file().map(Arc::new).inspect(|file| control.offer_segment(file.clone()));
+    let offers = all_succeeded(oob, own.is_ok())?;
+    let file = match local_ranks.iter().find(|rank| offers[**rank]) {
+        Some(&owner) if owner != me => control.fetch_segment(owner as Rank).map(Arc::new),
+        _ => own,
+    };
+    let index = local_ranks.partition_point(|rank| *rank < me);
+    let numa_node = Some(profiles[me].host.domains[1]).filter(|node| *node != UNBOUND);
+    let segment = file.and_then(|file| Segment::map(file, layout, index, numa_node));
+    let shares = all_succeeded(oob, segment.is_ok())?;
+    control.withdraw_segment();
+
+    let of_rank = actual_nodes(&expected, &shares);
+    let segment = match segment {
+        Ok(segment) => segment,
+        Err(error) => {
+            let trouble = Some(error).filter(|_| local_ranks.len() > 1);
+            return Ok(Node { of_rank, shm: Shm::default(), heap: None, trouble });
+        }
+    };
+    let ranks: Vec<_> = local_ranks.iter().map(|rank| shares[*rank].then_some(*rank as Rank)).collect();
+    let shm = Shm::new(&segment, &ranks, profile::unexpected_limit(profiles));
+    if let Some(trimmer) = shm.trimmer() {
+        control.keep_trimming(trimmer);
+    }
+    Ok(Node { of_rank, shm, heap: Some(Heap::new(segment)), trouble: None })
 }
 
 fn all_succeeded(oob: &mut dyn Oob, here: bool) -> Result<Vec<bool>, Error> {

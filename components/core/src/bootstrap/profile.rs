@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind};
 /// Linux allows no longer name for a host.
 pub(super) const HOST_NAME_BYTES: usize = 64;
 /// The most that a profile takes on the wire.
-pub(super) const PROFILE_BYTES: usize = 120 + HOST_NAME_BYTES;
+pub(super) const PROFILE_BYTES: usize = 140 + HOST_NAME_BYTES;
 
 /// The groups of settings that must be equal on all ranks.
 const SHARED_SETTINGS: [&str; 3] =
@@ -32,6 +32,8 @@ pub(super) struct Profile {
     /// A random number that, unlike the secret, may be shown.
     pub nonce: u64,
     pub settings: [u64; 3],
+    pub heap_bytes: usize,
+    pub unexpected_limit: usize,
 }
 
 pub(super) fn shared_settings(config: &Config, settings: &Settings) -> [u64; 3] {
@@ -64,6 +66,11 @@ pub(super) fn check_settings(profiles: &[Profile]) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// A sender and its receiver must count with the same budget, so the job uses the smallest.
+pub(super) fn unexpected_limit(profiles: &[Profile]) -> usize {
+    profiles.iter().map(|profile| profile.unexpected_limit).min().unwrap_or(0)
 }
 
 /// Every rank's place. A level within a node counts only if all of the node's ranks are bound to one of its domains.
@@ -104,6 +111,8 @@ mod tests {
             address: Address { namespace: u64::MAX, unix_name: Some(u64::MAX), secret: [0xff; 16] },
             nonce: u64::MAX,
             settings: [u64::MAX; 3],
+            heap_bytes: usize::MAX,
+            unexpected_limit: usize::MAX,
         };
         assert!(postcard::to_stdvec(&profile).unwrap().len() <= PROFILE_BYTES);
     }

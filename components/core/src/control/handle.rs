@@ -16,6 +16,7 @@ use allhands_control::{Config, DialError, Event, Participation, PeerState, TeamK
 use allhands_schedule::Rank;
 use allhands_settings::printable;
 use allhands_tl::os::{self, Interface};
+use allhands_tl::shm::Trimmer;
 use allhands_tl::tcp::Connector;
 use crossbeam_channel::{Receiver, Sender};
 use mio::Waker;
@@ -58,7 +59,7 @@ impl Control {
         registry: Arc<Registry>,
     ) -> io::Result<(Self, ReactorThread)> {
         let common =
-            Common { job_id, config, directory, registry, arena: Default::default(), lost_peers: Default::default() };
+            Common { job_id, config, directory, registry, segment: Default::default(), lost_peers: Default::default() };
         let common = Arc::new(common);
         let (poller, waker) = Poller::new()?;
         let waker = Arc::new(waker);
@@ -80,19 +81,29 @@ impl Control {
     }
 
     /// Gives this file to the peers that ask for it.
-    pub fn offer_arena(&self, file: Arc<File>) {
-        self.common.arena.get_or_init(|| file);
+    pub fn offer_segment(&self, file: Arc<File>) {
+        *self.common.segment() = Some(file);
+    }
+
+    /// Lets go of that file, once every peer has what it needs.
+    pub fn withdraw_segment(&self) {
+        *self.common.segment() = None;
+    }
+
+    /// Has the reactor give idle shared memory back, which it can while the application makes no calls.
+    pub fn keep_trimming(&self, trimmer: Trimmer) {
+        self.send(Command::Trim(trimmer));
     }
 
     /// Gets the file that a peer in this namespace offers.
-    pub fn fetch_arena(&self, peer: Rank) -> io::Result<File> {
+    pub fn fetch_segment(&self, peer: Rank) -> io::Result<File> {
         let Common { config, directory, .. } = &*self.common;
         let address = directory.unix_address_of(peer).ok_or(io::ErrorKind::NotConnected)?;
         let mut socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         socket.set_write_timeout(Some(config.link_timeout))?;
         socket.set_read_timeout(Some(config.link_timeout))?;
         os::retry(|| socket.connect(&address))?;
-        let hello = Hello { from: config.rank, service: Service::Arena };
+        let hello = Hello { from: config.rank, service: Service::Segment };
         os::send_all(&socket, &hello.encode(directory.secret_of(peer)))?;
         socket.read_exact(&mut [0])?;
         os::receive_descriptor(&socket)

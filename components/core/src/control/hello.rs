@@ -22,7 +22,7 @@ pub(super) enum Service {
     /// A connection that the control plane has asked for.
     Connection(Purpose),
     /// The callee's shared memory.
-    Arena,
+    Segment,
     /// Which job and rank the callee is.
     Identity,
     /// What every rank of the job is doing.
@@ -37,7 +37,7 @@ impl Service {
         Self::Connection(Purpose::Neighbour),
         Self::Connection(Purpose::Probe),
         Self::Connection(Purpose::Data),
-        Self::Arena,
+        Self::Segment,
         Self::Identity,
         Self::Status,
         Self::Reachability,
@@ -77,7 +77,7 @@ impl Hello {
         // Looks at every byte, so that the time taken says nothing about the secret.
         let difference = wire.callee_secret.iter().zip(secret).fold(0, |difference, (a, b)| difference | a ^ b);
         let is_allowed = match service {
-            Service::Connection(_) | Service::Arena | Service::Reachability => {
+            Service::Connection(_) | Service::Segment | Service::Reachability => {
                 difference == 0 && (wire.from.get() as usize) < ranks
             }
             Service::Identity | Service::Status => is_own_user,

@@ -1,5 +1,5 @@
 //! The thread that drives the control plane: it turns commands and socket events into its events, and carries out its
-//! actions. It sleeps in epoll, and in a healthy job nothing wakes it.
+//! actions. It sleeps in epoll, and in a healthy job wakes only to give idle shared memory back.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
@@ -11,6 +11,7 @@ use allhands_control::{
 };
 use allhands_schedule::Rank;
 use allhands_tl::os;
+use allhands_tl::shm::Trimmer;
 use crossbeam_channel::{Receiver, Sender};
 use mio::Token;
 use socket2::{SockAddr, Socket};
@@ -52,6 +53,9 @@ pub(super) struct Reactor {
     status_clients: Vec<Polled>,
     questions: BTreeMap<u64, Sender<(Rank, Participation)>>,
     questions_asked: u64,
+
+    /// With the time at which it is next due.
+    trimmer: Option<(Trimmer, Instant)>,
 }
 
 impl Reactor {
@@ -80,6 +84,7 @@ impl Reactor {
             status_clients: Vec::new(),
             questions: BTreeMap::new(),
             questions_asked: 0,
+            trimmer: None,
         }
     }
 
@@ -110,7 +115,8 @@ impl Reactor {
     fn next_timeout(&self) -> Option<Instant> {
         let plane = self.plane.next_timeout().and_then(|time| self.origin.checked_add(time));
         let dials = self.dials.values().filter_map(Dial::next_timeout);
-        dials.chain(plane).chain(self.acceptor.next_timeout()).min()
+        let trim = self.trimmer.as_ref().map(|(_, due)| *due);
+        dials.chain(plane).chain(self.acceptor.next_timeout()).chain(trim).min()
     }
 
     /// Runs the plane until it has nothing more to say. The actions of one event come before the next event.
@@ -135,6 +141,7 @@ impl Reactor {
                     self.acceptor.add_listener(listener);
                 }
             }
+            Command::Trim(trimmer) => self.trimmer = Some((trimmer, Instant::now() + Trimmer::INTERVAL)),
             Command::Start { outcome } => {
                 self.start_outcome = Some(outcome);
                 self.events.push_back(Event::Start);
@@ -177,6 +184,10 @@ impl Reactor {
         for (peer, purpose) in due {
             self.advance_dial(peer, purpose);
             self.settle();
+        }
+        if let Some((trimmer, due)) = self.trimmer.as_mut().filter(|(_, due)| *due <= now) {
+            trimmer.trim();
+            *due = now + Trimmer::INTERVAL;
         }
         if is_due(self.acceptor.next_timeout()) {
             self.advance_acceptor(None);
@@ -281,8 +292,8 @@ impl Reactor {
         for (hello, polled) in self.acceptor.advance(token, &mut self.poller) {
             match hello.service {
                 Service::Connection(purpose) => self.adopt(polled, hello.from, purpose, false),
-                Service::Arena => {
-                    if let Some(file) = self.common.arena.get() {
+                Service::Segment => {
+                    if let Some(file) = &*self.common.segment() {
                         // The caller notices if nothing comes.
                         let _ = os::send_descriptor(&polled.socket, file);
                     }

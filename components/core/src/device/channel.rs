@@ -6,15 +6,23 @@
 
 use std::collections::VecDeque;
 
-use allhands_schedule::{CallId, Fault, Header, Rank, Region, Sent, Tag, Transport};
-use foldhash::{HashMap, HashSet};
+use allhands_schedule::{
+    CallId, Chunk, Destination, Fault, Header, Pending, Probe, Rank, Received, Sent, Source, Status, Tag, Token,
+    Transport,
+};
+use foldhash::HashMap;
 
 use super::message::Message;
 
-/// Calls have digests for names, so none has this one.
-const STREAM: Tag = Tag { call: u64::from_be_bytes(*b"GPU-msgs"), fragment: 0, lane: 0 };
-/// A message goes in pieces that any transport takes.
-const PIECE_BYTES: usize = 16 << 10;
+/// Teams and calls have digests for names, so none has this one.
+const STREAM: u64 = u64::from_be_bytes(*b"GPU-msgs");
+/// The channel tests its operations in every turn, so nobody is to be woken.
+const NO_REQUEST: Token = Token { owner: u32::MAX, place: 0, task: 0 };
+/// A receive must know its length, so a message goes in pieces of one size. A piece's first byte is the length of what
+/// follows, and a piece that is not full is the message's last.
+const PIECE_BYTES: usize = 256;
+
+type Piece = [u8; PIECE_BYTES];
 
 pub(super) struct Envelope {
     pub from: Rank,
@@ -22,10 +30,15 @@ pub(super) struct Envelope {
     pub message: Message,
 }
 
-struct Piece {
-    bytes: Vec<u8>,
-    /// How many more the message has. It travels as the signature.
-    following: u64,
+#[derive(Default)]
+struct Peer {
+    unposted: VecDeque<Piece>,
+    sends: VecDeque<Pending<Sent>>,
+    pieces_sent: u32,
+    receive: Option<Pending<Received>>,
+    pieces_received: u32,
+    /// The first pieces of a message whose last is still to come.
+    unfinished: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -38,22 +51,12 @@ pub(super) struct Channel {
     me: Rank,
     /// By the name of the call.
     inboxes: HashMap<u64, Inbox>,
-    unsent: HashMap<Rank, VecDeque<Piece>>,
-    /// The peers for whose pieces the transport still needs calls.
-    in_flight: HashSet<Rank>,
-    /// The first pieces of a message whose last is still to come.
-    unfinished: HashMap<Rank, Vec<u8>>,
+    peers: HashMap<Rank, Peer>,
 }
 
 impl Channel {
     pub fn new(me: Rank) -> Self {
-        Self {
-            me,
-            inboxes: HashMap::default(),
-            unsent: HashMap::default(),
-            in_flight: HashSet::default(),
-            unfinished: HashMap::default(),
-        }
+        Self { me, inboxes: HashMap::default(), peers: HashMap::default() }
     }
 
     pub fn open(&mut self, name: u64) {
@@ -73,69 +76,75 @@ impl Channel {
             return self.deliver(call.name, Envelope { from: to, signature: call.signature, message });
         }
         let bytes = message.encode(call);
-        let queue = self.unsent.entry(to).or_default();
-        let mut following = bytes.len().div_ceil(PIECE_BYTES) as u64;
-        for piece in bytes.chunks(PIECE_BYTES) {
-            following -= 1;
-            queue.push_back(Piece { bytes: piece.to_vec(), following });
+        let unposted = &mut self.peers.entry(to).or_default().unposted;
+        for start in (0..=bytes.len()).step_by(PIECE_BYTES - 1) {
+            let part = &bytes[start..bytes.len().min(start + PIECE_BYTES - 1)];
+            let mut piece = [0; PIECE_BYTES];
+            piece[0] = part.len() as u8;
+            piece[1..][..part.len()].copy_from_slice(part);
+            unposted.push_back(piece);
         }
     }
 
+    /// Whether some message to a peer still needs this rank's calls.
     pub fn has_unsent(&self, peer: Rank) -> bool {
-        self.unsent.get(&peer).is_some_and(|pieces| !pieces.is_empty())
+        self.peers.get(&peer).is_some_and(|peer| !peer.unposted.is_empty() || !peer.sends.is_empty())
     }
 
-    pub fn has_in_flight(&self, peer: Rank) -> bool {
-        self.in_flight.contains(&peer)
+    /// Stops waiting for the messages to a peer that has gone.
+    pub fn give_up_on(&mut self, transport: &mut dyn Transport, peer: Rank) {
+        let peer = self.peers.entry(peer).or_default();
+        peer.unposted.clear();
+        for send in &peer.sends {
+            transport.cancel(send.id());
+        }
     }
 
-    /// Stops waiting for what is in flight to a peer that has gone.
-    pub fn forget_in_flight(&mut self, peer: Rank) {
-        self.in_flight.remove(&peer);
-    }
-
-    /// Sends what it can. Errors are ignored, since the status query finds a peer that cannot be reached.
-    pub fn flush(&mut self, transport: &mut dyn Transport, peers: &[Rank]) {
-        for peer in peers {
-            let Some(pieces) = self.unsent.get_mut(peer) else { continue };
-            while let Some(Piece { bytes, following }) = pieces.front() {
-                // SAFETY: the piece stays in the queue, unchanged, until the transport is done with it.
-                let data = unsafe { Region::new(bytes.as_ptr(), bytes.len()) };
-                match transport.send(*peer, &Header { tag: STREAM, signature: *following }, data, false) {
-                    Ok(Sent::Done) => {}
-                    Ok(Sent::InFlight) => {
-                        self.in_flight.insert(*peer);
-                    }
-                    Ok(Sent::NotYet) | Err(_) => break,
+    /// Sends what it can. Errors of a link are ignored, since the status query finds a peer that cannot be reached.
+    pub fn flush(&mut self, transport: &mut dyn Transport, peers: &[Rank]) -> Result<(), Fault> {
+        for rank in peers {
+            let Some(peer) = self.peers.get_mut(rank) else { continue };
+            while let Some(piece) = peer.unposted.front() {
+                let buffer = transport.take_send_buffer(&[], PIECE_BYTES, true)?.ok_or(Fault::OutOfMemory)?;
+                // SAFETY: the buffer has this length, and nothing else uses it yet.
+                unsafe { transport.fill(&buffer).start().copy_from_nonoverlapping(piece.as_ptr(), PIECE_BYTES) };
+                let send = transport.post_send(*rank, &header(peer.pieces_sent), Source::Buffer(&buffer), NO_REQUEST);
+                transport.return_send_buffer(buffer);
+                if let Ok(Status::Pending(send)) = send {
+                    peer.sends.push_back(send);
                 }
-                pieces.pop_front();
+                peer.pieces_sent = peer.pieces_sent.wrapping_add(1);
+                peer.unposted.pop_front();
             }
-            if self.has_in_flight(*peer) && transport.is_send_complete(*peer, STREAM) != Ok(false) {
-                self.in_flight.remove(peer);
+            while let Some(send) = peer.sends.pop_front() {
+                if let Ok(Status::Pending(send)) = transport.test_send(send) {
+                    peer.sends.push_front(send);
+                    break;
+                }
             }
         }
+        Ok(())
     }
 
     /// Sorts all that a peer has sent into the inboxes.
     pub fn collect(&mut self, transport: &mut dyn Transport, from: Rank) -> Result<(), Fault> {
         loop {
-            let piece = match transport.receive(from, STREAM) {
-                Ok(Some(piece)) => piece,
+            let peer = self.peers.entry(from).or_default();
+            let chunk = match peer.next_piece(transport, from) {
+                Ok(Some(chunk)) => chunk,
                 Ok(None) | Err(Fault::Lost(_)) => return Ok(()),
                 Err(fault) => return Err(fault),
             };
-            let mut bytes = self.unfinished.remove(&from).unwrap_or_default();
-            if !piece.data.is_empty() {
-                // SAFETY: a message is readable until its release.
-                bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(piece.data.start(), piece.data.len()) });
+            // SAFETY: the transport has checked the length.
+            let piece = unsafe { transport.read(&chunk).start().cast::<Piece>().read() };
+            transport.release(chunk)?;
+            peer.pieces_received = peer.pieces_received.wrapping_add(1);
+            peer.unfinished.extend_from_slice(&piece[1..][..usize::from(piece[0])]);
+            if usize::from(piece[0]) < PIECE_BYTES - 1 {
+                let bytes = std::mem::take(&mut peer.unfinished);
+                let (call, message) = Message::decode(&bytes).ok_or(Fault::Garbled(from))?;
+                self.deliver(call.name, Envelope { from, signature: call.signature, message });
             }
-            transport.release(from)?;
-            if piece.signature > 0 {
-                self.unfinished.insert(from, bytes);
-                continue;
-            }
-            let (call, message) = Message::decode(&bytes).ok_or(Fault::Garbled(from))?;
-            self.deliver(call.name, Envelope { from, signature: call.signature, message });
         }
     }
 
@@ -149,47 +158,29 @@ impl Channel {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use allhands_schedule::Message as Chunk;
-
-    use super::*;
-
-    /// Copies every piece, and needs calls until it is told otherwise.
-    #[derive(Default)]
-    struct CopyingTransport {
-        pieces: usize,
-        is_done: bool,
+impl Peer {
+    /// A receive is posted only if it must be, since it would stay after the negotiation, and keep the peer polled.
+    fn next_piece(&mut self, transport: &mut dyn Transport, from: Rank) -> Result<Option<Chunk>, Fault> {
+        let header = header(self.pieces_received);
+        let receive = match self.receive.take() {
+            Some(receive) => transport.test_receive(receive)?,
+            None => match transport.probe(from, &header, PIECE_BYTES)? {
+                Probe::Arrived(chunk) => return Ok(Some(chunk)),
+                Probe::NotYet => return Ok(None),
+                Probe::MustPost => {
+                    transport.post_receive(from, &header, Destination::Chunk(PIECE_BYTES), NO_REQUEST)?
+                }
+            },
+        };
+        match receive {
+            Status::Complete(Received::Chunk(chunk)) => return Ok(Some(chunk)),
+            Status::Complete(Received::InDestination) => unreachable!("it has no destination"),
+            Status::Pending(receive) => self.receive = Some(receive),
+        }
+        Ok(None)
     }
+}
 
-    impl Transport for CopyingTransport {
-        fn send(&mut self, _: Rank, _: &Header, _: Region, _: bool) -> Result<Sent, Fault> {
-            self.pieces += 1;
-            Ok(Sent::InFlight)
-        }
-
-        fn receive(&mut self, _: Rank, _: Tag) -> Result<Option<Chunk>, Fault> {
-            Ok(None)
-        }
-
-        fn release(&mut self, _: Rank) -> Result<(), Fault> {
-            Ok(())
-        }
-
-        fn is_send_complete(&mut self, _: Rank, _: Tag) -> Result<bool, Fault> {
-            Ok(self.is_done)
-        }
-    }
-
-    #[test]
-    fn a_message_in_flight_is_sent_once_and_tracked_until_the_send_completes() {
-        let mut channel = Channel::new(0);
-        let mut transport = CopyingTransport::default();
-        channel.post(1, CallId::default(), Message::Done);
-        for is_done in [false, false, true] {
-            transport.is_done = is_done;
-            channel.flush(&mut transport, &[1]);
-            assert_eq!((transport.pieces, channel.has_unsent(1), channel.has_in_flight(1)), (1, false, !is_done));
-        }
-    }
+fn header(piece: u32) -> Header {
+    Header { tag: Tag { team: STREAM, call: STREAM, fragment: 0, lane: 0, chunk: piece }, signature: 0 }
 }

@@ -71,7 +71,7 @@ impl Coordinator {
 
     pub fn awaited(&self, cx: &CallContext) -> Ranks {
         let is_awaited = |peer: &Rank| match self.step {
-            Step::Closed => cx.state.channel.has_unsent(*peer) || cx.state.channel.has_in_flight(*peer),
+            Step::Closed => cx.state.channel.has_unsent(*peer),
             _ => self.pending.contains(peer),
         };
         cx.members()[1..].iter().copied().filter(is_awaited).collect()

@@ -73,16 +73,17 @@ impl Message {
 
     pub fn encode(&self, call: CallId) -> Vec<u8> {
         let bytes = Vec::with_capacity(512);
-        postcard::to_extend(&(call.name, call.signature, self), bytes).expect("a vector has room for any message")
+        postcard::to_extend(&(call.team, call.name, call.signature, self), bytes)
+            .expect("a vector has room for any message")
     }
 
     /// `None` unless the bytes are a message that makes sense. Its text is safe to print.
     pub fn decode(bytes: &[u8]) -> Option<(CallId, Self)> {
-        let (name, signature, mut message): (u64, u64, Self) = postcard::from_bytes(bytes).ok()?;
+        let (team, name, signature, mut message): (u64, u64, u64, Self) = postcard::from_bytes(bytes).ok()?;
         if let Self::Unable(reason) | Self::FallBack(reason) = &mut message {
             *reason = printable(&String::from_iter(reason.chars().take(MAX_REASON_CHARS)));
         }
-        message.is_valid().then_some((CallId { name, signature }, message))
+        message.is_valid().then_some((CallId { team, name, signature }, message))
     }
 
     fn is_valid(&self) -> bool {
@@ -107,7 +108,7 @@ impl Offer {
 mod tests {
     use super::*;
 
-    const CALL: CallId = CallId { name: u64::MAX, signature: 5 };
+    const CALL: CallId = CallId { team: 3, name: u64::MAX, signature: 5 };
 
     fn offer() -> Offer {
         let exports = vec![Export { id: 7, addresses: 16..64, handle: [9; 64] }];

@@ -46,8 +46,11 @@ impl Negotiation {
         let peers = if self.coordinator.is_some() { &cx.members()[1..] } else { &cx.members()[..1] };
         // The answers come first: all that a peer said before it left is then in the channel.
         let answers = self.status_query.answers();
+        if !answers.is_empty() {
+            transport.poll();
+        }
         let awaited = self.awaited(cx);
-        cx.state.channel.flush(transport, peers);
+        cx.state.channel.flush(transport, peers)?;
         for peer in &awaited {
             cx.state.channel.collect(transport, *peer)?;
         }
@@ -59,18 +62,17 @@ impl Negotiation {
             self.status_query = StatusQuery::default();
         } else {
             for (peer, status) in answers.into_iter().filter(|(peer, _)| awaited.contains(peer)) {
-                self.on_peer_status(cx, peer, status)?;
+                self.on_peer_status(cx, transport, peer, status)?;
             }
             let expects_absence = awaited.iter().any(|peer| cx.state.absent_peers.contains(peer));
             self.status_query.ask_if_due(&cx.state.control, &self.registration, &awaited, expects_absence);
         }
-        cx.state.channel.flush(transport, peers);
+        cx.state.channel.flush(transport, peers)?;
         let has_sent_all = || !peers.iter().any(|peer| cx.state.channel.has_unsent(*peer));
-        let has_in_flight = || peers.iter().any(|peer| cx.state.channel.has_in_flight(*peer));
         Ok(match &mut self.participant {
-            Participant::Done if has_sent_all() && !has_in_flight() => Outcome::Done,
+            Participant::Done if has_sent_all() => Outcome::Done,
             // A rank with host buffers never asks for its messages, so those that are unsent may stay so.
-            Participant::Left(reason) if !has_in_flight() => Outcome::FallBack(std::mem::take(reason)),
+            Participant::Left(reason) => Outcome::FallBack(std::mem::take(reason)),
             _ if has_moved => Outcome::Moved,
             _ => Outcome::Blocked,
         })
@@ -91,15 +93,16 @@ impl Negotiation {
         }
     }
 
-    fn on_peer_status(&mut self, cx: &mut CallContext, peer: Rank, status: PeerStatus) -> Result<(), Fault> {
-        let has_ended = match self.participant {
-            Participant::Left(_) => true,
-            Participant::Done => !cx.state.channel.has_unsent(peer),
-            _ => false,
-        };
-        if has_ended {
+    fn on_peer_status(
+        &mut self,
+        cx: &mut CallContext,
+        transport: &mut dyn Transport,
+        peer: Rank,
+        status: PeerStatus,
+    ) -> Result<(), Fault> {
+        if matches!(self.participant, Participant::Left(_) | Participant::Done) {
             if status == PeerStatus::Gone {
-                cx.state.channel.forget_in_flight(peer);
+                cx.state.channel.give_up_on(transport, peer);
             }
             return Ok(());
         }

@@ -216,7 +216,13 @@ impl DeviceRun {
             (Phase::Staging, None) => return Ok(schedule.advance(&prepared.plan, host)?),
             (Phase::Staging, Some(placement)) => {
                 let worker = &mut state.workers[placement.worker];
-                let mut executor = StagedExecutor { host, worker, view: placement.view(), copies, error: None };
+                // A reduction reads everything on the host anyway. Once streams are held, work in the caller's
+                // context may be held up, and that is where a transport would do its own.
+                let may_expose = !prepared.call.shape.collective.reduces()
+                    && gate.is_none()
+                    && placement.worker == placement.caller_worker;
+                let view = placement.view();
+                let mut executor = StagedExecutor { host, worker, view, copies, may_expose, error: None };
                 let progress = schedule.advance(&prepared.plan, &mut executor);
                 match (executor.error, progress) {
                     (Some(error), _) => return Err(error.into()),

@@ -11,7 +11,7 @@ use allhands_tl::shm::SharedMemory;
 use super::team::Team;
 use crate::bootstrap::{self, Joined, Oob};
 use crate::control::ReactorThread;
-use crate::engine::Engine;
+use crate::engine::{Engine, Parts};
 use crate::error::{Error, ErrorKind};
 use crate::job::{Job, Options};
 use crate::operation::Operation;
@@ -23,6 +23,10 @@ use crate::trace::coll_trace;
 
 /// The longest that a closing context stays to answer peers that are not done yet.
 const CLOSING_BARRIER_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// After a failure the network itself may be down, and the job should end.
+const DELIVERY_TIMEOUT_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const DELIVERY_PAUSE: Duration = Duration::from_micros(500);
 
 /// A context. Dropping it fails the requests that still run, and makes its teams refuse new ones.
 pub struct Context {
@@ -128,10 +132,26 @@ impl Context {
         heap.allocate(bytes).map_err(|error| Error::new(ErrorKind::OutOfMemory, error))
     }
 
+    fn has_failure(&self) -> bool {
+        let has_lost_peer = self.engine.control.lost_peers().values().any(|state| *state != PeerState::Left);
+        has_lost_peer || self.engine.with(|parts| parts.teams.has_failed_team()).unwrap_or(true)
+    }
+
+    /// Waits until the peers' hosts have all that this rank's finished calls have sent, which is then safe there.
+    fn await_delivery(&self, parts: &mut Parts, timeout: Duration) {
+        let started = Instant::now();
+        while started.elapsed() < timeout {
+            let lost_peers = self.engine.control.lost_peers();
+            if parts.requests.undelivered().iter().all(|peer| lost_peers.contains_key(peer)) {
+                return;
+            }
+            std::thread::sleep(DELIVERY_PAUSE);
+        }
+    }
+
     /// A peer that finds a mismatch in its last call needs this rank's history to say who is wrong.
     fn wait_briefly_for_peers(&self) -> Result<(), Error> {
-        let has_lost_peer = self.engine.control.lost_peers().values().any(|state| *state != PeerState::Left);
-        if has_lost_peer || self.engine.with(|parts| parts.teams.has_failed_team())? {
+        if self.has_failure() {
             return Ok(());
         }
         let options = TeamOptions { id: TeamId::Unique(0), is_reproducible: false };
@@ -147,16 +167,19 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         let _ = self.wait_briefly_for_peers();
-        let parts = self.engine.close();
-        // Peers must hear that this rank leaves before its data connections end.
-        self.reactor = None;
+        let delivery_timeout =
+            if self.has_failure() { DELIVERY_TIMEOUT_AFTER_FAILURE } else { self.job.settings.link_timeout };
         let mut pass = Pass::default();
-        if let Some(mut parts) = parts {
-            parts.queue.fail_all(&mut parts.requests, &mut pass);
+        let mut parts = self.engine.close(&mut pass);
+        if let Some(parts) = &mut parts {
+            self.await_delivery(parts, delivery_timeout);
             if self.job.settings.summary {
                 parts.requests.tally.report(self.rank());
             }
         }
+        // Peers must hear that this rank leaves before its data connections end.
+        self.reactor = None;
+        drop(parts);
         pass.callbacks.drain(..).for_each(PendingCallback::run);
     }
 }

@@ -97,6 +97,10 @@ impl Team {
 
 impl Drop for Team {
     fn drop(&mut self) {
-        let _ = self.engine.with(|parts| parts.teams.remove_user(self.index));
+        let _ = self.engine.with(|parts| {
+            if let Some(team) = parts.teams.remove_user(self.index) {
+                parts.requests.close_team(team);
+            }
+        });
     }
 }

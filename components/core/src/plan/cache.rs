@@ -1,22 +1,23 @@
-//! Finds the plan of a call that has been seen before.
+//! Finds the plan of a call that has been seen before, or of one that differs from it only in its counts.
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use allhands_cl::Resizer;
+use foldhash::fast::RandomState;
+use lru::LruCache;
 
 use super::prepared::Prepared;
-use crate::digest::digest_of;
+use crate::digest::{digest_of, mix};
 use crate::error::Error;
 use crate::job::Job;
 use crate::operation::{Element, Operation};
 use crate::team::Layout;
 
-/// The cache starts afresh when its plans have this many tasks, or its layouts this many members, in all.
+/// The plans that were used least recently go when all have this many tasks, or their layouts this many members.
 const MAX_WEIGHT: usize = 1 << 16;
 
-#[derive(Default)]
 pub(crate) struct PlanCache {
-    prepared: HashMap<Key, Arc<Prepared>>,
+    prepared: LruCache<Key, Arc<Prepared>, RandomState>,
     /// The latest call in each of a few classes, which spares most calls the hash table.
     recent: [Option<(Key, Arc<Prepared>)>; 32],
     weight: usize,
@@ -24,18 +25,28 @@ pub(crate) struct PlanCache {
 
 type Key = [u64; 4];
 
+impl Default for PlanCache {
+    fn default() -> Self {
+        Self {
+            prepared: LruCache::unbounded_with_hasher(RandomState::default()),
+            recent: Default::default(),
+            weight: 0,
+        }
+    }
+}
+
 impl PlanCache {
+    /// If the result has a resizer, it may be for other counts.
     #[inline(always)]
     pub fn prepare(&mut self, job: &Job, layout: &Arc<Layout>, operation: &Operation) -> Result<&Arc<Prepared>, Error> {
         let key = key(layout, operation);
         let class = (key.into_iter().fold(0, u64::wrapping_add).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 59) as usize;
         let is_key = |known: &Key| known.iter().zip(key).all(|(known, wanted)| *known == wanted);
-        if !self.recent[class]
-            .as_ref()
-            .is_some_and(|(known, prepared)| is_key(known) && prepared.has_blocks_of(operation))
-        {
+        if !self.recent[class].as_ref().is_some_and(|(known, prepared)| is_key(known) && prepared.serves(operation)) {
             let prepared = self.find_or_make(job, layout, operation, key)?;
-            self.recent[class] = Some((key, prepared));
+            if let Some((displaced, _)) = self.recent[class].replace((key, prepared)) {
+                self.prepared.promote(&displaced);
+            }
         }
         Ok(&self.recent[class].as_ref().expect("it was just filled").1)
     }
@@ -46,19 +57,40 @@ impl PlanCache {
         job: &Job,
         layout: &Arc<Layout>,
         operation: &Operation,
-        key: Key,
+        mut key: Key,
     ) -> Result<Arc<Prepared>, Error> {
-        if let Some(known) = self.prepared.get(&key).filter(|known| known.has_blocks_of(operation)) {
+        match self.prepared.get(&key) {
+            Some(known) if known.serves(operation) => return Ok(known.clone()),
+            Some(other) => key[3] = mix(key[3], pattern(other.resizer.as_deref(), operation)),
+            None => {}
+        }
+        if let Some(known) = self.prepared.get(&key).filter(|known| known.serves(operation)) {
             return Ok(known.clone());
         }
         let prepared = Arc::new(Prepared::new(job, layout, operation)?);
-        let weight = 4 + prepared.plan.graph(0).tasks().len() + prepared.layout.members().len() / 16;
-        if self.weight + weight > MAX_WEIGHT {
-            *self = Self::default();
+        self.weight += weight(&prepared);
+        if let Some(replaced) = self.prepared.put(key, prepared.clone()) {
+            self.weight -= weight(&replaced);
         }
-        self.weight += weight;
-        self.prepared.insert(key, prepared.clone());
+        while self.weight > MAX_WEIGHT
+            && self.prepared.len() > 1
+            && let Some((_, evicted)) = self.prepared.pop_lru()
+        {
+            self.weight -= weight(&evicted);
+        }
         Ok(prepared)
+    }
+}
+
+fn weight(prepared: &Prepared) -> usize {
+    4 + prepared.plan.graph(0).tasks().len() + prepared.layout.members().len() / 16
+}
+
+/// Tells apart the plans of calls that have one key.
+fn pattern(resizer: Option<&Resizer>, operation: &Operation) -> u64 {
+    match resizer {
+        Some(resizer) => resizer.pattern(operation.counts()).fold(0, |all, len| mix(all, len as u64)),
+        None => digest_of(&(operation.bytes, operation.src_blocks, operation.dst_blocks)),
     }
 }
 
@@ -69,7 +101,15 @@ fn key(layout: &Layout, operation: &Operation) -> Key {
         Element::Builtin(datatype) => datatype as u64,
         Element::Custom(custom) => (custom.size() as u64) << 6 | u64::from(custom.reduces()) << 5 | 0x1f,
     };
-    let blocks = if collective.is_uneven() { digest_of(&(operation.src_blocks, operation.dst_blocks)) } else { 0 };
     let kind = collective as u64 | (aliasing as u64) << 4 | (op as u64) << 8 | element << 12;
-    [layout.id, operation.bytes as u64, kind, blocks ^ root as u64]
+    if !collective.is_uneven() {
+        return [layout.id, operation.bytes as u64, kind, root as u64];
+    }
+    match operation.counts().size_class(collective) {
+        Some(class) => [layout.id, class.number(), kind, root as u64],
+        None => {
+            let blocks = digest_of(&(operation.src_blocks, operation.dst_blocks));
+            [layout.id, operation.bytes as u64, kind, blocks ^ root as u64]
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allhands_cl::{Aliasing, Call, Choice, Medium, Planned, Policy, Precision, Shape};
+use allhands_cl::{Aliasing, Call, Choice, Medium, Planned, Policy, Precision, Resizer, Shape};
 use allhands_control::Description;
 use allhands_kernels::{Datatype, Op, Reducer, Store};
 use allhands_schedule::Plan;
@@ -20,10 +20,13 @@ const UNCACHEABLE_BYTES: usize = 8 << 20;
 const MAX_ELEMENT_BYTES: usize = 64 << 10;
 
 /// A call's plan, and its other constant parts.
+#[derive(Clone)]
 pub(crate) struct Prepared {
     pub call: Call,
     pub layout: Arc<Layout>,
     pub plan: Plan,
+    /// Set if the plan can serve other counts. A request then [`resize`](Self::resize)s a copy of its own.
+    pub resizer: Option<Arc<Resizer>>,
     pub choice: Choice,
     /// The bytes that the input and the output must have.
     pub extents: [usize; 2],
@@ -38,11 +41,41 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
-    /// The cache's key holds only a digest of the blocks.
+    /// For a call that has its key in the cache, which holds no more than a digest of the counts.
     #[inline]
-    pub(super) fn has_blocks_of(&self, operation: &Operation) -> bool {
-        !operation.collective.is_uneven()
-            || self.call.src_blocks == operation.src_blocks && self.call.dst_blocks == operation.dst_blocks
+    pub(super) fn serves(&self, operation: &Operation) -> bool {
+        match &self.resizer {
+            Some(resizer) => resizer.fits(operation.counts()),
+            None => !operation.collective.is_uneven() || self.has_counts_of(operation),
+        }
+    }
+
+    #[inline]
+    pub fn has_counts_of(&self, operation: &Operation) -> bool {
+        self.call.shape.bytes == operation.bytes
+            && self.call.src_blocks == operation.src_blocks
+            && self.call.dst_blocks == operation.dst_blocks
+    }
+
+    /// Whether both can be resized, and to the same calls.
+    #[inline]
+    pub fn has_resizer_of(&self, other: &Self) -> bool {
+        self.resizer.as_ref().zip(other.resizer.as_ref()).is_some_and(|(own, other)| Arc::ptr_eq(own, other))
+    }
+
+    /// Takes on the counts of a call that it serves. After an error it is as it was.
+    #[inline]
+    pub fn resize(&mut self, operation: &Operation) -> Result<(), Error> {
+        let Self { call, layout, plan, resizer: Some(resizer), .. } = self else { return Ok(()) };
+        let ranks = layout.members().len();
+        check_size(operation.bytes, ranks)?;
+        operation.counts().check(call.shape, layout.me, ranks).map_err(Error::invalid)?;
+        call.shape.bytes = operation.bytes;
+        operation.src_blocks.clone_into(&mut call.src_blocks);
+        operation.dst_blocks.clone_into(&mut call.dst_blocks);
+        self.extents = resizer.resize(plan, call, layout.me, ranks);
+        self.final_store = final_store(call.shape, self.extents);
+        Ok(())
     }
 
     #[cold]
@@ -50,13 +83,13 @@ impl Prepared {
         let ranks = layout.members().len();
         let (shape, reduction) = shape(operation, ranks)?;
         let call = Call { shape, src_blocks: operation.src_blocks.to_vec(), dst_blocks: operation.dst_blocks.to_vec() };
-        call.check_blocks(layout.me, ranks).map_err(Error::invalid)?;
+        call.counts().check(shape, layout.me, ranks).map_err(Error::invalid)?;
         let undefined = |(datatype, op)| Error::unsupported(format!("{op} is not defined on {datatype}"));
         let kernel = reduction.or(shape.collective.is_dataless().then_some((Datatype::Uint8, Op::Bor)));
         let reducer = kernel.map(|pair| Reducer::new(pair.0, pair.1).ok_or_else(|| undefined(pair))).transpose()?;
         let policy = Policy { tuning: &layout.tuning, network: job.network.unwrap_or(TransportName::Tcp) };
-        let Planned { plan, choice } =
-            policy.plan(layout.group(), &call).map_err(|refusal| Error::unsupported(refusal.0))?;
+        let (Planned { plan, choice }, resizer) =
+            policy.plan_for_any_counts(layout.group(), &call).map_err(|refusal| Error::unsupported(refusal.0))?;
 
         let detail = call
             .shared_blocks()
@@ -67,22 +100,34 @@ impl Prepared {
         let signature = description.words().into_iter().fold(detail, mix);
         let extents = call.extents(layout.me, ranks);
         let uses_network = layout.group().link().medium == Medium::Network;
-        // In place, the lines have just been read, so streaming would save no traffic.
-        let is_read_first = shape.aliasing != Aliasing::Separate && shape.collective.reduces();
-        let final_store =
-            if extents[1] >= UNCACHEABLE_BYTES && !is_read_first { Store::Streaming } else { Store::Cached };
         Ok(Self {
             call,
             layout: layout.clone(),
             plan,
+            resizer: resizer.map(Arc::new),
             choice,
             extents,
             reducer,
             description,
             signature,
-            final_store,
+            final_store: final_store(shape, extents),
             uses_network,
         })
+    }
+}
+
+#[inline]
+fn final_store(shape: Shape, [_, output]: [usize; 2]) -> Store {
+    // In place, the lines have just been read, so streaming would save no traffic.
+    let is_read_first = shape.aliasing != Aliasing::Separate && shape.collective.reduces();
+    if output >= UNCACHEABLE_BYTES && !is_read_first { Store::Streaming } else { Store::Cached }
+}
+
+#[inline]
+fn check_size(bytes: usize, ranks: usize) -> Result<(), Error> {
+    match bytes.checked_mul(ranks) {
+        Some(total) if total <= isize::MAX as usize => Ok(()),
+        _ => Err(Error::invalid(format!("{bytes} bytes for each of {ranks} ranks are more than any buffer holds"))),
     }
 }
 
@@ -92,9 +137,7 @@ fn shape(operation: &Operation, ranks: usize) -> Result<(Shape, Option<(Datatype
     if root >= ranks {
         return Err(Error::invalid(format!("root {root} is outside a team of {ranks}")));
     }
-    if bytes.checked_mul(ranks).is_none_or(|total| total > isize::MAX as usize) {
-        return Err(Error::invalid(format!("{bytes} bytes for each of {ranks} ranks are more than any buffer holds")));
-    }
+    check_size(bytes, ranks)?;
     let plain = Shape {
         root: root as u32,
         aliasing,

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::watchdog::{Watchdog, WatchedRequest};
 use crate::control::Control;
 use crate::error::Error;
-use crate::request::{PendingCallback, Requests, Turn};
+use crate::request::{PendingCallback, RequestState, Requests, Turn};
 use crate::team::Registry;
 
 /// One pass visits this many of the oldest unfinished requests, and at times as many of the others in turn.
@@ -81,6 +81,7 @@ impl Queue {
     pub fn pass<Owner>(&mut self, requests: &mut Requests<Owner>, pass: &mut Pass) {
         // Leaves room for the callbacks of the visits behind the front, so that a pass allocates nothing.
         let most_callbacks = pass.callbacks.inline_size() - FRONT - 1;
+        requests.poll();
         let mut place = 0;
         while place < self.running.len().min(FRONT) && pass.callbacks.len() < most_callbacks {
             let has_left = self.visit(place, requests, pass);
@@ -106,11 +107,15 @@ impl Queue {
         }
     }
 
-    /// Fails everything that still runs, as the context closes.
+    /// Fails everything that still runs as the context closes, and waits until nothing uses any buffer.
     pub fn fail_all<Owner>(&mut self, requests: &mut Requests<Owner>, pass: &mut Pass) {
         let error = Error::closed();
-        for watched in std::mem::take(&mut self.running) {
-            pass.callbacks.extend(requests.fail(watched.index, error.clone()));
+        while !self.running.is_empty() {
+            self.fail_where(requests, pass, |_| Some(error.clone()));
+            requests.poll();
+        }
+        for index in requests.withdrawn() {
+            while !requests.drain(index) {}
         }
     }
 
@@ -172,16 +177,26 @@ impl Queue {
         let failures = self.registry.failures();
         if failures != self.failures_seen {
             self.failures_seen = failures;
-            self.fail_requests_of_failed_teams(requests, pass);
+            self.fail_where(requests, pass, |state| state.team.error().cloned());
+            for team in self.registry.failed_teams() {
+                requests.close_team(team);
+            }
         }
         self.watchdog.tick(now, &mut self.running, requests);
     }
 
-    fn fail_requests_of_failed_teams<Owner>(&mut self, requests: &mut Requests<Owner>, pass: &mut Pass) {
+    /// Fails the requests for which there is an error. Those whose buffers are still in use stay in the queue.
+    fn fail_where<Owner>(
+        &mut self,
+        requests: &mut Requests<Owner>,
+        pass: &mut Pass,
+        error_of: impl Fn(&RequestState) -> Option<Error>,
+    ) {
         self.running.retain_mut(|watched| {
-            let Some(error) = requests.state(watched.index).team.error().cloned() else { return true };
+            let Some(error) = error_of(requests.state(watched.index)) else { return true };
             self.watchdog.release(watched);
-            pass.callbacks.extend(requests.fail(watched.index, error));
+            let Turn::Finished(callback) = requests.fail(watched.index, error) else { return true };
+            pass.callbacks.extend(callback);
             false
         });
     }

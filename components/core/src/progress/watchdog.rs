@@ -138,7 +138,8 @@ impl Watchdog {
         self.choose_places(queue);
         for step in 0..self.places.len() {
             let watched = &mut queue[self.places[step]];
-            if !requests.state(watched.index).team.is_internal {
+            let state = requests.state(watched.index);
+            if !state.team.is_internal && !state.is_cancelled {
                 self.check(&mut tick, watched, requests);
             }
         }

@@ -1,7 +1,7 @@
 //! The real [`Executor`]: host memory, the kernels and the router.
 
 use allhands_kernels::{Reducer, Sink, Store};
-use allhands_schedule::{Combine, Executor, Fault, Lane, Region};
+use allhands_schedule::{Combine, Executor, Fault, Operand, Region, Transport};
 use allhands_tl::Router;
 use smallvec::SmallVec;
 
@@ -20,8 +20,6 @@ pub(super) struct HostExecutor<'a> {
     router: &'a mut Router,
     arithmetic: Arithmetic<'a>,
     team_size: u32,
-    /// How to write the send buffer that was taken last.
-    send_buffer_store: Store,
     /// How to write results that the plan does not read again.
     final_store: Store,
     /// Where a custom reduction keeps its running result.
@@ -45,7 +43,6 @@ impl<'a> HostExecutor<'a> {
             router,
             arithmetic,
             team_size: prepared.layout.members().len() as u32,
-            send_buffer_store: Store::Cached,
             final_store: prepared.final_store,
             accumulator,
         }
@@ -63,72 +60,82 @@ impl Executor for HostExecutor<'_> {
     #[inline(always)]
     fn combine(&mut self, Combine { inputs, output, send_buffer, divide, is_final }: Combine<'_>) -> Result<(), Fault> {
         let store = if is_final { self.final_store } else { Store::Cached };
+        let send_buffer = send_buffer.map(|buffer| self.router.fill(buffer));
+        let Some(bytes) = output.map(Region::len).or(send_buffer.map(|buffer| buffer.bytes())) else { return Ok(()) };
         let output = output.map(|region| Sink { at: region.start(), store });
-        let send_buffer = send_buffer.map(|region| Sink { at: region.start(), store: self.send_buffer_store });
-        let (Some(first), second, bytes) = (output.or(send_buffer), output.and(send_buffer), inputs[0].len()) else {
-            return Ok(());
-        };
+        let send_buffer =
+            send_buffer.map(|buffer| Sink { at: buffer.start(), store: self.router.link().send_buffer_store() });
+        let (Some(first), second) = (output.or(send_buffer), output.and(send_buffer)) else { return Ok(()) };
+        let start_of = |operand| start_of(self.router, operand, bytes);
         let source = match (inputs, self.arithmetic) {
-            ([only], _) if !divide => *only,
+            ([only], _) if !divide => start_of(only),
             (_, Arithmetic::Builtin(reducer)) => {
                 let fold = |starts: &[*const u8]| {
-                    // SAFETY: all regions have this length, their makers vouched for them, and a plan's output is
-                    // either exactly one of its inputs or apart from all.
+                    // SAFETY: all have this length, and the router is not changed meanwhile. The regions' makers
+                    // vouched for them, and a plan's output is either exactly one of its inputs or apart from all.
                     unsafe { reducer.fold(starts, first, second, bytes, divide.then_some(self.team_size)) }
                 };
                 match inputs {
-                    [left, right] => fold(&[left.start(), right.start()]),
-                    _ => with_starts(inputs, fold),
+                    [left, right] => fold(&[start_of(left), start_of(right)]),
+                    _ => with_starts(inputs.iter().map(start_of), fold),
                 }
                 return Ok(());
             }
-            (_, Arithmetic::Custom(custom)) => self.fold_custom(custom, inputs)?,
+            (_, Arithmetic::Custom(custom)) => {
+                fold_custom(custom, inputs.iter().map(start_of), bytes, self.accumulator)?
+            }
             (_, Arithmetic::None) => unreachable!("only reductions fold"),
         };
         // SAFETY: as above.
-        unsafe { allhands_kernels::copy(source.start(), first, second, bytes) };
+        unsafe { allhands_kernels::copy(source, first, second, bytes) };
         Ok(())
     }
+}
 
-    #[inline]
-    fn take_send_buffer(&mut self, targets: &[Lane], len: usize, required: bool) -> Result<Option<Region>, Fault> {
-        let send_buffer = self.router.take_send_buffer(targets, len, required)?;
-        Ok(send_buffer.inspect(|(_, store)| self.send_buffer_store = *store).map(|(region, _)| region))
-    }
-
-    #[inline]
-    fn return_send_buffer(&mut self, send_buffer: Region) {
-        self.router.return_send_buffer(send_buffer);
-    }
+/// Where an operand of this many bytes is, until the router is changed.
+#[inline(always)]
+fn start_of(router: &Router, operand: &Operand, bytes: usize) -> *const u8 {
+    let (start, len) = match operand {
+        Operand::Local(region) => (region.start(), region.len()),
+        Operand::Chunk(chunk) => {
+            let payload = router.read(chunk);
+            (payload.start(), payload.bytes())
+        }
+    };
+    assert!(len == bytes, "the operands of a pass differ in length");
+    start
 }
 
 #[inline(never)]
-fn with_starts(regions: &[Region], use_them: impl FnOnce(&[*const u8])) {
-    let mut starts = SmallVec::<[*const u8; 256]>::new();
-    for region in regions {
-        starts.push(region.start());
+fn with_starts(starts: impl Iterator<Item = *const u8>, use_them: impl FnOnce(&[*const u8])) {
+    let mut all = SmallVec::<[*const u8; 256]>::new();
+    for start in starts {
+        all.push(start);
     }
-    use_them(&starts);
+    use_them(&all);
 }
 
-impl HostExecutor<'_> {
-    /// The callback gets aligned private copies, since a peer's chunk is read-only and the output may be any input.
-    #[cold]
-    fn fold_custom(&mut self, custom: &dyn CustomType, inputs: &[Region]) -> Result<Region, Fault> {
-        let bytes = inputs[0].len();
-        let words = bytes.div_ceil(size_of::<u128>());
-        self.accumulator.resize(self.accumulator.len().max(2 * words), 0);
-        let (sum, next) = self.accumulator.split_at_mut(words);
-        // SAFETY: each half holds `bytes`, and nothing else touches the accumulator before the result is copied out.
-        let [sum, next] = [sum, next].map(|half| unsafe { Region::new(half.as_mut_ptr().cast(), bytes) });
-        for (place, input) in inputs.iter().enumerate() {
-            let copy = Sink { at: if place == 0 { sum } else { next }.start(), store: Store::Cached };
-            // SAFETY: both hold `bytes`, and the input's maker vouched for it.
-            unsafe { allhands_kernels::copy(input.start(), copy, None, bytes) };
-            if place > 0 && !custom.reduce(sum, next, sum) {
-                return Err(Fault::Reduction);
-            }
+/// Gives the result, which is in the accumulator. Each input has `bytes`. The callback gets aligned private copies,
+/// since a peer's chunk is read-only and the output may be any input.
+#[cold]
+fn fold_custom(
+    custom: &dyn CustomType,
+    inputs: impl Iterator<Item = *const u8>,
+    bytes: usize,
+    accumulator: &mut Vec<u128>,
+) -> Result<*const u8, Fault> {
+    let words = bytes.div_ceil(size_of::<u128>());
+    accumulator.resize(accumulator.len().max(2 * words), 0);
+    let (sum, next) = accumulator.split_at_mut(words);
+    // SAFETY: each half holds `bytes`, and nothing else touches the accumulator before the result is copied out.
+    let [sum, next] = [sum, next].map(|half| unsafe { Region::new(half.as_mut_ptr().cast(), bytes) });
+    for (place, input) in inputs.enumerate() {
+        let copy = Sink { at: if place == 0 { sum } else { next }.start(), store: Store::Cached };
+        // SAFETY: both hold `bytes`, and the input is one of the pass's operands.
+        unsafe { allhands_kernels::copy(input, copy, None, bytes) };
+        if place > 0 && !custom.reduce(sum, next, sum) {
+            return Err(Fault::Reduction);
         }
-        Ok(sum)
     }
+    Ok(sum.start())
 }

@@ -1,14 +1,14 @@
 //! The life of a request.
 //!
 //! The engine calls [`Requests::init`] once. For each post it calls [`Requests::start`], and progress then calls
-//! [`Requests::turn`] until that says finished, unless [`Requests::fail`] or [`Requests::withdraw`] ends the post first.
-//! [`Requests::finalize`] comes last. A request's status leaves "running" only once nothing uses its buffers, and its
-//! callback is handed back to run after the engine's lock is released.
+//! [`Requests::poll`] and [`Requests::turn`] until that says finished. [`Requests::fail`] and [`Requests::withdraw`]
+//! cancel a post, which can take time. [`Requests::finalize`] comes last. A request's status leaves "running" only once
+//! nothing uses its buffers, and its callback is handed back to run after the engine's lock is released.
 
 use std::sync::Arc;
 
-use allhands_control::Record;
-use allhands_schedule::{Progress, Rank};
+use allhands_control::{Record, TeamKey};
+use allhands_schedule::{Progress, Rank, Transport};
 use allhands_settings::Level;
 use allhands_tl::Router;
 
@@ -53,11 +53,12 @@ pub(crate) enum Turn {
 pub(crate) struct Requests<Owner> {
     pub(super) job: Arc<Job>,
     pub(super) control: Control,
+    /// Before the pool, so that it is dropped before any scratch that it may still use.
+    router: Router,
     pub(super) pool: Pool<Owner>,
     /// Made by the first call on GPU memory.
     #[cfg(feature = "cuda")]
     pub(super) devices: Option<SharedDeviceState>,
-    router: Router,
     observer: Observer,
     pub tally: Tally,
 }
@@ -88,7 +89,26 @@ impl<Owner> Requests<Owner> {
 
     /// Whether the transport will itself report when a peer's data has run out.
     pub fn is_connected(&self, peer: Rank) -> bool {
-        self.router.is_connected(peer)
+        self.router.link().is_connected(peer)
+    }
+
+    /// For a rank that closes: the peers whose hosts may still lack data that it has sent.
+    pub fn undelivered(&mut self) -> Vec<Rank> {
+        self.router.link_mut().undelivered()
+    }
+
+    /// Drops the messages for a team on which nothing more will be posted.
+    pub fn close_team(&mut self, team: TeamKey) {
+        self.router.close_team(team);
+    }
+
+    /// Moves the transport along, and wakes the tasks whose operations have ended.
+    #[inline(always)]
+    pub fn poll(&mut self) {
+        self.router.poll();
+        while let Some(token) = self.router.next_completion() {
+            self.pool.wake(token);
+        }
     }
 
     #[inline(always)]
@@ -155,6 +175,7 @@ impl<Owner> Requests<Owner> {
             return Err(Error::invalid("the request is still running"));
         }
         if let Some(error) = state.team.error() {
+            self.router.close_team(state.team.key);
             announce_error(&self.job, &state.team, error);
             return Err(error.clone());
         }
@@ -190,11 +211,10 @@ impl<Owner> Requests<Owner> {
     /// Moves a running request until it finishes, has had its share, or has polled `patience` times in vain.
     #[inline(always)]
     pub fn turn(&mut self, index: usize, may_take_fast_path: bool, patience: u32) -> Turn {
-        let state = &mut self.pool[index].state;
         let mut moves = 0;
         let mut idle_polls = 0;
         loop {
-            self.router.begin_pass();
+            let state = &mut self.pool[index].state;
             let progress = match state.observation {
                 None => state.advance(&mut self.router, may_take_fast_path),
                 Some(_) => advance_observed(state, &mut self.router, &mut self.observer, may_take_fast_path),
@@ -207,28 +227,48 @@ impl<Owner> Requests<Owner> {
                     idle_polls = 0;
                 }
                 Progress::Blocked if idle_polls < patience => idle_polls += 1,
+                Progress::Blocked if state.is_cancelled => return self.conclude_if_drained(index),
                 Progress::Blocked if moves > 0 && patience == 0 => return Turn::Moved,
                 Progress::Blocked => return Turn::Blocked,
             }
+            self.poll();
         }
     }
 
-    /// Ends a running request with an error.
+    /// Gives a running request its error. If that does not finish it, a later turn does.
     #[cold]
-    pub fn fail(&mut self, index: usize, error: Error) -> Option<PendingCallback> {
-        self.pool[index].state.cancel(&mut self.router);
-        self.conclude_with(index, error)
+    pub fn fail(&mut self, index: usize, error: Error) -> Turn {
+        let state = &mut self.pool[index].state;
+        if !state.is_cancelled {
+            state.cancel(&mut self.router);
+            self.note_error(index, error);
+            self.poll();
+        }
+        self.conclude_if_drained(index)
     }
 
-    /// Stops a running request whose handle is dropped. The other ranks would wait for it for ever.
+    /// Cancels a running request whose handle is dropped. The other ranks would wait for it for ever.
     #[cold]
     pub fn withdraw(&mut self, index: usize) {
         let state = &mut self.pool[index].state;
-        state.cancel(&mut self.router);
         if let Some(observation) = state.observation.take() {
             self.observer.end(*observation, ErrorKind::Aborted.status_code());
         }
+        state.cancel(&mut self.router);
         self.control.abort(&state.team, ErrorKind::Aborted, "it dropped a request that was still running");
+        self.router.close_team(state.team.key);
+    }
+
+    /// Polls once, and says whether nothing uses the buffers of a withdrawn request any more.
+    #[cold]
+    pub fn drain(&mut self, index: usize) -> bool {
+        self.poll();
+        self.pool[index].state.is_drained(&mut self.router)
+    }
+
+    /// The requests that are withdrawn and not drained. They are in no queue.
+    pub fn withdrawn(&self) -> Vec<usize> {
+        (0..self.pool.len()).filter(|index| self.state(*index).is_cancelled).collect()
     }
 
     /// Why the latest post has failed.
@@ -242,7 +282,9 @@ impl<Owner> Requests<Owner> {
         if self.job.log.traces(Level::Debug) && !state.team.is_internal {
             coll_trace::step("finalize", &self.job, &state.team, state.record, status.address());
         }
-        teams.remove_user(state.team_index);
+        if let Some(team) = teams.remove_user(state.team_index) {
+            self.router.close_team(team);
+        }
         self.pool.give_back(index);
     }
 
@@ -280,15 +322,30 @@ impl<Owner> Requests<Owner> {
 
     #[cold]
     fn conclude_with(&mut self, index: usize, error: Error) -> Option<PendingCallback> {
-        let state = &mut self.pool[index].state;
         let code = error.kind().status_code();
+        self.note_error(index, error);
+        self.conclude(index, code)
+    }
+
+    #[cold]
+    fn conclude_if_drained(&mut self, index: usize) -> Turn {
+        let state = &mut self.pool[index].state;
+        if !state.is_drained(&mut self.router) {
+            return Turn::Blocked;
+        }
+        let code = state.error.as_ref().expect("a request that has failed has its error").kind().status_code();
+        Turn::Finished(self.conclude(index, code))
+    }
+
+    #[cold]
+    fn note_error(&mut self, index: usize, error: Error) {
+        let state = &mut self.pool[index].state;
         // The announcement may end the process, and the trace must show the failure.
         if let Some(observation) = state.observation.take() {
-            self.observer.end(*observation, code);
+            self.observer.end(*observation, error.kind().status_code());
         }
         announce_error(&self.job, &state.team, &error);
         state.error = Some(error);
-        self.conclude(index, code)
     }
 
     /// The status comes last, as another thread may act on it at once.

@@ -4,6 +4,8 @@ use std::mem::MaybeUninit;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use allhands_schedule::Token;
+
 use super::state::RequestState;
 use super::status::RequestStatus;
 use crate::error::Error;
@@ -11,7 +13,7 @@ use crate::operation::Operation;
 use crate::plan::Prepared;
 use crate::team::TeamState;
 
-/// The requests whose memory is taken at set-up, half a MiB. A page fault costs several times what a small call does.
+/// The requests whose memory is taken at set-up, under a MiB. A page fault costs several times what a small call does.
 const PREALLOCATED: usize = 1024;
 /// Idle states give their scratch back once they hold this much together.
 const MAX_IDLE_SCRATCH: usize = 64 << 20;
@@ -65,8 +67,15 @@ impl<Owner> Pool<Owner> {
         self.idle.push(index);
     }
 
+    /// Passes a completion on. One that is no request's is dropped.
+    #[inline]
+    pub fn wake(&mut self, token: Token) {
+        if let Some(slot) = self.slots.get_mut(token.owner as usize) {
+            slot.state.schedule.wake(token);
+        }
+    }
+
     /// The number of slots, idle or not.
-    #[cfg(feature = "cuda")]
     pub fn len(&self) -> usize {
         self.slots.len()
     }
@@ -75,7 +84,7 @@ impl<Owner> Pool<Owner> {
     fn grow(&mut self, owner: &Arc<Owner>, team: &Arc<TeamState>, prepared: &Arc<Prepared>) -> usize {
         let index = self.slots.len();
         let status = Arc::new(RequestStatus::new(owner.clone(), index));
-        self.slots.push(Slot { status, state: RequestState::new(team.clone(), prepared.clone()) });
+        self.slots.push(Slot { status, state: RequestState::new(index, team.clone(), prepared.clone()) });
         index
     }
 }

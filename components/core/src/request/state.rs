@@ -17,6 +17,8 @@ use crate::trace::Observation;
 
 /// A barrier's one-byte input and output come first in the scratch.
 const TOKEN_BYTES: usize = 16;
+/// How many resizable plans a state keeps beside the one that it uses.
+const SPARE_PLANS: usize = 4;
 
 pub(crate) struct RequestState {
     pub team: Arc<TeamState>,
@@ -37,16 +39,20 @@ pub(crate) struct RequestState {
     pub record: Record,
     /// What has stopped the schedule. The request then waits for its team's error.
     pub fault: Option<Fault>,
+    /// Whether it has failed or been dropped, and only waits for the transport to give its buffers back.
+    pub is_cancelled: bool,
     pub(super) error: Option<Error>,
     pub(super) observation: Option<Box<Observation>>,
 
     pub(super) scratch: Vec<u8>,
     accumulator: Vec<u128>,
+    /// Its own copies of resizable plans, latest last.
+    spare_plans: Vec<Arc<Prepared>>,
 }
 
 impl RequestState {
     #[cold]
-    pub(super) fn new(team: Arc<TeamState>, prepared: Arc<Prepared>) -> Self {
+    pub(super) fn new(index: usize, team: Arc<TeamState>, prepared: Arc<Prepared>) -> Self {
         Self {
             team,
             team_index: 0,
@@ -60,12 +66,14 @@ impl RequestState {
             hooks: None,
             device: None,
             custom_type: None,
-            schedule: Schedule::default(),
+            schedule: Schedule::of(index as u32),
             fault: None,
+            is_cancelled: false,
             error: None,
             observation: None,
             scratch: Vec::new(),
             accumulator: Vec::new(),
+            spare_plans: Vec::new(),
         }
     }
 
@@ -81,9 +89,14 @@ impl RequestState {
         if !Arc::ptr_eq(&self.team, team) {
             self.team = team.clone();
         }
-        if !Arc::ptr_eq(&self.prepared, prepared) {
-            self.prepared = prepared.clone();
+        if !Arc::ptr_eq(&self.prepared, prepared) && !self.prepared.has_resizer_of(prepared) {
+            self.switch_plan(prepared);
         }
+        if prepared.resizer.is_some() && !self.prepared.has_counts_of(operation) {
+            Arc::make_mut(&mut self.prepared).resize(operation)?;
+        }
+        let prepared = &*self.prepared;
+        let extents = prepared.extents;
         let needed = TOKEN_BYTES + prepared.plan.scratch_bytes();
         if self.scratch.len() < needed {
             self.grow_scratch(needed)?;
@@ -94,8 +107,8 @@ impl RequestState {
             true => (scratch.part(0, 1), scratch.part(1, 1)),
             false => (operation.src, operation.dst),
         };
-        if src.len() < prepared.extents[0] || dst.len() < prepared.extents[1] {
-            return Err(too_short(src, dst, prepared.extents));
+        if src.len() < extents[0] || dst.len() < extents[1] {
+            return Err(too_short(src, dst, extents));
         }
         self.buffers = Buffers::new(src, dst, scratch.skip(TOKEN_BYTES));
         self.will_wait = operation.will_wait;
@@ -116,7 +129,7 @@ impl RequestState {
         self.error = None;
     }
 
-    /// Gives every task one turn. A fault stops the schedule, and leaves the rest to the watchdog.
+    /// Gives every ready task one turn. A fault stops the schedule, and leaves the rest to the watchdog.
     #[inline(always)]
     pub(super) fn advance(&mut self, router: &mut Router, may_take_fast_path: bool) -> Progress {
         if self.fault.is_some() {
@@ -136,13 +149,39 @@ impl RequestState {
         })
     }
 
-    /// Stops the post. On return nothing uses its buffers.
+    /// Stops the post. Its buffers are in use until it [`is_drained`](Self::is_drained).
     #[cold]
     pub(super) fn cancel(&mut self, router: &mut Router) {
-        self.fault = None;
-        self.schedule.abandon(&mut HostExecutor::new(router, &self.prepared, None, &mut self.accumulator));
+        if !std::mem::replace(&mut self.is_cancelled, true) {
+            self.fault = Some(Fault::Cancelled);
+            self.schedule.cancel(router);
+        }
+    }
+
+    /// Ends a cancelled post, if nothing uses its buffers any more.
+    #[cold]
+    pub(super) fn is_drained(&mut self, router: &mut Router) -> bool {
+        if !self.schedule.is_drained(router) {
+            return false;
+        }
         if let Some(device) = &mut self.device {
             device.abandon();
+        }
+        self.is_cancelled = false;
+        self.fault = None;
+        true
+    }
+
+    #[inline]
+    fn switch_plan(&mut self, prepared: &Arc<Prepared>) {
+        let spare = self.spare_plans.iter().position(|spare| spare.has_resizer_of(prepared));
+        let new = spare.map_or_else(|| prepared.clone(), |place| self.spare_plans.remove(place));
+        let old = std::mem::replace(&mut self.prepared, new);
+        if old.resizer.is_some() {
+            if self.spare_plans.len() == SPARE_PLANS {
+                self.spare_plans.remove(0);
+            }
+            self.spare_plans.push(old);
         }
     }
 

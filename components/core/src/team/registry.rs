@@ -69,6 +69,10 @@ impl Registry {
         self.failures.load(Acquire)
     }
 
+    pub fn failed_teams(&self) -> Vec<TeamKey> {
+        self.tables().live.values().filter(|team| team.error().is_some()).map(|team| team.key).collect()
+    }
+
     fn find(&self, key: TeamKey) -> Option<Arc<TeamState>> {
         self.tables().find(key).cloned()
     }

@@ -76,6 +76,6 @@ impl Sequence {
             // A plain call's init stands for its first post.
             false => Record::ordered_id(identity.number, post + u64::from(identity.is_persistent)),
         };
-        (CallId { name, signature: identity.signature }, record_id)
+        (CallId { team: self.team, name, signature: identity.signature }, record_id)
     }
 }

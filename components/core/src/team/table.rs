@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allhands_control::Record;
+use allhands_control::{Record, TeamKey};
 use allhands_schedule::Rank;
 use slab::Slab;
 
@@ -114,12 +114,15 @@ impl TeamTable {
         self.entries[team].users += 1;
     }
 
+    /// Gives the team's key if that was its last user.
     #[inline]
-    pub fn remove_user(&mut self, team: usize) {
+    pub fn remove_user(&mut self, team: usize) -> Option<TeamKey> {
         self.entries[team].users -= 1;
-        if self.entries[team].users == 0 {
-            self.registry.remove(self.entries.remove(team).state.key);
-        }
+        (self.entries[team].users == 0).then(|| {
+            let key = self.entries.remove(team).state.key;
+            self.registry.remove(key);
+            key
+        })
     }
 
     pub fn has_failed_team(&self) -> bool {

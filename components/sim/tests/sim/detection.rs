@@ -5,7 +5,7 @@ use allhands_schedule::Input::{Local, Peer};
 use allhands_schedule::{Builder, Order, Plan, Rank, Sabotage, Schedule, Slot, Span, Streaming};
 use allhands_settings::{AlgorithmId, Tuning};
 use allhands_sim::Violation::{self, *};
-use allhands_sim::{Delivery, Error, Job, Layout, Operation, Simulation, Spacing};
+use allhands_sim::{Delivery, Error, Job, Layout, Operation, Protocol, Simulation, Spacing};
 
 use crate::cases::pipelined;
 
@@ -13,7 +13,7 @@ const SRC: Span = Span::new(Slot::Src, 0, 8);
 const DST: Span = Span::new(Slot::Dst, 0, 8);
 
 /// In how many of 20 seeded runs of a pipelined hierarchical allreduce something is found wrong.
-fn caught(order: Order, posts: usize, schedule: fn() -> Schedule) -> usize {
+fn caught(order: Order, posts: usize, schedule: fn(u32) -> Schedule) -> usize {
     let layout = Layout::of_sizes(&[2, 2]);
     let tuning = pipelined(Tuning::default(), 64, 2, order);
     let jobs = [Job::on_all(&layout, Operation::new(Allreduce, 100, 4), &tuning).unwrap()];
@@ -23,8 +23,8 @@ fn caught(order: Order, posts: usize, schedule: fn() -> Schedule) -> usize {
         .count()
 }
 
-fn sabotaged(sabotage: Sabotage) -> Schedule {
-    let mut schedule = Schedule::default();
+fn sabotaged(owner: u32, sabotage: Sabotage) -> Schedule {
+    let mut schedule = Schedule::of(owner);
     schedule.sabotage = Some(sabotage);
     schedule
 }
@@ -32,16 +32,16 @@ fn sabotaged(sabotage: Sabotage) -> Schedule {
 #[test]
 fn fragments_that_do_not_wait_for_schedule_start() {
     for order in Order::ALL {
-        assert_eq!(caught(order, 3, Schedule::default), 0);
-        assert_eq!(caught(order, 3, || sabotaged(Sabotage::NoStartDependency)), 20);
+        assert_eq!(caught(order, 3, Schedule::of), 0);
+        assert_eq!(caught(order, 3, |owner| sabotaged(owner, Sabotage::NoStartDependency)), 20);
     }
 }
 
 #[test]
 fn counters_that_are_not_reloaded() {
     for order in Order::ALL {
-        assert_eq!(caught(order, 1, || sabotaged(Sabotage::NoCounterReload)), 0);
-        assert_eq!(caught(order, 2, || sabotaged(Sabotage::NoCounterReload)), 20);
+        assert_eq!(caught(order, 1, |owner| sabotaged(owner, Sabotage::NoCounterReload)), 0);
+        assert_eq!(caught(order, 2, |owner| sabotaged(owner, Sabotage::NoCounterReload)), 20);
     }
 }
 
@@ -148,6 +148,9 @@ fn a_plan_that_counts_on_buffering() {
     };
     for delivery in Delivery::all() {
         let found = violation_in(Operation::new(Allreduce, 2, 4), delivery, send_then_receive);
-        assert_eq!(found, (delivery.slots == 0 || delivery.zero_copy).then(|| Deadlock { awaited: vec![1] }));
+        assert_eq!(
+            found,
+            (delivery.budget == 0 || delivery.protocol != Protocol::Copy).then(|| Deadlock { awaited: vec![1] })
+        );
     }
 }

@@ -5,5 +5,6 @@ mod cases;
 mod costs;
 mod detection;
 mod mixes;
+mod pacing;
 mod report;
 mod sweep;

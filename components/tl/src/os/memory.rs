@@ -2,22 +2,35 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 
 use rustix::fs::{FallocateFlags, MemfdFlags};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags};
 use rustix::process::Resource;
 
 /// A file in memory that takes pages only as they are used.
 pub fn sparse_file(len: usize) -> io::Result<File> {
-    if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
-        // Trying would raise SIGXFSZ.
-        return Err(io::Error::other("the file size limit (ulimit -f) is too low"));
-    }
+    check_size_limit(len)?;
     let file = File::from(rustix::fs::memfd_create(c"allhands", MemfdFlags::CLOEXEC)?);
     file.set_len(len as u64)?;
     Ok(file)
+}
+
+/// Writes to a file, and makes it longer if need be.
+pub fn write_at(file: &File, offset: usize, bytes: &[u8]) -> io::Result<()> {
+    check_size_limit(offset + bytes.len())?;
+    file.write_all_at(bytes, offset as u64)
+}
+
+/// Going past the limit would raise SIGXFSZ.
+fn check_size_limit(len: usize) -> io::Result<()> {
+    match rustix::process::getrlimit(Resource::Fsize).current {
+        Some(limit) if limit < len as u64 => Err(io::Error::other("the file size limit (ulimit -f) is too low")),
+        _ => Ok(()),
+    }
 }
 
 /// Takes the pages of a range now, so that a shortage is an error here and not a signal later.
@@ -47,7 +60,7 @@ fn allocate(file: &File, mode: FallocateFlags, offset: usize, len: usize) -> Res
     retry_on_intr(|| rustix::fs::fallocate(file, mode, offset as u64, len as u64))
 }
 
-/// A whole file, mapped shared.
+/// The start of a file, mapped shared.
 #[derive(Debug)]
 pub struct Mapping {
     start: NonNull<u8>,
@@ -60,28 +73,39 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps `file`, and keeps it out of core dumps, which would otherwise fill in every hole.
-    pub fn new(file: &File, writable: bool) -> io::Result<Self> {
-        let len = file.metadata()?.len() as usize;
-        let protection = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+    /// Maps `len` bytes of `file` read-only, and keeps them out of core dumps, which would fill in every hole.
+    pub fn new(file: &File, len: usize) -> io::Result<Self> {
         // SAFETY: the kernel picks the address, so nothing that exists is replaced.
-        let start = unsafe { rustix::mm::mmap(std::ptr::null_mut(), len, protection, MapFlags::SHARED, file, 0) }?;
+        let start = unsafe { rustix::mm::mmap(std::ptr::null_mut(), len, ProtFlags::READ, MapFlags::SHARED, file, 0) }?;
         // SAFETY: the range is the new mapping, and the advice changes none of its contents.
         let _ = unsafe { rustix::mm::madvise(start, len, Advice::LinuxDontDump) };
         Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
     }
 
-    /// Asks for the pages to come from one NUMA node, whichever process touches them first. The kernel may ignore it.
-    pub fn prefer_numa_node(&self, node: u32) {
+    /// Lets this process write some whole pages.
+    pub fn make_writable(&self, range: Range<usize>) -> io::Result<()> {
+        let flags = MprotectFlags::READ | MprotectFlags::WRITE;
+        // SAFETY: the range lies in this mapping, and loses no permission.
+        Ok(unsafe { rustix::mm::mprotect(self.start_of(&range).cast(), range.len(), flags) }?)
+    }
+
+    /// Asks for some pages to come from one NUMA node, whichever process touches them first. The kernel may ignore it.
+    pub fn prefer_numa_node(&self, range: Range<usize>, node: u32) {
         const MPOL_PREFERRED: libc::c_long = 1;
         let mut mask = [0u64; 16];
+        let start = self.start_of(&range);
         if let Some(word) = mask.get_mut(node as usize / 64) {
             *word = 1 << (node % 64);
-            // SAFETY: the range is this mapping, and the mask has as many bits as are named.
+            // SAFETY: the range lies in this mapping, and the mask has as many bits as are named.
             unsafe {
-                libc::syscall(libc::SYS_mbind, self.start, self.len, MPOL_PREFERRED, mask.as_ptr(), 1024usize, 0usize)
+                libc::syscall(libc::SYS_mbind, start, range.len(), MPOL_PREFERRED, mask.as_ptr(), 1024usize, 0usize)
             };
         }
+    }
+
+    fn start_of(&self, range: &Range<usize>) -> *mut u8 {
+        assert!(range.start <= range.end && range.end <= self.len);
+        self.start().wrapping_add(range.start)
     }
 
     /// The first byte.

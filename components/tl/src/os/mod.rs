@@ -9,7 +9,9 @@ mod thread;
 
 pub use errno::retry;
 pub use interfaces::{Interface, interfaces};
-pub use memory::{Mapping, commit, discard, sparse_file};
+pub use memory::{Mapping, commit, discard, sparse_file, write_at};
 pub use process::{affinity, coarse_clock, host_name, preemptions, random, thread_id, user_id};
-pub use socket::{listen_at, peer_user, receive_descriptor, send_all, send_descriptor, unacknowledged_bytes};
+pub use socket::{
+    listen_at, peer_user, receive_descriptor, send_all, send_descriptor, unacknowledged_bytes, unsent_bytes,
+};
 pub use thread::spawn_without_signals;

@@ -43,6 +43,14 @@ pub fn unacknowledged_bytes(socket: &Socket) -> io::Result<usize> {
     Ok(bytes as usize)
 }
 
+/// The bytes that were written to a TCP socket, and that have not been on the wire yet.
+pub fn unsent_bytes(socket: &Socket) -> io::Result<usize> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one `int`.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as libc::Ioctl, &raw mut bytes) })?;
+    Ok(bytes as usize)
+}
+
 /// The user at the other end of a unix socket.
 pub fn peer_user(socket: &Socket) -> io::Result<u32> {
     // rustix takes the PID for non-zero, but it is zero if the peer is in another PID namespace.

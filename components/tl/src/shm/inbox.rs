@@ -1,138 +1,164 @@
 //! The receiving half of shared memory.
 //!
-//! The router calls `receive`, a schedule reads the message where it lies, and `release` frees its slot and says
-//! whether the sender revoked it meanwhile. Other messages may be consumed around one that is held. Only when held
-//! messages block the one that is wanted are they moved to the unexpected queue. Messages with one tag are handed out
-//! in order. A ring that nobody asks about is left alone, which slows its sender down.
+//! `receive` gives the next message of a ring, a schedule `read`s its payload where it lies, and `release` frees its
+//! slot and says whether the sender revoked it meanwhile. Slots are freed in any order. Only when those that are held
+//! keep the sender from going on are their payloads copied out. A ring that nobody asks about is left alone.
 
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use allhands_schedule::{Fault, Message, Rank, Tag};
+use allhands_matching::Message;
+use allhands_schedule::{Borrowed, Fault, MAX_MESSAGE_BYTES, Rank, Region};
+use foldhash::HashMap;
 
-use super::Arena;
-use super::arena::{INLINE, SLOTS, Slot, View};
 use super::ring::Consumer;
-use crate::buffer::bytes_of;
-use crate::unexpected::UnexpectedQueue;
+use super::segment::{Segment, View};
+use super::slot::{INLINE, Slot};
+use crate::buffer::{BufferPool, bytes_of, lend};
 
-/// Where the latest message that was handed out lies.
-#[derive(Clone, Copy)]
-enum Found {
-    InSlot(usize),
-    Unexpected(Tag),
-}
+/// A held slot is usually freed soon, so it may block the sender for this many looks before it is copied out.
+const LOOKS_BEFORE_COPY: u32 = 16;
 
 struct Ring {
-    consumer: Consumer<SLOTS>,
-    slots: View<[Slot; SLOTS]>,
+    consumer: Consumer,
+    slots: View<[Slot]>,
     acknowledgement: View<AtomicU64>,
-    found: Found,
-    /// The length of the latest message that was handed out from a slot.
+    /// Where the payload of each held slot is.
+    payloads: Box<[Region]>,
+    /// The length of the latest message.
     latest_len: usize,
+    blocked_looks: u32,
 }
 
+/// A payload that is no longer in shared memory.
+struct Copied {
+    buffer: Vec<u8>,
+    len: usize,
+    /// The call that caused the copy may be another one, so the fault waits for the call that owns the payload.
+    is_revoked: bool,
+}
+
+/// The default has no peers. A payload's name is its position in its ring.
+#[derive(Default)]
 pub(crate) struct Inbox {
     rings: Vec<Ring>,
-    pub unexpected: UnexpectedQueue,
+    segment: Option<Arc<Segment>>,
+    /// By peer and position.
+    copied: HashMap<(usize, u64), Copied>,
+    spare: BufferPool,
 }
 
 impl Inbox {
-    pub fn new(arenas: &[Arc<Arena>], me: usize, unexpected_limit: usize) -> Self {
-        let ring = |(peer, theirs): (usize, &Arc<Arena>)| Ring {
-            consumer: Consumer::default(),
-            slots: theirs.ring(me),
-            acknowledgement: arenas[me].acknowledgement(peer),
-            found: Found::InSlot(0),
+    pub(super) fn new(segment: &Arc<Segment>) -> Self {
+        let ring = |peer| Ring {
+            consumer: Consumer::new(segment.layout.slots),
+            slots: segment.ring(peer, segment.me),
+            acknowledgement: segment.acknowledgement(peer, segment.me),
+            payloads: vec![Region::default(); segment.layout.slots].into(),
             latest_len: 0,
+            blocked_looks: 0,
         };
-        Self {
-            rings: arenas.iter().enumerate().map(ring).collect(),
-            unexpected: UnexpectedQueue::new(unexpected_limit),
-        }
-    }
-
-    /// Usually the wanted message is simply the next.
-    #[inline(always)]
-    pub fn receive(&mut self, peer: usize, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
-        let ring = &mut self.rings[peer];
-        if !ring.consumer.holds_any() && self.unexpected.is_empty() {
-            let next = ring.consumer.slot();
-
-            // If the payload is as long as the last, it then arrives along with the flag instead of after it.
-            ring.slots[next].payload_lines(ring.latest_len).for_each(allhands_kernels::prefetch);
-            if !ring.consumer.take(&ring.slots[next].flag) {
-                return Ok(None);
-            }
-            if ring.slots[next].has_tag(tag) {
-                return ring.hand_out(next, from);
-            }
-        }
-        ring.search(from, tag, &mut self.unexpected)
+        Self { rings: (0..segment.layout.ranks).map(ring).collect(), segment: Some(segment.clone()), ..Self::default() }
     }
 
     #[inline(always)]
-    pub fn release(&mut self, peer: usize, from: Rank) -> Result<(), Fault> {
+    pub fn receive(&mut self, peer: usize, from: Rank) -> Result<Option<Message>, Fault> {
         let ring = &mut self.rings[peer];
-        let is_revoked;
-        match ring.found {
-            Found::InSlot(slot) => {
-                // Before the slot is freed, since the sender may then reuse it.
-                is_revoked = ring.latest_len > INLINE && ring.slots[slot].is_revoked();
-                ring.consumer.free(slot, &*ring.acknowledgement);
+        let position = ring.consumer.position;
+        let place = ring.consumer.slot();
+        let slot = &ring.slots[place];
+        // If the payload is as long as the last, it then arrives along with the flag instead of after it.
+        slot.payload_lines(ring.latest_len).for_each(allhands_kernels::prefetch);
+        if !ring.consumer.take(&slot.flag) {
+            if ring.consumer.blocks_sender() {
+                self.make_room(peer)?;
             }
-            Found::Unexpected(tag) => {
-                is_revoked = self.unexpected.is_oldest_revoked(from, tag);
-                self.unexpected.drop_oldest(from, tag);
-            }
+            return Ok(None);
         }
+        let envelope = slot.envelope();
+        ring.latest_len = envelope.len;
+        ring.blocked_looks = 0;
+        match envelope.len {
+            ..=INLINE => ring.payloads[place] = slot.inline_payload(envelope.len),
+            len => self.follow_reference(peer, from, position, len)?,
+        }
+        Ok(Some(Message { envelope, payload: position, is_readable: true }))
+    }
+
+    #[inline(always)]
+    pub fn read(&self, peer: usize, position: u64) -> Borrowed<'_> {
+        if !self.copied.is_empty()
+            && let Some(copied) = self.copied.get(&(peer, position))
+        {
+            return lend(&copied.buffer[..copied.len]);
+        }
+        let ring = &self.rings[peer];
+        Borrowed::new(ring.payloads[ring.consumer.slot_of(position)])
+    }
+
+    #[inline(always)]
+    pub fn release(&mut self, peer: usize, from: Rank, position: u64) -> Result<(), Fault> {
+        let copied = if self.copied.is_empty() { None } else { self.release_copy(peer, position) };
+        let is_revoked = copied.unwrap_or_else(|| self.rings[peer].free(position));
         if is_revoked { Err(Fault::Revoked(from)) } else { Ok(()) }
+    }
+
+    /// If the payload is a copy, says whether it was revoked.
+    #[inline(never)]
+    fn release_copy(&mut self, peer: usize, position: u64) -> Option<bool> {
+        let copied = self.copied.remove(&(peer, position))?;
+        self.spare.give(copied.buffer);
+        Some(copied.is_revoked)
+    }
+
+    /// Finds a payload that is not in its slot. One that this rank has not mapped is read from the file.
+    #[inline(never)]
+    fn follow_reference(&mut self, peer: usize, from: Rank, position: u64, len: usize) -> Result<(), Fault> {
+        let segment = self.segment.as_ref().expect("a rank with peers has a segment");
+        let ring = &mut self.rings[peer];
+        let place = ring.consumer.slot_of(position);
+        let offset = ring.slots[place].offset();
+        if len > MAX_MESSAGE_BYTES {
+            return Err(Fault::Garbled(from));
+        }
+        if let Some(region) = segment.region(offset, len) {
+            ring.payloads[place] = region;
+            return Ok(());
+        }
+        let mut buffer = self.spare.take(len)?;
+        segment.file.read_exact_at(&mut buffer[..len], offset as u64).map_err(|_| Fault::Garbled(from))?;
+        let is_revoked = ring.slots[place].is_revoked();
+        ring.consumer.free(place, &*ring.acknowledgement);
+        self.copied.insert((peer, position), Copied { buffer, len, is_revoked });
+        Ok(())
+    }
+
+    #[cold]
+    fn make_room(&mut self, peer: usize) -> Result<(), Fault> {
+        let ring = &mut self.rings[peer];
+        ring.blocked_looks += 1;
+        if ring.blocked_looks < LOOKS_BEFORE_COPY {
+            return Ok(());
+        }
+        for position in ring.consumer.held() {
+            let payload = ring.payloads[ring.consumer.slot_of(position)];
+            let len = payload.len();
+            let mut buffer = self.spare.take(len)?;
+            buffer[..len].copy_from_slice(bytes_of(&payload));
+            self.copied.insert((peer, position), Copied { buffer, len, is_revoked: ring.free(position) });
+        }
+        Ok(())
     }
 }
 
 impl Ring {
+    /// Says whether the payload had been revoked, which must be read before the sender may use the slot again.
     #[inline(always)]
-    fn hand_out(&mut self, slot: usize, from: Rank) -> Result<Option<Message>, Fault> {
-        let message = self.slots.message(slot).ok_or(Fault::Garbled(from))?;
-        self.found = Found::InSlot(slot);
-        self.latest_len = message.data.len();
-        Ok(Some(message))
-    }
-
-    /// Looks from the oldest message to the newest.
-    #[inline(never)]
-    fn search(&mut self, from: Rank, tag: Tag, unexpected: &mut UnexpectedQueue) -> Result<Option<Message>, Fault> {
-        if let Some(message) = unexpected.oldest(from, tag) {
-            self.found = Found::Unexpected(tag);
-            return Ok(Some(message));
-        }
-        if let Some(slot) = self.consumer.held().find(|slot| self.slots[*slot].has_tag(tag)) {
-            return self.hand_out(slot, from);
-        }
-        while let next = self.consumer.slot()
-            && self.consumer.take(&self.slots[next].flag)
-        {
-            if self.slots[next].has_tag(tag) {
-                return self.hand_out(next, from);
-            }
-        }
-        if self.consumer.blocks_sender() {
-            self.move_to_unexpected(from, unexpected)?;
-        }
-        Ok(None)
-    }
-
-    #[cold]
-    fn move_to_unexpected(&mut self, from: Rank, unexpected: &mut UnexpectedQueue) -> Result<(), Fault> {
-        for slot in self.consumer.held() {
-            let Message { signature, data } = self.slots.message(slot).ok_or(Fault::Garbled(from))?;
-            let mut packet = unexpected.reserve(from, signature, data.len())?;
-            packet.buffer[..data.len()].copy_from_slice(bytes_of(&data));
-            // The call that is asking may be another one, so the fault waits for the call that owns the chunk.
-            packet.is_revoked = data.len() > INLINE && self.slots[slot].is_revoked();
-            unexpected.push(from, self.slots[slot].tag(), packet);
-            self.consumer.free(slot, &*self.acknowledgement);
-        }
-        Ok(())
+    fn free(&mut self, position: u64) -> bool {
+        let place = self.consumer.slot_of(position);
+        let is_revoked = self.payloads[place].len() > INLINE && self.slots[place].is_revoked();
+        self.consumer.free(place, &*self.acknowledgement);
+        is_revoked
     }
 }

@@ -1,34 +1,37 @@
-//! The transport within a node: a ring of slots for each pair of ranks, and chunks that any number of them can read.
+//! The link within a node: a ring of slots for each pair of ranks, and chunks that any number of them can read.
 //!
-//! At set-up each rank creates an [`Arena`] and maps those of its peers. The router then sends through the outbox,
-//! which writes only this rank's arena, and receives through the inbox, which reads a message where its sender put it.
-//! A payload stays unchanged until its receiver has freed the slot, unless the sender has revoked it.
+//! At set-up the ranks of a node map one [`Segment`]. Messages then leave through the outbox, which writes only this
+//! rank's part of it, and arrive through the inbox, which lets a payload be read where its sender put it. A payload
+//! stays unchanged until its receiver has freed the slot, unless the sender has revoked it.
 //!
 //! Teams own nothing here. Their messages differ only in their tags, so a team costs no shared memory, and messages may
 //! arrive before it exists.
 
-mod arena;
 mod chunks;
 mod heap;
 mod inbox;
 mod outbox;
+mod pool;
 mod ring;
+mod segment;
+mod slot;
 mod stores;
 
-use std::fs::File;
 use std::sync::Arc;
 
+use allhands_matching::Share;
 use allhands_schedule::Rank;
-pub use arena::{Arena, CHUNK_BYTES};
-use chunks::Chunks;
 pub use heap::{Heap, SharedMemory};
 use inbox::Inbox;
 use outbox::Outbox;
+pub use pool::Trimmer;
+pub use segment::{Layout, Segment};
 
-/// The shared-memory transport.
+/// The shared-memory link.
 pub struct Shm {
     /// Each context rank's index on this node.
     indices: Vec<Option<u16>>,
+    pub(crate) share: Share,
     pub(crate) inbox: Inbox,
     pub(crate) outbox: Outbox,
 }
@@ -36,23 +39,27 @@ pub struct Shm {
 /// Reaches nobody.
 impl Default for Shm {
     fn default() -> Self {
-        Self { indices: Vec::new(), inbox: Inbox::new(&[], 0, 0), outbox: Outbox::default() }
+        Self { indices: Vec::new(), share: Share::of(0, 1), inbox: Inbox::default(), outbox: Outbox::default() }
     }
 }
 
 impl Shm {
-    /// Joins the `arenas` of a node, of which the `me`-th is this rank's and lives in `file`. Of the ranks that the
-    /// arenas were laid out for, those without a rank here are reached some other way.
-    pub fn new(arenas: Vec<(Option<Rank>, Arc<Arena>)>, me: usize, file: Arc<File>, unexpected_limit: usize) -> Self {
-        let (ranks, arenas): (Vec<_>, Vec<_>) = arenas.into_iter().unzip();
+    /// `ranks` has an entry for each that the segment was laid out for. Those without a rank are reached some other
+    /// way. The others may be `budget` bytes ahead together.
+    pub fn new(segment: &Arc<Segment>, ranks: &[Option<Rank>], budget: usize) -> Self {
         let mut indices = vec![None; ranks.iter().flatten().max().map_or(0, |last| *last as usize + 1)];
         for (index, rank) in (0..).zip(ranks) {
             if let Some(rank) = rank {
-                indices[rank as usize] = Some(index);
+                indices[*rank as usize] = Some(index);
             }
         }
-        let outbox = Outbox::new(&arenas, me, Chunks::new(arenas[me].clone(), file));
-        Self { indices, inbox: Inbox::new(&arenas, me, unexpected_limit), outbox }
+        let share = Share::of(budget, ranks.len() - 1);
+        Self { indices, share, inbox: Inbox::new(segment), outbox: Outbox::new(segment) }
+    }
+
+    /// What gives this rank's idle chunks back to the system, if it has any peers.
+    pub fn trimmer(&self) -> Option<Trimmer> {
+        self.outbox.trimmer()
     }
 
     /// The index of `rank` on this node, if it is here.

@@ -1,185 +1,252 @@
 //! The sending half of shared memory.
 //!
-//! `send` puts a small payload in its slot. For a larger one the slot points into this rank's arena: at a chunk that
-//! the payload is copied to, at a send buffer that a schedule has already written, or, with no copy, at a user's shared
-//! buffer. A chunk is reused only when every slot that points at it has been freed. A shared buffer goes back to its
-//! user only after `is_send_complete` has said so, or after `revoke`.
+//! `send` puts a small payload in its slot. For a larger one the slot points into this rank's part of the segment: at
+//! a chunk that the payload is copied to, at a send buffer that a schedule has already written, or, with no copy, at a
+//! user's shared buffer. Only the last stays in flight, until the peer has freed the slot or it has been revoked.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use allhands_kernels::{Sink, Store};
-use allhands_schedule::{Fault, Header, Region, Sent, Tag};
+use allhands_matching::{Data, Envelope, Event, Memory, Transfer};
+use allhands_schedule::{Fault, MAX_MESSAGE_BYTES, OperationId, Region};
 
-use super::Arena;
-use super::arena::{CHUNK_BYTES, INLINE, SLOTS, SPARE_CHUNKS, Slot, View};
-use super::chunks::{ChunkId, Chunks, Location};
+use super::chunks::{ChunkId, PAGE};
+use super::pool::{self, Pool, Trimmer, lock};
 use super::ring::{Producer, bits};
+use super::segment::{Segment, View};
+use super::slot::{INLINE, Slot};
 use super::stores::{StoreChooser, Write};
+use crate::buffer::bytes_of;
+use crate::os;
 
-/// Reading a peer's acknowledgements costs a cache miss, so the pool first grows to this many chunks.
-const CHUNKS_BEFORE_RECLAIM: usize = 16;
+/// How long sends wait for a mapped chunk before they take the slow way. The peers that hold them all may be late.
+const SPILL_DELAY: Duration = Duration::from_millis(2);
 
 struct Ring {
-    producer: Producer<SLOTS>,
-    slots: View<[Slot; SLOTS]>,
+    producer: Producer,
+    slots: View<[Slot]>,
     acknowledgement: View<AtomicU64>,
-    /// The slots that point at a chunk, and the chunk of each.
+    /// The slots that may point at a chunk.
     with_chunk: u64,
-    chunks: [ChunkId; SLOTS],
-    /// The slots that point straight at a user's shared buffer.
-    zero_copy: u64,
+    /// The slots that point straight at a user's shared buffer, and the operation of each.
+    in_flight: u64,
+    operations: Box<[OperationId]>,
 }
 
+struct Backing {
+    segment: Arc<Segment>,
+    pool: Arc<Mutex<Pool>>,
+}
+
+/// The default has no memory and no peers.
 #[derive(Default)]
 pub(crate) struct Outbox {
     rings: Vec<Ring>,
-    chunks: Chunks,
-    /// The chunks that are handed out as send buffers.
-    send_buffers: usize,
+    backing: Option<Backing>,
+    /// The peers with sends in flight.
+    reading_peers: Vec<usize>,
+    /// Since when every mapped chunk has been in use.
+    exhausted_since: Option<Instant>,
     stores: StoreChooser,
+    pub events: Vec<Event>,
 }
 
 impl Outbox {
-    pub(super) fn new(arenas: &[Arc<Arena>], me: usize, chunks: Chunks) -> Self {
-        let ring = |(peer, theirs): (usize, &Arc<Arena>)| Ring {
-            producer: Producer::default(),
-            slots: arenas[me].ring(peer),
-            acknowledgement: theirs.acknowledgement(me),
+    pub(super) fn new(segment: &Arc<Segment>) -> Self {
+        let ring = |peer| Ring {
+            producer: Producer::new(segment.layout.slots),
+            slots: segment.ring(segment.me, peer),
+            acknowledgement: segment.acknowledgement(segment.me, peer),
             with_chunk: 0,
-            chunks: [0; SLOTS],
-            zero_copy: 0,
+            in_flight: 0,
+            operations: Box::default(),
         };
-        Self { rings: arenas.iter().enumerate().map(ring).collect(), chunks, ..Self::default() }
+        let backing = Backing { segment: segment.clone(), pool: Pool::new(segment) };
+        Self { rings: (0..segment.layout.ranks).map(ring).collect(), backing: Some(backing), ..Self::default() }
+    }
+
+    pub(super) fn trimmer(&self) -> Option<Trimmer> {
+        self.backing.as_ref().filter(|_| self.rings.len() > 1).map(|backing| Trimmer(Arc::downgrade(&backing.pool)))
     }
 
     #[inline(always)]
-    pub fn send(&mut self, peer: usize, header: &Header, data: Region, allow_zero_copy: bool) -> Result<Sent, Fault> {
-        let ring = &mut self.rings[peer];
-        if !ring.producer.has_room() && !ring.reclaim(&mut self.chunks) {
-            return Ok(Sent::NotYet);
-        }
-        if data.len() > INLINE {
-            return self.send_by_reference(peer, header, data, allow_zero_copy);
-        }
-        let slot = &ring.slots[ring.producer.slot()];
-        slot.write_inline(header, data);
-        ring.producer.publish(&slot.flag);
-        ring.prepare_next();
-        Ok(Sent::Done)
-    }
-
-    /// Sees that `data` is in the arena, and stays there until the peer frees the slot.
-    #[inline(never)]
-    fn send_by_reference(
+    pub fn send(
         &mut self,
         peer: usize,
-        header: &Header,
-        data: Region,
-        allow_zero_copy: bool,
-    ) -> Result<Sent, Fault> {
-        assert!(data.len() <= CHUNK_BYTES);
-        // A send buffer is sent as soon as it is written.
-        self.stores.end();
-        let (offset, chunk) = match self.chunks.find(data) {
-            Some(Location { offset, chunk: Some(send_buffer) }) => (offset, Some(self.chunks.share(send_buffer))),
-            Some(Location { offset, chunk: None }) if allow_zero_copy && self.stores.prefers_zero_copy(data.len()) => {
-                (offset, None)
-            }
-            _ => {
-                let chunk = self.copy_in(data)?;
-                (self.chunks.offset(chunk), Some(chunk))
-            }
-        };
-        let ring = &mut self.rings[peer];
-        let place = ring.producer.slot();
-        if let Some(chunk) = chunk {
-            ring.with_chunk |= 1 << place;
-            ring.chunks[place] = chunk;
-        } else {
-            ring.zero_copy |= 1 << place;
+        envelope: &Envelope,
+        data: Data,
+        operation: Option<OperationId>,
+    ) -> Result<Transfer, Fault> {
+        if !self.rings[peer].producer.has_room() && !self.reclaim(peer) {
+            return Ok(Transfer::Busy);
         }
-        ring.slots[place].write_reference(header, offset, data.len());
-        ring.producer.publish(&ring.slots[place].flag);
-        ring.prepare_next();
-        Ok(if chunk.is_some() { Sent::Done } else { Sent::InFlight })
-    }
-
-    pub fn is_send_complete(&mut self, peer: usize, tag: Tag) -> bool {
+        if data.region.len() > INLINE {
+            return self.send_by_reference(peer, envelope, data, operation);
+        }
         let ring = &mut self.rings[peer];
-        ring.reclaim(&mut self.chunks);
-        !bits(ring.producer.taken()).any(|slot| ring.slots[slot].has_tag(tag))
+        ring.slots[ring.producer.slot()].write_inline(envelope, data.region);
+        ring.publish();
+        Ok(Transfer::Done)
     }
 
-    /// Marks the slots that point at a cancelled call's buffers, so that no peer takes their later contents for data.
-    pub fn revoke(&self, call: u64) {
-        for ring in &self.rings {
-            for slot in bits(ring.zero_copy).map(|slot| &ring.slots[slot]) {
-                if slot.tag().call == call {
-                    slot.revoke();
-                }
+    /// Ends the sends whose shared buffers have been read.
+    #[inline]
+    pub fn poll(&mut self) {
+        for place in (0..self.reading_peers.len()).rev() {
+            let peer = self.reading_peers[place];
+            self.reclaim(peer);
+            if self.rings[peer].in_flight == 0 {
+                self.reading_peers.swap_remove(place);
             }
         }
     }
 
-    /// Only the spare chunks may become send buffers, so that a send always finds one.
+    /// Marks the slot that points at a cancelled send's buffer, so that the peer does not take its later contents for
+    /// data.
+    pub fn revoke(&mut self, peer: usize, operation: OperationId) {
+        let ring = &mut self.rings[peer];
+        if let Some(slot) = bits(ring.in_flight).find(|slot| ring.operations[*slot] == operation) {
+            ring.slots[slot].revoke();
+            ring.in_flight &= !(1 << slot);
+            self.events.push(Event::Sent(operation, Err(Fault::Cancelled)));
+        }
+    }
+
     #[inline]
     pub fn take_send_buffer(&mut self, len: usize) -> Result<Option<(Region, Store)>, Fault> {
-        if len <= INLINE || self.send_buffers == SPARE_CHUNKS {
-            return Ok(None);
-        }
-        let chunk = self.take_chunk(len)?;
-        self.send_buffers += 1;
-        Ok(Some((self.chunks.region(chunk, len), self.stores.begin(Write { len, is_send_buffer: true }))))
+        let Some(Backing { segment, pool }) = self.backing.as_ref().filter(|_| len > INLINE) else { return Ok(None) };
+        let Some(chunk) = lock(pool).take(len)? else { return Ok(None) };
+        let region = segment.region(pool::offset_of(segment, chunk), len).expect("the chunk is mapped");
+        Ok(Some((region, self.stores.begin(Write { len, is_send_buffer: true }))))
     }
 
     /// Says whether `buffer` came from here.
     #[inline]
     pub fn return_send_buffer(&mut self, buffer: Region) -> bool {
-        let Some(Location { chunk: Some(chunk), .. }) = self.chunks.find(buffer) else { return false };
-        self.chunks.release(chunk);
-        self.send_buffers -= 1;
+        let Some(Backing { segment, pool }) = &self.backing else { return false };
+        let Some(chunk) = segment.offset_of(buffer).and_then(|offset| chunk_at(segment, offset)) else { return false };
+        lock(pool).chunks.release(chunk);
         true
     }
 
-    fn copy_in(&mut self, data: Region) -> Result<ChunkId, Fault> {
-        let chunk = self.take_chunk(data.len())?;
-        let store = self.stores.begin(Write { len: data.len(), is_send_buffer: false });
-        let sink = Sink { at: self.chunks.region(chunk, data.len()).start(), store };
-        // SAFETY: the chunk has room and no other user, and the region's maker vouched for its bytes.
-        unsafe { allhands_kernels::copy(data.start(), sink, None, data.len()) };
+    /// Sees that the data is in the segment, and stays there until the peer frees the slot.
+    #[inline(never)]
+    fn send_by_reference(
+        &mut self,
+        peer: usize,
+        envelope: &Envelope,
+        data: Data,
+        operation: Option<OperationId>,
+    ) -> Result<Transfer, Fault> {
+        let len = data.region.len();
+        assert!(len <= MAX_MESSAGE_BYTES);
+        // A send buffer is sent as soon as it is written.
         self.stores.end();
-        Ok(chunk)
+        let Backing { segment, pool } = self.backing.as_ref().expect("a rank with peers has a segment");
+        let ring = &mut self.rings[peer];
+        let slot = ring.producer.slot();
+        let offset = segment.offset_of(data.region);
+
+        if let (Some(offset), Some(operation), Memory::UntilReleased) = (offset, operation, data.memory)
+            && segment.heap.contains(&offset)
+            && self.stores.prefers_zero_copy(len)
+        {
+            ring.lend(operation);
+            if !self.reading_peers.contains(&peer) {
+                self.reading_peers.push(peer);
+            }
+            ring.slots[slot].write_reference(envelope, offset);
+            ring.publish();
+            return Ok(Transfer::InFlight);
+        }
+
+        let send_buffer = offset.and_then(|offset| chunk_at(segment, offset));
+        let mut pool = lock(pool);
+        let chunk = match send_buffer {
+            Some(chunk) => {
+                pool.chunks.share(chunk);
+                chunk
+            }
+            None => match pool.take(len)? {
+                Some(chunk) => {
+                    self.exhausted_since = None;
+                    chunk
+                }
+                None if self.exhausted_since.get_or_insert_with(Instant::now).elapsed() < SPILL_DELAY => {
+                    return Ok(Transfer::Busy);
+                }
+                None => spill(segment, &mut pool, data.region)?,
+            },
+        };
+        pool.attach(chunk, peer, slot, ring.producer.acknowledgement_after_next());
+        // Unlocking waits for all earlier stores, so it comes before the copy.
+        drop(pool);
+
+        let offset = pool::offset_of(segment, chunk);
+        if let (None, Some(copy)) = (send_buffer, segment.region(offset, len)) {
+            let sink = Sink { at: copy.start(), store: self.stores.begin(Write { len, is_send_buffer: false }) };
+            // SAFETY: the chunk has room and no other user, and the region's maker vouched for its bytes.
+            unsafe { allhands_kernels::copy(data.region.start(), sink, None, len) };
+            self.stores.end();
+        }
+        ring.with_chunk |= 1 << slot;
+        ring.slots[slot].write_reference(envelope, offset);
+        ring.publish();
+        Ok(Transfer::Done)
     }
 
-    fn take_chunk(&mut self, len: usize) -> Result<ChunkId, Fault> {
-        if self.chunks.all_in_use().is_some_and(|count| count >= CHUNKS_BEFORE_RECLAIM) {
-            for ring in self.rings.iter_mut().filter(|ring| ring.with_chunk != 0) {
-                ring.reclaim(&mut self.chunks);
-            }
+    /// Takes back what the peer has freed, and says whether there is room now.
+    #[inline(never)]
+    fn reclaim(&mut self, peer: usize) -> bool {
+        let ring = &mut self.rings[peer];
+        ring.producer.refresh(&*ring.acknowledgement);
+        let freed = !ring.producer.taken();
+        if let Some(backing) = self.backing.as_ref().filter(|_| ring.with_chunk & freed != 0) {
+            lock(&backing.pool).reclaim(peer);
         }
-        self.chunks.take(len)
+        self.events.extend(bits(ring.in_flight & freed).map(|slot| Event::Sent(ring.operations[slot], Ok(()))));
+        ring.with_chunk &= !freed;
+        ring.in_flight &= !freed;
+        ring.producer.has_room()
     }
 }
 
 impl Ring {
-    /// Takes the next slot's flag back from the peer ahead of time.
+    /// Also takes the next slot's flag back from the peer ahead of time.
     #[inline(always)]
-    fn prepare_next(&self) {
+    fn publish(&mut self) {
+        self.producer.publish(&self.slots[self.producer.slot()].flag);
         if self.producer.has_room() {
             allhands_kernels::prefetch_for_write(self.slots[self.producer.slot()].flag.as_ptr().cast());
         }
     }
 
-    /// Takes back what the peer has freed, and says whether there is room now.
-    #[inline(never)]
-    fn reclaim(&mut self, chunks: &mut Chunks) -> bool {
-        self.producer.refresh(&*self.acknowledgement);
-        for slot in bits(self.with_chunk & !self.producer.taken()) {
-            chunks.release(self.chunks[slot]);
+    /// Notes that the next slot will point at this operation's buffer.
+    fn lend(&mut self, operation: OperationId) {
+        if self.operations.is_empty() {
+            self.operations = vec![0; self.slots.len()].into();
         }
-        self.with_chunk &= self.producer.taken();
-        self.zero_copy &= self.producer.taken();
-        self.producer.has_room()
+        self.operations[self.producer.slot()] = operation;
+        self.in_flight |= 1 << self.producer.slot();
     }
+}
+
+/// The chunk of this rank's that starts at an offset, if any.
+#[inline]
+fn chunk_at(segment: &Segment, offset: usize) -> Option<ChunkId> {
+    let chunks = segment.layout.chunks(segment.me);
+    chunks.contains(&offset).then(|| ((offset - chunks.start) / PAGE) as ChunkId)
+}
+
+/// Writes the data to a chunk that nobody maps.
+#[cold]
+fn spill(segment: &Segment, pool: &mut Pool, data: Region) -> Result<ChunkId, Fault> {
+    let chunk = pool.take_spilled();
+    if os::write_at(&segment.file, pool::offset_of(segment, chunk), bytes_of(&data)).is_err() {
+        pool.chunks.release(chunk);
+        return Err(Fault::OutOfMemory);
+    }
+    Ok(chunk)
 }

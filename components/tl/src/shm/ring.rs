@@ -24,20 +24,32 @@ impl Word for AtomicU64 {
     }
 }
 
-/// The sender's state, for a ring of `N` slots; at most 64.
-#[derive(Default)]
-pub(super) struct Producer<const N: usize> {
+/// The sender's state.
+pub(super) struct Producer {
+    /// One less than the slots in the ring.
+    mask: u64,
     position: u64,
     /// A slot's bit flips each time it is filled, so it is taken while this differs from the acknowledgement.
     filled: u64,
     acknowledged: u64,
 }
 
-impl<const N: usize> Producer<N> {
+impl Producer {
+    /// For a ring whose slots are a power of two, and at most 64.
+    pub fn new(slots: usize) -> Self {
+        Self { mask: slots as u64 - 1, position: 0, filled: 0, acknowledged: 0 }
+    }
+
     /// The slot that comes next.
     #[inline]
     pub fn slot(&self) -> usize {
-        (self.position % N as u64) as usize
+        (self.position & self.mask) as usize
+    }
+
+    /// What the acknowledgement word will be once all slots so far, and the next, have been freed.
+    #[inline]
+    pub fn acknowledgement_after_next(&self) -> u64 {
+        self.filled ^ 1 << self.slot()
     }
 
     /// The slots that were taken at the last [`refresh`](Self::refresh) or have been since.
@@ -66,19 +78,30 @@ impl<const N: usize> Producer<N> {
 }
 
 /// The receiver's state.
-#[derive(Default)]
-pub(super) struct Consumer<const N: usize> {
-    position: u64,
+pub(super) struct Consumer {
+    mask: u64,
+    /// Of the message that comes next.
+    pub position: u64,
     /// The slots that have arrived and are not yet freed.
     held: u64,
     acknowledged: u64,
 }
 
-impl<const N: usize> Consumer<N> {
+impl Consumer {
+    /// See [`Producer::new`].
+    pub fn new(slots: usize) -> Self {
+        Self { mask: slots as u64 - 1, position: 0, held: 0, acknowledged: 0 }
+    }
+
     /// The slot that comes next.
     #[inline]
     pub fn slot(&self) -> usize {
-        (self.position % N as u64) as usize
+        self.slot_of(self.position)
+    }
+
+    #[inline]
+    pub fn slot_of(&self, position: u64) -> usize {
+        (position & self.mask) as usize
     }
 
     /// Whether the next slot has been published. If so it is now held.
@@ -92,16 +115,10 @@ impl<const N: usize> Consumer<N> {
         arrived
     }
 
-    /// The held slots, oldest first.
-    #[inline]
-    pub fn held(&self) -> impl Iterator<Item = usize> + use<N> {
-        let older = u64::MAX << self.slot();
-        bits(self.held & older).chain(bits(self.held & !older))
-    }
-
-    #[inline]
-    pub fn holds_any(&self) -> bool {
-        self.held != 0
+    /// The positions of the messages whose slots are held, oldest first.
+    pub fn held(&self) -> impl Iterator<Item = u64> + use<> {
+        let Self { mask, position, held, .. } = *self;
+        (position.saturating_sub(mask + 1)..position).filter(move |position| held & 1 << (position & mask) != 0)
     }
 
     /// Whether the sender can publish nothing more until a held slot is freed.
@@ -158,7 +175,7 @@ mod tests {
             let sender = thread::spawn({
                 let shared = shared.clone();
                 move || {
-                    let mut producer = Producer::<2> { position: start, ..Producer::default() };
+                    let mut producer = Producer { position: start, ..Producer::new(2) };
                     for payload in 1..=4 {
                         while !producer.has_room() {
                             thread::yield_now();
@@ -171,7 +188,7 @@ mod tests {
                     }
                 }
             });
-            let mut consumer = Consumer::<2> { position: start, ..Consumer::default() };
+            let mut consumer = Consumer { position: start, ..Consumer::new(2) };
             let mut seen = Vec::new();
             while seen.len() < 4 {
                 while !consumer.blocks_sender() {
@@ -179,7 +196,8 @@ mod tests {
                         thread::yield_now();
                     }
                 }
-                for slot in consumer.held().collect::<Vec<_>>().into_iter().rev() {
+                for position in consumer.held().collect::<Vec<_>>().into_iter().rev() {
+                    let slot = consumer.slot_of(position);
                     // SAFETY: loom checks that nothing else writes the cell.
                     seen.push(shared.0[slot].1.with(|cell| unsafe { *cell }));
                     consumer.free(slot, &shared.1);

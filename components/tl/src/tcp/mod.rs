@@ -1,19 +1,30 @@
-//! The transport between nodes that needs nothing installed.
+//! The link between nodes that needs nothing installed.
 //!
 //! Two ranks share one connection. The lower one opens it when it first has something to send to the other or to
 //! receive from it, so there is never a race between two. A [`Connector`] does the connecting and the handshake, away
-//! from the thread that makes progress.
+//! from the thread that makes progress. One `epoll` call tells which connections have news, and no other is touched.
 
 mod connection;
-mod frame;
+mod reader;
+mod writer;
 
-use allhands_schedule::{Fault, Header, Message, Rank, Region, Sent, Tag, Transport};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use allhands_matching::{Data, Envelope, Event, Link, Message, Placement, Share, Transfer};
+use allhands_schedule::{Borrowed, Destination, Fault, OperationId, Rank};
 use connection::Connection;
 use foldhash::{HashMap, HashSet};
+use mio::unix::SourceFd;
+use mio::{Interest, Token};
+use reader::Payloads;
 use socket2::Socket;
 
-use crate::router::Network;
-use crate::unexpected::UnexpectedQueue;
+use crate::Network;
+
+/// The most connections that one poll hears about. The others are next.
+const EVENTS_IN_POLL: usize = 64;
 
 /// Opens connections between the ranks of a job, without blocking its caller.
 pub trait Connector: Send {
@@ -24,91 +35,158 @@ pub trait Connector: Send {
     fn next_connection(&self) -> Option<(Rank, Socket)>;
 }
 
-/// The TCP transport.
+/// The TCP link.
 pub struct Tcp {
     rank: Rank,
+    share: Share,
     connector: Box<dyn Connector>,
-    connections: HashMap<Rank, Connection>,
     dialled: HashSet<Rank>,
-    unexpected: UnexpectedQueue,
-    overflow: Vec<u8>,
-    pass: u64,
+    connections: HashMap<Rank, Connection>,
+    /// The peers whose connections may have a transfer going on.
+    transferring: Vec<Rank>,
+    epoll: mio::Poll,
+    readiness: mio::Events,
+    payloads: Payloads,
+    events: Vec<Event>,
 }
 
 impl Tcp {
-    /// Holds at most `unexpected_limit` bytes that no task has consumed.
-    pub fn new(rank: Rank, connector: Box<dyn Connector>, unexpected_limit: usize) -> Self {
-        Self {
+    /// Each peer may be its `share` ahead.
+    pub fn new(rank: Rank, connector: Box<dyn Connector>, share: Share) -> io::Result<Self> {
+        Ok(Self {
             rank,
+            share,
             connector,
-            connections: HashMap::default(),
             dialled: HashSet::default(),
-            unexpected: UnexpectedQueue::new(unexpected_limit),
-            overflow: vec![0; 4096],
-            pass: 1,
-        }
+            connections: HashMap::default(),
+            transferring: Vec::new(),
+            epoll: mio::Poll::new()?,
+            readiness: mio::Events::with_capacity(EVENTS_IN_POLL),
+            payloads: Payloads::default(),
+            events: Vec::new(),
+        })
     }
 
     #[cold]
-    fn connect(&mut self, peer: Rank) {
+    fn connect(&mut self, peer: Rank) -> Result<(), Fault> {
         while let Some((peer, socket)) = self.connector.next_connection() {
-            self.connections.entry(peer).or_insert_with(|| Connection::new(peer, socket));
+            if !self.connections.contains_key(&peer) {
+                let source = &mut SourceFd(&socket.as_raw_fd());
+                let interest = Interest::READABLE | Interest::WRITABLE;
+                self.epoll.registry().register(source, Token(peer as usize), interest).or(Err(Fault::OutOfMemory))?;
+                self.connections.insert(peer, Connection::new(peer, socket));
+            }
         }
         if self.rank < peer && self.dialled.insert(peer) {
             self.connector.connect(peer);
         }
+        Ok(())
+    }
+
+    fn note_transfer(&mut self, peer: Rank) {
+        if !self.transferring.contains(&peer) {
+            self.transferring.push(peer);
+        }
     }
 }
 
-impl Transport for Tcp {
-    fn send(&mut self, to: Rank, header: &Header, data: Region, _allow_zero_copy: bool) -> Result<Sent, Fault> {
-        match self.connections.get_mut(&to) {
-            Some(connection) => connection.send(header, data),
-            None => {
-                self.connect(to);
-                Ok(Sent::NotYet)
-            }
-        }
+impl Link for Tcp {
+    fn share(&self, _: Rank) -> Share {
+        self.share
     }
 
-    fn receive(&mut self, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
-        let Some(connection) = self.connections.get_mut(&from) else {
-            self.connect(from);
-            return Ok(None);
+    fn send(
+        &mut self,
+        to: Rank,
+        envelope: &Envelope,
+        data: Data,
+        operation: Option<OperationId>,
+    ) -> Result<Transfer, Fault> {
+        let Some(Connection { socket, writer, .. }) = self.connections.get_mut(&to) else {
+            return self.connect(to).map(|()| Transfer::Busy);
         };
-        connection.found = tag;
-        loop {
-            let message = self.unexpected.oldest(from, tag);
-            if message.is_some() || connection.drained_in_pass == self.pass {
-                return Ok(message);
-            }
-            if !connection.read(&mut self.overflow, &mut self.unexpected)? {
-                connection.drained_in_pass = self.pass;
-            }
+        let transfer = writer.send(socket, envelope, data.region, operation, &mut self.events)?;
+        if transfer == Transfer::InFlight {
+            self.note_transfer(to);
+        }
+        Ok(transfer)
+    }
+
+    fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
+        match self.connections.get_mut(&from) {
+            Some(Connection { socket, reader, .. }) => reader.receive(socket, &mut self.payloads, &mut self.events),
+            None => self.connect(from).map(|()| None),
         }
     }
 
-    fn release(&mut self, from: Rank) -> Result<(), Fault> {
-        if let Some(connection) = self.connections.get(&from) {
-            self.unexpected.drop_oldest(from, connection.found);
+    fn fetch(
+        &mut self,
+        from: Rank,
+        payload: u64,
+        destination: Destination,
+        operation: OperationId,
+    ) -> Result<Option<Placement>, Fault> {
+        let Connection { socket, reader, .. } = self.connections.get_mut(&from).ok_or(Fault::Lost(from))?;
+        let placement = reader.fetch(socket, payload as usize, destination, operation, &mut self.payloads)?;
+        if placement.is_none() {
+            self.note_transfer(from);
+        }
+        Ok(placement)
+    }
+
+    fn read(&self, _: Rank, payload: u64) -> Borrowed<'_> {
+        self.payloads.read(payload as usize)
+    }
+
+    fn release(&mut self, from: Rank, payload: u64) -> Result<(), Fault> {
+        let was_complete = self.payloads.remove(payload as usize);
+        if !was_complete && let Some(connection) = self.connections.get_mut(&from) {
+            connection.reader.discard(payload as usize);
         }
         Ok(())
     }
 
-    fn cancel(&mut self, call: u64) {
-        for connection in self.connections.values_mut() {
-            connection.cancel(call);
+    fn abort(&mut self, peer: Rank, operation: OperationId) {
+        if let Some(Connection { reader, writer, .. }) = self.connections.get_mut(&peer) {
+            self.events.extend(reader.abort(operation, &mut self.payloads));
+            self.events.extend(writer.abort(operation));
         }
-        self.unexpected.cancel(call);
+    }
+
+    fn poll(&mut self) {
+        // An interrupted call has only found nothing.
+        let _ = self.epoll.poll(&mut self.readiness, Some(Duration::ZERO));
+        for readiness in &self.readiness {
+            let peer = readiness.token().0 as Rank;
+            if let Some(connection) = self.connections.get_mut(&peer) {
+                connection.note(readiness);
+                self.events.push(Event::Ready(peer));
+            }
+        }
+        self.transferring.retain(|peer| {
+            self.connections
+                .get_mut(peer)
+                .is_some_and(|connection| connection.advance(&mut self.payloads, &mut self.events))
+        });
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.events.pop()
     }
 }
 
 impl Network for Tcp {
-    fn begin_pass(&mut self) {
-        self.pass += 1;
+    fn has_transfers(&self) -> bool {
+        !self.transferring.is_empty()
     }
 
     fn is_connected(&self, peer: Rank) -> bool {
         self.connections.contains_key(&peer)
+    }
+
+    fn undelivered(&mut self) -> Vec<Rank> {
+        self.poll();
+        let behind = self.connections.iter().filter(|(_, each)| !each.writer.is_delivered(&each.socket));
+        behind.map(|(peer, _)| *peer).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Makes the first connection to a peer, and tries again if the network is down just then.
 //!
-//! A link calls [`Connecting::advance`] whenever a call needs the peer, and sends nothing before that has given it an
+//! A connection calls [`Connecting::advance`] whenever a call needs the peer, and sends nothing before that has given it an
 //! endpoint. So an endpoint that fails here has carried no data, and replacing it can neither lose nor repeat any.
 
 use std::time::Duration;

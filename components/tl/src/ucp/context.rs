@@ -12,6 +12,9 @@ use super::library::{Library, OLDEST};
 const RDMA: [&str; 4] = ["rc_", "dc_", "ud_", "srd"];
 const WITHIN_A_NODE: [&str; 10] = ["self", "sysv", "posix", "cma", "knem", "xpmem", "cuda", "gdr", "rocm", "ze_"];
 
+/// Older versions use GPU memory only on a thread whose current CUDA context is that memory's.
+const FINDS_CUDA_CONTEXTS: [u32; 3] = [1, 19, 0];
+
 /// One of UCX's defaults that we change, unless the user has set it.
 struct Override {
     /// Without the `UCX_` of its variable.
@@ -60,6 +63,8 @@ pub struct Findings {
     pub version: [u32; 3],
     /// The ways to other nodes, as transport and device: `rc_mlx5/mlx5_0:1`.
     pub devices: Vec<String>,
+    /// Whether it can send from GPU memory and receive into it, on any thread.
+    pub reaches_device_memory: bool,
 }
 
 impl Findings {
@@ -117,12 +122,20 @@ impl Context {
             library.check("start", status)?;
         }
         let mut context =
-            Self { findings: Findings { version: library.version, devices: Vec::new() }, library, handle };
+            Self { findings: Findings { version: library.version, ..Findings::default() }, library, handle };
         context.findings.devices = network_devices(&context.describe()?);
         if context.findings.devices.is_empty() {
             return Err(io::Error::other("UCX has no network device; see UCX_TLS and UCX_NET_DEVICES"));
         }
+        context.findings.reaches_device_memory = context.findings.version >= FINDS_CUDA_CONTEXTS && context.has_cuda();
         Ok(context)
+    }
+
+    fn has_cuda(&self) -> bool {
+        let mut answer = ucp_context_attr_t { field_mask: UCP_ATTR_FIELD_MEMORY_TYPES, ..Default::default() };
+        // SAFETY: the context is open, and UCX writes only the field that is asked for.
+        let status = unsafe { (self.library.call.ucp_context_query)(self.handle, &mut answer) };
+        status == UCS_OK && answer.memory_types & 1 << UCS_MEMORY_TYPE_CUDA != 0
     }
 
     /// Only this text tells which devices a context has.
@@ -165,7 +178,7 @@ mod tests {
         let lines = devices.iter().map(|device| format!("#      resource 0  :  md 0  dev 0  flags -- {device}\n"));
         let description =
             lines.fold("#            md 1  :  component 1  mlx5_0\n".to_owned(), |text, line| text + &line);
-        Findings { version: [1, 13, 1], devices: network_devices(&description) }.to_string()
+        Findings { version: [1, 13, 1], devices: network_devices(&description), ..Findings::default() }.to_string()
     }
 
     #[test]

@@ -20,6 +20,8 @@ pub const UCS_INPROGRESS: ucs_status_t = 1;
 pub const UCS_ERR_LAST: ucs_status_t = -100;
 pub const UCS_THREAD_MODE_SERIALIZED: c_uint = 1;
 pub const UCS_MEMORY_TYPE_HOST: c_uint = 0;
+pub const UCS_MEMORY_TYPE_CUDA: c_uint = 1;
+pub const UCP_ATTR_FIELD_MEMORY_TYPES: u64 = 1 << 2;
 pub const UCP_FEATURE_AM: u64 = 1 << 6;
 pub const UCP_PARAM_FIELD_FEATURES: u64 = 1;
 pub const UCP_PARAM_FIELD_ESTIMATED_NUM_EPS: u64 = 1 << 6;
@@ -34,6 +36,8 @@ pub const UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE: u64 = 1 << 1;
 pub const UCP_EP_PARAM_FIELD_ERR_HANDLER: u64 = 1 << 2;
 pub const UCP_ERR_HANDLING_MODE_PEER: c_uint = 1;
 pub const UCP_EP_CLOSE_FLAG_FORCE: u32 = 1;
+pub const UCP_OP_ATTR_FIELD_CALLBACK: u32 = 1 << 1;
+pub const UCP_OP_ATTR_FIELD_USER_DATA: u32 = 1 << 2;
 pub const UCP_OP_ATTR_FIELD_FLAGS: u32 = 1 << 4;
 pub const UCP_OP_ATTR_FIELD_MEMORY_TYPE: u32 = 1 << 6;
 pub const UCP_AM_HANDLER_PARAM_FIELD_ID: u64 = 1;
@@ -41,9 +45,13 @@ pub const UCP_AM_HANDLER_PARAM_FIELD_FLAGS: u64 = 1 << 1;
 pub const UCP_AM_HANDLER_PARAM_FIELD_CB: u64 = 1 << 2;
 pub const UCP_AM_HANDLER_PARAM_FIELD_ARG: u64 = 1 << 3;
 pub const UCP_AM_FLAG_WHOLE_MSG: u32 = 1;
+pub const UCP_AM_SEND_FLAG_RNDV: u32 = 1 << 2;
+pub const UCP_AM_RECV_ATTR_FLAG_DATA: u64 = 1 << 16;
 pub const UCP_AM_RECV_ATTR_FLAG_RNDV: u64 = 1 << 17;
 
 pub type ucp_err_handler_cb_t = unsafe extern "C" fn(*mut c_void, ucp_ep_h, ucs_status_t);
+pub type ucp_send_nbx_callback_t = unsafe extern "C" fn(*mut c_void, ucs_status_t, *mut c_void);
+pub type ucp_am_recv_data_nbx_callback_t = unsafe extern "C" fn(*mut c_void, ucs_status_t, usize, *mut c_void);
 pub type ucp_am_recv_callback_t = unsafe extern "C" fn(
     *mut c_void,
     *const c_void,
@@ -66,6 +74,16 @@ pub struct ucp_params_t {
     pub estimated_num_eps: usize,
     pub estimated_num_ppn: usize,
     pub name: *const c_char,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct ucp_context_attr_t {
+    pub field_mask: u64,
+    pub request_size: usize,
+    pub thread_mode: c_uint,
+    pub memory_types: u64,
+    pub name: [c_char; 32],
 }
 
 #[derive(Default)]
@@ -178,6 +196,7 @@ functions! {
     fn ucp_config_release(*mut ucp_config_t);
     fn ucp_init_version(c_uint, c_uint, *const ucp_params_t, *const ucp_config_t, *mut ucp_context_h) -> ucs_status_t;
     fn ucp_context_print_info(ucp_context_h, *mut FILE);
+    fn ucp_context_query(ucp_context_h, *mut ucp_context_attr_t) -> ucs_status_t;
     fn ucp_cleanup(ucp_context_h);
     fn ucp_worker_create(ucp_context_h, *const ucp_worker_params_t, *mut ucp_worker_h) -> ucs_status_t;
     fn ucp_worker_query(ucp_worker_h, *mut ucp_worker_attr_t) -> ucs_status_t;
@@ -190,6 +209,7 @@ functions! {
     fn ucp_ep_close_nbx(ucp_ep_h, *const ucp_request_param_t) -> ucs_status_ptr_t;
     fn ucp_am_send_nbx(ucp_ep_h, c_uint, *const c_void, usize, *const c_void, usize, *const ucp_request_param_t) -> ucs_status_ptr_t;
     fn ucp_am_recv_data_nbx(ucp_worker_h, *mut c_void, *mut c_void, usize, *const ucp_request_param_t) -> ucs_status_ptr_t;
+    fn ucp_am_data_release(ucp_worker_h, *mut c_void);
     fn ucp_request_check_status(*mut c_void) -> ucs_status_t;
     fn ucp_request_free(*mut c_void);
 }

@@ -1,178 +1,174 @@
-//! Takes in whatever a worker delivers, and restores the order in which each peer sent its chunks.
+//! Takes in whatever a worker delivers, which flow control bounds.
 //!
-//! [`Inbox::poll`] runs the worker, which calls [`Receiver::accept`] for each message. A chunk enters the unexpected
-//! queue only once its data is complete and all earlier chunks of its sender are there. After a fault, nothing more is
-//! accepted from that sender.
+//! The worker calls [`Receiver::accept`] for each message, on whichever thread polls. The message then waits for
+//! [`Inbox::next`], and its payload until it is removed. After a fault, nothing more is accepted from that sender.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 
-use allhands_schedule::{Fault, Header, Rank, Tag};
+use allhands_matching::{Envelope, Event, Message};
+use allhands_schedule::{Fault, Rank, Tag};
 use foldhash::HashMap;
+use slab::Slab;
+use zerocopy::FromBytes;
 
-use super::envelope::{Envelope, window_bytes};
-use super::receiver::{Payload, Receiver};
-use super::request::Request;
-use super::worker::Worker;
-use crate::shm::CHUNK_BYTES;
-use crate::unexpected::{Packet, UnexpectedQueue};
+use super::head::Head;
+use super::receiver::{Arrival, Descriptor, Receiver};
+use crate::buffer::BufferPool;
 
-/// What has come from one peer.
+/// A smaller payload is copied, since the buffer that UCX has it in may be many times its size.
+const SMALLEST_KEPT: usize = 32 << 10;
+
+pub(super) enum Payload {
+    /// In a buffer of ours, or on its way there.
+    Buffered(Vec<u8>, usize),
+    /// In a buffer of UCX's.
+    Kept(Descriptor, usize),
+    /// In its sender's memory.
+    Offered { descriptor: Descriptor, from: Rank, tag: Tag },
+    /// It was offered, and can no longer be had.
+    Gone(Fault),
+}
+
 #[derive(Default)]
-pub(super) struct PeerState {
-    /// The position of the next chunk to enqueue.
-    pub received: u64,
-    /// How far the peer has acknowledged this rank's chunks.
-    pub acknowledged: u64,
-    /// Why nothing more will be accepted.
-    pub fault: Option<Fault>,
-    /// Complete chunks that have overtaken another, by position.
-    out_of_order: BTreeMap<u64, (Tag, Packet)>,
+struct Sender {
+    messages: VecDeque<Message>,
+    fault: Option<Fault>,
 }
 
-struct IncomingChunk {
-    from: Rank,
-    position: u64,
-    tag: Tag,
-    packet: Packet,
-    request: Request,
-}
-
-/// It must outlive the worker, which may be writing into its packets.
 pub(super) struct Inbox {
-    pub unexpected: UnexpectedQueue,
-    peers: HashMap<Rank, PeerState>,
-    fetching: Vec<IncomingChunk>,
     ranks: usize,
+    senders: HashMap<Rank, Sender>,
+    pub payloads: Slab<Payload>,
+    pub spare: BufferPool,
+    /// The offers that their senders have taken back, for the worker to release once its poll is over.
+    pub withdrawn: Vec<Descriptor>,
+    pub events: Vec<Event>,
 }
 
 impl Inbox {
-    pub fn new(ranks: usize, unexpected_limit: usize) -> Self {
+    pub fn new(ranks: usize) -> Self {
         Self {
-            unexpected: UnexpectedQueue::new(unexpected_limit),
-            peers: HashMap::default(),
-            fetching: Vec::new(),
             ranks,
+            senders: HashMap::default(),
+            payloads: Slab::new(),
+            spare: BufferPool::default(),
+            withdrawn: Vec::new(),
+            events: Vec::new(),
         }
     }
 
-    pub fn peer(&mut self, rank: Rank) -> &mut PeerState {
-        self.peers.entry(rank).or_default()
+    pub fn next(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
+        let Some(sender) = self.senders.get_mut(&from) else { return Ok(None) };
+        match (sender.messages.pop_front(), sender.fault) {
+            (None, Some(fault)) => Err(fault),
+            (message, _) => Ok(message),
+        }
     }
 
-    /// Gives the worker one turn, and says whether anything happened.
-    pub fn poll(&mut self, worker: &Worker) -> bool {
-        let has_moved = worker.progress(self);
-        let mut fetching = std::mem::take(&mut self.fetching);
-        for chunk in fetching.extract_if(.., |chunk| worker.test(&mut chunk.request)) {
-            self.enqueue(chunk);
+    /// Says whether the descriptor is kept.
+    fn enqueue(&mut self, from: Rank, envelope: Envelope, arrival: Arrival) -> Result<bool, Fault> {
+        let len = envelope.len;
+        let payload = match arrival {
+            Arrival::Rendezvous(offered, descriptor) if offered == len => {
+                Payload::Offered { descriptor, from, tag: envelope.header.tag }
+            }
+            Arrival::Eager(bytes, Some(descriptor)) if bytes.len() == len && len >= SMALLEST_KEPT => {
+                Payload::Kept(descriptor, len)
+            }
+            Arrival::Eager(bytes, _) if bytes.len() == len => {
+                let mut buffer = self.spare.take(len)?;
+                buffer[..len].copy_from_slice(bytes);
+                Payload::Buffered(buffer, len)
+            }
+            _ => return Err(Fault::Garbled(from)),
+        };
+        let is_readable = !matches!(payload, Payload::Offered { .. });
+        let is_kept = !matches!(payload, Payload::Buffered(..));
+        let messages = &mut self.senders.entry(from).or_default().messages;
+        if messages.is_empty() {
+            self.events.push(Event::Ready(from));
         }
-        self.fetching = fetching;
-        has_moved
+        messages.push_back(Message { envelope, payload: self.payloads.insert(payload) as u64, is_readable });
+        Ok(is_kept)
     }
 
-    fn take_chunk(&mut self, from: Rank, position: u64, header: Header, payload: Payload) -> Result<(), Fault> {
-        if payload.len() > CHUNK_BYTES || position < self.peer(from).received {
-            return Err(Fault::Garbled(from));
+    #[cold]
+    fn withdraw(&mut self, sender: Rank, withdrawn: Tag) {
+        for (_, payload) in &mut self.payloads {
+            if matches!(payload, Payload::Offered { from, tag, .. } if *from == sender && *tag == withdrawn)
+                && let Payload::Offered { descriptor, .. } =
+                    std::mem::replace(payload, Payload::Gone(Fault::Revoked(sender)))
+            {
+                self.withdrawn.push(descriptor);
+            }
         }
-        let mut packet = self.unexpected.reserve(from, header.signature, payload.len())?;
-        // SAFETY: the packet stays in `fetching` until the request has ended.
-        let request = unsafe { payload.take(&mut packet.buffer[..packet.len]) };
-        let chunk = IncomingChunk { from, position, tag: header.tag, packet, request };
-        match chunk.request {
-            Request::Running(_) => self.fetching.push(chunk),
-            Request::Succeeded | Request::Failed => self.enqueue(chunk),
-        }
-        Ok(())
     }
 
-    fn enqueue(&mut self, IncomingChunk { from, position, tag, packet, request }: IncomingChunk) {
-        let peer = self.peers.entry(from).or_default();
-        if request == Request::Failed {
-            peer.fault.get_or_insert(Fault::Lost(from));
-            return self.unexpected.discard(packet);
-        }
-        if position != peer.received {
-            peer.out_of_order.insert(position, (tag, packet));
-            return;
-        }
-        let mut next = Some((tag, packet));
-        while let Some((tag, packet)) = next {
-            peer.received += window_bytes(packet.len);
-            self.unexpected.push(from, tag, packet);
-            next = peer.out_of_order.remove(&peer.received);
-        }
+    fn fail(&mut self, from: Rank, fault: Fault) {
+        self.senders.entry(from).or_default().fault.get_or_insert(fault);
+    }
+
+    /// A message that names no rank of the job is nobody's fault, and is just dropped.
+    fn decode(&self, head: &[u8]) -> Option<Head> {
+        Head::read_from_bytes(head).ok().filter(|head| (head.from() as usize) < self.ranks)
     }
 }
 
 impl Receiver for Inbox {
-    /// A message that names no rank of the job is nobody's fault, and is just dropped.
-    fn accept(&mut self, head: &[u8], payload: Payload) {
-        let envelope = Envelope::decode(head).filter(|envelope| (envelope.from as usize) < self.ranks);
-        let Some(Envelope { from, position, chunk }) = envelope else { return };
-        let peer = self.peer(from);
-        match chunk {
-            None => peer.acknowledged = peer.acknowledged.max(position),
-            Some(_) if peer.fault.is_some() => {}
-            Some(header) => self.peer(from).fault = self.take_chunk(from, position, header, payload).err(),
-        }
+    fn accept(&mut self, head: &[u8], arrival: Arrival) -> bool {
+        let Some(head) = self.decode(head) else { return false };
+        let from = head.from();
+        let outcome = match head.envelope.decode() {
+            None => Err(Fault::Garbled(from)),
+            Some(envelope) if head.is_withdrawal() => {
+                self.withdraw(from, envelope.header.tag);
+                Ok(false)
+            }
+            Some(_) if self.senders.get(&from).is_some_and(|sender| sender.fault.is_some()) => Ok(false),
+            Some(envelope) => self.enqueue(from, envelope, arrival),
+        };
+        outcome.unwrap_or_else(|fault| {
+            self.fail(from, fault);
+            false
+        })
     }
 
     fn note_loss(&mut self, head: &[u8]) {
-        if let Some(Envelope { from, .. }) = Envelope::decode(head) {
-            self.peer(from).fault.get_or_insert(Fault::Garbled(from));
+        if let Some(head) = self.decode(head) {
+            self.fail(head.from(), Fault::Garbled(head.from()));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use allhands_matching::Kind;
+    use allhands_schedule::{Header, MAX_MESSAGE_BYTES};
+    use zerocopy::IntoBytes;
+
     use super::*;
-    use crate::buffer::bytes_of;
 
-    const HEADER: Header = Header { tag: Tag { call: 7, fragment: 3, lane: 1 }, signature: 11 };
-
-    fn deliver(inbox: &mut Inbox, from: Rank, position: u64, data: &[u8]) {
-        inbox.accept(&Envelope { from, position, chunk: Some(HEADER) }.encode(), Payload::Eager(data));
-    }
-
-    fn consume(inbox: &mut Inbox, from: Rank) -> Vec<u8> {
-        let mut all = Vec::new();
-        while let Some(message) = inbox.unexpected.oldest(from, HEADER.tag) {
-            assert_eq!(message.signature, HEADER.signature);
-            all.extend(bytes_of(&message.data));
-            inbox.unexpected.drop_oldest(from, HEADER.tag);
-        }
-        all
-    }
-
-    #[test]
-    fn chunks_wait_for_those_that_they_overtook() {
-        let mut inbox = Inbox::new(4, 1 << 20);
-        deliver(&mut inbox, 2, window_bytes(1) + window_bytes(2), b"d");
-        deliver(&mut inbox, 2, window_bytes(1), b"bc");
-        assert_eq!(consume(&mut inbox, 2), b"");
-        deliver(&mut inbox, 2, 0, b"a");
-        assert_eq!(consume(&mut inbox, 2), b"abcd");
+    fn head(from: Rank, len: usize) -> Head {
+        Head::new(from, &Envelope { kind: Kind::Eager, header: Header::default(), len })
     }
 
     #[test]
     fn bad_messages_are_refused() {
-        let mut inbox = Inbox::new(4, 1 << 20);
-        inbox.accept(b"short", Payload::Eager(b"a"));
-        deliver(&mut inbox, 4, 0, b"a");
-        assert!(inbox.peers.is_empty());
-        deliver(&mut inbox, 1, 0, &vec![0; CHUNK_BYTES + 1]);
-        for _ in 0..2 {
-            deliver(&mut inbox, 2, 0, b"a");
-        }
-        assert_eq!([1, 2].map(|peer| inbox.peer(peer).fault), [1, 2].map(|peer| Some(Fault::Garbled(peer))));
+        let mut inbox = Inbox::new(4);
+        inbox.accept(b"short", Arrival::Eager(b"a", None));
+        inbox.accept(head(4, 1).as_bytes(), Arrival::Eager(b"a", None));
+        assert!(inbox.senders.is_empty());
+        let too_long = vec![0; MAX_MESSAGE_BYTES + 1];
+        inbox.accept(head(1, too_long.len()).as_bytes(), Arrival::Eager(&too_long, None));
+        inbox.accept(head(2, 2).as_bytes(), Arrival::Eager(b"a", None));
+        assert_eq!([1, 2].map(|peer| inbox.next(peer).err()), [1, 2].map(|peer| Some(Fault::Garbled(peer))));
     }
 
     #[test]
     fn a_panic_while_receiving_fails_the_link_and_does_not_reach_ucx() {
         struct Panicky(Inbox);
         impl Receiver for Panicky {
-            fn accept(&mut self, _: &[u8], _: Payload) {
+            fn accept(&mut self, _: &[u8], _: Arrival) -> bool {
                 panic!("on purpose");
             }
 
@@ -180,27 +176,8 @@ mod tests {
                 self.0.note_loss(head);
             }
         }
-        let mut receiver = Panicky(Inbox::new(4, 1 << 20));
-        let head = Envelope { from: 2, position: 0, chunk: Some(HEADER) }.encode();
-        receiver.accept_without_unwinding(&head, Payload::Eager(b"a"));
-        assert_eq!(receiver.0.peer(2).fault, Some(Fault::Garbled(2)));
-    }
-
-    #[test]
-    fn a_flood_is_blamed_on_the_sender_that_is_furthest_ahead() {
-        let mut inbox = Inbox::new(4, 10_000);
-        deliver(&mut inbox, 1, 0, &[0; 10_000]);
-        deliver(&mut inbox, 2, 0, b"a");
-        assert_eq!(inbox.peer(2).fault, Some(Fault::Flooded(1)));
-    }
-
-    #[test]
-    fn unexpected_chunks_are_bounded_even_if_empty_and_out_of_order() {
-        let mut inbox = Inbox::new(4, 10_000);
-        for number in 1..1000 {
-            deliver(&mut inbox, 2, number * window_bytes(0), b"");
-        }
-        assert_eq!(inbox.peer(2).fault, Some(Fault::Flooded(2)));
-        assert!(inbox.peer(2).out_of_order.len() < 100);
+        let mut receiver = Panicky(Inbox::new(4));
+        receiver.accept_without_unwinding(head(2, 1).as_bytes(), Arrival::Eager(b"a", None));
+        assert_eq!(receiver.0.next(2).err(), Some(Fault::Garbled(2)));
     }
 }

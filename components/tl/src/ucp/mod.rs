@@ -1,50 +1,55 @@
-//! The transport between nodes that stands on UCX, for InfiniBand, RoCE and whatever else UCX drives.
+//! The link between nodes that stands on UCX, for InfiniBand, RoCE and whatever else UCX drives.
 //!
-//! Each chunk is one active message, and UCX picks its protocol. At set-up each rank opens a [`Worker`], the ranks
-//! exchange its address, and [`Ucp::new`] takes it over. From then on callers and a progress thread take turns at
-//! the worker, under one lock. An endpoint is made when a peer is first needed. UCX never gets a pointer to a user's
-//! buffer, so a call can be cancelled at any time.
+//! Each message is one active message, sent from the caller's memory. A large one goes by rendezvous: its offer is kept
+//! until the receive is posted, and then fetched straight into the destination. At set-up each rank opens a [`Worker`],
+//! the ranks exchange its address, and [`Ucp::new`] takes it over. From then on callers and a progress thread take
+//! turns at the worker, under one lock. An endpoint is made when a peer is first needed.
 
+mod completions;
 mod connecting;
+mod connection;
 mod context;
-mod envelope;
 mod ffi;
+mod head;
 mod inbox;
 mod library;
-mod link;
 mod progress_thread;
-mod protocol;
 mod receiver;
 mod request;
+mod state;
+mod transfers;
 mod worker;
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use allhands_schedule::{Fault, Header, Message, Rank, Region, Sent, Tag, Transport};
+use allhands_matching::{Data, Envelope, Event, Link, Message, Placement, Share, Transfer};
+use allhands_schedule::{Borrowed, Destination, Fault, OperationId, Rank, Region};
 pub use context::{Findings, has_rdma_hardware, probe};
-use foldhash::HashMap;
 use progress_thread::ProgressThread;
-use protocol::Protocol;
+use state::State;
 pub use worker::Worker;
 
 use crate::Network;
-use crate::buffer::bytes_of;
 
-/// The UCX transport.
+/// The pause between two looks at a connection that is being made at set-up.
+const REACH_PAUSE: Duration = Duration::from_micros(200);
+
+/// The UCX link.
 pub struct Ucp {
     /// First, so that it has stopped when the worker closes.
     _progress_thread: ProgressThread,
-    protocol: Arc<Mutex<Protocol>>,
-    /// For each peer, the tag of the latest message that was handed out.
-    found: HashMap<Rank, Tag>,
-    has_polled_this_pass: bool,
+    state: Arc<Mutex<State>>,
+    share: Share,
+    reaches_device_memory: bool,
+    /// These spare most polls the lock. They are as of the latest call.
+    has_transfers: bool,
+    events: Vec<Event>,
 }
 
 impl Ucp {
-    /// Holds at most `unexpected_limit` bytes that no task has consumed. A first connection that fails is tried again
-    /// for `link_timeout`.
+    /// Each peer may be its `share` ahead. A first connection that fails is tried again for `link_timeout`.
     ///
     /// # Safety
     /// `addresses` holds each rank's [`Worker::address`]. UCX cannot check them.
@@ -52,73 +57,117 @@ impl Ucp {
         worker: Worker,
         rank: Rank,
         addresses: Vec<Box<[u8]>>,
-        unexpected_limit: usize,
+        share: Share,
         link_timeout: Duration,
     ) -> io::Result<Self> {
+        let reaches_device_memory = worker.findings().reaches_device_memory;
         // SAFETY: as the caller promises.
-        let protocol = unsafe { Protocol::new(worker, rank, addresses, unexpected_limit, link_timeout) };
-        let protocol = Arc::new(Mutex::new(protocol));
+        let state = Arc::new(Mutex::new(unsafe { State::new(worker, rank, addresses, link_timeout) }));
         Ok(Self {
-            _progress_thread: ProgressThread::start(protocol.clone())?,
-            protocol,
-            found: HashMap::default(),
-            has_polled_this_pass: false,
+            _progress_thread: ProgressThread::start(state.clone())?,
+            state,
+            share,
+            reaches_device_memory,
+            has_transfers: false,
+            events: Vec::new(),
         })
     }
 
-    /// If the attempt comes to nothing, polls the worker and tries again, unless that was done in this pass.
-    fn try_with_poll<T>(&mut self, attempt: impl Fn(&mut Protocol) -> T, is_nothing: impl Fn(&T) -> bool) -> T {
-        let mut protocol = lock(&self.protocol);
-        let outcome = attempt(&mut protocol);
-        if !is_nothing(&outcome) || std::mem::replace(&mut self.has_polled_this_pass, true) {
-            return outcome;
+    /// Connects to a peer, and says whether that has worked within `timeout`.
+    pub fn reach(&mut self, peer: Rank, timeout: Duration) -> bool {
+        let started = Instant::now();
+        loop {
+            self.poll();
+            match lock(&self.state).connect(peer) {
+                Ok(false) if started.elapsed() < timeout => {}
+                outcome => return outcome == Ok(true),
+            }
+            std::thread::sleep(REACH_PAUSE);
         }
-        protocol.poll();
-        attempt(&mut protocol)
     }
 }
 
-impl Transport for Ucp {
-    fn send(&mut self, to: Rank, header: &Header, data: Region, _allow_zero_copy: bool) -> Result<Sent, Fault> {
-        self.try_with_poll(|protocol| protocol.send(to, header, bytes_of(&data)), |sent| *sent == Ok(Sent::NotYet))
+impl Link for Ucp {
+    fn share(&self, _: Rank) -> Share {
+        self.share
     }
 
-    fn receive(&mut self, from: Rank, tag: Tag) -> Result<Option<Message>, Fault> {
-        let look = |protocol: &mut Protocol| protocol.receive(from, tag);
-        let message = self.try_with_poll(look, |message| !matches!(message, Ok(Some(_))))?;
-        if message.is_some() {
-            self.found.insert(from, tag);
-        }
-        Ok(message)
+    fn send(
+        &mut self,
+        to: Rank,
+        envelope: &Envelope,
+        data: Data,
+        operation: Option<OperationId>,
+    ) -> Result<Transfer, Fault> {
+        let transfer = lock(&self.state).send(to, envelope, data, operation)?;
+        self.has_transfers |= transfer == Transfer::InFlight;
+        Ok(transfer)
     }
 
-    fn release(&mut self, from: Rank) -> Result<(), Fault> {
-        if let Some(tag) = self.found.get(&from) {
-            lock(&self.protocol).inbox.unexpected.drop_oldest(from, *tag);
-        }
+    fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
+        lock(&self.state).receive(from)
+    }
+
+    fn fetch(
+        &mut self,
+        from: Rank,
+        payload: u64,
+        destination: Destination,
+        operation: OperationId,
+    ) -> Result<Option<Placement>, Fault> {
+        let placement = lock(&self.state).fetch(from, payload as usize, destination, operation)?;
+        self.has_transfers |= placement.is_none();
+        Ok(placement)
+    }
+
+    fn read(&self, _: Rank, payload: u64) -> Borrowed<'_> {
+        let (start, len) = lock(&self.state).locate(payload as usize);
+        // SAFETY: only a method that borrows the link mutably frees or moves a readable payload.
+        Borrowed::new(unsafe { Region::new(start, len) })
+    }
+
+    fn release(&mut self, _: Rank, payload: u64) -> Result<(), Fault> {
+        lock(&self.state).release(payload as usize);
         Ok(())
     }
 
-    fn is_send_complete(&mut self, to: Rank, tag: Tag) -> Result<bool, Fault> {
-        self.try_with_poll(|protocol| protocol.has_sent(to, tag), |has_sent| *has_sent == Ok(false))
+    fn abort(&mut self, _: Rank, operation: OperationId) {
+        lock(&self.state).abort(operation);
     }
 
-    fn cancel(&mut self, call: u64) {
-        lock(&self.protocol).inbox.unexpected.cancel(call);
+    fn poll(&mut self) {
+        let mut state = lock(&self.state);
+        state.poll();
+        state.end_overdue_transfers();
+        self.events.append(&mut state.inbox.events);
+        self.has_transfers = !state.transfers.running.is_empty();
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.events.pop()
+    }
+
+    fn reaches_device_memory(&self, _: Rank) -> bool {
+        self.reaches_device_memory
     }
 }
 
 impl Network for Ucp {
-    fn begin_pass(&mut self) {
-        self.has_polled_this_pass = false;
+    fn has_transfers(&self) -> bool {
+        self.has_transfers
     }
 
     /// UCX does not watch an idle endpoint, so only the control plane notices that a peer has closed.
     fn is_connected(&self, _peer: Rank) -> bool {
         false
     }
+
+    fn undelivered(&mut self) -> Vec<Rank> {
+        self.poll();
+        lock(&self.state).undelivered()
+    }
 }
 
-fn lock(protocol: &Mutex<Protocol>) -> MutexGuard<'_, Protocol> {
-    protocol.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,12 +9,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use allhands_schedule::Region;
+
+use super::completions::{Completions, ON_FETCHED, ON_SENT, Record};
 use super::context::{Context, Findings};
 use super::ffi::*;
-use super::receiver::{Payload, Receiver};
+use super::head::Head;
+use super::receiver::{Arrival, Descriptor, Receiver};
 use super::request::Request;
 
 const HANDLER_ID: u32 = 0;
+/// From this size on a message goes by rendezvous, which alone reaches a destination without a copy.
+const RENDEZVOUS_BYTES: usize = 128 << 10;
 
 /// This rank's UCX worker, with its context.
 pub struct Worker {
@@ -23,15 +29,29 @@ pub struct Worker {
     delivery: Box<Cell<*mut c_void>>,
     /// What the endpoints' error handlers write to, for as long as UCX may call them.
     failure_flags: Vec<Arc<AtomicBool>>,
+    completions: Completions,
+    /// Whether the user has set UCX's own threshold, which then decides alone.
+    has_own_threshold: bool,
     context: Context,
 }
 
 // SAFETY: the worker is made for use by one thread at a time, whichever that is, and is not `Sync`.
 unsafe impl Send for Worker {}
 
-struct Delivery<'a> {
-    worker: &'a Worker,
-    receiver: &'a mut dyn Receiver,
+/// The memory of a transfer.
+#[derive(Clone, Copy)]
+pub(super) struct Buffer {
+    pub region: Region,
+    pub is_on_device: bool,
+}
+
+/// How a transfer has begun.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Start {
+    /// It will come from [`Worker::next_ended`].
+    Running,
+    Succeeded,
+    Failed,
 }
 
 /// A connection to one peer. It must be used only with the worker that made it.
@@ -63,7 +83,14 @@ impl Worker {
         // SAFETY: the context is open, and the rest is valid for the call.
         let status = unsafe { (context.library.call.ucp_worker_create)(context.handle, &params, &mut handle) };
         context.library.check("create a worker", status)?;
-        let worker = Self { handle, delivery: Box::default(), failure_flags: Vec::new(), context };
+        let worker = Self {
+            handle,
+            delivery: Box::default(),
+            failure_flags: Vec::new(),
+            completions: Completions::default(),
+            has_own_threshold: std::env::var_os("UCX_RNDV_THRESH").is_some(),
+            context,
+        };
         worker.listen().map(|()| worker)
     }
 
@@ -111,30 +138,63 @@ impl Worker {
     }
 
     /// # Safety
-    /// `head` and `data` stay as they are until the request has ended or the worker is gone.
-    pub(super) unsafe fn send(&self, to: &Endpoint, head: &[u8], data: &[u8]) -> Request {
-        let send = self.call().ucp_am_send_nbx;
-        // SAFETY: the endpoint is open, and the caller vouches for the memory.
-        Request::new(unsafe {
-            send(
-                to.handle,
-                HANDLER_ID,
-                head.as_ptr().cast(),
-                head.len(),
-                data.as_ptr().cast(),
-                data.len(),
-                &in_host_memory(),
-            )
-        })
+    /// `data` stays as it is until the transfer has ended or the worker is gone.
+    pub(super) unsafe fn send(&mut self, to: &Endpoint, head: Head, data: Buffer, key: usize) -> Start {
+        let record = self.completions.record(key, Some(head));
+        let mut params = transfer_params(data, ON_SENT as *const c_void, record);
+        if data.region.len() >= RENDEZVOUS_BYTES && !self.has_own_threshold {
+            params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+            params.flags = UCP_AM_SEND_FLAG_RNDV;
+        }
+        let start = data.region.start().cast();
+        // SAFETY: the endpoint is open, the record keeps the head, and the caller vouches for the data.
+        unsafe {
+            let head: *const Head = (*record).head.as_ref().expect("it was just set");
+            let send = self.call().ucp_am_send_nbx;
+            let answer = send(to.handle, HANDLER_ID, head.cast(), size_of::<Head>(), start, data.region.len(), &params);
+            self.note_start(answer, record)
+        }
+    }
+
+    /// Brings a rendezvous message here.
+    ///
+    /// # Safety
+    /// `into` has the message's length, and is left alone until the transfer has ended or the worker is gone.
+    pub(super) unsafe fn fetch(&mut self, message: Descriptor, into: Buffer, key: usize) -> Start {
+        let record = self.completions.record(key, None);
+        let params = transfer_params(into, ON_FETCHED as *const c_void, record);
+        let fetch = self.call().ucp_am_recv_data_nbx;
+        // SAFETY: the descriptor was kept, and the caller vouches for the memory.
+        unsafe {
+            let answer = fetch(self.handle, message.0, into.region.start().cast(), into.region.len(), &params);
+            self.note_start(answer, record)
+        }
+    }
+
+    /// Drops a message that was kept. The sender of a rendezvous message takes that for success.
+    pub(super) fn release(&self, message: Descriptor) {
+        // SAFETY: the descriptor was kept, and goes with this call.
+        unsafe { (self.call().ucp_am_data_release)(self.handle, message.0) }
+    }
+
+    /// The key of a transfer that has ended, and whether it has succeeded.
+    pub(super) fn next_ended(&mut self) -> Option<(usize, bool)> {
+        let (key, ended) = self.completions.next()?;
+        self.free(Request::Running(ended.request));
+        Some((key, ended.has_succeeded))
     }
 
     /// # Safety
-    /// `descriptor` is from the message that is being delivered, and `into` is left alone until the request has ended
-    /// or the worker is gone.
-    unsafe fn fetch(&self, descriptor: *mut c_void, into: *mut [u8]) -> Request {
-        let fetch = self.call().ucp_am_recv_data_nbx;
-        // SAFETY: the caller vouches for both.
-        Request::new(unsafe { fetch(self.handle, descriptor, into.cast(), into.len(), &in_host_memory()) })
+    /// `answer` is UCX's to the call that was given `record`.
+    unsafe fn note_start(&mut self, answer: ucs_status_ptr_t, record: *mut Record) -> Start {
+        let start = match Request::new(answer) {
+            Request::Running(_) => return Start::Running,
+            Request::Succeeded => Start::Succeeded,
+            Request::Failed => Start::Failed,
+        };
+        // SAFETY: UCX makes no callback for what has ended at once.
+        unsafe { self.completions.forget(record) };
+        start
     }
 
     /// Ends once all that was sent has arrived.
@@ -176,10 +236,9 @@ impl Worker {
     }
 
     /// Moves all requests along and delivers what has come. Says whether anything happened.
-    pub(super) fn progress(&self, receiver: &mut dyn Receiver) -> bool {
-        let mut delivery = Delivery { worker: self, receiver };
-        self.delivery.set((&raw mut delivery).cast());
-        // SAFETY: the worker is open, and the delivery outlives the call.
+    pub(super) fn progress(&self, mut receiver: &mut dyn Receiver) -> bool {
+        self.delivery.set((&raw mut receiver).cast());
+        // SAFETY: the worker is open, and the receiver outlives the call.
         let events = unsafe { (self.call().ucp_worker_progress)(self.handle) };
         self.delivery.set(null_mut());
         events > 0
@@ -213,10 +272,16 @@ impl Drop for Worker {
     }
 }
 
-/// Saves UCX from asking the GPU drivers about each buffer.
-fn in_host_memory() -> ucp_request_param_t {
-    let op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-    ucp_request_param_t { op_attr_mask, memory_type: UCS_MEMORY_TYPE_HOST, ..Default::default() }
+fn transfer_params(buffer: Buffer, callback: *const c_void, record: *mut Record) -> ucp_request_param_t {
+    // Naming host memory saves UCX from asking the GPU drivers. GPU memory is of several kinds, which it tells apart.
+    let memory_type = if buffer.is_on_device { 0 } else { UCP_OP_ATTR_FIELD_MEMORY_TYPE };
+    ucp_request_param_t {
+        op_attr_mask: UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | memory_type,
+        cb: callback,
+        user_data: record.cast(),
+        memory_type: UCS_MEMORY_TYPE_HOST,
+        ..Default::default()
+    }
 }
 
 /// # Safety
@@ -239,23 +304,17 @@ unsafe extern "C" fn deliver(
     len: usize,
     params: *const ucp_am_recv_param_t,
 ) -> ucs_status_t {
-    // SAFETY: the first argument is the one that `listen` gave, and UCX keeps the others valid during the call. Only
-    // `Payload::take` calls `fetch`, and its caller vouches for the memory.
+    // SAFETY: the first argument is the one that `listen` gave, and UCX keeps the others valid during the call.
     unsafe {
-        let Some(Delivery { worker, receiver }) = delivery.cast::<*mut Delivery>().read().as_mut() else {
-            return UCS_OK;
+        let Some(receiver) = delivery.cast::<*mut &mut dyn Receiver>().read().as_mut() else { return UCS_OK };
+        let attributes = (*params).recv_attr;
+        let arrival = match attributes & UCP_AM_RECV_ATTR_FLAG_RNDV {
+            0 => Arrival::Eager(
+                bytes(data, len),
+                (attributes & UCP_AM_RECV_ATTR_FLAG_DATA != 0).then_some(Descriptor(data)),
+            ),
+            _ => Arrival::Rendezvous(len, Descriptor(data)),
         };
-        let is_rendezvous = (*params).recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV != 0;
-        let mut is_fetched = false;
-        let mut fetch = |into| {
-            is_fetched = true;
-            worker.fetch(data, into)
-        };
-        let payload = match is_rendezvous {
-            true => Payload::Rendezvous { len, fetch: &mut fetch },
-            false => Payload::Eager(bytes(data, len)),
-        };
-        receiver.accept_without_unwinding(bytes(head, head_len), payload);
-        if is_fetched { UCS_INPROGRESS } else { UCS_OK }
+        if receiver.accept_without_unwinding(bytes(head, head_len), arrival) { UCS_INPROGRESS } else { UCS_OK }
     }
 }

@@ -33,7 +33,7 @@ fn shared_memory(_: &Settings) -> Result<String> {
     const PAGE: usize = 4096;
     let file = os::sparse_file(PAGE)?;
     os::commit(&file, 0, PAGE)?;
-    os::Mapping::new(&file, true)?;
+    os::Mapping::new(&file, PAGE)?.make_writable(0..PAGE)?;
     Ok("within a node, through anonymous shared memory".to_owned())
 }
 

@@ -1,0 +1,29 @@
+//! Tag matching and flow control, written once for shared memory, TCP, UCX and the simulator. Nothing here does I/O,
+//! reads a clock or touches a message's bytes.
+//!
+//! A [`Link`] only carries messages. An [`Endpoint`] on top of it is a [`Transport`](allhands_schedule::Transport): it
+//! matches messages with receives, keeps those that are early, and decides when a send may go.
+//!
+//! The receiver sets the pace. Each sender has a [`Share`] of its budget, within which messages go *eagerly*. Any other
+//! waits at the sender until the receiver has posted its receive and *requests* it.
+//!
+//! ```text
+//! sender                     receiver
+//!    ── Eager ────────────────►   counts against the share until a receive takes it
+//!    ◄─────────────── Credit ──   once half of the share has been taken
+//!    ◄────────────── Request ──   for a posted receive whose message cannot go eagerly
+//!    ── Requested ────────────►   counts against nothing, since its receive is waiting
+//! ```
+
+mod closed_teams;
+mod endpoint;
+mod flow;
+mod link;
+mod operations;
+mod peers;
+mod receiving;
+mod sending;
+
+pub use endpoint::Endpoint;
+pub use flow::Share;
+pub use link::{Data, Envelope, Event, Kind, Link, Memory, Message, Placement, SendBuffers, Transfer};

@@ -1,0 +1,167 @@
+//! What an [`Endpoint`](crate::Endpoint) needs from shared memory or a network.
+//!
+//! The endpoint calls `send` until the link is no longer busy, and `receive` only while it waits for that peer, so
+//! what nobody waits for may stay where it is. It then holds a payload until it has been fetched into a destination,
+//! or released. Whatever does not end at once ends with an [`Event`].
+
+use allhands_schedule::{Borrowed, Destination, Fault, Header, Lane, OperationId, Rank, Region};
+
+use crate::Share;
+
+/// What a message is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Data that is sent within the sender's share.
+    Eager,
+    /// Data that the receiver has requested.
+    Requested,
+    /// Says that the receive with this tag has been posted.
+    Request,
+    /// Lets the peer send more eagerly. The new limit is in the place of the signature.
+    Credit,
+}
+
+impl Kind {
+    /// Every kind, in the order of their numbers on a wire.
+    pub const ALL: [Self; 4] = [Self::Eager, Self::Requested, Self::Request, Self::Credit];
+
+    /// Whether it is for a receive. The others are the endpoint's own.
+    #[inline]
+    pub fn has_data(self) -> bool {
+        matches!(self, Self::Eager | Self::Requested)
+    }
+}
+
+/// What travels with each payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// See [`Kind`].
+    pub kind: Kind,
+    /// See [`Header`].
+    pub header: Header,
+    /// The bytes in the payload.
+    pub len: usize,
+}
+
+/// The kind of memory that a payload is sent from. See [`Source`](allhands_schedule::Source).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    /// The send must end without the peer's releasing the payload.
+    Host,
+    /// The peer may read it in place.
+    UntilReleased,
+    /// On a GPU.
+    Device,
+}
+
+/// A payload to send.
+#[derive(Clone, Copy, Debug)]
+pub struct Data {
+    /// The bytes.
+    pub region: Region,
+    /// See [`Memory`].
+    pub memory: Memory,
+}
+
+/// How far a link has taken a send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    /// Not at all. There will be room once the peer calls `receive`.
+    Busy,
+    /// It keeps the data until [`Event::Sent`].
+    InFlight,
+    /// It needs neither the data nor any further call.
+    Done,
+}
+
+/// A message whose envelope has arrived.
+#[derive(Clone, Copy, Debug)]
+pub struct Message {
+    /// See [`Envelope`].
+    pub envelope: Envelope,
+    /// Names the payload among those of its sender.
+    pub payload: u64,
+    /// If not, the payload must be fetched first.
+    pub is_readable: bool,
+}
+
+/// Where a fetch has put a payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// In the destination. The link has forgotten the payload.
+    InDestination,
+    /// In the link's memory, until it is released.
+    Readable,
+}
+
+/// What a link's poll has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A peer has sent something, or has room again. A link need not say so, but its peers then take turns.
+    Ready(Rank),
+    /// A send that was in flight has ended.
+    Sent(OperationId, Result<(), Fault>),
+    /// A fetch has ended. After an error the link has forgotten the payload.
+    Fetched(OperationId, Result<Placement, Fault>),
+}
+
+/// Carries messages reliably, in any order. No method blocks.
+///
+/// A link must keep delivering while the endpoint holds any number of payloads. Flow control bounds them.
+pub trait Link {
+    /// What this rank and `peer` may each send the other eagerly. Both must get the same answer.
+    fn share(&self, peer: Rank) -> Share;
+
+    /// Starts to send. A message without an `operation` has no data, and gets no event.
+    fn send(
+        &mut self,
+        to: Rank,
+        envelope: &Envelope,
+        data: Data,
+        operation: Option<OperationId>,
+    ) -> Result<Transfer, Fault>;
+
+    /// The next message from a peer. An error means that no more will come.
+    fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault>;
+
+    /// Starts to bring a payload that is not readable here. Without a placement, an event follows.
+    fn fetch(
+        &mut self,
+        from: Rank,
+        payload: u64,
+        destination: Destination,
+        operation: OperationId,
+    ) -> Result<Option<Placement>, Fault>;
+
+    /// Where a readable payload is now.
+    fn read(&self, from: Rank, payload: u64) -> Borrowed<'_>;
+
+    /// Drops a payload that is not being fetched. It fails if what was read from it is not valid.
+    fn release(&mut self, from: Rank, payload: u64) -> Result<(), Fault>;
+
+    /// Makes the event of a send or a fetch come within a bounded time.
+    fn abort(&mut self, peer: Rank, operation: OperationId);
+
+    /// Moves the transfers along.
+    fn poll(&mut self);
+
+    /// An event that has not been handed out.
+    fn next_event(&mut self) -> Option<Event>;
+
+    /// See [`Transport::reaches_device_memory`](allhands_schedule::Transport::reaches_device_memory).
+    fn reaches_device_memory(&self, _peer: Rank) -> bool {
+        false
+    }
+}
+
+/// Memory for a link to send from.
+pub trait SendBuffers {
+    /// See [`Transport::take_send_buffer`](allhands_schedule::Transport::take_send_buffer).
+    ///
+    /// # Safety
+    /// The region is used only until it is given back, and while `self` exists.
+    unsafe fn take(&mut self, targets: &[Lane], len: usize, is_required: bool) -> Result<Option<Region>, Fault>;
+
+    /// Takes back a buffer from which nothing is in flight.
+    fn give_back(&mut self, buffer: Region);
+}

@@ -1,0 +1,85 @@
+//! The simulated world as one rank's link. The real matching and flow control run on top of it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use allhands_matching::{Data, Endpoint, Envelope, Event, Link, Message, Placement, SendBuffers, Share, Transfer};
+use allhands_schedule::{Borrowed, Destination, Fault, Lane, OperationId, Rank, Region};
+
+use crate::world::World;
+
+pub(crate) struct SimulatedLink {
+    pub world: Rc<RefCell<World>>,
+    pub me: Rank,
+}
+
+impl SimulatedLink {
+    pub fn endpoint(world: &Rc<RefCell<World>>, me: Rank) -> Endpoint<Self> {
+        Endpoint::new(Self { world: world.clone(), me }, world.borrow().ranks())
+    }
+}
+
+impl Link for SimulatedLink {
+    fn share(&self, _: Rank) -> Share {
+        let world = self.world.borrow();
+        Share::of(world.network.delivery.budget, world.ranks() - 1)
+    }
+
+    fn send(
+        &mut self,
+        to: Rank,
+        envelope: &Envelope,
+        data: Data,
+        operation: Option<OperationId>,
+    ) -> Result<Transfer, Fault> {
+        Ok(self.world.borrow_mut().send(self.me, to, envelope, data, operation))
+    }
+
+    fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
+        Ok(self.world.borrow_mut().receive(from, self.me))
+    }
+
+    fn fetch(
+        &mut self,
+        _: Rank,
+        payload: u64,
+        destination: Destination,
+        operation: OperationId,
+    ) -> Result<Option<Placement>, Fault> {
+        self.world.borrow_mut().fetch(payload as usize, destination, operation);
+        Ok(None)
+    }
+
+    fn read(&self, _: Rank, payload: u64) -> Borrowed<'_> {
+        Borrowed::new(self.world.borrow_mut().read(payload as usize))
+    }
+
+    fn release(&mut self, _: Rank, payload: u64) -> Result<(), Fault> {
+        self.world.borrow_mut().release(payload as usize)
+    }
+
+    fn abort(&mut self, _: Rank, operation: OperationId) {
+        self.world.borrow_mut().abort(self.me, operation);
+    }
+
+    fn poll(&mut self) {}
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.world.borrow_mut().next_event(self.me)
+    }
+}
+
+impl SendBuffers for SimulatedLink {
+    unsafe fn take(&mut self, _: &[Lane], len: usize, is_required: bool) -> Result<Option<Region>, Fault> {
+        let world = &mut *self.world.borrow_mut();
+        let buffer = (is_required || world.network.delivery.offers_send_buffers).then(|| world.memory.allocate(len));
+        world.send_buffers[self.me as usize].extend(buffer);
+        Ok(buffer)
+    }
+
+    fn give_back(&mut self, buffer: Region) {
+        let world = &mut *self.world.borrow_mut();
+        world.send_buffers[self.me as usize].retain(|region| *region != buffer);
+        world.memory.free(buffer);
+    }
+}

@@ -1,0 +1,215 @@
+//! Sends each peer's traffic through shared memory if it is on this node, and through the network otherwise.
+//!
+//! Polling a network costs a system call or more, so that happens only while it has transfers, or when someone finds
+//! nothing there. A call within the node does not pay for it.
+
+use allhands_kernels::Store;
+use allhands_matching::{Data, Envelope, Event, Link, Message, Placement, SendBuffers, Share, Transfer};
+use allhands_schedule::{Borrowed, Destination, Fault, Lane, OperationId, Rank, Region};
+use foldhash::HashMap;
+
+use crate::buffer::BufferPool;
+use crate::shm::Shm;
+
+/// A link between nodes.
+pub trait Network: Link + Send {
+    /// Whether it has work that goes on without a call to `send` or `receive`.
+    fn has_transfers(&self) -> bool;
+
+    /// Whether the link to a peer is up, so that it will itself report when the peer's data has run out.
+    fn is_connected(&self, peer: Rank) -> bool;
+
+    /// For a rank that closes: the peers whose hosts may still lack the data of a send that has completed.
+    fn undelivered(&mut self) -> Vec<Rank>;
+}
+
+/// All links of one context. A rank's data for itself never gets here: plans copy it.
+pub struct Links {
+    shm: Shm,
+    network: Option<Box<dyn Network>>,
+    /// Whether the network has been polled since this was.
+    is_network_polled: bool,
+    spare: BufferPool,
+    /// The send buffers on the heap that are handed out, by their addresses.
+    send_buffers: HashMap<usize, Vec<u8>>,
+    send_buffer_store: Store,
+}
+
+impl Links {
+    /// `network` must be there if any peer is missing from `shm`.
+    pub fn new(shm: Shm, network: Option<Box<dyn Network>>) -> Self {
+        Self {
+            shm,
+            network,
+            is_network_polled: false,
+            spare: BufferPool::default(),
+            send_buffers: HashMap::default(),
+            send_buffer_store: Store::Cached,
+        }
+    }
+
+    /// See [`Network::is_connected`]. Shared memory never reports anything.
+    pub fn is_connected(&self, peer: Rank) -> bool {
+        self.network.as_ref().is_some_and(|network| network.is_connected(peer))
+    }
+
+    /// See [`Network::undelivered`]. What is in shared memory outlasts its sender.
+    pub fn undelivered(&mut self) -> Vec<Rank> {
+        self.network.as_mut().map(|network| network.undelivered()).unwrap_or_default()
+    }
+
+    /// How the send buffer that was taken last is best written.
+    #[inline]
+    pub fn send_buffer_store(&self) -> Store {
+        self.send_buffer_store
+    }
+
+    fn network(&self) -> &dyn Network {
+        self.network.as_deref().expect("a context that spans nodes has a network")
+    }
+
+    fn network_mut(&mut self) -> &mut dyn Network {
+        self.network.as_deref_mut().expect("a context that spans nodes has a network")
+    }
+
+    /// Says whether it has polled, which it does once between two polls of all links.
+    fn poll_network(&mut self) -> bool {
+        let is_due = !std::mem::replace(&mut self.is_network_polled, true);
+        if is_due {
+            self.network_mut().poll();
+        }
+        is_due
+    }
+
+    #[inline(never)]
+    fn send_on_network(
+        &mut self,
+        to: Rank,
+        envelope: &Envelope,
+        data: Data,
+        operation: Option<OperationId>,
+    ) -> Result<Transfer, Fault> {
+        match self.network_mut().send(to, envelope, data, operation)? {
+            Transfer::Busy if self.poll_network() => self.network_mut().send(to, envelope, data, operation),
+            transfer => Ok(transfer),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_from_network(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
+        match self.network_mut().receive(from)? {
+            None if self.poll_network() => self.network_mut().receive(from),
+            message => Ok(message),
+        }
+    }
+}
+
+impl Link for Links {
+    fn share(&self, peer: Rank) -> Share {
+        if self.shm.index(peer).is_some() { self.shm.share } else { self.network().share(peer) }
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        to: Rank,
+        envelope: &Envelope,
+        data: Data,
+        operation: Option<OperationId>,
+    ) -> Result<Transfer, Fault> {
+        match self.shm.index(to) {
+            Some(peer) => self.shm.outbox.send(peer, envelope, data, operation),
+            None => self.send_on_network(to, envelope, data, operation),
+        }
+    }
+
+    #[inline(always)]
+    fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
+        match self.shm.index(from) {
+            Some(peer) => self.shm.inbox.receive(peer, from),
+            None => self.receive_from_network(from),
+        }
+    }
+
+    /// In shared memory every payload is readable.
+    fn fetch(
+        &mut self,
+        from: Rank,
+        payload: u64,
+        destination: Destination,
+        operation: OperationId,
+    ) -> Result<Option<Placement>, Fault> {
+        self.network_mut().fetch(from, payload, destination, operation)
+    }
+
+    #[inline(always)]
+    fn read(&self, from: Rank, payload: u64) -> Borrowed<'_> {
+        match self.shm.index(from) {
+            Some(peer) => self.shm.inbox.read(peer, payload),
+            None => self.network().read(from, payload),
+        }
+    }
+
+    #[inline(always)]
+    fn release(&mut self, from: Rank, payload: u64) -> Result<(), Fault> {
+        match self.shm.index(from) {
+            Some(peer) => self.shm.inbox.release(peer, from, payload),
+            None => self.network_mut().release(from, payload),
+        }
+    }
+
+    fn abort(&mut self, peer: Rank, operation: OperationId) {
+        match self.shm.index(peer) {
+            Some(peer) => self.shm.outbox.revoke(peer, operation),
+            None => self.network_mut().abort(peer, operation),
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self) {
+        self.shm.outbox.poll();
+        self.is_network_polled = false;
+        if self.network.as_ref().is_some_and(|network| network.has_transfers()) {
+            self.poll_network();
+        }
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Option<Event> {
+        self.shm.outbox.events.pop().or_else(|| self.network.as_mut()?.next_event())
+    }
+
+    fn reaches_device_memory(&self, peer: Rank) -> bool {
+        self.shm.index(peer).is_none() && self.network().reaches_device_memory(peer)
+    }
+}
+
+impl SendBuffers for Links {
+    #[inline]
+    unsafe fn take(&mut self, targets: &[Lane], len: usize, is_required: bool) -> Result<Option<Region>, Fault> {
+        if targets.iter().any(|lane| self.shm.index(lane.rank).is_some())
+            && let Some((chunk, store)) = self.shm.outbox.take_send_buffer(len)?
+        {
+            self.send_buffer_store = store;
+            return Ok(Some(chunk));
+        }
+        if !is_required {
+            return Ok(None);
+        }
+        let mut buffer = self.spare.take(len)?;
+        // SAFETY: the buffer is kept, untouched, until it is given back, and the caller uses it no longer.
+        let region = unsafe { Region::new(buffer.as_mut_ptr(), len) };
+        self.send_buffers.insert(region.address(), buffer);
+        self.send_buffer_store = Store::Cached;
+        Ok(Some(region))
+    }
+
+    #[inline]
+    fn give_back(&mut self, buffer: Region) {
+        if !self.shm.outbox.return_send_buffer(buffer)
+            && let Some(buffer) = self.send_buffers.remove(&buffer.address())
+        {
+            self.spare.give(buffer);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! One message in a ring: its envelope, and its payload or where that is.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+
+use allhands_kernels::{Sink, Store};
+use allhands_matching::{Envelope, Kind};
+use allhands_schedule::{Header, Region, Tag};
+
+/// A payload up to this size shares its flag's cache line.
+const TINY: usize = 16;
+/// A payload up to this size travels in its slot.
+pub(super) const INLINE: usize = 384;
+/// What the words of [`Slot::tiny`] hold if the payload is not in the slot.
+const OFFSET: usize = 0;
+const IS_REVOKED: usize = 1;
+const KIND_BITS: u32 = 2;
+
+/// The flag has a fixed place that no payload ever takes.
+#[repr(C, align(64))]
+pub(super) struct Slot {
+    pub flag: AtomicU64,
+    team: AtomicU64,
+    call: AtomicU64,
+    signature: AtomicU64,
+    fragment_and_lane: AtomicU64,
+    chunk_len_and_kind: AtomicU64,
+    /// A tiny payload, or the offset of a large one in the segment and whether it has been revoked.
+    tiny: [AtomicU64; TINY / 8],
+    inline: [AtomicU64; INLINE / 8],
+}
+
+impl Slot {
+    #[inline(always)]
+    pub fn envelope(&self) -> Envelope {
+        let (fragment, lane) = halves(self.fragment_and_lane.load(Relaxed));
+        let (chunk, len_and_kind) = halves(self.chunk_len_and_kind.load(Relaxed));
+        let tag = Tag { team: self.team.load(Relaxed), call: self.call.load(Relaxed), fragment, lane, chunk };
+        Envelope {
+            kind: Kind::ALL[len_and_kind as usize % (1 << KIND_BITS)],
+            header: Header { tag, signature: self.signature.load(Relaxed) },
+            len: (len_and_kind >> KIND_BITS) as usize,
+        }
+    }
+
+    /// Copies a payload of at most [`INLINE`] bytes in.
+    #[inline(always)]
+    pub fn write_inline(&self, envelope: &Envelope, data: Region) {
+        let sink = Sink { at: self.inline_payload(data.len()).start(), store: Store::Cached };
+        // SAFETY: the payload fits, atomics may be written through a shared reference, and the receiver reads the slot
+        // only after it is published. The region's maker vouched for its bytes.
+        unsafe { allhands_kernels::copy(data.start(), sink, None, data.len()) };
+        self.write_envelope(envelope);
+    }
+
+    /// Points at a payload elsewhere in the segment.
+    #[inline]
+    pub fn write_reference(&self, envelope: &Envelope, offset: usize) {
+        self.tiny[OFFSET].store(offset as u64, Relaxed);
+        self.tiny[IS_REVOKED].store(0, Relaxed);
+        self.write_envelope(envelope);
+    }
+
+    /// Where a payload of at most [`INLINE`] bytes is.
+    #[inline(always)]
+    pub fn inline_payload(&self, len: usize) -> Region {
+        assert!(len <= INLINE);
+        let start = if len <= TINY { self.tiny.as_ptr() } else { self.inline.as_ptr() };
+        // SAFETY: the payload lies in the slot, and the ring's protocol says who may touch that when.
+        unsafe { Region::new(start.cast(), len) }
+    }
+
+    /// Where a larger one is in the segment.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.tiny[OFFSET].load(Relaxed) as usize
+    }
+
+    /// The cache lines, besides the flag's, that a payload of `len` bytes takes in a slot.
+    #[inline(always)]
+    pub fn payload_lines(&self, len: usize) -> impl Iterator<Item = *const u8> {
+        let words = if (TINY + 1..=INLINE).contains(&len) { len.div_ceil(8) } else { 0 };
+        self.inline[..words].iter().step_by(8).map(|word| word.as_ptr().cast_const().cast())
+    }
+
+    /// Takes back the payload that this slot points at. The sender may overwrite it as soon as this returns.
+    pub fn revoke(&self) {
+        self.tiny[IS_REVOKED].store(1, Relaxed);
+        // A release fence would not hold back streaming stores to the payload.
+        fence(SeqCst);
+    }
+
+    /// For a slot that points at its payload, once that has been read. As with a sequence lock, a reader that has seen
+    /// any byte written after [`revoke`](Self::revoke) also sees the mark.
+    #[inline]
+    pub fn is_revoked(&self) -> bool {
+        fence(Acquire);
+        self.tiny[IS_REVOKED].load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    fn write_envelope(&self, envelope: &Envelope) {
+        let Header { tag, signature } = envelope.header;
+        let len_and_kind = (envelope.len as u32) << KIND_BITS | envelope.kind as u32;
+        self.team.store(tag.team, Relaxed);
+        self.call.store(tag.call, Relaxed);
+        self.signature.store(signature, Relaxed);
+        self.fragment_and_lane.store(joined(tag.fragment, tag.lane), Relaxed);
+        self.chunk_len_and_kind.store(joined(tag.chunk, len_and_kind), Relaxed);
+    }
+}
+
+#[inline(always)]
+fn joined(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+#[inline(always)]
+fn halves(word: u64) -> (u32, u32) {
+    ((word >> 32) as u32, word as u32)
+}
