@@ -1,7 +1,8 @@
 //! The progress loop. It moves the posted requests along, at a cost that does not grow with their number.
 //!
 //! A post calls [`Queue::submit`], which gives the request its first turn and queues it unless that finishes it. From
-//! then on only [`Queue::pass`] moves it, whoever polls. Every running request is in the queue, oldest first.
+//! then on only [`Queue::pass`] moves it, whoever polls. Every running request is in the queue, oldest first. One that
+//! finishes far from both ends leaves a gap, since closing that would cost as much as the queue is long.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -36,7 +37,9 @@ pub(crate) struct Pass {
 }
 
 pub(crate) struct Queue {
+    /// It has no gap in its front, and none at its back.
     running: VecDeque<WatchedRequest>,
+    gaps: usize,
     /// Each running request's serial, by its index.
     serials: Vec<u64>,
     last_serial: u64,
@@ -53,6 +56,7 @@ impl Queue {
     pub fn new(control: Control, registry: Arc<Registry>, default_timeout: Option<Duration>) -> Self {
         Self {
             running: VecDeque::new(),
+            gaps: 0,
             serials: Vec::new(),
             last_serial: 0,
             rotation: 0,
@@ -132,20 +136,49 @@ impl Queue {
     #[inline]
     fn remove_at(&mut self, place: usize) {
         self.watchdog.release(&mut self.running[place]);
-        self.running.remove(place);
+        if place < FRONT {
+            self.running.remove(place);
+        } else {
+            self.running[place].is_gap = true;
+            self.gaps += 1;
+        }
+        if self.gaps > 0 {
+            self.close_gaps();
+        }
     }
 
-    /// Visits the newest request and a few others in turn. Their messages overtake older ones, which costs the receiver
-    /// a copy, so this happens in every pass only while the front is blocked.
+    /// Closes those in the front and at the back, and all once they are half of the queue.
+    fn close_gaps(&mut self) {
+        while self.running.back().is_some_and(|newest| newest.is_gap) {
+            self.running.pop_back();
+            self.gaps -= 1;
+        }
+        while self.running.get(FRONT - 1).is_some_and(|watched| watched.is_gap) {
+            self.running.remove(FRONT - 1);
+            self.gaps -= 1;
+        }
+        if self.gaps > self.running.len() / 2 {
+            self.running.retain(|watched| !watched.is_gap);
+            self.gaps = 0;
+        }
+    }
+
+    /// Visits the newest request and a few others in turn. Their messages overtake older ones and use up the
+    /// receiver's budget, so this happens in every pass only while the front is blocked.
     fn visit_behind_front<Owner>(&mut self, requests: &mut Requests<Owner>, pass: &mut Pass) {
         self.starvation = if pass.has_moved { 0 } else { STARVATION_LIMIT };
         self.visit(self.running.len() - 1, requests, pass);
         for _ in 0..self.running.len().saturating_sub(FRONT).min(FRONT) {
+            if self.running.len() <= FRONT {
+                return;
+            }
             self.rotation += 1;
             if !(FRONT..self.running.len()).contains(&self.rotation) {
                 self.rotation = FRONT;
             }
-            self.visit(self.rotation, requests, pass);
+            if !self.running[self.rotation].is_gap {
+                self.visit(self.rotation, requests, pass);
+            }
         }
     }
 
@@ -192,7 +225,11 @@ impl Queue {
         pass: &mut Pass,
         error_of: impl Fn(&RequestState) -> Option<Error>,
     ) {
+        self.gaps = 0;
         self.running.retain_mut(|watched| {
+            if watched.is_gap {
+                return false;
+            }
             let Some(error) = error_of(requests.state(watched.index)) else { return true };
             self.watchdog.release(watched);
             let Turn::Finished(callback) = requests.fail(watched.index, error) else { return true };

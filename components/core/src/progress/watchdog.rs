@@ -38,6 +38,8 @@ pub(super) struct WatchedRequest {
     pub has_moved: bool,
     /// Whether it has had a full turn since it was last reported. If not, what it seems to wait for may have come.
     pub has_had_full_turn: bool,
+    /// Whether it has finished, so that `index` may be another request's.
+    pub is_gap: bool,
     is_reported: bool,
     /// Unset until its first tick, so that a post reads no clock.
     times: Option<Times>,
@@ -58,6 +60,7 @@ impl WatchedRequest {
             fast_turns_left: fast_turns,
             has_moved: false,
             has_had_full_turn: false,
+            is_gap: false,
             is_reported: false,
             times: None,
         }
@@ -139,7 +142,7 @@ impl Watchdog {
         for step in 0..self.places.len() {
             let watched = &mut queue[self.places[step]];
             let state = requests.state(watched.index);
-            if !state.team.is_internal && !state.is_cancelled {
+            if !watched.is_gap && !state.team.is_internal && !state.is_cancelled {
                 self.check(&mut tick, watched, requests);
             }
         }

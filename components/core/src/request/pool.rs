@@ -13,8 +13,8 @@ use crate::operation::Operation;
 use crate::plan::Prepared;
 use crate::team::TeamState;
 
-/// The requests whose memory is taken at set-up, under a MiB. A page fault costs several times what a small call does.
-const PREALLOCATED: usize = 1024;
+/// The requests whose memory is taken at set-up, about 90 KiB. A page fault costs several times what a small call does.
+const PREALLOCATED: usize = 128;
 /// Idle states give their scratch back once they hold this much together.
 const MAX_IDLE_SCRATCH: usize = 64 << 20;
 
