@@ -28,6 +28,7 @@ impl Blocks<'_> {
         Self::Even { whole, block: (whole.len / element).div_ceil(parts) * element }
     }
 
+    #[inline]
     pub fn at(self, index: usize) -> Span {
         match self {
             Self::Listed(spans) => spans[index],
@@ -89,12 +90,6 @@ pub(crate) struct Args<'a> {
 impl<'a> Args<'a> {
     pub fn new(root: usize, src: impl Into<Blocks<'a>>, dst: impl Into<Blocks<'a>>) -> Self {
         Self { root, src: src.into(), dst: dst.into(), radix: 2 }
-    }
-
-    /// How far they reach into [`Slot::Src`] and [`Slot::Dst`].
-    #[inline]
-    pub fn extents(self) -> [usize; 2] {
-        [Slot::Src, Slot::Dst].map(|slot| self.src.end_in(slot).max(self.dst.end_in(slot)))
     }
 
     /// The input and the output, where each is one vector.

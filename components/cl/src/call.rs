@@ -189,7 +189,8 @@ impl Call {
 
     /// How far into [`Slot::Src`] and [`Slot::Dst`] the call reaches on rank `me`.
     pub fn extents(&self, me: usize, ranks: usize) -> [usize; 2] {
-        self.args(me, ranks).extents()
+        let Args { src, dst, .. } = self.args(me, ranks);
+        [Slot::Src, Slot::Dst].map(|slot| src.end_in(slot).max(dst.end_in(slot)))
     }
 
     /// The blocks that rank `me` reads and those that it writes: one of each, or one for each rank. Some may be empty.
@@ -217,6 +218,7 @@ impl Call {
     }
 
     /// The operands on rank `me`.
+    #[inline(always)]
     pub(crate) fn args(&self, me: usize, ranks: usize) -> Args<'_> {
         let root = self.shape.root as usize;
         let buffers = self.shape.buffers_on(me);

@@ -106,15 +106,14 @@ impl Resizer {
     }
 
     /// Makes `plan` that of member `me` for a call that [`fits`](Self::fits), and whose blocks have been checked.
-    /// Gives the call's [`extents`](Call::extents).
+    /// Gives how far the plan reaches into each buffer.
     #[inline]
     pub fn resize(&self, plan: &mut Plan, call: &Call, me: usize, ranks: usize) -> [usize; 2] {
         let args = call.args(me, ranks);
         plan.resize(&self.bindings, |block| match block.checked_sub(self.inputs) {
             None => args.src.at(block),
             Some(output) => args.dst.at(output),
-        });
-        args.extents()
+        })
     }
 }
 

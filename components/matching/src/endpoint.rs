@@ -9,7 +9,7 @@ use slab::Slab;
 use crate::closed_teams::ClosedTeams;
 use crate::operations::{Operations, State};
 use crate::peers::Peers;
-use crate::{Data, Event, Link, Memory, Placement, SendBuffers};
+use crate::{Data, Event, Link, Memory, Next, Placement, SendBuffers};
 
 /// One poll gives this many of the awaited peers a turn, besides those that the link reports.
 const TURNS_IN_POLL: usize = 16;
@@ -84,7 +84,42 @@ impl<L: Link> Endpoint<L> {
     }
 }
 
-impl<L: SendBuffers> Endpoint<L> {
+impl<L: Link + SendBuffers> Endpoint<L> {
+    #[inline(never)]
+    fn post_any_send(&mut self, to: Rank, header: Header, source: Source, token: Token) -> Result<Status<Sent>, Fault> {
+        let (region, memory) = match source {
+            Source::Host(region) => (region, Memory::Host),
+            Source::UntilReleased(region) => (region, Memory::UntilReleased),
+            Source::Device(region) => (region, Memory::Device),
+            Source::Buffer(buffer) => (self.send_buffers[buffer.0 as usize].region, Memory::Host),
+        };
+        let Some(id) = self.start_send(to, &header, Data { region, memory }, token)? else {
+            return Ok(Status::Complete(Sent));
+        };
+        if let Source::Buffer(buffer) = source {
+            self.send_buffers[buffer.0 as usize].users += 1;
+            self.operations[id].buffer = Some(buffer.0);
+        }
+        self.test_send(Pending::new(id))
+    }
+
+    /// A probe that looks past other messages.
+    #[inline(never)]
+    fn search(&mut self, from: Rank, header: Header, len: usize) -> Result<Probe, Fault> {
+        match self.find(from, &header.tag)? {
+            Some(message) if message.is_readable => {
+                self.accept(from, &message, header.signature, len)?;
+                Ok(Probe::Arrived(Chunk { from, payload: message.payload }))
+            }
+            Some(message) => {
+                self.keep_unexpected(from, message);
+                Ok(Probe::MustPost)
+            }
+            None if self.needs_request(from, len) => Ok(Probe::MustPost),
+            None => Ok(Probe::NotYet),
+        }
+    }
+
     fn release_buffer(&mut self, id: u32) {
         let buffer = &mut self.send_buffers[id as usize];
         buffer.users -= 1;
@@ -97,20 +132,12 @@ impl<L: SendBuffers> Endpoint<L> {
 impl<L: Link + SendBuffers> Transport for Endpoint<L> {
     #[inline(always)]
     fn post_send(&mut self, to: Rank, header: &Header, source: Source, token: Token) -> Result<Status<Sent>, Fault> {
-        let (region, memory) = match source {
-            Source::Host(region) => (region, Memory::Host),
-            Source::UntilReleased(region) => (region, Memory::UntilReleased),
-            Source::Device(region) => (region, Memory::Device),
-            Source::Buffer(buffer) => (self.send_buffers[buffer.0 as usize].region, Memory::Host),
-        };
-        let Some(id) = self.start_send(to, header, Data { region, memory }, token)? else {
+        if let Source::Host(region) | Source::UntilReleased(region) = source
+            && self.try_send(to, header, region)
+        {
             return Ok(Status::Complete(Sent));
-        };
-        if let Source::Buffer(buffer) = source {
-            self.send_buffers[buffer.0 as usize].users += 1;
-            self.operations[id].buffer = Some(buffer.0);
         }
-        self.test_send(Pending::new(id))
+        self.post_any_send(to, *header, source, token)
     }
 
     fn post_receive(
@@ -120,7 +147,12 @@ impl<L: Link + SendBuffers> Transport for Endpoint<L> {
         destination: Destination,
         token: Token,
     ) -> Result<Status<Received>, Fault> {
-        let Some(message) = self.find(from, &header.tag)? else {
+        let found = match self.try_receive(from, header, destination.bytes()) {
+            Next::Taken(payload) => return Ok(Status::Complete(Received::Chunk(Chunk { from, payload }))),
+            Next::Nothing => None,
+            Next::Unknown => self.find(from, &header.tag)?,
+        };
+        let Some(message) = found else {
             return Ok(Status::Pending(Pending::new(self.post(from, header, destination, token))));
         };
         self.accept(from, &message, header.signature, destination.bytes())?;
@@ -134,17 +166,10 @@ impl<L: Link + SendBuffers> Transport for Endpoint<L> {
 
     #[inline(always)]
     fn probe(&mut self, from: Rank, header: &Header, len: usize) -> Result<Probe, Fault> {
-        match self.find(from, &header.tag)? {
-            Some(message) if message.is_readable => {
-                self.accept(from, &message, header.signature, len)?;
-                Ok(Probe::Arrived(Chunk { from, payload: message.payload }))
-            }
-            Some(message) => {
-                self.keep_unexpected(from, message);
-                Ok(Probe::MustPost)
-            }
-            None if self.needs_request(from, len) => Ok(Probe::MustPost),
-            None => Ok(Probe::NotYet),
+        match self.try_receive(from, header, len) {
+            Next::Taken(payload) => Ok(Probe::Arrived(Chunk { from, payload })),
+            Next::Nothing => Ok(Probe::NotYet),
+            Next::Unknown => self.search(from, *header, len),
         }
     }
 

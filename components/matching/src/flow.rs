@@ -81,6 +81,19 @@ impl Inflow {
         self.arrived >= self.limit
     }
 
+    /// Whether a message of this cost could arrive and be taken without a stall, and with no credit due.
+    #[inline]
+    pub fn is_far_from_limit(&self, cost: u64, share: Share) -> bool {
+        self.arrived + cost + share.window / 2 < self.limit
+    }
+
+    /// Counts such a message.
+    #[inline]
+    pub fn arrive_and_take(&mut self, cost: u64) {
+        self.arrived += cost;
+        self.taken += cost;
+    }
+
     /// Gives the new limit, if it is time to send one.
     #[inline]
     pub fn take(&mut self, cost: u64, share: Share) -> Option<u64> {

@@ -26,4 +26,4 @@ mod sending;
 
 pub use endpoint::Endpoint;
 pub use flow::Share;
-pub use link::{Data, Envelope, Event, Kind, Link, Memory, Message, Placement, SendBuffers, Transfer};
+pub use link::{Data, Envelope, Event, Kind, Link, Memory, Message, Next, Placement, SendBuffers, Transfer};

@@ -85,6 +85,17 @@ pub struct Message {
     pub is_readable: bool,
 }
 
+/// What [`Link::try_receive`] has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// The expected message, with this payload.
+    Taken(u64),
+    /// `receive` would give nothing.
+    Nothing,
+    /// Only `receive` can tell.
+    Unknown,
+}
+
 /// Where a fetch has put a payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
@@ -123,6 +134,18 @@ pub trait Link {
 
     /// The next message from a peer. An error means that no more will come.
     fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault>;
+
+    /// A short cut for the smallest calls: sends host memory at once if that is cheap, and says whether it has.
+    #[inline]
+    fn try_send(&mut self, _to: Rank, _envelope: &Envelope, _data: Region) -> bool {
+        false
+    }
+
+    /// A short cut for the smallest calls: takes a peer's next message if it is readable and has this envelope.
+    #[inline]
+    fn try_receive(&mut self, _from: Rank, _expected: &Envelope) -> Next {
+        Next::Unknown
+    }
 
     /// Starts to bring a payload that is not readable here. Without a placement, an event follows.
     fn fetch(

@@ -39,6 +39,12 @@ pub(crate) enum Outgoing {
 }
 
 impl Peer {
+    /// Whether a message of this cost may go eagerly, and ahead of nothing. It must not be one that was requested.
+    #[inline(always)]
+    pub fn may_send_at_once(&self, cost: u64) -> bool {
+        self.outgoing.is_empty() && self.requests.is_empty() && self.outflow.has_credit() && self.share.holds(cost)
+    }
+
     /// Whether an operation waits for something that the peer will send.
     #[inline]
     pub fn is_awaited(&self) -> bool {
@@ -66,6 +72,12 @@ impl Peers {
             number => number - 1,
         };
         &mut self.known[place as usize]
+    }
+
+    /// `None` if it has never been talked to.
+    #[inline(always)]
+    pub fn known(&mut self, rank: Rank) -> Option<&mut Peer> {
+        self.known.get_mut((*self.places.get(rank as usize)? as usize).wrapping_sub(1))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Peer> {

@@ -8,11 +8,26 @@ use allhands_schedule::{Destination, Fault, Header, OperationId, Rank, Tag, Toke
 
 use crate::flow::cost;
 use crate::operations::State;
-use crate::{Endpoint, Kind, Link, Message, Placement};
+use crate::{Endpoint, Envelope, Kind, Link, Message, Next, Placement};
 
 impl<L: Link> Endpoint<L> {
-    /// Reads a peer's messages until one has this tag. That one still counts against the share.
+    /// Takes a message that is simply the next, while flow control has nothing to do.
     #[inline(always)]
+    pub(crate) fn try_receive(&mut self, from: Rank, header: &Header, len: usize) -> Next {
+        let cost = cost(len);
+        let Some(peer) = self.peers.known(from) else { return Next::Unknown };
+        let is_plain = peer.unexpected.is_empty() && peer.fault.is_none() && peer.share.holds(cost);
+        if !is_plain || !peer.inflow.is_far_from_limit(cost, peer.share) {
+            return Next::Unknown;
+        }
+        let next = self.link.try_receive(from, &Envelope { kind: Kind::Eager, header: *header, len });
+        if let Next::Taken(_) = next {
+            peer.inflow.arrive_and_take(cost);
+        }
+        next
+    }
+
+    /// Reads a peer's messages until one has this tag. That one still counts against the share.
     pub(crate) fn find(&mut self, from: Rank, tag: &Tag) -> Result<Option<Message>, Fault> {
         let peer = self.peers.get(from, &self.link);
         if !peer.unexpected.is_empty()
@@ -31,7 +46,6 @@ impl<L: Link> Endpoint<L> {
     }
 
     /// Takes a message for a receive, which frees its part of the share. One that does not fit is dropped.
-    #[inline(always)]
     pub(crate) fn accept(&mut self, from: Rank, message: &Message, signature: u64, len: usize) -> Result<(), Fault> {
         self.return_credit(from, message);
         if message.envelope.header.signature == signature && message.envelope.len == len {
@@ -42,7 +56,6 @@ impl<L: Link> Endpoint<L> {
     }
 
     /// Whether a message of this length cannot come until it is requested.
-    #[inline(always)]
     pub(crate) fn needs_request(&mut self, from: Rank, len: usize) -> bool {
         let peer = self.peers.get(from, &self.link);
         peer.inflow.has_stalled() || !peer.share.holds(cost(len))
@@ -100,7 +113,7 @@ impl<L: Link> Endpoint<L> {
         self.return_credit(from, message);
     }
 
-    #[inline(always)]
+    #[inline]
     fn next_message(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
         let peer = self.peers.get(from, &self.link);
         if let Some(fault) = peer.fault {
@@ -145,7 +158,7 @@ impl<L: Link> Endpoint<L> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn return_credit(&mut self, from: Rank, message: &Message) {
         let peer = self.peers.get(from, &self.link);
         if message.envelope.kind == Kind::Eager

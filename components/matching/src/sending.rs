@@ -15,8 +15,20 @@ use crate::{Data, Endpoint, Envelope, Kind, Link, Memory, Transfer};
 const STALE_ENTRIES: usize = 64;
 
 impl<L: Link> Endpoint<L> {
-    /// Gives the operation, unless the send is done.
+    /// Sends a small message that nothing holds up, and says whether it has.
     #[inline(always)]
+    pub(crate) fn try_send(&mut self, to: Rank, header: &Header, data: Region) -> bool {
+        let cost = cost(data.len());
+        let envelope = Envelope { kind: Kind::Eager, header: *header, len: data.len() };
+        let Some(peer) = self.peers.known(to).filter(|peer| peer.may_send_at_once(cost)) else { return false };
+        let is_sent = self.link.try_send(to, &envelope, data);
+        if is_sent {
+            peer.outflow.sent += cost;
+        }
+        is_sent
+    }
+
+    /// Gives the operation, unless the send is done.
     pub(crate) fn start_send(
         &mut self,
         to: Rank,
@@ -26,8 +38,7 @@ impl<L: Link> Endpoint<L> {
     ) -> Result<Option<OperationId>, Fault> {
         let len = data.region.len();
         let peer = self.peers.get(to, &self.link);
-        let is_next = peer.outgoing.is_empty() && peer.requests.is_empty();
-        if is_next && peer.outflow.has_credit() && peer.share.holds(cost(len)) {
+        if peer.may_send_at_once(cost(len)) {
             let envelope = Envelope { kind: Kind::Eager, header: *header, len };
             let transfer = self.link.send(to, &envelope, data, Some(self.operations.next_id()))?;
             if transfer != Transfer::Busy {

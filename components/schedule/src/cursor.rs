@@ -47,6 +47,13 @@ pub(crate) struct Counts {
 }
 
 impl Cursor {
+    /// For a task of one chunk that has been combined on the fast path.
+    #[cold]
+    pub fn note_last_send(&mut self, to: Rank, handle: Pending<Sent>) {
+        self.sends.push_back(PendingSend { to, handle, chunk: 0, is_from_buffer: false });
+        self.counts.chunks_done = 1;
+    }
+
     pub fn cancel(&mut self, transport: &mut impl Transport) {
         let receives = self.receives.iter().filter_map(|(_, receive)| match receive {
             Status::Pending(handle) => Some(handle.id()),

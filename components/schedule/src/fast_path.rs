@@ -4,7 +4,7 @@
 //! The tasks that remain then go on as ordinary ones, from exactly where this stopped. It sends the same messages as
 //! they would, so peers need not know.
 
-use crate::cursor::{Cursor, PendingSend};
+use crate::cursor::Cursor;
 use crate::stream::{header, release, release_one};
 use crate::{
     Buffers, CallId, Combine, Executor, Fault, Graph, Input, Lane, Operand, Probe, Region, Source, Span, Status, Task,
@@ -117,8 +117,7 @@ impl<E: Executor> RunningTask<'_, E> {
             let header = header(self.call, 0, *lane, 0);
             let send = self.executor.transport().post_send(lane.rank, &header, Source::Host(result), token)?;
             if let Status::Pending(handle) = send {
-                self.cursor.sends.push_back(PendingSend { to: lane.rank, handle, chunk: 0, is_from_buffer: false });
-                self.cursor.counts.chunks_done = 1;
+                self.cursor.note_last_send(lane.rank, handle);
                 stop = Stop::Leave;
             }
         }
@@ -128,30 +127,37 @@ impl<E: Executor> RunningTask<'_, E> {
     /// With at most one peer among two operands, the usual case, nothing is held while the task waits.
     #[inline(always)]
     fn combine(&mut self, output: Region) -> Result<Stop, Fault> {
-        match self.task.inputs[..] {
-            [only] => match self.fetch(only)? {
-                Ok(only) => self.fold([only], output),
-                Err(stop) => Ok(stop),
-            },
-            [Input::Local(left), right] => match self.fetch(right)? {
-                Ok(right) => self.fold([Operand::Local(self.locate(left)), right], output),
-                Err(stop) => Ok(stop),
-            },
-            [left, Input::Local(right)] => match self.fetch(left)? {
-                Ok(left) => self.fold([left, Operand::Local(self.locate(right))], output),
-                Err(stop) => Ok(stop),
-            },
-            _ => self.combine_many(output),
+        let (lane, other) = match self.task.inputs[..] {
+            [Input::Local(only)] => return self.fold([Operand::Local(self.locate(only))], output),
+            [Input::Peer(lane)] => (lane, None),
+            [Input::Local(other), Input::Peer(lane)] | [Input::Peer(lane), Input::Local(other)] => (lane, Some(other)),
+            _ => return self.combine_many(output),
+        };
+        let chunk = match self.probe(lane)? {
+            Probe::Arrived(chunk) => chunk,
+            Probe::NotYet => return Ok(Stop::Blocked),
+            Probe::MustPost => return Ok(Stop::Leave),
+        };
+        let chunk = Operand::Chunk(chunk);
+        match other.map(|other| Operand::Local(self.locate(other))) {
+            None => self.fold([chunk], output),
+            Some(other) if matches!(self.task.inputs[0], Input::Local(_)) => self.fold([other, chunk], output),
+            Some(other) => self.fold([chunk, other], output),
         }
     }
 
     #[inline(never)]
     fn combine_many(&mut self, output: Region) -> Result<Stop, Fault> {
         while let Some(input) = self.task.inputs.get(self.cursor.operands.len()) {
-            match self.fetch(*input)? {
-                Ok(operand) => self.cursor.operands.push(operand),
-                Err(stop) => return Ok(stop),
-            }
+            let operand = match *input {
+                Input::Local(span) => Operand::Local(self.locate(span)),
+                Input::Peer(lane) => match self.probe(lane)? {
+                    Probe::Arrived(chunk) => Operand::Chunk(chunk),
+                    Probe::NotYet => return Ok(Stop::Blocked),
+                    Probe::MustPost => return Ok(Stop::Leave),
+                },
+            };
+            self.cursor.operands.push(operand);
         }
         self.executor.combine(pass(self.task, &self.cursor.operands, output))?;
         release(&mut self.cursor.operands, self.executor.transport()).map(|()| Stop::Done)
@@ -166,18 +172,9 @@ impl<E: Executor> RunningTask<'_, E> {
         outcome.map(|()| Stop::Done)
     }
 
-    /// The operand, or why there is none.
     #[inline(always)]
-    fn fetch(&mut self, input: Input<Lane>) -> Result<Result<Operand, Stop>, Fault> {
-        let lane = match input {
-            Input::Local(src) => return Ok(Ok(Operand::Local(self.locate(src)))),
-            Input::Peer(lane) => lane,
-        };
-        Ok(match self.executor.transport().probe(lane.rank, &header(self.call, 0, lane, 0), self.task.len)? {
-            Probe::Arrived(chunk) => Ok(Operand::Chunk(chunk)),
-            Probe::NotYet => Err(Stop::Blocked),
-            Probe::MustPost => Err(Stop::Leave),
-        })
+    fn probe(&mut self, lane: Lane) -> Result<Probe, Fault> {
+        self.executor.transport().probe(lane.rank, &header(self.call, 0, lane, 0), self.task.len)
     }
 
     #[inline(always)]

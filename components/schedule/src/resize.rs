@@ -40,9 +40,11 @@ impl Plan {
         (self.fragments() == 1).then_some(Bindings(bindings))
     }
 
-    /// `block` gives the real block for each placeholder, by its place among them.
+    /// `block` gives the real block for each placeholder, by its place among them. Gives how far the plan then
+    /// reaches into [`Slot::Src`] and [`Slot::Dst`].
     #[inline]
-    pub fn resize(&mut self, bindings: &Bindings, block: impl Fn(usize) -> Span) {
+    pub fn resize(&mut self, bindings: &Bindings, block: impl Fn(usize) -> Span) -> [usize; 2] {
+        let mut extents = [0; 2];
         for binding in &bindings.0 {
             let span = block(binding.block as usize);
             let task = &mut self.body.tasks[binding.task as usize];
@@ -52,6 +54,11 @@ impl Plan {
             } else {
                 task.inputs[0] = Input::Local(span);
             }
+            if span.len > 0 {
+                let extent = &mut extents[usize::from(span.slot == Slot::Dst)];
+                *extent = span.end().max(*extent);
+            }
         }
+        extents
     }
 }

@@ -4,7 +4,7 @@
 //! nothing there. A call within the node does not pay for it.
 
 use allhands_kernels::Store;
-use allhands_matching::{Data, Envelope, Event, Link, Message, Placement, SendBuffers, Share, Transfer};
+use allhands_matching::{Data, Envelope, Event, Link, Message, Next, Placement, SendBuffers, Share, Transfer};
 use allhands_schedule::{Borrowed, Destination, Fault, Lane, OperationId, Rank, Region};
 use foldhash::HashMap;
 
@@ -81,7 +81,6 @@ impl Links {
         is_due
     }
 
-    #[inline(never)]
     fn send_on_network(
         &mut self,
         to: Rank,
@@ -96,6 +95,15 @@ impl Links {
     }
 
     #[inline(never)]
+    fn read_from_network(&self, from: Rank, payload: u64) -> Borrowed<'_> {
+        self.network().read(from, payload)
+    }
+
+    #[inline(never)]
+    fn release_to_network(&mut self, from: Rank, payload: u64) -> Result<(), Fault> {
+        self.network_mut().release(from, payload)
+    }
+
     fn receive_from_network(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
         match self.network_mut().receive(from)? {
             None if self.poll_network() => self.network_mut().receive(from),
@@ -109,7 +117,6 @@ impl Link for Links {
         if self.shm.index(peer).is_some() { self.shm.share } else { self.network().share(peer) }
     }
 
-    #[inline(always)]
     fn send(
         &mut self,
         to: Rank,
@@ -123,11 +130,24 @@ impl Link for Links {
         }
     }
 
-    #[inline(always)]
     fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
         match self.shm.index(from) {
             Some(peer) => self.shm.inbox.receive(peer, from),
             None => self.receive_from_network(from),
+        }
+    }
+
+    #[inline(always)]
+    fn try_send(&mut self, to: Rank, envelope: &Envelope, data: Region) -> bool {
+        let Some(peer) = self.shm.index(to) else { return false };
+        self.shm.outbox.try_send(peer, envelope, data)
+    }
+
+    #[inline(always)]
+    fn try_receive(&mut self, from: Rank, expected: &Envelope) -> Next {
+        match self.shm.index(from) {
+            Some(peer) => self.shm.inbox.try_receive(peer, expected),
+            None => Next::Unknown,
         }
     }
 
@@ -146,7 +166,7 @@ impl Link for Links {
     fn read(&self, from: Rank, payload: u64) -> Borrowed<'_> {
         match self.shm.index(from) {
             Some(peer) => self.shm.inbox.read(peer, payload),
-            None => self.network().read(from, payload),
+            None => self.read_from_network(from, payload),
         }
     }
 
@@ -154,7 +174,7 @@ impl Link for Links {
     fn release(&mut self, from: Rank, payload: u64) -> Result<(), Fault> {
         match self.shm.index(from) {
             Some(peer) => self.shm.inbox.release(peer, from, payload),
-            None => self.network_mut().release(from, payload),
+            None => self.release_to_network(from, payload),
         }
     }
 

@@ -106,22 +106,24 @@ impl Arguments {
         // SAFETY: the caller reads a side only where the call gives it a meaning.
         let info = unsafe { (*self.side(slot)).info_v };
         let size = contiguous(operation, info.datatype, info.mem_type)?;
+        let mut first = usize::MAX;
+        let mut end = 0;
         for rank in 0..self.ranks {
             let len = self.block_bytes(info.counts, rank, size)?;
             let displacement =
                 if len == 0 { 0 } else { self.entry(info.displacements, rank, CollFlags::DISPLACEMENTS_64BIT)? };
             let address = (displacement as isize)
                 .checked_mul(size as isize)
-                .and_then(|bytes| (info.buffer as usize).checked_add_signed(bytes));
-            list.push(Span::new(
-                slot,
-                address.filter(|address| address.checked_add(len).is_some()).ok_or_else(too_large)?,
-                len,
-            ));
+                .and_then(|bytes| (info.buffer as usize).checked_add_signed(bytes))
+                .filter(|address| address.checked_add(len).is_some())
+                .ok_or_else(too_large)?;
+            list.push(Span::new(slot, address, len));
+            if len > 0 {
+                first = first.min(address);
+                end = end.max(address + len);
+            }
         }
-        let used = || list.iter().filter(|block| block.len > 0);
-        let first = used().map(|block| block.offset).min().unwrap_or(0);
-        let end = used().map(|block| block.end()).max().unwrap_or(0);
+        let first = first.min(end);
         for block in list.iter_mut() {
             block.offset = if block.len > 0 { block.offset - first } else { 0 };
         }

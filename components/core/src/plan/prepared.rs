@@ -42,11 +42,15 @@ pub(crate) struct Prepared {
 
 impl Prepared {
     /// For a call that has its key in the cache, which holds no more than a digest of the counts.
-    #[inline]
+    #[inline(always)]
     pub(super) fn serves(&self, operation: &Operation) -> bool {
+        !operation.collective.is_uneven() || self.serves_counts(operation)
+    }
+
+    fn serves_counts(&self, operation: &Operation) -> bool {
         match &self.resizer {
             Some(resizer) => resizer.fits(operation.counts()),
-            None => !operation.collective.is_uneven() || self.has_counts_of(operation),
+            None => self.has_counts_of(operation),
         }
     }
 

@@ -103,7 +103,7 @@ impl<Owner> Requests<Owner> {
     }
 
     /// Moves the transport along, and wakes the tasks whose operations have ended.
-    #[inline(always)]
+    #[inline(never)]
     pub fn poll(&mut self) {
         self.router.poll();
         while let Some(token) = self.router.next_completion() {

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use allhands_matching::Message;
+use allhands_matching::{Envelope, Message, Next};
 use allhands_schedule::{Borrowed, Fault, MAX_MESSAGE_BYTES, Rank, Region};
 use foldhash::HashMap;
 
@@ -26,8 +26,6 @@ struct Ring {
     acknowledgement: View<AtomicU64>,
     /// Where the payload of each held slot is.
     payloads: Box<[Region]>,
-    /// The length of the latest message.
-    latest_len: usize,
     blocked_looks: u32,
 }
 
@@ -56,28 +54,46 @@ impl Inbox {
             slots: segment.ring(peer, segment.me),
             acknowledgement: segment.acknowledgement(peer, segment.me),
             payloads: vec![Region::default(); segment.layout.slots].into(),
-            latest_len: 0,
             blocked_looks: 0,
         };
         Self { rings: (0..segment.layout.ranks).map(ring).collect(), segment: Some(segment.clone()), ..Self::default() }
     }
 
     #[inline(always)]
-    pub fn receive(&mut self, peer: usize, from: Rank) -> Result<Option<Message>, Fault> {
+    pub fn try_receive(&mut self, peer: usize, expected: &Envelope) -> Next {
         let ring = &mut self.rings[peer];
-        let position = ring.consumer.position;
         let place = ring.consumer.slot();
         let slot = &ring.slots[place];
-        // If the payload is as long as the last, it then arrives along with the flag instead of after it.
-        slot.payload_lines(ring.latest_len).for_each(allhands_kernels::prefetch);
-        if !ring.consumer.take(&slot.flag) {
+        // The payload then arrives along with the flag instead of after it.
+        slot.payload_lines(expected.len).for_each(allhands_kernels::prefetch);
+        if !ring.consumer.has_arrived(&slot.flag) {
+            return if ring.consumer.blocks_sender() { Next::Unknown } else { Next::Nothing };
+        }
+        if !slot.has_envelope(expected) {
+            return Next::Unknown;
+        }
+        ring.payloads[place] = match expected.len {
+            len @ ..=INLINE => slot.inline_payload(len),
+            len => match self.segment.as_ref().and_then(|segment| segment.region(slot.offset(), len)) {
+                Some(region) => region,
+                None => return Next::Unknown,
+            },
+        };
+        Next::Taken(ring.consumer.take())
+    }
+
+    pub fn receive(&mut self, peer: usize, from: Rank) -> Result<Option<Message>, Fault> {
+        let ring = &mut self.rings[peer];
+        let place = ring.consumer.slot();
+        let slot = &ring.slots[place];
+        if !ring.consumer.has_arrived(&slot.flag) {
             if ring.consumer.blocks_sender() {
                 self.make_room(peer)?;
             }
             return Ok(None);
         }
+        let position = ring.consumer.take();
         let envelope = slot.envelope();
-        ring.latest_len = envelope.len;
         ring.blocked_looks = 0;
         match envelope.len {
             ..=INLINE => ring.payloads[place] = slot.inline_payload(envelope.len),
@@ -89,9 +105,9 @@ impl Inbox {
     #[inline(always)]
     pub fn read(&self, peer: usize, position: u64) -> Borrowed<'_> {
         if !self.copied.is_empty()
-            && let Some(copied) = self.copied.get(&(peer, position))
+            && let Some(copy) = self.read_copy(peer, position)
         {
-            return lend(&copied.buffer[..copied.len]);
+            return copy;
         }
         let ring = &self.rings[peer];
         Borrowed::new(ring.payloads[ring.consumer.slot_of(position)])
@@ -104,8 +120,13 @@ impl Inbox {
         if is_revoked { Err(Fault::Revoked(from)) } else { Ok(()) }
     }
 
+    #[cold]
+    fn read_copy(&self, peer: usize, position: u64) -> Option<Borrowed<'_>> {
+        self.copied.get(&(peer, position)).map(|copied| lend(&copied.buffer[..copied.len]))
+    }
+
     /// If the payload is a copy, says whether it was revoked.
-    #[inline(never)]
+    #[cold]
     fn release_copy(&mut self, peer: usize, position: u64) -> Option<bool> {
         let copied = self.copied.remove(&(peer, position))?;
         self.spare.give(copied.buffer);
@@ -113,7 +134,6 @@ impl Inbox {
     }
 
     /// Finds a payload that is not in its slot. One that this rank has not mapped is read from the file.
-    #[inline(never)]
     fn follow_reference(&mut self, peer: usize, from: Rank, position: u64, len: usize) -> Result<(), Fault> {
         let segment = self.segment.as_ref().expect("a rank with peers has a segment");
         let ring = &mut self.rings[peer];

@@ -71,7 +71,19 @@ impl Outbox {
         self.backing.as_ref().filter(|_| self.rings.len() > 1).map(|backing| Trimmer(Arc::downgrade(&backing.pool)))
     }
 
+    /// Sends a payload that fits in its slot, if the slot is known to be free.
     #[inline(always)]
+    pub fn try_send(&mut self, peer: usize, envelope: &Envelope, data: Region) -> bool {
+        let ring = &mut self.rings[peer];
+        let is_sendable = data.len() <= INLINE && ring.producer.has_room();
+        if is_sendable {
+            ring.slots[ring.producer.slot()].write_inline(envelope, data);
+            ring.publish();
+        }
+        is_sendable
+    }
+
+    #[inline]
     pub fn send(
         &mut self,
         peer: usize,
@@ -82,13 +94,10 @@ impl Outbox {
         if !self.rings[peer].producer.has_room() && !self.reclaim(peer) {
             return Ok(Transfer::Busy);
         }
-        if data.region.len() > INLINE {
-            return self.send_by_reference(peer, envelope, data, operation);
+        if self.try_send(peer, envelope, data.region) {
+            return Ok(Transfer::Done);
         }
-        let ring = &mut self.rings[peer];
-        ring.slots[ring.producer.slot()].write_inline(envelope, data.region);
-        ring.publish();
-        Ok(Transfer::Done)
+        self.send_by_reference(peer, envelope, data, operation)
     }
 
     /// Ends the sends whose shared buffers have been read.
@@ -132,7 +141,7 @@ impl Outbox {
     }
 
     /// Sees that the data is in the segment, and stays there until the peer frees the slot.
-    #[inline(never)]
+    #[inline]
     fn send_by_reference(
         &mut self,
         peer: usize,

@@ -81,7 +81,7 @@ impl Producer {
 pub(super) struct Consumer {
     mask: u64,
     /// Of the message that comes next.
-    pub position: u64,
+    position: u64,
     /// The slots that have arrived and are not yet freed.
     held: u64,
     acknowledged: u64,
@@ -104,15 +104,18 @@ impl Consumer {
         (position & self.mask) as usize
     }
 
-    /// Whether the next slot has been published. If so it is now held.
+    /// Whether the next slot, which has this flag, has been published.
     #[inline]
-    pub fn take(&mut self, flag: &impl Word) -> bool {
-        let arrived = flag.acquire() == self.position + 1;
-        if arrived {
-            self.held |= 1 << self.slot();
-            self.position += 1;
-        }
-        arrived
+    pub fn has_arrived(&self, flag: &impl Word) -> bool {
+        flag.acquire() == self.position + 1
+    }
+
+    /// Holds the slot that has arrived, and gives its position.
+    #[inline]
+    pub fn take(&mut self) -> u64 {
+        self.held |= 1 << self.slot();
+        self.position += 1;
+        self.position - 1
     }
 
     /// The positions of the messages whose slots are held, oldest first.
@@ -192,7 +195,9 @@ mod tests {
             let mut seen = Vec::new();
             while seen.len() < 4 {
                 while !consumer.blocks_sender() {
-                    if !consumer.take(&shared.0[consumer.slot()].0) {
+                    if consumer.has_arrived(&shared.0[consumer.slot()].0) {
+                        consumer.take();
+                    } else {
                         thread::yield_now();
                     }
                 }

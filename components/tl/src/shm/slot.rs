@@ -43,6 +43,11 @@ impl Slot {
         }
     }
 
+    #[inline(always)]
+    pub fn has_envelope(&self, envelope: &Envelope) -> bool {
+        self.words().iter().zip(encode(envelope)).all(|(word, expected)| word.load(Relaxed) == expected)
+    }
+
     /// Copies a payload of at most [`INLINE`] bytes in.
     #[inline(always)]
     pub fn write_inline(&self, envelope: &Envelope, data: Region) {
@@ -100,14 +105,22 @@ impl Slot {
 
     #[inline(always)]
     fn write_envelope(&self, envelope: &Envelope) {
-        let Header { tag, signature } = envelope.header;
-        let len_and_kind = (envelope.len as u32) << KIND_BITS | envelope.kind as u32;
-        self.team.store(tag.team, Relaxed);
-        self.call.store(tag.call, Relaxed);
-        self.signature.store(signature, Relaxed);
-        self.fragment_and_lane.store(joined(tag.fragment, tag.lane), Relaxed);
-        self.chunk_len_and_kind.store(joined(tag.chunk, len_and_kind), Relaxed);
+        for (word, value) in self.words().iter().zip(encode(envelope)) {
+            word.store(value, Relaxed);
+        }
     }
+
+    #[inline(always)]
+    fn words(&self) -> [&AtomicU64; 5] {
+        [&self.team, &self.call, &self.signature, &self.fragment_and_lane, &self.chunk_len_and_kind]
+    }
+}
+
+#[inline(always)]
+fn encode(envelope: &Envelope) -> [u64; 5] {
+    let Header { tag, signature } = envelope.header;
+    let len_and_kind = (envelope.len as u32) << KIND_BITS | envelope.kind as u32;
+    [tag.team, tag.call, signature, joined(tag.fragment, tag.lane), joined(tag.chunk, len_and_kind)]
 }
 
 #[inline(always)]
