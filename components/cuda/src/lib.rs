@@ -1,8 +1,8 @@
 //! Everything that talks to CUDA or NCCL. Both are loaded at run time, and only once something needs them.
 //!
 //! A [`Worker`] does one CUDA context's share of the collectives: it launches [`Move`]s over [`Mappings`] of the peers'
-//! memory, or stages data through pinned memory. A [`Gate`] holds a caller's stream meanwhile, and a [`Fence`] lets
-//! a call wait for the default stream.
+//! memory, or stages data through pinned memory for a [`StagedExecutor`]. A [`Gate`] holds a caller's stream meanwhile,
+//! and a [`Fence`] lets a call wait for the default stream.
 
 mod api;
 mod context;
@@ -18,6 +18,7 @@ mod pointer;
 mod presence;
 mod queue;
 mod raw_stream;
+mod staged;
 mod staging;
 mod stream;
 mod worker;
@@ -33,6 +34,7 @@ pub use memory::DeviceMemory;
 pub use pointer::Allocation;
 pub use presence::is_loaded;
 pub use raw_stream::RawStream;
+pub use staged::{Copies, StagedExecutor};
 pub use staging::View;
 pub use stream::{Event, Stream};
 pub use worker::Worker;

@@ -1,6 +1,6 @@
 //! Calls on GPU memory. `docs/gpu.md` describes them from outside.
 //!
-//! A rank with device buffers can always run the host's plan, [`staged`] through pinned memory, so its peers need not
+//! A rank with device buffers can always run the host's plan, staged through pinned memory, so its peers need not
 //! know. But first it tries a [`negotiation`]: if all ranks turn out to have device buffers, a few launches do the
 //! work.
 //!
@@ -24,7 +24,6 @@ mod negotiation;
 mod participant;
 mod placement;
 mod run;
-mod staged;
 mod state;
 mod status_query;
 mod work;

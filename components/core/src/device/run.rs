@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use allhands_control::Record;
-use allhands_cuda::{self as cuda, Context, Event, Fence, Gate};
+use allhands_cuda::{self as cuda, Context, Copies, Event, Fence, Gate, StagedExecutor};
 use allhands_schedule::{CallId, Executor, Fault, Progress, Schedule};
 
 use super::call::{DeviceCall, memory_of};
@@ -16,7 +16,6 @@ use super::call_context::CallContext;
 use super::error::PostError;
 use super::negotiation::{Negotiation, Outcome};
 use super::placement::BufferPlacement;
-use super::staged::{Copies, StagedExecutor};
 use super::state::{DeviceState, SharedDeviceState};
 use super::status_query::Registration;
 use crate::error::Error;

@@ -1,20 +1,26 @@
 //! An executor that runs the host's plan on device buffers: each chunk of theirs is swapped for a copy in host memory.
 //!
-//! The run wraps the host's executor in one for each turn. No device address ever reaches a host kernel, and one
+//! A request wraps the host's executor in one for each turn. No device address ever reaches a host kernel, and one
 //! reaches the transport only if that can use it, and after the pinned copies of those bytes have gone.
 
-use allhands_cuda::{Error, View, Worker};
 use allhands_schedule::{Combine, Executor, Fault, Lane, Operand, Region, Transport};
 use smallvec::SmallVec;
 
+use crate::{Error, View, Worker};
+
 /// Host memory for the copies of chunks, kept from turn to turn.
 #[derive(Default)]
-pub(super) struct Copies(Vec<Vec<u8>>);
+pub struct Copies(Vec<Vec<u8>>);
 
-pub(super) struct StagedExecutor<'a, E> {
+/// Lets a schedule run on the device memory of one post.
+pub struct StagedExecutor<'a, E> {
+    /// It does the arithmetic, and has the transport.
     pub host: &'a mut E,
+    /// It has the pinned pages.
     pub worker: &'a mut Worker,
+    /// Those of the schedule's buffers that are on the device. They stay valid until the stream has passed the post.
     pub view: View<'a>,
+    /// See [`Copies`].
     pub copies: &'a mut Copies,
     /// Whether a transport may use the device's memory itself.
     pub may_expose: bool,
