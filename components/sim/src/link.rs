@@ -8,13 +8,14 @@ use allhands_schedule::{Borrowed, Destination, Fault, Lane, OperationId, Rank, R
 
 use crate::world::World;
 
-pub(crate) struct SimulatedLink {
-    pub world: Rc<RefCell<World>>,
-    pub me: Rank,
+/// One rank's link. A [`Testbed`](crate::Testbed) hands them out.
+pub struct SimulatedLink {
+    pub(crate) world: Rc<RefCell<World>>,
+    pub(crate) me: Rank,
 }
 
 impl SimulatedLink {
-    pub fn endpoint(world: &Rc<RefCell<World>>, me: Rank) -> Endpoint<Self> {
+    pub(crate) fn endpoint(world: &Rc<RefCell<World>>, me: Rank) -> Endpoint<Self> {
         Endpoint::new(Self { world: world.clone(), me }, world.borrow().ranks())
     }
 }
@@ -32,11 +33,11 @@ impl Link for SimulatedLink {
         data: Data,
         operation: Option<OperationId>,
     ) -> Result<Transfer, Fault> {
-        Ok(self.world.borrow_mut().send(self.me, to, envelope, data, operation))
+        self.world.borrow_mut().send(self.me, to, envelope, data, operation)
     }
 
     fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
-        Ok(self.world.borrow_mut().receive(from, self.me))
+        self.world.borrow_mut().receive(from, self.me)
     }
 
     fn fetch(
@@ -46,8 +47,7 @@ impl Link for SimulatedLink {
         destination: Destination,
         operation: OperationId,
     ) -> Result<Option<Placement>, Fault> {
-        self.world.borrow_mut().fetch(payload as usize, destination, operation);
-        Ok(None)
+        self.world.borrow_mut().fetch(payload as usize, destination, operation)
     }
 
     fn read(&self, _: Rank, payload: u64) -> Borrowed<'_> {
@@ -70,8 +70,11 @@ impl Link for SimulatedLink {
 }
 
 impl SendBuffers for SimulatedLink {
-    unsafe fn take(&mut self, _: &[Lane], len: usize, is_required: bool) -> Result<Option<Region>, Fault> {
+    unsafe fn take(&mut self, targets: &[Lane], len: usize, is_required: bool) -> Result<Option<Region>, Fault> {
         let world = &mut *self.world.borrow_mut();
+        if targets.iter().any(|lane| world.fault(self.me, lane.rank) == Some(Fault::OutOfMemory)) {
+            return Err(Fault::OutOfMemory);
+        }
         let buffer = (is_required || world.network.delivery.offers_send_buffers).then(|| world.memory.allocate(len));
         world.send_buffers[self.me as usize].extend(buffer);
         Ok(buffer)

@@ -54,6 +54,8 @@ pub(crate) struct World {
     pub violation: Option<Violation>,
     payloads: Slab<Payload>,
     inboxes: Vec<Inbox>,
+    /// The links that are broken, by the rank that finds them so and its peer.
+    faults: FxHashMap<(Rank, Rank), Fault>,
 }
 
 impl World {
@@ -66,6 +68,7 @@ impl World {
             violation: None,
             payloads: Slab::new(),
             inboxes: (0..layout.ranks()).map(|_| Inbox::default()).collect(),
+            faults: FxHashMap::default(),
         }
     }
 
@@ -94,6 +97,18 @@ impl World {
         payloads.find(|payload| payload.envelope.kind.has_data()).map(|payload| (payload.from, payload.to))
     }
 
+    /// Why a rank's link to a peer is broken, if it is.
+    pub fn fault(&self, rank: Rank, peer: Rank) -> Option<Fault> {
+        self.faults.get(&(rank, peer)).copied()
+    }
+
+    /// See [`Testbed::break_link`](crate::Testbed::break_link).
+    pub fn break_link(&mut self, rank: Rank, peer: Rank, fault: Fault) {
+        self.faults.insert((rank, peer), fault);
+        self.revoke(fault, |payload, _| (payload.from, payload.to) == (rank, peer));
+        self.tell(rank, Event::Ready(peer));
+    }
+
     pub fn send(
         &mut self,
         from: Rank,
@@ -101,14 +116,17 @@ impl World {
         envelope: &Envelope,
         data: Data,
         send: Option<OperationId>,
-    ) -> Transfer {
+    ) -> Result<Transfer, Fault> {
+        if let Some(fault) = self.fault(from, to) {
+            return Err(fault);
+        }
         let Delivery { slots, protocol, .. } = self.network.delivery;
         if from == to {
             self.violation.get_or_insert(Violation::Contract("a rank sends to itself"));
         }
         let connection = self.connection(from, to);
         if connection.slots_used == slots {
-            return Transfer::Busy;
+            return Ok(Transfer::Busy);
         }
         connection.slots_used += 1;
         self.traffic.count_message(from, to, envelope.len);
@@ -131,10 +149,18 @@ impl World {
             self.transfer(id, data.region, None);
         }
         self.later(Happening::Arrival(id));
-        if source.is_some() { Transfer::InFlight } else { Transfer::Done }
+        Ok(if source.is_some() { Transfer::InFlight } else { Transfer::Done })
     }
 
-    pub fn receive(&mut self, from: Rank, to: Rank) -> Option<Message> {
+    /// A broken link still gives all that was on its way.
+    pub fn receive(&mut self, from: Rank, to: Rank) -> Result<Option<Message>, Fault> {
+        match self.fault(to, from) {
+            Some(fault) if self.connection(from, to).slots_used == 0 => Err(fault),
+            _ => Ok(self.next_arrived(from, to)),
+        }
+    }
+
+    fn next_arrived(&mut self, from: Rank, to: Rank) -> Option<Message> {
         let slots = self.network.delivery.slots;
         let connection = self.inboxes[to as usize].connections.get_mut(&from)?;
         let id = connection.arrived.pop_front()?;
@@ -146,11 +172,21 @@ impl World {
         Some(Message { envelope, payload: id as u64, is_readable })
     }
 
-    pub fn fetch(&mut self, id: usize, destination: Destination, receive: OperationId) {
+    /// Where there are delays, some fetches end at once, as from a socket that has all the data.
+    pub fn fetch(
+        &mut self,
+        id: usize,
+        destination: Destination,
+        receive: OperationId,
+    ) -> Result<Option<Placement>, Fault> {
         if let Destination::Host(region) | Destination::Device(region) = destination {
             self.payloads[id].destination = Some(region);
         }
+        if self.network.delivery.delays && self.network.rng.u8(..4) == 0 {
+            return self.finish_fetch(id).map(Some);
+        }
         self.later(Happening::Fetched(id, receive));
+        Ok(None)
     }
 
     /// The receiver's copy, as of now.
@@ -173,16 +209,21 @@ impl World {
 
     /// A send is revoked. A fetch only goes on to its end.
     pub fn abort(&mut self, rank: Rank, operation: OperationId) {
-        let is_the_send =
-            |payload: &Payload| payload.from == rank && payload.source.is_some_and(|(_, send)| send == operation);
-        if let Some((id, payload)) = self.payloads.iter_mut().find(|(_, payload)| is_the_send(payload)) {
-            payload.is_revoked = true;
-            self.end_send(id, Err(Fault::Cancelled));
-        }
+        self.revoke(Fault::Cancelled, |payload, send| payload.from == rank && send == operation);
     }
 
     pub fn next_event(&mut self, rank: Rank) -> Option<Event> {
         self.inboxes[rank as usize].events.pop()
+    }
+
+    /// Fails some of the sends that are in flight, and takes their data back.
+    fn revoke(&mut self, fault: Fault, is_chosen: impl Fn(&Payload, OperationId) -> bool) {
+        let is_revoked = |payload: &Payload| payload.source.is_some_and(|(_, send)| is_chosen(payload, send));
+        let ids: Vec<_> = self.payloads.iter().filter(|(_, payload)| is_revoked(payload)).map(|(id, _)| id).collect();
+        for id in ids {
+            self.payloads[id].is_revoked = true;
+            self.end_send(id, Err(fault));
+        }
     }
 
     fn later(&mut self, happening: Happening) {
