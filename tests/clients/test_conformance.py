@@ -1,0 +1,16 @@
+"""The transports' conformance suite over UCX, which `cargo test` leaves out on a machine that has none of its own."""
+
+import re
+
+import pytest
+from harness import ROOT, UCX_FOLDERS, run
+
+
+@pytest.mark.parametrize("version", UCX_FOLDERS)
+def test_ucx_keeps_the_transport_contract(version):
+    command = "cargo", "test", "--manifest-path", ROOT / "Cargo.toml", "--workspace", "--test", "conformance", "--", "ucx"
+    folder = UCX_FOLDERS[version]
+    env = {"ALLHANDS_UCX_LIBRARY": str(folder / "libucp.so.0"), "ALLHANDS_TEST_LIBRARY_PATH": str(folder)}
+    outcome = run(*command, env=env, limit=900).succeeded()
+    assert f"UCX {version}." in outcome.output
+    assert re.search(r"^[1-9]\d* rigs, 0 failed, 0 left out", outcome.output, re.MULTILINE)
