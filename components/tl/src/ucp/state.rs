@@ -250,6 +250,9 @@ impl State {
     /// Afterwards UCX touches no memory of any operation. The payloads that have arrived stay readable.
     #[cold]
     fn destroy_worker(&mut self) {
+        // A peer's wire-up request must still find its endpoint. Otherwise UCX makes another for the reply, and 1.13
+        // aborts if the worker ends before that has connected.
+        self.poll();
         let Some(worker) = self.worker.take() else { return };
         let closes = self.connections.values_mut().filter_map(|connection| connection.close(&worker)).collect();
         wait_briefly(&worker, &mut self.inbox, closes);
