@@ -69,6 +69,8 @@ impl Inbox {
     fn enqueue(&mut self, from: Rank, envelope: Envelope, arrival: Arrival) -> Result<bool, Fault> {
         let len = envelope.len;
         let payload = match arrival {
+            // There is nothing to fetch, and UCX 1.13 would never free the descriptor if it were asked to.
+            Arrival::Rendezvous(0, _) if len == 0 => Payload::Buffered(self.spare.take(0)?, 0),
             Arrival::Rendezvous(offered, descriptor) if offered == len => {
                 Payload::Offered { descriptor, from, tag: envelope.header.tag }
             }
