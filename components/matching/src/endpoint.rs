@@ -70,6 +70,18 @@ impl<L: Link> Endpoint<L> {
         self.read_while_awaited(peer);
     }
 
+    #[inline(never)]
+    fn take_turns(&mut self) {
+        for _ in 0..self.peers.active_count().min(TURNS_IN_POLL) {
+            if let Some(peer) = self.peers.next_turn() {
+                self.visit(peer);
+            }
+        }
+        while let Some(event) = self.link.next_event() {
+            self.handle_event(event);
+        }
+    }
+
     fn handle_event(&mut self, event: Event) {
         match event {
             Event::Ready(peer) => self.visit(peer),
@@ -176,13 +188,8 @@ impl<L: Link + SendBuffers> Transport for Endpoint<L> {
     #[inline]
     fn poll(&mut self) {
         self.link.poll();
-        for _ in 0..self.peers.active_count().min(TURNS_IN_POLL) {
-            if let Some(peer) = self.peers.next_turn() {
-                self.visit(peer);
-            }
-        }
-        while let Some(event) = self.link.next_event() {
-            self.handle_event(event);
+        if self.link.may_have_events() || self.peers.active_count() > 0 {
+            self.take_turns();
         }
     }
 

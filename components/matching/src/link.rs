@@ -168,6 +168,12 @@ pub trait Link {
     /// Moves the transfers along.
     fn poll(&mut self);
 
+    /// A short cut for idle polls: `false` only if there is no event.
+    #[inline]
+    fn may_have_events(&self) -> bool {
+        true
+    }
+
     /// An event that has not been handed out.
     fn next_event(&mut self) -> Option<Event>;
 

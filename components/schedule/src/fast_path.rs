@@ -74,10 +74,11 @@ impl FastPath {
         call: CallId,
         owner: u32,
         executor: &mut E,
+        patience: &mut u32,
     ) -> Result<Stop, Fault> {
         while let Some(task) = graph.tasks.get(self.tasks_done) {
             let token = Token { owner, place: 0, task: self.tasks_done as u32 };
-            let stop = RunningTask { executor, buffers, call, task, cursor: &mut self.cursor }.run(token)?;
+            let stop = RunningTask { executor, buffers, call, task, cursor: &mut self.cursor, patience }.run(token)?;
             if stop != Stop::Done {
                 return Ok(stop);
             }
@@ -93,6 +94,8 @@ struct RunningTask<'a, E> {
     call: CallId,
     task: &'a Task,
     cursor: &'a mut Cursor,
+    /// How often it may still poll in vain.
+    patience: &'a mut u32,
 }
 
 impl<E: Executor> RunningTask<'_, E> {
@@ -128,10 +131,17 @@ impl<E: Executor> RunningTask<'_, E> {
     #[inline(always)]
     fn combine(&mut self, output: Region) -> Result<Stop, Fault> {
         let (lane, other) = match self.task.inputs[..] {
-            [Input::Local(only)] => return self.fold([Operand::Local(self.locate(only))], output),
+            [Input::Local(only)] => {
+                let inputs = [Operand::Local(self.locate(only))];
+                return self.executor.combine(pass(self.task, &inputs, output)).map(|()| Stop::Done);
+            }
             [Input::Peer(lane)] => (lane, None),
             [Input::Local(other), Input::Peer(lane)] | [Input::Peer(lane), Input::Local(other)] => (lane, Some(other)),
-            _ => return self.combine_many(output),
+            _ => {
+                // A copy, so that the usual case can keep its fields in registers.
+                let Self { executor, cursor, patience, .. } = self;
+                return RunningTask { executor: *executor, cursor, patience, ..*self }.combine_many(output);
+            }
         };
         let chunk = match self.probe(lane)? {
             Probe::Arrived(chunk) => chunk,
@@ -139,15 +149,27 @@ impl<E: Executor> RunningTask<'_, E> {
             Probe::MustPost => return Ok(Stop::Leave),
         };
         let chunk = Operand::Chunk(chunk);
-        match other.map(|other| Operand::Local(self.locate(other))) {
-            None => self.fold([chunk], output),
-            Some(other) if matches!(self.task.inputs[0], Input::Local(_)) => self.fold([other, chunk], output),
-            Some(other) => self.fold([chunk, other], output),
-        }
+        let (combined, chunk) = match other.map(|other| Operand::Local(self.locate(other))) {
+            None => (self.executor.combine(pass(self.task, std::slice::from_ref(&chunk), output)), chunk),
+            Some(other) if matches!(self.task.inputs[0], Input::Local(_)) => {
+                let inputs = [other, chunk];
+                let combined = self.executor.combine(pass(self.task, &inputs, output));
+                let [_, chunk] = inputs;
+                (combined, chunk)
+            }
+            Some(other) => {
+                let inputs = [chunk, other];
+                let combined = self.executor.combine(pass(self.task, &inputs, output));
+                let [chunk, _] = inputs;
+                (combined, chunk)
+            }
+        };
+        release_one(chunk, self.executor.transport())?;
+        combined.map(|()| Stop::Done)
     }
 
     #[inline(never)]
-    fn combine_many(&mut self, output: Region) -> Result<Stop, Fault> {
+    fn combine_many(mut self, output: Region) -> Result<Stop, Fault> {
         while let Some(input) = self.task.inputs.get(self.cursor.operands.len()) {
             let operand = match *input {
                 Input::Local(span) => Operand::Local(self.locate(span)),
@@ -163,18 +185,18 @@ impl<E: Executor> RunningTask<'_, E> {
         release(&mut self.cursor.operands, self.executor.transport()).map(|()| Stop::Done)
     }
 
-    #[inline(always)]
-    fn fold<const N: usize>(&mut self, inputs: [Operand; N], output: Region) -> Result<Stop, Fault> {
-        let mut outcome = self.executor.combine(pass(self.task, &inputs, output));
-        for input in inputs {
-            outcome = outcome.and(release_one(input, self.executor.transport()));
-        }
-        outcome.map(|()| Stop::Done)
-    }
-
+    /// Waits here, since the way back through the schedule would add to every message's latency.
     #[inline(always)]
     fn probe(&mut self, lane: Lane) -> Result<Probe, Fault> {
-        self.executor.transport().probe(lane.rank, &header(self.call, 0, lane, 0), self.task.len)
+        let header = header(self.call, 0, lane, 0);
+        let transport = self.executor.transport();
+        loop {
+            match transport.probe(lane.rank, &header, self.task.len)? {
+                Probe::NotYet if *self.patience > 0 => *self.patience -= 1,
+                found => return Ok(found),
+            }
+            transport.poll();
+        }
     }
 
     #[inline(always)]

@@ -112,11 +112,16 @@ impl Schedule {
     }
 
     /// Like [`advance`](Self::advance), but runs a small plan straight through. That waits for one thing at a time,
-    /// so a caller that stays blocked must go on to `advance`.
+    /// so a caller that stays blocked must go on to `advance`. Each poll in vain takes one from `patience`.
     #[inline(always)]
-    pub fn advance_fast_path(&mut self, plan: &Plan, executor: &mut impl Executor) -> Result<Progress, Fault> {
+    pub fn advance_fast_path(
+        &mut self,
+        plan: &Plan,
+        executor: &mut impl Executor,
+        patience: &mut u32,
+    ) -> Result<Progress, Fault> {
         if self.is_on_fast_path && self.is_started {
-            match self.fast_path.run(&plan.body, &self.buffers, self.call, self.owner, executor)? {
+            match self.fast_path.run(&plan.body, &self.buffers, self.call, self.owner, executor, patience)? {
                 Stop::Done => return Ok(Progress::Finished),
                 Stop::Blocked => return Ok(Progress::Blocked),
                 Stop::Leave => {}

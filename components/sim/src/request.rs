@@ -98,7 +98,7 @@ impl<'a> Request<'a> {
             // A blocked fast path is no sign of a deadlock, since the run goes on to `advance`.
             Some(fewer) => {
                 self.fast_path_polls = fewer;
-                let progress = self.schedule.advance_fast_path(self.plan(), &mut executor);
+                let progress = self.schedule.advance_fast_path(self.plan(), &mut executor, &mut 1);
                 progress.map(|progress| if progress == Progress::Blocked { Progress::Moved } else { progress })
             }
         };

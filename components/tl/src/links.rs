@@ -195,6 +195,11 @@ impl Link for Links {
     }
 
     #[inline]
+    fn may_have_events(&self) -> bool {
+        !self.shm.outbox.events.is_empty() || self.network.is_some()
+    }
+
+    #[inline]
     fn next_event(&mut self) -> Option<Event> {
         self.shm.outbox.events.pop().or_else(|| self.network.as_mut()?.next_event())
     }

@@ -212,11 +212,11 @@ impl<Owner> Requests<Owner> {
     #[inline(always)]
     pub fn turn(&mut self, index: usize, may_take_fast_path: bool, patience: u32) -> Turn {
         let mut moves = 0;
-        let mut idle_polls = 0;
+        let mut patience_left = patience;
         loop {
             let state = &mut self.pool[index].state;
             let progress = match state.observation {
-                None => state.advance(&mut self.router, may_take_fast_path),
+                None => state.advance(&mut self.router, may_take_fast_path, &mut patience_left),
                 Some(_) => advance_observed(state, &mut self.router, &mut self.observer, may_take_fast_path),
             };
             match progress {
@@ -224,9 +224,9 @@ impl<Owner> Requests<Owner> {
                 Progress::Moved if moves == ROUNDS_IN_TURN => return Turn::Moved,
                 Progress::Moved => {
                     moves += 1;
-                    idle_polls = 0;
+                    patience_left = patience;
                 }
-                Progress::Blocked if idle_polls < patience => idle_polls += 1,
+                Progress::Blocked if patience_left > 0 => patience_left -= 1,
                 Progress::Blocked if state.is_cancelled => return self.conclude_if_drained(index),
                 Progress::Blocked if moves > 0 && patience == 0 => return Turn::Moved,
                 Progress::Blocked => return Turn::Blocked,
@@ -370,7 +370,7 @@ fn advance_observed(
     // The fast path does not show its stages.
     let follows_stages = state.observation.as_ref().is_some_and(|observation| observation.follows_stages());
     let before = observer.now();
-    let progress = state.advance(router, may_take_fast_path && !follows_stages);
+    let progress = state.advance(router, may_take_fast_path && !follows_stages, &mut 0);
     if let Some(observation) = state.observation.as_mut().filter(|_| progress != Progress::Blocked) {
         observer.note_stages(observation, &state.prepared.plan, &state.schedule, before);
     }

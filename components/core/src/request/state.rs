@@ -131,7 +131,7 @@ impl RequestState {
 
     /// Gives every ready task one turn. A fault stops the schedule, and leaves the rest to the watchdog.
     #[inline(always)]
-    pub(super) fn advance(&mut self, router: &mut Router, may_take_fast_path: bool) -> Progress {
+    pub(super) fn advance(&mut self, router: &mut Router, may_take_fast_path: bool, patience: &mut u32) -> Progress {
         if self.fault.is_some() {
             return Progress::Blocked;
         }
@@ -140,7 +140,7 @@ impl RequestState {
             HostExecutor::new(router, &self.prepared, self.custom_type.as_deref(), &mut self.accumulator);
         let outcome = match &mut self.device {
             Some(device) => device.advance(&mut self.schedule, &self.prepared, self.record, &mut executor),
-            None if may_take_fast_path => self.schedule.advance_fast_path(plan, &mut executor),
+            None if may_take_fast_path => self.schedule.advance_fast_path(plan, &mut executor, patience),
             None => self.schedule.advance(plan, &mut executor),
         };
         outcome.unwrap_or_else(|fault| {

@@ -103,6 +103,13 @@ impl Outbox {
     /// Ends the sends whose shared buffers have been read.
     #[inline]
     pub fn poll(&mut self) {
+        if !self.reading_peers.is_empty() {
+            self.reclaim_shared_buffers();
+        }
+    }
+
+    #[inline(never)]
+    fn reclaim_shared_buffers(&mut self) {
         for place in (0..self.reading_peers.len()).rev() {
             let peer = self.reading_peers[place];
             self.reclaim(peer);

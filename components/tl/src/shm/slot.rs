@@ -20,11 +20,8 @@ const KIND_BITS: u32 = 2;
 #[repr(C, align(64))]
 pub(super) struct Slot {
     pub flag: AtomicU64,
-    team: AtomicU64,
-    call: AtomicU64,
-    signature: AtomicU64,
-    fragment_and_lane: AtomicU64,
-    chunk_len_and_kind: AtomicU64,
+    /// See [`encode`].
+    envelope: [AtomicU64; 5],
     /// A tiny payload, or the offset of a large one in the segment and whether it has been revoked.
     tiny: [AtomicU64; TINY / 8],
     inline: [AtomicU64; INLINE / 8],
@@ -33,19 +30,25 @@ pub(super) struct Slot {
 impl Slot {
     #[inline(always)]
     pub fn envelope(&self) -> Envelope {
-        let (fragment, lane) = halves(self.fragment_and_lane.load(Relaxed));
-        let (chunk, len_and_kind) = halves(self.chunk_len_and_kind.load(Relaxed));
-        let tag = Tag { team: self.team.load(Relaxed), call: self.call.load(Relaxed), fragment, lane, chunk };
+        let [team, call, signature, fragment_and_lane, chunk_len_and_kind] = self.words();
+        let (fragment, lane) = halves(fragment_and_lane);
+        let (chunk, len_and_kind) = halves(chunk_len_and_kind);
+        let tag = Tag { team, call, fragment, lane, chunk };
         Envelope {
             kind: Kind::ALL[len_and_kind as usize % (1 << KIND_BITS)],
-            header: Header { tag, signature: self.signature.load(Relaxed) },
+            header: Header { tag, signature },
             len: (len_and_kind >> KIND_BITS) as usize,
         }
     }
 
     #[inline(always)]
     pub fn has_envelope(&self, envelope: &Envelope) -> bool {
-        self.words().iter().zip(encode(envelope)).all(|(word, expected)| word.load(Relaxed) == expected)
+        let expected = encode(envelope);
+        let mut difference = 0;
+        for (place, word) in self.envelope.iter().enumerate() {
+            difference |= word.load(Relaxed) ^ expected[place];
+        }
+        difference == 0
     }
 
     /// Copies a payload of at most [`INLINE`] bytes in.
@@ -105,14 +108,14 @@ impl Slot {
 
     #[inline(always)]
     fn write_envelope(&self, envelope: &Envelope) {
-        for (word, value) in self.words().iter().zip(encode(envelope)) {
+        for (word, value) in self.envelope.iter().zip(encode(envelope)) {
             word.store(value, Relaxed);
         }
     }
 
     #[inline(always)]
-    fn words(&self) -> [&AtomicU64; 5] {
-        [&self.team, &self.call, &self.signature, &self.fragment_and_lane, &self.chunk_len_and_kind]
+    fn words(&self) -> [u64; 5] {
+        self.envelope.each_ref().map(|word| word.load(Relaxed))
     }
 }
 
