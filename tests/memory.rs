@@ -8,7 +8,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use allhands::Collective::{self, *};
-use allhands::{Call, Context, InPlace, Op, Result};
+use allhands::{Blocks, Call, Context, InPlace, Op, Result};
 use harness::{DONE, Usage, argument, bare_job, job, own_rank, say};
 use reference::Case;
 
@@ -66,6 +66,12 @@ fn steady_calls_allocate_nothing() {
             assert_settles(&context, case, || trial.run_on(&src, &mut dst))?;
             trial.check(0, Some(&src), &dst);
         }
+        let (src, mut dst, mut round) = ([0u8; 400], [0u8; 400], 0);
+        assert_settles(&context, "changing counts", || {
+            round += 1;
+            let counts = &[1 + round % 100; 4][..world.size()];
+            world.run(Call::alltoallv(&src[..], Blocks::new(counts), &mut dst[..], Blocks::new(counts))).map(drop)
+        })?;
         let mut values = [[0u64]; 40];
         assert_settles(&context, "a scope", || {
             allhands::scope(|scope| {
@@ -78,6 +84,25 @@ fn steady_calls_allocate_nothing() {
         Ok(())
     })
     .pass_on(&["3", "2+2"]);
+}
+
+/// A call that is planned anew allocates.
+#[test]
+fn a_plan_in_use_outlasts_any_number_of_others() {
+    job(|context| {
+        let world = context.world();
+        let mut bytes = vec![0u8; 40_000];
+        let mut run = |len: usize| world.run(Call::allreduce(InPlace, &mut bytes[..len], Op::Max)).map(drop);
+        (1..=200).try_for_each(&mut run)?;
+        for others in (1000..40_000).step_by(1000) {
+            (others..others + 1000).try_for_each(&mut run)?;
+            let before = ALLOCATIONS.get();
+            (1..=200).try_for_each(&mut run)?;
+            assert_eq!(ALLOCATIONS.get(), before, "after {others} others");
+        }
+        Ok(())
+    })
+    .pass_on(&["1"]);
 }
 
 #[test]

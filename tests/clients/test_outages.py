@@ -1,5 +1,6 @@
 """An outage harms nothing if it is shorter than the link timeout, or if no call needs the link meanwhile."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -52,11 +53,29 @@ def test_the_first_calls_wait_for_the_end_of_a_short_outage(cluster, transport, 
     assert outcome.seconds > 3
 
 
-@pytest.mark.parametrize("transport", UCX_TRANSPORTS)
-def test_a_peer_that_only_ucx_cannot_reach_is_an_error_after_the_link_timeout(cluster, transport):
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_late_root_gets_what_finished_ranks_have_sent(cluster, transport):
+    # The kernel gives a closed socket's data up within two seconds, where it would take minutes.
+    setup = on_each_host("echo 1 >/proc/sys/net/ipv4/tcp_orphan_retries", 2)
+    case = "a_late_root_gets_what_finished_ranks_have_sent"
+    run_on_hosts("1,1", cluster, case, setup=setup, **TRANSPORTS[transport]).succeeded().carried_by(transport[:3])
+
+
+def run_with_dead_ends_for_ucx(cluster, **env):
     wire = "ip link add rail$n up type veth peer eth1 netns $(cat /run/host$n/pid)"
     dead_ends = f"for n in 1 2; do {wire}; done\n" + on_each_host("ip addr add 10.99.0.$n/24 dev eth1; ip link set eth1 up", 2)
-    settings = {"ALLHANDS_NET": "eth0", "UCX_NET_DEVICES": "eth1", "ALLHANDS_LINK_TIMEOUT": "2", **TRANSPORTS[transport]}
-    outcome = run_on_hosts("1,1", cluster, "a_few_collectives", setup=dead_ends, **settings)
+    settings = {"ALLHANDS_NET": "eth0", "UCX_NET_DEVICES": "eth1", "ALLHANDS_LINK_TIMEOUT": "2", **env}
+    return run_on_hosts("1,1", cluster, "a_few_collectives", setup=dead_ends, **settings)
+
+
+@pytest.mark.parametrize("transport", UCX_TRANSPORTS)
+def test_a_peer_that_only_ucx_cannot_reach_is_found_at_set_up(cluster, transport):
+    outcome = run_with_dead_ends_for_ucx(cluster, **TRANSPORTS[transport])
     assert outcome.code == 1
-    assert "lost its connection" in outcome.diagnosis()
+    assert re.search(r"set-up failed .* rank 1 on host2 cannot be reached through UCX", outcome.diagnosis())
+
+
+@pytest.mark.parametrize("transport", UCX_TRANSPORTS)
+def test_a_job_whose_ucx_cannot_reach_its_peers_uses_tcp_if_it_may(cluster, transport):
+    outcome = run_with_dead_ends_for_ucx(cluster, **TRANSPORTS[transport] | {"UCC_TLS": "self,shm,tcp,ucp"})
+    assert re.search(r"warning: the job uses tcp.*cannot be reached through UCX", outcome.succeeded().carried_by("tcp").diagnosis())

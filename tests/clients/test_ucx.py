@@ -61,8 +61,15 @@ def test_a_stopped_rank_is_waited_for_past_the_link_timeout(cluster, version):
 
 
 @each_version
-def test_a_fast_sender_is_held_back(cluster, version):
-    without_mpi(version, cluster, "a_fast_sender_is_held_back", "1,1,1", ALLHANDS_UNEXPECTED_LIMIT="40m")
+@pytest.mark.parametrize("budget", ["0", "100k", "40m"])
+def test_a_fast_sender_is_held_back(cluster, version, budget):
+    without_mpi(version, cluster, "a_fast_sender_is_held_back", "1,1,1", ALLHANDS_UNEXPECTED_LIMIT=budget)
+
+
+@each_version
+def test_a_stopped_peer_does_not_hold_a_failed_call(cluster, version):
+    env = {"LD_LIBRARY_PATH": str(UCX_FOLDERS[version]), "ALLHANDS_ON_ERROR": "return", **FORCED}
+    run_on_hosts("1,1", cluster, "a_stopped_peer_does_not_hold_a_failed_call", **env).succeeded().carried_by("ucp")
 
 
 @each_version

@@ -6,9 +6,11 @@ mod collectives;
 #[path = "../harness/collector.rs"]
 mod collector;
 mod concurrency;
+mod counts;
 mod deaths;
 mod diagnosis;
 mod examples;
+mod flow_control;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod interrupts;

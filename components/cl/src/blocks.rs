@@ -28,7 +28,6 @@ impl Blocks<'_> {
         Self::Even { whole, block: (whole.len / element).div_ceil(parts) * element }
     }
 
-    #[inline]
     pub fn at(self, index: usize) -> Span {
         match self {
             Self::Listed(spans) => spans[index],

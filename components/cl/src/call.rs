@@ -133,17 +133,19 @@ impl Counts<'_> {
         let buffers = shape.buffers_on(me);
         let has_own_block = buffers.input == Extent::One || buffers.output == Extent::One;
         let mut own_bytes = has_own_block.then_some(self.bytes);
-        let outputs = buffers.lists_output().then_some(self.dst_blocks);
-        let inputs = buffers.lists_input().then_some(self.src_blocks);
-        for list in [outputs, inputs].into_iter().flatten() {
+        let mut check_list = |list: &[Span]| {
             if list.len() != ranks {
                 return Err(BlocksError::Count { blocks: list.len(), ranks });
             }
             let listed = list[me].len;
             let own = *own_bytes.get_or_insert(listed);
-            if listed != own {
-                return Err(BlocksError::OwnSize { own, listed });
-            }
+            if listed == own { Ok(()) } else { Err(BlocksError::OwnSize { own, listed }) }
+        };
+        if buffers.lists_output() {
+            check_list(self.dst_blocks)?;
+        }
+        if buffers.lists_input() {
+            check_list(self.src_blocks)?;
         }
         Ok(())
     }
@@ -218,7 +220,6 @@ impl Call {
     }
 
     /// The operands on rank `me`.
-    #[inline(always)]
     pub(crate) fn args(&self, me: usize, ranks: usize) -> Args<'_> {
         let root = self.shape.root as usize;
         let buffers = self.shape.buffers_on(me);

@@ -5,7 +5,7 @@
 //! the call, so ranks need not agree on which they use.
 
 use allhands_schedule::Collective::{self, Alltoallv, Gatherv, Scatterv};
-use allhands_schedule::{Bindings, Plan, Span};
+use allhands_schedule::{Bindings, Plan, Slot, Span};
 use allhands_settings::AlgorithmId;
 
 use crate::hier::alltoall::PADDED_BLOCK;
@@ -39,6 +39,13 @@ impl Counts<'_> {
         Some(SizeClass { largest, is_sparse })
     }
 
+    /// One of the blocks whose [`lens`](Self::lens) are listed.
+    #[inline]
+    fn block(self, place: usize, own_slot: Slot) -> Span {
+        let Some(listed) = place.checked_sub(1) else { return Span::new(own_slot, 0, self.bytes) };
+        self.src_blocks.get(listed).copied().unwrap_or_else(|| self.dst_blocks[listed - self.src_blocks.len()])
+    }
+
     #[inline]
     fn lens(self) -> impl Iterator<Item = usize> {
         [self.bytes].into_iter().chain(self.src_blocks.iter().chain(self.dst_blocks).map(|block| block.len))
@@ -60,8 +67,8 @@ pub struct Resizer {
     /// The lengths that the plan was built for.
     built_for: Vec<usize>,
     bindings: Bindings,
-    /// How many of the placeholders are inputs.
-    inputs: usize,
+    /// Where this rank's own block is, if the lists do not say.
+    own_slot: Slot,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -105,15 +112,10 @@ impl Resizer {
         has_one_pattern || self.pattern(counts).eq(self.built_for.iter().copied())
     }
 
-    /// Makes `plan` that of member `me` for a call that [`fits`](Self::fits), and whose blocks have been checked.
-    /// Gives how far the plan reaches into each buffer.
+    /// Gives `plan` counts that [`fit`](Self::fits) and have been checked. Gives how far it then reaches into each buffer.
     #[inline]
-    pub fn resize(&self, plan: &mut Plan, call: &Call, me: usize, ranks: usize) -> [usize; 2] {
-        let args = call.args(me, ranks);
-        plan.resize(&self.bindings, |block| match block.checked_sub(self.inputs) {
-            None => args.src.at(block),
-            Some(output) => args.dst.at(output),
-        })
+    pub fn resize(&self, plan: &mut Plan, counts: Counts) -> [usize; 2] {
+        plan.resize(&self.bindings, |place| counts.block(place, self.own_slot))
     }
 }
 
@@ -130,11 +132,12 @@ impl Policy<'_> {
         let rule = Placeholders { class, bundles_small_blocks };
         let placeholder = rule.call_like(call);
         let mut planned = self.plan(team, &placeholder)?;
-        let [inputs, outputs] = placeholder.blocks(team.me, team.size);
-        let Some(bindings) = planned.plan.bind(inputs.iter().chain(&outputs).copied()) else { return exact() };
-        let resizer =
-            Resizer { rule, built_for: placeholder.counts().lens().collect(), bindings, inputs: inputs.len() };
-        resizer.resize(&mut planned.plan, call, team.me, team.size);
+        let own_slot = if call.shape.collective == Gatherv { Slot::Src } else { Slot::Dst };
+        let counts = placeholder.counts();
+        let blocks = (0..counts.lens().count()).map(|place| counts.block(place, own_slot));
+        let Some(bindings) = planned.plan.bind(blocks) else { return exact() };
+        let resizer = Resizer { rule, built_for: counts.lens().collect(), bindings, own_slot };
+        resizer.resize(&mut planned.plan, call.counts());
         Ok((planned, Some(resizer)))
     }
 }

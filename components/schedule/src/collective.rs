@@ -64,23 +64,40 @@ impl Collective {
     }
 
     /// Whether the call takes a reduction operation.
+    #[inline]
     pub const fn reduces(self) -> bool {
-        matches!(self, Allreduce | Reduce | ReduceScatter | ReduceScatterv)
+        self.is_in(const { set_of(&[Allreduce, Reduce, ReduceScatter, ReduceScatterv]) })
     }
 
     /// Whether the call takes a root.
+    #[inline]
     pub const fn is_rooted(self) -> bool {
-        matches!(self, Bcast | Fanin | Fanout | Gather | Gatherv | Reduce | Scatter | Scatterv)
+        self.is_in(const { set_of(&[Bcast, Fanin, Fanout, Gather, Gatherv, Reduce, Scatter, Scatterv]) })
     }
 
     /// Whether the call only synchronises.
+    #[inline]
     pub const fn is_dataless(self) -> bool {
-        matches!(self, Barrier | Fanin | Fanout)
+        self.is_in(const { set_of(&[Barrier, Fanin, Fanout]) })
     }
 
     /// Whether blocks have their own sizes: the v-forms.
+    #[inline]
     pub const fn is_uneven(self) -> bool {
-        matches!(self, Allgatherv | Alltoallv | Gatherv | ReduceScatterv | Scatterv)
+        self.is_in(const { set_of(&[Allgatherv, Alltoallv, Gatherv, ReduceScatterv, Scatterv]) })
+    }
+
+    /// One shift, where a `match` would take several branches in every call.
+    #[inline]
+    const fn is_in(self, set: u16) -> bool {
+        set >> self as u16 & 1 != 0
+    }
+}
+
+const fn set_of(kinds: &[Collective]) -> u16 {
+    match kinds {
+        [] => 0,
+        [first, rest @ ..] => 1 << *first as u16 | set_of(rest),
     }
 }
 

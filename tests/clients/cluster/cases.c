@@ -36,6 +36,34 @@ CASE(a_call_that_was_given_up_leaves_other_teams_working, 2) {
     close_team(other), stop();
 }
 
+/* The same, but the peer is stopped with all its threads, so it cannot drop what it was offered. */
+CASE(a_stopped_peer_does_not_hold_a_failed_call, 2) {
+    start(), exercise(world);
+    rendezvous();
+    if (rank == 1) OK(system("kill -STOP $PPID; sleep 6; kill -CONT $PPID"));
+    if (rank == 0) {
+        usleep(300000);
+        struct call *call = new_call(world, UCC_COLL_TYPE_BCAST, 1 << 22, 0, false);
+        call->args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT, call->args.timeout = 0.05;
+        double started = seconds();
+        begin(call, 0);
+        EQUAL(wait_for(world, call->request), UCC_ERR_TIMED_OUT);
+        CHECK(seconds() - started < 5.5); /* The peer is still stopped. */
+        OK(ucc_collective_finalize(call->request));
+        free_call(call);
+    }
+    rendezvous();
+    stop();
+}
+
+/* Rank 0 exits as soon as its calls have returned, with more on the way than the root's socket takes unread. */
+CASE(a_late_root_gets_what_finished_ranks_have_sent, 2) {
+    start(), exercise(world);
+    if (rank == 1) sleep(4);
+    for (int i = 0; i < 24; i++) perform(new_call(world, UCC_COLL_TYPE_GATHER, 1 << 13, 1, false));
+    stop();
+}
+
 /* The last rank stops, with all its threads, while the others send it large messages. */
 CASE(a_stopped_rank_is_waited_for, 4) {
     start(), exercise(world);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
@@ -192,11 +193,29 @@ static void stuck_in_a_grid(void) {
     check_sum(column);
 }
 
+/* The root starts all its broadcasts while the other rank takes them one by one. */
+static void posted_far_ahead(void) {
+    enum { CALLS = 3000, COUNT = 1 << 17 };
+    static MPI_Request requests[CALLS];
+    static int data[COUNT];
+    for (int i = 0; i < CALLS; i++) {
+        data[COUNT - 1] = rank == 0;
+        MPI_Ibcast(data, COUNT, MPI_INT, 0, WORLD, &requests[i]);
+        if (rank > 0) MPI_Wait(&requests[i], MPI_STATUS_IGNORE), usleep(50);
+        CHECK(data[COUNT - 1] == 1);
+    }
+    MPI_Waitall(CALLS, requests, MPI_STATUSES_IGNORE);
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    CHECK(usage.ru_maxrss < 128 << 10);
+}
+
 #define PROGRAM(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } PROGRAMS[] = {
     PROGRAM(empty_nonblocking), PROGRAM(ignored_arguments), PROGRAM(in_place_reduce_scatter), PROGRAM(negative_displacements),
     PROGRAM(nonblocking_duplicate), PROGRAM(derived_type_at_the_root), PROGRAM(many_large_communicators), PROGRAM(scatter_columns),
     PROGRAM(turns), PROGRAM(many_outstanding_calls), PROGRAM(descriptor_spike), PROGRAM(all_wait_for_the_root), PROGRAM(stuck_in_a_grid),
+    PROGRAM(posted_far_ahead),
 };
 
 int main(int argc, char **argv) {

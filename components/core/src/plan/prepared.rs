@@ -77,7 +77,7 @@ impl Prepared {
         call.shape.bytes = operation.bytes;
         operation.src_blocks.clone_into(&mut call.src_blocks);
         operation.dst_blocks.clone_into(&mut call.dst_blocks);
-        self.extents = resizer.resize(plan, call, layout.me, ranks);
+        self.extents = resizer.resize(plan, operation.counts());
         self.final_store = final_store(call.shape, self.extents);
         Ok(())
     }

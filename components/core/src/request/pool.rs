@@ -56,7 +56,7 @@ impl<Owner> Pool<Owner> {
         Ok(index)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn give_back(&mut self, index: usize) {
         let state = &mut self.slots[index].state;
         state.unload();

@@ -120,9 +120,16 @@ impl RequestState {
         Ok(())
     }
 
-    /// Lets go of what belongs to the caller.
-    #[inline]
+    /// Lets go of what belongs to the caller. Most calls have none of it.
+    #[inline(always)]
     pub(super) fn unload(&mut self) {
+        if self.custom_type.is_some() || self.hooks.is_some() || self.device.is_some() || self.error.is_some() {
+            self.drop_extras();
+        }
+    }
+
+    #[cold]
+    fn drop_extras(&mut self) {
         self.custom_type = None;
         self.hooks = None;
         self.device = None;

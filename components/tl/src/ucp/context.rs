@@ -24,11 +24,13 @@ struct Override {
 
 /// A keepalive would give an idle endpoint up during an outage that no call notices. The control plane watches the
 /// peers that a call waits for.
-const OVERRIDES: [Override; 3] = [
+const OVERRIDES: [Override; 4] = [
     Override { name: "KEEPALIVE_INTERVAL", value: c"inf" },
     Override { name: "TCP_KEEPIDLE", value: c"inf" },
     // A blocking connect over a cut link would hold the caller for minutes.
     Override { name: "TCP_CONN_NB", value: c"y" },
+    // Room for a whole message, which would otherwise take five system calls on each side.
+    Override { name: "TCP_RX_SEG_SIZE", value: c"264k" },
 ];
 
 impl Override {

@@ -1,0 +1,14 @@
+"""A rank that is ahead is slowed down, and a node takes no more than its ranks need."""
+
+import pytest
+from harness import mpirun
+
+
+@pytest.mark.parametrize(("layout", "transports"), [(2, "all"), ("1,1", "all"), ("1,1", "self,shm,ucp")])
+def test_a_root_may_post_far_ahead(programs, layout, transports):
+    mpirun(layout, programs, "posted_far_ahead", UCC_TLS=transports).served(2, bcast=3000)
+
+
+def test_a_node_of_16_ranks_shares_memory_within_2_gib_of_address_space(programs):
+    outcome = mpirun(16, "sh", "-c", f"ulimit -v 2000000; exec {programs} turns")
+    assert "warning" not in outcome.served(16, allreduce=3).output
