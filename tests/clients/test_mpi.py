@@ -26,7 +26,7 @@ def test_program(programs, program, layout, served):
 
 @pytest.mark.parametrize("layout", [3, "2,1"])
 @pytest.mark.parametrize(
-    ("scenario", "verdict", "allreduces"),
+    ("scenario", "expected", "allreduces"),
     [
         ("sizes", "correct up to 4194304 floats", 12),
         ("no-cma", "correct up to 4194304 floats", 12),
@@ -34,9 +34,9 @@ def test_program(programs, program, layout, served):
         ("threads", "] 0 wrong of 4 x 1000,", 4000),
     ],
 )
-def test_stress_gives_right_results(scenario, verdict, allreduces, layout):
+def test_stress_gives_right_results(scenario, expected, allreduces, layout):
     outcome = mpirun(layout, FAULTS, scenario).served(3, allreduce=allreduces)
-    assert verdict in outcome.output
+    assert expected in outcome.output
     assert not re.search(r"WRONG|[1-9]\d* wrong", outcome.output)
 
 

@@ -80,16 +80,16 @@ def test_a_call_that_was_given_up_leaves_other_teams_working(cluster, version):
 
 @each_version
 @pytest.mark.parametrize(
-    ("scenario", "verdict", "pml"),
+    ("scenario", "expected", "pml"),
     [
         ("sizes", "correct up to 4194304 floats", "ucx"),
         ("outstanding", "] 0 wrong of 1000,", "ob1"),
         ("threads", "] 0 wrong of 4 x 1000,", "ucx"),
     ],
 )
-def test_stress_gives_right_results(version, scenario, verdict, pml):
+def test_stress_gives_right_results(version, scenario, expected, pml):
     outcome = under_mpi(version, FAULTS, scenario, pml=pml).served(4, allreduce=12)
-    assert verdict in outcome.output
+    assert expected in outcome.output
     assert not re.search(r"WRONG|[1-9]\d* wrong", outcome.output)
 
 

@@ -13,7 +13,7 @@ use allhands_schedule::{
 };
 
 use crate::outcomes::record;
-use crate::rigs::{Machine, Node, Pattern};
+use crate::rigs::{Node, Pattern, Platform};
 
 /// Nothing that must happen may take longer.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -86,9 +86,9 @@ struct Operation {
 }
 
 pub struct Job {
-    /// Before the machine, whose memory they may use until they are dropped.
+    /// Before the platform, whose memory they may use until they are dropped.
     nodes: Vec<Option<Box<dyn Node>>>,
-    machine: Box<dyn Machine>,
+    platform: Box<dyn Platform>,
     operations: Vec<Operation>,
     /// The operations whose buffers have been checked and freed.
     checked: usize,
@@ -97,9 +97,9 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(nodes: Vec<Box<dyn Node>>, machine: Box<dyn Machine>) -> Self {
+    pub fn new(nodes: Vec<Box<dyn Node>>, platform: Box<dyn Platform>) -> Self {
         let nodes = nodes.into_iter().map(Some).collect();
-        Self { nodes, machine, operations: Vec::new(), checked: 0, teams: 0, calls: 0 }
+        Self { nodes, platform, operations: Vec::new(), checked: 0, teams: 0, calls: 0 }
     }
 
     pub fn node(&mut self, rank: Rank) -> &mut dyn Node {
@@ -154,7 +154,7 @@ impl Job {
             assert_eq!(memory.bytes(), message.len);
             // SAFETY: it is used only here, while the buffer is taken.
             let region = unsafe { Region::new(memory.start(), memory.bytes()) };
-            self.machine.fill(region, message.pattern());
+            self.platform.fill(region, message.pattern());
         }
         taken
     }
@@ -202,7 +202,7 @@ impl Job {
         let memory = self.node(message.to).read(&chunk);
         // SAFETY: it is used only before the next call to the transport.
         let region = unsafe { Region::new(memory.start(), memory.bytes()) };
-        let is_right = region.len() == message.len && self.machine.holds(region, message.pattern());
+        let is_right = region.len() == message.len && self.platform.holds(region, message.pattern());
         let released = self.node(message.to).release(chunk);
         record("release", &released, |()| "Valid");
         assert!(is_right || released.is_err(), "a chunk has wrong data: {message:?}");
@@ -230,7 +230,7 @@ impl Job {
     /// Drops a rank's transport as it is.
     pub fn leave(&mut self, rank: Rank) {
         self.nodes[rank as usize] = None;
-        self.machine.note_exit(rank);
+        self.platform.note_exit(rank);
         for operation in self.operations.iter_mut().filter(|operation| operation.rank == rank) {
             if !matches!(operation.state, State::Ended(_)) {
                 operation.state = State::Abandoned;
@@ -240,7 +240,7 @@ impl Job {
 
     /// Polls one rank, and tests the operations whose tokens it gives.
     pub fn poll(&mut self, rank: Rank) {
-        self.machine.pass_time();
+        self.platform.pass_time();
         self.node(rank).poll();
         while let Some(token) = self.node(rank).next_completion() {
             let id = Id(token.task as usize);
@@ -322,14 +322,14 @@ impl Job {
         for operation in &self.operations[self.checked..] {
             match (&operation.state, operation.buffer) {
                 (State::Ended(_), Some(buffer)) => {
-                    assert!(self.machine.holds(buffer, OVERWRITTEN), "a buffer was written late: {operation:?}");
+                    assert!(self.platform.holds(buffer, OVERWRITTEN), "a buffer was written late: {operation:?}");
                 }
                 (State::Ended(_) | State::Abandoned, _) => {}
                 _ => panic!("the case has left an operation: {operation:?}"),
             }
         }
         self.checked = self.operations.len();
-        self.machine.free_all();
+        self.platform.free_all();
     }
 
     #[track_caller]
@@ -343,8 +343,8 @@ impl Job {
     }
 
     fn buffer(&mut self, rank: Rank, len: usize, pattern: Pattern) -> Region {
-        let buffer = self.machine.allocate(rank, len);
-        self.machine.fill(buffer, pattern);
+        let buffer = self.platform.allocate(rank, len);
+        self.platform.fill(buffer, pattern);
         buffer
     }
 
@@ -405,7 +405,7 @@ impl Job {
         });
         let Operation { message, buffer, holds_chunk, .. } = self.operations[id.0];
         if let (Some(buffer), Ok(Status::Complete(Received::Chunk(_))) | Err(Fault::Mismatch(_))) = (buffer, &status) {
-            assert!(self.machine.holds(buffer, UNTOUCHED), "{status:?} has written to the destination of {message:?}");
+            assert!(self.platform.holds(buffer, UNTOUCHED), "{status:?} has written to the destination of {message:?}");
         }
         match status {
             Ok(Status::Pending(handle)) => self.operations[id.0].state = State::Receiving(handle),
@@ -417,7 +417,7 @@ impl Job {
             }
             Ok(Status::Complete(Received::InDestination)) => {
                 let buffer = buffer.expect("a receive without a destination gives a chunk");
-                assert!(self.machine.holds(buffer, message.pattern()), "a destination has wrong data: {message:?}");
+                assert!(self.platform.holds(buffer, message.pattern()), "a destination has wrong data: {message:?}");
                 self.end(id, Ok(Success::InDestination));
             }
             Err(fault) => self.end(id, Err(fault)),
@@ -429,7 +429,7 @@ impl Job {
         assert!(operation.is_cancelled || outcome != Err(Fault::Cancelled), "nobody has cancelled {operation:?}");
         operation.state = State::Ended(outcome);
         if let Some(buffer) = operation.buffer {
-            self.machine.fill(buffer, OVERWRITTEN);
+            self.platform.fill(buffer, OVERWRITTEN);
         }
     }
 }

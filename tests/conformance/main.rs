@@ -81,8 +81,8 @@ fn run_rig(rig: &Rig, fake: Option<&Path>) -> Option<BTreeSet<String>> {
     let code = launcher.start(command).and_then(|mut process| process.wait()).unwrap().exit_code();
     let kinds = fs::read_to_string(&report).map(|text| text.lines().map(str::to_owned).collect());
     let _ = fs::remove_file(&report);
-    let verdict = if code == 0 { "ok".to_owned() } else { format!("FAILED with status {code}") };
-    println!("rig {} ... {verdict} ({:.1?})", rig.name, started.elapsed());
+    let result = if code == 0 { "ok".to_owned() } else { format!("FAILED with status {code}") };
+    println!("rig {} ... {result} ({:.1?})", rig.name, started.elapsed());
     (code == 0).then(|| kinds.expect("a rig that passes leaves a report"))
 }
 

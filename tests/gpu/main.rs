@@ -40,11 +40,13 @@ struct Case {
     /// The ranks on each pretend node.
     nodes: &'static str,
     settings: &'static [(&'static str, &'static str)],
+    /// What it runs over if it has several nodes.
+    networks: &'static [Network],
     body: fn(),
 }
 
 const fn case(name: &'static str, nodes: &'static str, body: fn()) -> Case {
-    Case { name, nodes, settings: &[], body }
+    Case { name, nodes, settings: &[], networks: &Network::ON_HOST, body }
 }
 
 impl Case {
@@ -52,9 +54,13 @@ impl Case {
         Self { settings, ..self }
     }
 
+    const fn with_gpu_memory_in_ucx(self) -> Self {
+        Self { networks: &[Network::UcxDevice], ..self }
+    }
+
     fn variants(&'static self) -> Vec<Variant> {
         if self.nodes.contains('+') {
-            Network::ALL.map(|network| Variant { case: self, network: Some(network) }).into()
+            self.networks.iter().map(|network| Variant { case: self, network: Some(*network) }).collect()
         } else {
             vec![Variant { case: self, network: None }]
         }
@@ -134,6 +140,16 @@ const CASES: &[Case] = &[
     case("dead_participant", "3", || faults::dead_rank(2)),
 ];
 
+/// UCX's CUDA support needs more than the fake has. It keeps some GPU memory, so that is not checked.
+const REAL_CASES: &[Case] = &[
+    case("direct_unpinned", "1+1", || memory::direct_needs_no_pinned_memory(&Rank::join())).with_gpu_memory_in_ucx(),
+    case("direct_1+1", "1+1", || collectives::staged(&Rank::join())).with_gpu_memory_in_ucx(),
+    case("direct_2+2", "2+2", || collectives::staged(&Rank::join())).with_gpu_memory_in_ucx(),
+    case("direct_mixed", "2+1", || collectives::mixed(&Rank::join())).with_gpu_memory_in_ucx(),
+    case("direct_threads", "1+1", || threads::eight_teams(&Rank::join())).with_gpu_memory_in_ucx(),
+    case("direct_stream", "1+1", || streams::survives_a_free(&Rank::join())).with_gpu_memory_in_ucx(),
+];
+
 /// These need settings that only the fake has.
 const FAKE_CASES: &[Case] = &[
     case("pinned_short", "1+1", || Rank::run(memory::pinned_short)).with(&[("FAKE_CUDA_PINNABLE", "600000")]),
@@ -149,7 +165,7 @@ const FAKE_CASES: &[Case] = &[
 
 fn main() -> ExitCode {
     let is_real = env::var_os("ALLHANDS_TEST_GPU").is_some();
-    let cases = || CASES.iter().chain(if is_real { &[] } else { FAKE_CASES });
+    let cases = || CASES.iter().chain(if is_real { REAL_CASES } else { FAKE_CASES });
     if let Ok(name) = env::var("ALLHANDS_TEST_CASE") {
         (cases().find(|case| case.name == name).expect("a known case").body)();
         return ExitCode::SUCCESS;
@@ -185,8 +201,8 @@ fn passes(variant: &Variant, fake: Option<&Path>) -> bool {
         command
     };
     let code = launcher.start(command).and_then(|mut ranks| ranks.wait()).unwrap().exit_code();
-    let verdict = if code == 0 { "ok".to_owned() } else { format!("FAILED with status {code}") };
-    println!("case {} ... {verdict} ({:.1?})", variant.name(), started.elapsed());
+    let result = if code == 0 { "ok".to_owned() } else { format!("FAILED with status {code}") };
+    println!("case {} ... {result} ({:.1?})", variant.name(), started.elapsed());
     code == 0
 }
 

@@ -130,3 +130,12 @@ pub fn trim(rank: &Rank) {
         assert_eq!(held(), (0, 0));
     }
 }
+
+/// UCX takes a large broadcast from one GPU buffer to the other, so nothing is staged.
+pub fn direct_needs_no_pinned_memory(rank: &Rank) {
+    const LEN: usize = 1 << 20;
+    let mut buffer = rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap();
+    rank.team.run(Call::bcast(&mut buffer, 1)).unwrap();
+    assert!(buffer.to_vec().unwrap() == terms(1, LEN, 0));
+    assert_eq!(rank.context.device_usage().pinned_bytes, 0);
+}

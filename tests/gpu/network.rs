@@ -6,16 +6,19 @@ pub enum Network {
     UcxEager,
     /// No send is complete at once, not even a control message.
     UcxRendezvous,
+    /// UCX with its own CUDA support, which needs a real GPU.
+    UcxDevice,
 }
 
 impl Network {
-    pub const ALL: [Self; 3] = [Self::Tcp, Self::UcxEager, Self::UcxRendezvous];
+    pub const ON_HOST: [Self; 3] = [Self::Tcp, Self::UcxEager, Self::UcxRendezvous];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Tcp => "tcp",
             Self::UcxEager => "ucx_eager",
             Self::UcxRendezvous => "ucx_rendezvous",
+            Self::UcxDevice => "ucx_device",
         }
     }
 
@@ -23,6 +26,13 @@ impl Network {
     pub fn settings(self) -> Vec<(&'static str, &'static str)> {
         let threshold = match self {
             Self::Tcp => return vec![("UCC_TLS", "self,shm,tcp,cuda,nccl")],
+            Self::UcxDevice => {
+                return vec![
+                    ("UCC_TLS", "self,shm,ucp,cuda"),
+                    ("UCX_TLS", "tcp,self,cuda_copy"),
+                    ("UCX_NET_DEVICES", "lo"),
+                ];
+            }
             Self::UcxEager => "inf",
             Self::UcxRendezvous => "1",
         };

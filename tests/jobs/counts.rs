@@ -23,7 +23,7 @@ fn blocks(team: &Team, round: usize, ends: impl Fn(usize) -> (usize, usize, usiz
 
 fn round_of_calls(team: &Team, round: usize) -> Result<()> {
     let me = team.rank();
-    let root = round / 6 % 2;
+    let root = round / 6 % team.size().min(2);
     let (sent, sent_counts) = blocks(team, round, |peer| (me, peer, count(round, me, peer)));
     let (expected, counts) = blocks(team, round, |peer| (peer, me, count(round, peer, me)));
     let own = |from, to| block(round, from, to, count(round, from, to)).collect::<Vec<_>>();
@@ -34,12 +34,11 @@ fn round_of_calls(team: &Team, round: usize) -> Result<()> {
 
     // All three run at once, so each needs a plan of its own.
     allhands::scope(|scope| {
-        drop(
-            team.start(scope, Call::alltoallv(&sent, Blocks::new(&sent_counts), &mut received, Blocks::new(&counts)))?,
-        );
-        drop(team.start(scope, Call::gatherv(&to_root, &mut gathered, Blocks::new(&counts), root))?);
-        drop(team.start(scope, Call::scatterv(&sent, Blocks::new(&sent_counts), &mut scattered, root))?);
-        Ok(())
+        let exchange = Call::alltoallv(&sent, Blocks::new(&sent_counts), &mut received, Blocks::new(&counts));
+        let exchange = team.start(scope, exchange)?;
+        let gather = team.start(scope, Call::gatherv(&to_root, &mut gathered, Blocks::new(&counts), root))?;
+        let scatter = team.start(scope, Call::scatterv(&sent, Blocks::new(&sent_counts), &mut scattered, root))?;
+        scatter.wait().and(gather.wait()).and(exchange.wait()).map(drop)
     })?;
     assert!(
         received == expected && scattered == own(root, me) && (me != root || gathered == expected),

@@ -150,10 +150,10 @@ fn a_mismatch_is_found_behind_many_waiting_teams() {
     job.pass_on(&["2"]);
 }
 
-/// The receiver is held up inside its reduction, in its post or in its wait, until the lender has reused the buffer.
+/// The receiver is held up inside its reduction, in its post or in its wait, until the sender has reused the buffer.
 #[test]
-fn memory_that_a_failed_rank_had_lent_is_never_taken_for_its_data() {
-    // Two chunks. One as short as the second is always lent, where longer ones are sometimes copied.
+fn memory_that_a_failed_rank_had_shared_is_never_taken_for_its_data() {
+    // Two chunks. One as short as the second is always read in place, where longer ones are sometimes copied.
     const BYTES: usize = (64 << 10) + 1024;
     let job = job(|context| {
         let (world, side) = (context.world(), context.world().duplicate()?);
@@ -164,7 +164,11 @@ fn memory_that_a_failed_rank_had_lent_is_never_taken_for_its_data() {
             let (add, mut unused) = (CustomOp::new(|a: u8, b| a + b), []);
             side.barrier()?;
             let outcome = world.run(Call::reduce(&shared, &mut unused, &add, 0).timeout(Duration::from_millis(300)));
-            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::TimedOut, "only a lent buffer keeps the call waiting");
+            assert_eq!(
+                outcome.unwrap_err().kind(),
+                ErrorKind::TimedOut,
+                "only a buffer in flight keeps the call waiting"
+            );
             shared.fill(2);
             std::fs::write(overwritten, "")?;
             return side.barrier();

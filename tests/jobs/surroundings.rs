@@ -52,7 +52,7 @@ fn a_denied_system_call_on_one_rank_is_worked_around() {
         assert!(!harmless.contains(&call) || text.matches("nodes [0, 0, 0]").count() == 3, "{call}: {text}");
     }
     job.on("3").with(SYS_recvmsg).run().expect_errors(3, "cannot list the network interfaces");
-    job.on("3").with(SYS_sendmsg).run().expect_errors(3, "may not send");
+    job.on("1+1+1").with(SYS_sendmsg).run().expect_errors(3, "may not send");
 }
 
 #[test]

@@ -87,10 +87,11 @@ impl Placeholders {
         }
     }
 
+    /// The listed blocks lie apart from each other, and from an own block at the start of a buffer.
     fn call_like(self, call: &Call) -> Call {
         let apart = |blocks: &[Span]| {
             let place = |(index, block): (usize, &Span)| {
-                Span::new(block.slot, index * PLACEHOLDER_BYTES[2], self.len_for(block.len))
+                Span::new(block.slot, (1 + index) * PLACEHOLDER_BYTES[2], self.len_for(block.len))
             };
             blocks.iter().enumerate().map(place).collect()
         };

@@ -54,5 +54,5 @@ pub use interface::{
 };
 pub use message::{Message, Participation};
 pub use plane::ControlPlane;
-pub use report::aborted;
+pub use report::{aborted, unreachable_at_start};
 pub use team::{TeamInfo, TeamKey, Teams};

@@ -201,7 +201,7 @@ impl ControlPlane {
         self.links.send(link.peer, self.notices.all());
         self.waits.note_link(link.peer, &mut self.links);
         self.queries.query_again(link.peer, &mut self.links);
-        // A rank that was written off has just been told so. It may have written us off too, so we do not listen.
+        // A rank that was declared dead has just been told so. It may say the same of us, so we do not listen.
         if self.notices.state(link.peer) == PeerState::Dead {
             self.drop_peer(link.peer);
         }

@@ -60,6 +60,12 @@ impl<L: Link> Endpoint<L> {
         !self.operations.is_empty()
     }
 
+    /// A poll in which every awaited peer has its turn, after which no pending operation has overlooked anything.
+    pub fn poll_all(&mut self) {
+        self.link.poll();
+        self.take_turns(usize::MAX);
+    }
+
     /// The peers whose messages wait for a receive.
     pub fn unexpected_senders(&self) -> impl Iterator<Item = Rank> {
         self.peers.iter().filter(|peer| !peer.unexpected.is_empty()).map(|peer| peer.rank)
@@ -71,8 +77,8 @@ impl<L: Link> Endpoint<L> {
     }
 
     #[inline(never)]
-    fn take_turns(&mut self) {
-        for _ in 0..self.peers.active_count().min(TURNS_IN_POLL) {
+    fn take_turns(&mut self, most: usize) {
+        for _ in 0..self.peers.active_count().min(most) {
             if let Some(peer) = self.peers.next_turn() {
                 self.visit(peer);
             }
@@ -189,7 +195,7 @@ impl<L: Link + SendBuffers> Transport for Endpoint<L> {
     fn poll(&mut self) {
         self.link.poll();
         if self.link.may_have_events() || self.peers.active_count() > 0 {
-            self.take_turns();
+            self.take_turns(TURNS_IN_POLL);
         }
     }
 

@@ -101,9 +101,9 @@ impl<L: Link> Endpoint<L> {
         let peer = self.peers.get(from, &self.link);
         match peer.unexpected.insert(message.envelope.header.tag, message) {
             None => self.early_entries += 1,
-            Some(twin) => {
+            Some(duplicate) => {
                 peer.fault = Some(Fault::Garbled(from));
-                self.discard(from, &twin);
+                self.discard(from, &duplicate);
             }
         }
     }

@@ -12,13 +12,13 @@ pub struct Layout {
     /// By rank.
     pub locations: Vec<Location>,
     /// Ranks for each core; at least one.
-    pub crowding: f64,
+    pub oversubscription: f64,
 }
 
 impl Layout {
     /// Each rank on the node that is listed for it.
     pub fn of_nodes(nodes: impl IntoIterator<Item = usize>) -> Self {
-        Self { locations: nodes.into_iter().map(|node| [node as u32, 0, 0, 0]).collect(), crowding: 1.0 }
+        Self { locations: nodes.into_iter().map(|node| [node as u32, 0, 0, 0]).collect(), oversubscription: 1.0 }
     }
 
     /// Nodes with this many consecutive ranks each.
@@ -56,7 +56,7 @@ impl Layout {
 
     /// The tree of a team.
     pub fn topology(&self, members: &[Rank]) -> Topology {
-        Topology::new(members.to_vec(), &self.locations, self.crowding)
+        Topology::new(members.to_vec(), &self.locations, self.oversubscription)
     }
 
     /// For each rank, its domain at one level. Domains are numbered from zero across the whole machine.

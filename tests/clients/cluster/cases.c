@@ -64,6 +64,55 @@ CASE(a_late_root_gets_what_finished_ranks_have_sent, 2) {
     stop();
 }
 
+/* Polls seldom, after a pause in which its peers may have sent their part and left. */
+static void poll_after_a_pause(struct call **calls, int count) {
+    for (double started = seconds(); seconds() - started < 0.3;) progress(world);
+    usleep(1200000);
+    for (int i = 0; i < 30; i++) progress(world), usleep(20000);
+    for (int i = 0; i < count; i++) finish(calls[i]);
+}
+
+/* The root awaits more peers than one poll looks at. Every fifth sends and leaves, and the others are late. */
+CASE(a_rank_that_has_sent_and_left_is_not_missed_among_many, 36) {
+    start(), exercise(world), rendezvous();
+    struct call *call = new_call(world, UCC_COLL_TYPE_GATHERV, 4, 0, false);
+    if (rank > 0) usleep(rank % 5 ? 3000000 : 500000);
+    begin(call, 0);
+    rank == 0 ? poll_after_a_pause(&call, 1) : finish(call);
+    stop();
+}
+
+/* Rank 0's calls with rank 1 are behind a hundred that wait for the late rank 2. */
+CASE(a_rank_that_has_sent_and_left_is_not_missed_behind_other_calls, 3) {
+    enum { CALLS = 100 };
+    static struct call *calls[2 * CALLS];
+    struct team teams[3];
+    int count = 0;
+    start();
+    for (int peer = 2; peer > 0; peer--) {
+        if (rank % peer || rank > peer) continue;
+        teams[peer] = open_team(world.context, mapped_team_params(rank / peer, strided(0, peer, 2), peer), 2);
+    }
+    exercise(world), rendezvous();
+    if (rank > 0) usleep(rank == 1 ? 500000 : 3000000);
+    for (int peer = 2; peer > 0; peer--) {
+        if (rank % peer || rank > peer) continue;
+        for (int i = 0; i < CALLS / (3 - peer); i++) begin(calls[count++] = new_call(teams[peer], UCC_COLL_TYPE_GATHER, 4, 0, false), 0);
+    }
+    if (rank == 0) poll_after_a_pause(calls, count);
+    else for (int i = 0; i < count; i++) finish(calls[i]);
+    for (int peer = 2; peer > 0; peer--) if (rank == 0 || rank == peer) close_team(teams[peer]);
+    stop();
+}
+
+/* The root gets further ahead than its mapped chunks reach. */
+CASE(a_root_runs_far_ahead_on_one_node, 8) {
+    start(), exercise(world), rendezvous();
+    if (rank > 0) usleep(500000);
+    for (int i = 0; i < 60; i++) perform(new_call(world, UCC_COLL_TYPE_SCATTER, 16000, 0, false));
+    stop();
+}
+
 /* The last rank stops, with all its threads, while the others send it large messages. */
 CASE(a_stopped_rank_is_waited_for, 4) {
     start(), exercise(world);

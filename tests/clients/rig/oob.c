@@ -6,10 +6,10 @@
 
 #include "ranks.h"
 
-/* Two letters are enough: nobody can send round n + 2 before all have read round n. */
+/* Two messages are enough: nobody can send round n + 2 before all have read round n. */
 static struct mailbox {
     atomic_long sent, freed;
-    struct letter { size_t bytes; char data[1 << 16]; } letters[2];
+    struct message { size_t bytes; char data[1 << 16]; } messages[2];
 } (*mailboxes)[MAX_RANKS];
 
 __attribute__((constructor)) static void make_mailboxes(void) { mailboxes = shared(OOB_CHANNELS * sizeof *mailboxes); }
@@ -18,9 +18,9 @@ static struct mailbox *mailbox(const struct oob *oob, int owner) { return &mailb
 
 static void send_mine(struct oob *oob) {
     struct mailbox *own = mailbox(oob, oob->rank);
-    struct letter *letter = &own->letters[(own->sent + 1) % 2];
-    CHECK(oob->bytes <= sizeof letter->data);
-    memcpy(letter->data, oob->mine, letter->bytes = oob->bytes);
+    struct message *message = &own->messages[(own->sent + 1) % 2];
+    CHECK(oob->bytes <= sizeof message->data);
+    memcpy(message->data, oob->mine, message->bytes = oob->bytes);
     own->sent++;
     oob->state = OOB_SENT;
 }
@@ -44,9 +44,9 @@ static ucc_status_t test(void *request) {
     for (int peer = 0; peer < oob->size; peer++)
         if (mailbox(oob, peer)->sent < round) return sched_yield(), UCC_INPROGRESS;
     for (int peer = 0; peer < oob->size; peer++) {
-        const struct letter *letter = &mailbox(oob, peer)->letters[round % 2];
-        EQUAL(letter->bytes, oob->bytes);
-        memcpy((char *)oob->all + peer * oob->bytes, letter->data, oob->bytes);
+        const struct message *message = &mailbox(oob, peer)->messages[round % 2];
+        EQUAL(message->bytes, oob->bytes);
+        memcpy((char *)oob->all + peer * oob->bytes, message->data, oob->bytes);
     }
     oob->state = OOB_DONE;
     return UCC_OK;

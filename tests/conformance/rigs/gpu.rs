@@ -9,7 +9,7 @@ use allhands_tl::{Links, Router};
 
 use super::direct::DirectLink;
 use super::staged::Staged;
-use super::{Machine, Pattern, host};
+use super::{Pattern, Platform, host};
 use crate::job::Job;
 
 const ARENA_BYTES: usize = 64 << 20;
@@ -57,7 +57,7 @@ pub fn start(links: Vec<Links>, is_direct: bool) -> Job {
     Job::new(nodes.collect(), Box::new(Gpu { arena, used: 0 }))
 }
 
-impl Machine for Gpu {
+impl Platform for Gpu {
     fn allocate(&mut self, _: Rank, len: usize) -> Region {
         // SAFETY: the job frees its buffers only when no operation is pending.
         let buffer = unsafe { Region::new(self.arena.0.start(), ARENA_BYTES) }.part(self.used, len);

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use allhands_schedule::{MAX_MESSAGE_BYTES, Rank, Region};
 use allhands_tl::shm::{Heap, SharedMemory};
 
-use super::{Machine, Pattern};
+use super::{Pattern, Platform};
 
 #[derive(Default)]
 pub struct Host {
@@ -21,7 +21,7 @@ impl Host {
     }
 }
 
-impl Machine for Host {
+impl Platform for Host {
     fn allocate(&mut self, rank: Rank, len: usize) -> Region {
         let start = if let Some(heap) = self.heaps.get(rank as usize) {
             self.shared.push(heap.allocate(len).unwrap());

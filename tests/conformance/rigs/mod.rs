@@ -44,7 +44,7 @@ impl Node for Router {
 }
 
 /// What the ranks run on.
-pub trait Machine {
+pub trait Platform {
     /// A buffer that is valid until `free_all`.
     fn allocate(&mut self, rank: Rank, len: usize) -> Region;
 

@@ -4,7 +4,7 @@ use allhands_matching::Endpoint;
 use allhands_schedule::{Rank, Region};
 use allhands_sim::{Delivery, SimulatedLink, Testbed};
 
-use super::{Link, Machine, Node, Pattern, Setup};
+use super::{Link, Node, Pattern, Platform, Setup};
 use crate::job::Job;
 
 /// The lowest bits of a seed also pick the link's other freedoms.
@@ -26,7 +26,7 @@ impl Node for Endpoint<SimulatedLink> {
     }
 }
 
-impl Machine for Testbed {
+impl Platform for Testbed {
     fn allocate(&mut self, _: Rank, len: usize) -> Region {
         Testbed::allocate(self, len)
     }

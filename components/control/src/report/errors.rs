@@ -28,7 +28,8 @@ pub fn aborted(config: &Config, team: &TeamInfo, kind: ErrorKind, reason: &str) 
     wording.error(kind, Some(config.rank), message)
 }
 
-pub(crate) fn unreachable_at_start(config: &Config, peer: Rank, cause: &str) -> String {
+/// What set-up says of a peer that it cannot reach.
+pub fn unreachable_at_start(config: &Config, peer: Rank, cause: &str) -> String {
     let advice = "ALLHANDS_NET chooses the network, and ALLHANDS_PORT_RANGE the ports";
     format!("{} {}; {advice}", names::rank_in_full(config, peer), cannot_be_reached(config, cause))
 }
@@ -91,7 +92,7 @@ impl<'a> Wording<'a> {
 
     pub fn loss(&self, peer: Rank, loss: &Loss) -> TeamError {
         let what = match loss {
-            Loss::Dead if peer == self.config.rank => "was written off by the others".to_owned(),
+            Loss::Dead if peer == self.config.rank => "was declared dead by the others".to_owned(),
             Loss::Dead => "has died".to_owned(),
             Loss::Left => "has exited or destroyed its context, but a call still needs it".to_owned(),
             Loss::Unreachable(cause) => cannot_be_reached(self.config, cause),

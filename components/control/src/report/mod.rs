@@ -11,6 +11,7 @@ mod wait_graph;
 
 pub(crate) use disagreement::Disagreement;
 pub use errors::aborted;
-pub(crate) use errors::{Loss, Wording, unreachable_at_start};
+pub use errors::unreachable_at_start;
+pub(crate) use errors::{Loss, Wording};
 pub(crate) use stalls::{StallReport, stall, status, timeouts};
 pub(crate) use wait_graph::WaitGraph;

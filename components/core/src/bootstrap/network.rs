@@ -39,15 +39,16 @@ pub(super) fn join(
     publish_addresses(oob, control, profiles, settings)?;
     if let Some(link) = &mut ucp {
         let reached = reach_next_node(link, oob.rank(), profiles, nodes, settings);
-        match agree(oob, 0, reached) {
-            Ok(_) => {}
-            Err(error) if !allows_tcp || error.kind() != ErrorKind::PeerLost => return Err(error),
-            Err(error) => {
-                if oob.rank() == 0 {
-                    log.warn(format_args!("the job uses tcp, not ucp: {error}"));
-                }
-                ucp = None;
-            }
+        if let Some(cause) = reached.as_ref().err().filter(|_| allows_tcp) {
+            log.warn(format_args!(
+                "the job uses tcp, not ucp, because of rank {} on {}: {cause}",
+                oob.rank(),
+                log::host()
+            ));
+        }
+        let has_reached = if allows_tcp { Ok(reached.is_ok()) } else { reached.map(|()| true) };
+        if agree(oob, 1, has_reached)?.contains(&false) {
+            ucp = None;
         }
     }
     if let Some(ucp) = ucp {

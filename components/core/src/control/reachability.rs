@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use allhands_control::DialError;
+use allhands_control::{DialError, unreachable_at_start};
 use allhands_schedule::Rank;
 use foldhash::HashMap;
 use socket2::SockAddr;
@@ -22,7 +22,7 @@ const SHORTEST_ATTEMPT: Duration = Duration::from_millis(250);
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(2);
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
-/// Fails if a peer refuses, or cannot be reached within the link timeout.
+/// Fails if a peer cannot be reached within the link timeout.
 pub(super) fn check(common: &Common) -> Result<(), Error> {
     let config = &common.config;
     let mut unreached = peers_to_dial(config.rank, config.processes.iter().map(|process| process.namespace));
@@ -34,9 +34,10 @@ pub(super) fn check(common: &Common) -> Result<(), Error> {
         unreached.clear();
         for (peer, error) in failures {
             match error {
-                DialError::Unreachable(_) if !time_left.is_zero() => unreached.push(peer),
+                // A refusal from another host may be a firewall's, during an outage.
+                DialError::Unreachable(_) | DialError::Refused(_) if !time_left.is_zero() => unreached.push(peer),
                 DialError::Unreachable(cause) | DialError::Refused(cause) => {
-                    return Err(unreachable_error(common, peer, &cause));
+                    return Err(Error::new(ErrorKind::PeerLost, unreachable_at_start(config, peer, &cause)));
                 }
                 DialError::NoDescriptors => return Err(no_descriptors()),
             }
@@ -86,17 +87,6 @@ fn dial_all(
         }
         poller.wait(next_timeout.or(deadline))?;
     }
-}
-
-fn unreachable_error(common: &Common, peer: Rank, cause: &str) -> Error {
-    let own = &common.config.processes[common.config.rank as usize];
-    let other = &common.config.processes[peer as usize];
-    let message = format!(
-        "rank {peer} on {} (pid {}) cannot be reached from {}: {cause}; \
-         ALLHANDS_NET chooses the network, and ALLHANDS_PORT_RANGE the ports",
-        other.host, other.pid, own.host
-    );
-    Error::new(ErrorKind::PeerLost, message)
 }
 
 pub(super) fn no_descriptors() -> Error {

@@ -38,7 +38,12 @@ impl DeviceCall {
     pub fn new(job: &Job, prepared: &Prepared, operation: &Operation) -> Result<Option<Self>, Error> {
         let regions = [operation.src, operation.dst];
         let mut starts = [None; 2];
-        for slot in (0..2).filter(|slot| prepared.extents[*slot] > 0 && !operation.collective.is_dataless()) {
+        // A resized plan knows only the bytes that it touches, but the call's others also say where its buffers are.
+        let extents = match prepared.resizer {
+            Some(_) => prepared.call.extents(prepared.layout.me, prepared.layout.members().len()),
+            None => prepared.extents,
+        };
+        for slot in (0..2).filter(|slot| extents[*slot] > 0 && !operation.collective.is_dataless()) {
             starts[slot] = Allocation::at(regions[slot].address())?;
         }
         let Some(first) = starts[0].or(starts[1]) else { return Ok(None) };

@@ -26,20 +26,20 @@ thread_local! {
 
 /// Threads update these without exchanges: a lost count only moves a yield.
 pub(crate) struct Pacer {
-    is_crowded: bool,
+    is_oversubscribed: bool,
     is_contended: AtomicBool,
     idle_polls: AtomicU32,
 }
 
 impl Pacer {
-    /// `is_crowded` if the host is known to have more ranks than cores.
-    pub fn new(is_crowded: bool) -> Self {
-        Self { is_crowded, is_contended: AtomicBool::new(false), idle_polls: AtomicU32::new(0) }
+    /// `is_oversubscribed` if the host is known to have more ranks than cores.
+    pub fn new(is_oversubscribed: bool) -> Self {
+        Self { is_oversubscribed, is_contended: AtomicBool::new(false), idle_polls: AtomicU32::new(0) }
     }
 
     #[inline]
     pub fn shares_core(&self) -> bool {
-        self.is_crowded || self.is_contended.load(Relaxed)
+        self.is_oversubscribed || self.is_contended.load(Relaxed)
     }
 
     #[inline]
@@ -61,7 +61,7 @@ impl Pacer {
 
     /// Yields, and learns from the kernel's count of switches whether that lets anything else run.
     fn give_way(&self) {
-        if self.is_crowded {
+        if self.is_oversubscribed {
             return std::thread::yield_now();
         }
         let last_check = match self.is_contended.load(Relaxed) {

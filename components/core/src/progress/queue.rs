@@ -11,7 +11,7 @@ use std::time::Duration;
 use allhands_tl::os::coarse_clock;
 use smallvec::SmallVec;
 
-use super::watchdog::{Watchdog, WatchedRequest};
+use super::watchdog::{Watchdog, WatchedRequest, place_of};
 use crate::control::Control;
 use crate::error::Error;
 use crate::request::{PendingCallback, RequestState, Requests, Turn};
@@ -106,7 +106,7 @@ impl Queue {
     /// Takes a running request out, for its owner to stop it.
     #[cold]
     pub fn remove(&mut self, index: usize) {
-        if let Ok(place) = self.running.binary_search_by_key(&self.serials[index], |watched| watched.serial) {
+        if let Some(place) = place_of(self.serials[index], &self.running) {
             self.remove_at(place);
         }
     }
@@ -188,7 +188,6 @@ impl Queue {
         let watched = &mut self.running[place];
         watched.fast_turns_left = watched.fast_turns_left.saturating_sub(1);
         let may_take_fast_path = watched.fast_turns_left > 0;
-        watched.has_had_full_turn |= !may_take_fast_path;
         match requests.turn(watched.index, may_take_fast_path, 0) {
             Turn::Blocked => false,
             Turn::Moved => {
@@ -215,7 +214,19 @@ impl Queue {
                 requests.close_team(team);
             }
         }
-        self.watchdog.tick(now, &mut self.running, requests);
+        self.watchdog.find_quiet(now, &mut self.running, requests);
+        if self.watchdog.quiet.is_empty() {
+            return;
+        }
+        requests.poll_all();
+        for step in 0..self.watchdog.quiet.len() {
+            if let Some(place) = place_of(self.watchdog.quiet[step], &self.running) {
+                // The fast path does not show whom it waits for.
+                self.running[place].fast_turns_left = 0;
+                self.visit(place, requests, pass);
+            }
+        }
+        self.watchdog.report(now, &mut self.running, requests);
     }
 
     /// Fails the requests for which there is an error. Those whose buffers are still in use stay in the queue.

@@ -1,7 +1,8 @@
 //! Tells the control plane which requests do not move, and whom they wait for. It decides nothing itself.
 //!
-//! The queue calls [`Watchdog::tick`] a few dozen times a second while the application polls, and
-//! [`Watchdog::release`] when a request leaves. A tick looks at a bounded number of requests, and a bounded number
+//! A few dozen times a second, while the application polls, the queue calls [`Watchdog::find_quiet`], gives those
+//! requests a full turn, and calls [`Watchdog::report`]. So a report never names a peer whose message is here. The
+//! queue calls [`Watchdog::release`] when a request leaves. A tick looks at a bounded number of requests, and a bounded number
 //! are reported at a time, so the cost does not grow with the outstanding calls. Those must never hide one that has to
 //! fail, so [`Priority`] lets such a request past the limits.
 
@@ -36,8 +37,6 @@ pub(super) struct WatchedRequest {
     /// The turns for which it may stay on the fast path, which does not show whom it waits for.
     pub fast_turns_left: u8,
     pub has_moved: bool,
-    /// Whether it has had a full turn since it was last reported. If not, what it seems to wait for may have come.
-    pub has_had_full_turn: bool,
     /// Whether it has finished, so that `index` may be another request's.
     pub is_gap: bool,
     is_reported: bool,
@@ -59,7 +58,6 @@ impl WatchedRequest {
             serial,
             fast_turns_left: fast_turns,
             has_moved: false,
-            has_had_full_turn: false,
             is_gap: false,
             is_reported: false,
             times: None,
@@ -114,6 +112,8 @@ pub(super) struct Watchdog {
     reported: Vec<Reported>,
     /// The places in the queue that this tick looks at. It is kept so that a tick allocates nothing.
     places: Vec<usize>,
+    /// The serials of those of them that do not move or are in trouble.
+    pub quiet: Vec<u64>,
 }
 
 impl Watchdog {
@@ -125,6 +125,7 @@ impl Watchdog {
             rotation: 0,
             reported: Vec::new(),
             places: Vec::with_capacity(2 + OLDEST_IN_TICK + OTHERS_IN_TICK),
+            quiet: Vec::new(),
         }
     }
 
@@ -133,17 +134,35 @@ impl Watchdog {
         now >= self.next_tick
     }
 
-    pub fn tick<Owner>(&mut self, now: Duration, queue: &mut VecDeque<WatchedRequest>, requests: &Requests<Owner>) {
+    /// Begins a tick, and fills [`quiet`](Self::quiet).
+    pub fn find_quiet<Owner>(
+        &mut self,
+        now: Duration,
+        queue: &mut VecDeque<WatchedRequest>,
+        requests: &Requests<Owner>,
+    ) {
         self.next_tick = now + TICK;
-        let Some(newest) = queue.back() else { return };
-        let lost_peers = self.control.lost_peers();
-        let mut tick = Tick { now, newest_serial: newest.serial, lost_peers, has_dead_member: HashMap::default() };
+        self.quiet.clear();
+        if queue.is_empty() {
+            return;
+        }
         self.choose_places(queue);
         for step in 0..self.places.len() {
             let watched = &mut queue[self.places[step]];
-            let state = requests.state(watched.index);
-            if !watched.is_gap && !state.team.is_internal && !state.is_cancelled {
-                self.check(&mut tick, watched, requests);
+            if !watched.is_gap && self.examine(now, watched, requests.state(watched.index)).is_some() {
+                self.quiet.push(watched.serial);
+            }
+        }
+    }
+
+    /// Ends a tick, once the quiet requests have had their turns.
+    pub fn report<Owner>(&mut self, now: Duration, queue: &mut VecDeque<WatchedRequest>, requests: &Requests<Owner>) {
+        let Some(newest) = queue.back() else { return };
+        let lost_peers = self.control.lost_peers();
+        let mut tick = Tick { now, newest_serial: newest.serial, lost_peers, has_dead_member: HashMap::default() };
+        for step in 0..self.quiet.len() {
+            if let Some(place) = place_of(self.quiet[step], queue) {
+                self.check(&mut tick, &mut queue[place], requests);
             }
         }
     }
@@ -174,14 +193,19 @@ impl Watchdog {
         }
         self.places.extend((self.rotation..newest).take(OTHERS_IN_TICK));
         self.rotation += OTHERS_IN_TICK;
-        let place_of =
-            |reported: &Reported| queue.binary_search_by_key(&reported.serial, |watched| watched.serial).ok();
-        self.places.extend(self.reported.iter().filter_map(place_of));
+        self.places.extend(self.reported.iter().filter_map(|reported| place_of(reported.serial, queue)));
     }
 
-    fn check<Owner>(&mut self, tick: &mut Tick, watched: &mut WatchedRequest, requests: &Requests<Owner>) {
-        let now = tick.now;
-        let state = requests.state(watched.index);
+    /// For a request that is quiet: for how long, and its trouble. The report on any other is taken back.
+    fn examine(
+        &mut self,
+        now: Duration,
+        watched: &mut WatchedRequest,
+        state: &RequestState,
+    ) -> Option<(Duration, Option<Trouble>)> {
+        if state.team.is_internal || state.is_cancelled {
+            return None;
+        }
         let mut times = watched.times.unwrap_or(Times { posted: now, moved: now });
         if std::mem::take(&mut watched.has_moved) {
             times.moved = now;
@@ -192,16 +216,16 @@ impl Watchdog {
         let expired = state.timeout.or(self.default_timeout).filter(|limit| now - times.posted >= *limit);
         let trouble = state.fault.map(Trouble::Fault).or(expired.map(Trouble::TimedOut));
         if trouble.is_none() && blocked_for < QUIET {
-            return self.release(watched);
+            self.release(watched);
+            return None;
         }
-        let is_known_whom_it_awaits = watched.has_had_full_turn || state.fault.is_some();
-        if watched.fast_turns_left > 0 && !is_known_whom_it_awaits {
-            watched.fast_turns_left = 0;
-            return;
-        }
-        if !is_known_whom_it_awaits && trouble.is_none() {
-            return;
-        }
+        Some((blocked_for, trouble))
+    }
+
+    fn check<Owner>(&mut self, tick: &mut Tick, watched: &mut WatchedRequest, requests: &Requests<Owner>) {
+        let now = tick.now;
+        let state = requests.state(watched.index);
+        let Some((blocked_for, trouble)) = self.examine(now, watched, state) else { return };
         let priority = if trouble.is_some() || tick.has_dead_member(&state.prepared.layout) {
             Priority::Doomed
         } else if watched.serial == tick.newest_serial {
@@ -210,7 +234,6 @@ impl Watchdog {
             Priority::Ordinary
         };
         if self.claim_report(now, watched, state, priority) {
-            watched.has_had_full_turn = false;
             self.control.report_blocked(describe(state, blocked_for, trouble, requests));
         }
     }
@@ -262,6 +285,11 @@ impl Watchdog {
             }
         }
     }
+}
+
+/// Where a request is in the queue, unless it has finished.
+pub(super) fn place_of(serial: u64, queue: &VecDeque<WatchedRequest>) -> Option<usize> {
+    queue.binary_search_by_key(&serial, |watched| watched.serial).ok().filter(|place| !queue[*place].is_gap)
 }
 
 fn describe<Owner>(

@@ -106,6 +106,17 @@ impl<Owner> Requests<Owner> {
     #[inline(never)]
     pub fn poll(&mut self) {
         self.router.poll();
+        self.wake_tasks();
+    }
+
+    /// The same, at a cost that grows with the awaited peers, but overlooking none.
+    pub fn poll_all(&mut self) {
+        self.router.poll_all();
+        self.wake_tasks();
+    }
+
+    #[inline]
+    fn wake_tasks(&mut self) {
         while let Some(token) = self.router.next_completion() {
             self.pool.wake(token);
         }

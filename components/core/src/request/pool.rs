@@ -15,8 +15,8 @@ use crate::team::TeamState;
 
 /// The requests whose memory is taken at set-up, about 90 KiB. A page fault costs several times what a small call does.
 const PREALLOCATED: usize = 128;
-/// Idle states give their scratch back once they hold this much together.
-const MAX_IDLE_SCRATCH: usize = 64 << 20;
+/// Idle states give their scratch and spare plans back once they hold this much together.
+const MAX_SPARE_BYTES: usize = 64 << 20;
 
 pub(super) struct Slot<Owner> {
     pub status: Arc<RequestStatus<Owner>>,
@@ -26,7 +26,7 @@ pub(super) struct Slot<Owner> {
 pub(super) struct Pool<Owner> {
     slots: Vec<Slot<Owner>>,
     idle: Vec<usize>,
-    idle_scratch_bytes: usize,
+    spare_bytes: usize,
 }
 
 impl<Owner> Pool<Owner> {
@@ -34,7 +34,7 @@ impl<Owner> Pool<Owner> {
         let mut slots = Vec::with_capacity(PREALLOCATED);
         // The compiler would otherwise ask for zeroed pages, and leave them untouched.
         std::hint::black_box(slots.spare_capacity_mut()).fill_with(MaybeUninit::zeroed);
-        Self { slots, idle: Vec::new(), idle_scratch_bytes: 0 }
+        Self { slots, idle: Vec::new(), spare_bytes: 0 }
     }
 
     /// Loads a call into an idle slot, and gives its index.
@@ -48,7 +48,7 @@ impl<Owner> Pool<Owner> {
     ) -> Result<usize, Error> {
         let index = self.idle.pop().unwrap_or_else(|| self.grow(owner, team, prepared));
         let state = &mut self.slots[index].state;
-        self.idle_scratch_bytes -= state.scratch.len();
+        self.spare_bytes -= state.spare_bytes();
         if let Err(error) = state.load(team, prepared, operation) {
             self.give_back(index);
             return Err(error);
@@ -60,10 +60,10 @@ impl<Owner> Pool<Owner> {
     pub fn give_back(&mut self, index: usize) {
         let state = &mut self.slots[index].state;
         state.unload();
-        if self.idle_scratch_bytes + state.scratch.len() > MAX_IDLE_SCRATCH {
-            state.scratch = Vec::new();
+        if self.spare_bytes + state.spare_bytes() > MAX_SPARE_BYTES {
+            state.drop_spare_memory();
         }
-        self.idle_scratch_bytes += state.scratch.len();
+        self.spare_bytes += state.spare_bytes();
         self.idle.push(index);
     }
 

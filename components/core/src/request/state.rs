@@ -44,10 +44,11 @@ pub(crate) struct RequestState {
     pub(super) error: Option<Error>,
     pub(super) observation: Option<Box<Observation>>,
 
-    pub(super) scratch: Vec<u8>,
+    scratch: Vec<u8>,
     accumulator: Vec<u128>,
     /// Its own copies of resizable plans, latest last.
     spare_plans: Vec<Arc<Prepared>>,
+    spare_plan_bytes: usize,
 }
 
 impl RequestState {
@@ -74,6 +75,7 @@ impl RequestState {
             scratch: Vec::new(),
             accumulator: Vec::new(),
             spare_plans: Vec::new(),
+            spare_plan_bytes: 0,
         }
     }
 
@@ -179,8 +181,25 @@ impl RequestState {
         true
     }
 
+    /// The memory that it keeps only to spare later calls an allocation.
+    #[inline]
+    pub(super) fn spare_bytes(&self) -> usize {
+        self.scratch.len() + self.spare_plan_bytes
+    }
+
+    #[cold]
+    pub(super) fn drop_spare_memory(&mut self) {
+        self.scratch = Vec::new();
+        self.spare_plans.clear();
+        self.spare_plan_bytes = 0;
+    }
+
     #[inline]
     fn switch_plan(&mut self, prepared: &Arc<Prepared>) {
+        if prepared.resizer.is_none() && self.prepared.resizer.is_none() {
+            self.prepared = prepared.clone();
+            return;
+        }
         let spare = self.spare_plans.iter().position(|spare| spare.has_resizer_of(prepared));
         let new = spare.map_or_else(|| prepared.clone(), |place| self.spare_plans.remove(place));
         let old = std::mem::replace(&mut self.prepared, new);
@@ -190,6 +209,7 @@ impl RequestState {
             }
             self.spare_plans.push(old);
         }
+        self.spare_plan_bytes = self.spare_plans.iter().map(|spare| size_of_val(spare.plan.graph(0).tasks())).sum();
     }
 
     #[cold]

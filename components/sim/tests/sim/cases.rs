@@ -63,7 +63,7 @@ pub fn random_layout(rng: &mut Rng, ranks: usize, has_parts: bool) -> Layout {
     if rng.u8(..3) == 0 {
         layout = layout.with_levels(pick(rng, &[&[2][..], &[2, 3], &[2, 2, 2]]));
     }
-    Layout { crowding: pick(rng, &[1.0, 1.0, 1.0, 3.0]), ..layout }
+    Layout { oversubscription: pick(rng, &[1.0, 1.0, 1.0, 3.0]), ..layout }
 }
 
 /// Any root, aliasing and spacing, with blocks of about `count` elements.

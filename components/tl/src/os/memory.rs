@@ -28,7 +28,9 @@ pub fn write_at(file: &File, offset: usize, bytes: &[u8]) -> io::Result<()> {
 /// Going past the limit would raise SIGXFSZ.
 fn check_size_limit(len: usize) -> io::Result<()> {
     match rustix::process::getrlimit(Resource::Fsize).current {
-        Some(limit) if limit < len as u64 => Err(io::Error::other("the file size limit (ulimit -f) is too low")),
+        Some(limit) if limit < len as u64 => {
+            Err(io::Error::new(io::ErrorKind::FileTooLarge, "the file size limit (ulimit -f) is too low"))
+        }
         _ => Ok(()),
     }
 }

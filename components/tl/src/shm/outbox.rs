@@ -193,7 +193,10 @@ impl Outbox {
                 None if self.exhausted_since.get_or_insert_with(Instant::now).elapsed() < SPILL_DELAY => {
                     return Ok(Transfer::Busy);
                 }
-                None => spill(segment, &mut pool, data.region)?,
+                None => match spill(segment, &mut pool, data.region)? {
+                    Some(chunk) => chunk,
+                    None => return Ok(Transfer::Busy),
+                },
             },
         };
         pool.attach(chunk, peer, slot, ring.producer.acknowledgement_after_next());
@@ -256,13 +259,13 @@ fn chunk_at(segment: &Segment, offset: usize) -> Option<ChunkId> {
     chunks.contains(&offset).then(|| ((offset - chunks.start) / PAGE) as ChunkId)
 }
 
-/// Writes the data to a chunk that nobody maps.
+/// Writes the data to a chunk that nobody maps. Where the file may not grow, the send must wait for a mapped one.
 #[cold]
-fn spill(segment: &Segment, pool: &mut Pool, data: Region) -> Result<ChunkId, Fault> {
+fn spill(segment: &Segment, pool: &mut Pool, data: Region) -> Result<Option<ChunkId>, Fault> {
     let chunk = pool.take_spilled();
-    if os::write_at(&segment.file, pool::offset_of(segment, chunk), bytes_of(&data)).is_err() {
-        pool.chunks.release(chunk);
-        return Err(Fault::OutOfMemory);
-    }
-    Ok(chunk)
+    let Err(error) = os::write_at(&segment.file, pool::offset_of(segment, chunk), bytes_of(&data)) else {
+        return Ok(Some(chunk));
+    };
+    pool.chunks.release(chunk);
+    if error.kind() == std::io::ErrorKind::FileTooLarge { Ok(None) } else { Err(Fault::OutOfMemory) }
 }

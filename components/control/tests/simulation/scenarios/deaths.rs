@@ -195,7 +195,7 @@ fn a_rank_that_was_written_off_learns_of_it() {
         job.set_stopped(3, false);
         job.call_on(&[3], allreduce(setup, WORLD));
         job.pass(seconds(1.0));
-        let message = format!("lost a peer on team \"world\": {} was written off by the others", job.name(3));
+        let message = format!("lost a peer on team \"world\": {} was declared dead by the others", job.name(3));
         job.assert_error(&[3], WORLD, ErrorKind::PeerLost, 3, &message);
         for rank in job.ranks() {
             assert_eq!(job.log(rank).peer_states, [(3, PeerState::Dead)].into(), "on rank {rank}");

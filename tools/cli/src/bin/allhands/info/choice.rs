@@ -27,7 +27,7 @@ pub fn explain(Flags { cluster, oversubscription, calls }: &Flags, config: &Conf
     calls.check()?;
     let tuning = cluster.tuning(config)?;
     let mut layout = cluster.layout(config);
-    layout.crowding = *oversubscription as f64;
+    layout.oversubscription = *oversubscription as f64;
     let topology = layout.topology(&Vec::from_iter(0..cluster.ranks as Rank));
     let names_ucx = config.settings().transports.names(TransportName::Ucp);
     let policy = Policy { tuning: &tuning, network: if names_ucx { TransportName::Ucp } else { TransportName::Tcp } };
