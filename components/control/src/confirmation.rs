@@ -4,13 +4,12 @@
 //! only waiting itself. A report is therefore printed once two surveys in a row give the same causes, and those are at
 //! rest. Causes that keep changing must not silence a stall that goes on, so the surveys are limited.
 //!
-//! The surveys also show which ranks go on making calls. Such a rank drives the calls that it has posted earlier, but
-//! does not wait for them.
+//! A survey finds no stall while no waiter polls. What the earlier ones showed is kept, so that a rank that polls
+//! seldom gets its report too.
 
 use crate::interface::Time;
 use crate::report::StallReport;
-use crate::team::TeamKey;
-use crate::timers::SURVEY_SERIES_GAP;
+use crate::waits::Waits;
 
 /// With their pauses, these outlast `POLLING_EXPIRY`.
 const MAX_SURVEYS: u32 = 8;
@@ -19,32 +18,19 @@ const MAX_SURVEYS: u32 = 8;
 #[derive(Default)]
 pub(crate) struct Confirmation {
     surveys: u32,
-    latest_digest: Option<u64>,
+    /// The digest from the latest, and when that ended.
+    latest: Option<(u64, Time)>,
 }
 
 impl Confirmation {
     /// Takes the report from one more survey, and says whether to print it.
-    pub fn confirms(&mut self, stall: &StallReport) -> bool {
-        self.surveys += 1;
-        let is_unchanged = self.latest_digest.replace(stall.digest) == Some(stall.digest);
-        is_unchanged && !stall.is_unsettled || self.surveys == MAX_SURVEYS
-    }
-}
-
-/// How far this rank had come when the surveys about a stall began, whoever makes them.
-#[derive(Default)]
-pub(crate) struct Baseline {
-    latest_call: Option<(TeamKey, u64)>,
-    expiry: Time,
-}
-
-impl Baseline {
-    /// Takes this rank's latest call at a survey, and says whether that is a later one than at the first.
-    pub fn has_advanced(&mut self, latest_call: Option<(TeamKey, u64)>, now: Time) -> bool {
-        if now >= self.expiry {
-            self.latest_call = latest_call;
+    pub fn confirms(&mut self, stall: &StallReport, waits: &Waits, now: Time) -> bool {
+        let is_other_stall = self.latest.is_some_and(|(_, at)| !waits.is_blocked_since(at));
+        if is_other_stall {
+            *self = Self::default();
         }
-        self.expiry = now + SURVEY_SERIES_GAP;
-        latest_call != self.latest_call
+        self.surveys += 1;
+        let is_unchanged = self.latest.replace((stall.digest, now)).is_some_and(|(digest, _)| digest == stall.digest);
+        is_unchanged && !stall.is_unsettled || self.surveys == MAX_SURVEYS
     }
 }

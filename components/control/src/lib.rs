@@ -26,9 +26,11 @@
 //! | `surveys` | Collects an answer from every rank |
 //! | `waits` | Decides what to do about a blocked call |
 //! | `report` | Finds the first cause, and words errors and reports |
+//! | `activity` | Follows what this rank does besides waiting for a stalled call |
 //! | `confirmation` | Decides when a stall report is sure enough to print |
 //! | `timers` | Every duration |
 
+mod activity;
 mod confirmation;
 mod dialer;
 mod error;

@@ -51,6 +51,10 @@ pub(crate) enum Body {
         id: SurveyId,
         replies: Replies,
     },
+    /// The stall that the initiator has surveyed is in a printed report.
+    StallReported {
+        id: SurveyId,
+    },
     ParticipationQuery {
         from: Rank,
         to: Rank,
@@ -77,7 +81,7 @@ impl Body {
             }),
             Self::Goodbye | Self::Disconnect => true,
             Self::Query { target, .. } | Self::Answer { target, .. } => is_rank(target),
-            Self::Survey { id, .. } => is_rank(&id.initiator),
+            Self::Survey { id, .. } | Self::StallReported { id } => is_rank(&id.initiator),
             Self::Replies { replies, .. } => {
                 let members = replies.teams.iter().flat_map(|team| team.members.iter());
                 replies.ranks.iter().flat_map(RankStatus::named_ranks).chain(members).all(is_rank)

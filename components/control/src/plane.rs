@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use allhands_schedule::Rank;
 
-use crate::confirmation::{Baseline, Confirmation};
+use crate::activity::Activity;
+use crate::confirmation::Confirmation;
 use crate::dialer::Dialer;
 use crate::interface::{Action, Config, DialError, Event, LinkEnd, LinkId, PeerState, Purpose, Time, Wait};
 use crate::links::{Link, Links};
@@ -40,7 +41,7 @@ pub struct ControlPlane {
     accept_blocked_since: Option<Time>,
     unblocked_at: Option<Time>,
     confirmation: Confirmation,
-    baseline: Baseline,
+    activity: Activity,
     /// Whether this rank's next survey for the status is the second for that request.
     has_repeated_status: bool,
     /// A digest of the causes in the latest stall report that this rank printed, and when it did.
@@ -63,7 +64,7 @@ impl ControlPlane {
             accept_blocked_since: None,
             unblocked_at: None,
             confirmation: Confirmation::default(),
-            baseline: Baseline::default(),
+            activity: Activity::default(),
             has_repeated_status: false,
             last_report: None,
             config,
@@ -115,6 +116,7 @@ impl ControlPlane {
             Event::Unblocked { team, call } => {
                 self.waits.remove(team, call);
                 self.unblocked_at = Some(now);
+                self.activity.note_change(now);
             }
             Event::Abort { team, error } => self.notices.fail_team(team, error, now, &mut self.links),
             Event::DeclareDead(peer) => self.note_death(peer, None, now),
@@ -291,6 +293,11 @@ impl ControlPlane {
                 }
             }
             Body::Replies { id, replies } => self.surveys.add_replies(id, replies, now),
+            Body::StallReported { id } => {
+                if self.surveys.relay_report(id, sender, &mut self.links) {
+                    self.note_stall_report();
+                }
+            }
             Body::ParticipationQuery { from, to, token, team, call } if to == me => {
                 let participation = own_participation(teams, team, call);
                 self.links.route(from, Body::ParticipationAnswer { from: me, to: from, token, participation });
@@ -342,6 +349,12 @@ impl ControlPlane {
 
     fn judge(&mut self, wait: Wait, now: Time, teams: &dyn Teams) {
         let Some(team) = teams.info(wait.team).filter(|team| teams.error(team.key).is_none()) else { return };
+        if let Some(limit) = self.config.stall_report
+            && wait.blocked_for >= limit / 2
+            && self.activity.note_poll(limit, now, teams)
+        {
+            self.waits.forget_stall_report();
+        }
         let mut parts = Parts {
             config: &self.config,
             links: &mut self.links,
@@ -381,10 +394,7 @@ impl ControlPlane {
             Topic::Stall | Topic::Timeout | Topic::Status => self.status(topic, now, teams),
         };
         if let (Topic::Stall, Some(limit)) = (topic, self.config.stall_report) {
-            self.waits.note_stall_report(limit / 2);
-            if id.initiator != rank {
-                self.confirmation = Confirmation::default();
-            }
+            self.waits.note_stall_survey(limit / 2);
         }
         self.surveys.add_replies(id, replies, now);
     }
@@ -399,7 +409,7 @@ impl ControlPlane {
         let used = teams.by_latest_call();
         let positions: Vec<_> = used.iter().take(MAX_POSITIONS).filter_map(position).collect();
         let latest_call = positions.first().map(|position| (position.team, position.last.id));
-        let has_advanced = topic == Topic::Stall && self.baseline.has_advanced(latest_call, now);
+        let has_advanced = topic == Topic::Stall && self.activity.note_survey(now, teams);
         let status = RankStatus {
             rank: self.config.rank,
             waits: self.waits.statuses(now, |team| Some(teams.info(team)?.members.len())),
@@ -458,20 +468,24 @@ impl ControlPlane {
     }
 
     fn conclude_stall(&mut self, stall: Option<StallReport>, snapshot: &Snapshot, now: Time) {
-        let mut confirmation = std::mem::take(&mut self.confirmation);
         let Some(stall) = stall else { return };
         // Ranks that get stuck behind a cause that has been reported are no news.
-        if snapshot.ranks.values().any(|status| status.last_report == Some(stall.digest)) {
-            return;
-        }
-        if confirmation.confirms(&stall) {
+        let is_news = snapshot.ranks.values().all(|status| status.last_report != Some(stall.digest));
+        if is_news {
+            if !self.confirmation.confirms(&stall, &self.waits, now) {
+                self.link_to_silent(&stall.silent_causes, now);
+                return self.surveys.repeat(Topic::Stall, now + BLOCKED_AGAIN);
+            }
             self.last_report = Some((stall.digest, now));
             self.links.act(Action::Report(stall.text));
-        } else {
-            self.confirmation = confirmation;
-            self.link_to_silent(&stall.silent_causes, now);
-            self.surveys.repeat(Topic::Stall, now + BLOCKED_AGAIN);
         }
+        self.surveys.announce_report(&mut self.links);
+        self.note_stall_report();
+    }
+
+    fn note_stall_report(&mut self) {
+        self.waits.note_stall_report();
+        self.confirmation = Confirmation::default();
     }
 
     /// Without a majority yet, the blocked call will ask for another survey.

@@ -6,7 +6,8 @@
 //!
 //! Often every rank wants the same survey at once. Each waits for a time that follows from a hash of its rank, so that
 //! one or two start, and the others see their surveys and hold back. Of two surveys about a stall, the one with the
-//! higher initiator gives way, so that the job prints one report.
+//! higher initiator gives way, so that the job prints one report. Once that is printed, the initiator floods word of it.
+//! Until then the others ask again whenever its surveys stop.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -65,7 +66,7 @@ pub(crate) struct Surveys {
     paused: BTreeMap<Topic, Time>,
     own: BTreeMap<SurveyId, Own>,
     relays: BTreeMap<SurveyId, Relay>,
-    /// The number of each initiator's latest survey. It is kept for good, so that a delayed question floods no more.
+    /// The number of each initiator's latest flood. It is kept for good, so that a delayed question floods no more.
     latest: BTreeMap<Rank, u64>,
 }
 
@@ -107,9 +108,7 @@ impl Surveys {
 
     /// Starts a survey, which is complete with `expected` replies. This rank's own goes to `add_replies` too.
     pub fn start(&mut self, topic: Topic, expected: usize, now: Time, links: &mut Links) -> SurveyId {
-        let number = self.latest.entry(self.rank).or_default();
-        *number += 1;
-        let id = SurveyId { initiator: self.rank, number: *number };
+        let id = self.next_id();
         self.own.insert(id, Own { topic, expected, snapshot: Snapshot::default(), started: now, last_reply: now });
         links.flood(&Body::Survey { id, topic }, None);
         id
@@ -117,11 +116,9 @@ impl Surveys {
 
     /// Takes a question from a peer. Says whether it is new, and so needs this rank's reply.
     pub fn join(&mut self, id: SurveyId, topic: Topic, parent: Rank, now: Time, links: &mut Links) -> bool {
-        let latest = self.latest.entry(id.initiator).or_default();
-        if id.number <= *latest || id.initiator == self.rank {
+        if !self.note_id(id) {
             return false;
         }
-        *latest = id.number;
         links.flood(&Body::Survey { id, topic }, Some(parent));
         let expiry = now + LONGEST_SURVEY;
         self.relays.insert(
@@ -136,6 +133,37 @@ impl Surveys {
             self.own.retain(|_, own| own.topic != Topic::Stall);
         }
         true
+    }
+
+    /// Tells all ranks that the stall which this rank has just surveyed is in a printed report.
+    pub fn announce_report(&mut self, links: &mut Links) {
+        links.flood(&Body::StallReported { id: self.next_id() }, None);
+    }
+
+    /// Takes such word from a peer, and says whether it is new.
+    pub fn relay_report(&mut self, id: SurveyId, sender: Rank, links: &mut Links) -> bool {
+        let is_new = self.note_id(id);
+        if is_new {
+            links.flood(&Body::StallReported { id }, Some(sender));
+            self.planned.remove(&Topic::Stall);
+        }
+        is_new
+    }
+
+    fn next_id(&mut self) -> SurveyId {
+        let number = self.latest.entry(self.rank).or_default();
+        *number += 1;
+        SurveyId { initiator: self.rank, number: *number }
+    }
+
+    /// Says whether this is the first that this rank hears of another's flood.
+    fn note_id(&mut self, id: SurveyId) -> bool {
+        let latest = self.latest.entry(id.initiator).or_default();
+        let is_new = id.number > *latest && id.initiator != self.rank;
+        if is_new {
+            *latest = id.number;
+        }
+        is_new
     }
 
     pub fn add_replies(&mut self, id: SurveyId, replies: Replies, now: Time) {

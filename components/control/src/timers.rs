@@ -75,5 +75,7 @@ pub const MAJORITY_WAIT: Duration = millis(1000);
 pub const DIAGNOSIS_LIMIT: Duration = millis(3000);
 /// How long the watchdog may take to report a call again after it has moved.
 pub const BLOCKED_AGAIN: Duration = millis(200);
+/// A rank that has made no new call for this long is no longer busy.
+pub const BUSY_EXPIRY: Duration = millis(1000);
 /// A blocked call that has not been heard of for this long is no longer being polled.
 pub const POLLING_EXPIRY: Duration = millis(1000);

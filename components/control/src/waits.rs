@@ -72,6 +72,14 @@ pub(crate) struct Suspicion {
     pub history: Vec<Record>,
 }
 
+/// How far a call is on its way into a stall report. It asks for surveys until it is in one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Coverage {
+    Unseen,
+    Surveyed,
+    Reported,
+}
+
 struct Blocked {
     wait: Wait,
     reported_at: Time,
@@ -81,7 +89,7 @@ struct Blocked {
     next_turn: usize,
     trouble_since: Option<Time>,
     suspicion: Option<Suspicion>,
-    is_in_stall_report: bool,
+    coverage: Coverage,
 }
 
 #[derive(Default)]
@@ -98,7 +106,7 @@ impl Waits {
             next_turn: 0,
             trouble_since: None,
             suspicion: None,
-            is_in_stall_report: false,
+            coverage: Coverage::Unseen,
         });
         blocked.wait = wait;
         blocked.reported_at = now;
@@ -175,10 +183,24 @@ impl Waits {
         on_team.find_map(|(_, blocked)| Some((blocked.wait.call, blocked.suspicion.as_ref()?)))
     }
 
-    /// Notes that a stall report covers the calls that have been blocked for this long.
-    pub fn note_stall_report(&mut self, blocked_for: Duration) {
+    /// Notes that a survey about a stall covers the calls that have been blocked for this long.
+    pub fn note_stall_survey(&mut self, blocked_for: Duration) {
+        for blocked in self.0.values_mut().filter(|blocked| blocked.wait.blocked_for >= blocked_for) {
+            blocked.coverage = Coverage::Surveyed;
+        }
+    }
+
+    /// Notes that the surveyed calls are in a printed report.
+    pub fn note_stall_report(&mut self) {
+        for blocked in self.0.values_mut().filter(|blocked| blocked.coverage == Coverage::Surveyed) {
+            blocked.coverage = Coverage::Reported;
+        }
+    }
+
+    /// Lets the calls ask for another report.
+    pub fn forget_stall_report(&mut self) {
         for blocked in self.0.values_mut() {
-            blocked.is_in_stall_report |= blocked.wait.blocked_for >= blocked_for;
+            blocked.coverage = Coverage::Unseen;
         }
     }
 
@@ -245,7 +267,9 @@ impl Blocked {
         {
             return Some(wording.loss(peer, &loss));
         }
-        if !self.is_in_stall_report && parts.config.stall_report.is_some_and(|limit| self.wait.blocked_for >= limit) {
+        if self.coverage != Coverage::Reported
+            && parts.config.stall_report.is_some_and(|limit| self.wait.blocked_for >= limit)
+        {
             parts.surveys.request(Topic::Stall, now);
         }
         if now >= self.next_query {

@@ -129,7 +129,7 @@ impl<'a> WaitGraph<'a> {
     }
 
     /// Whether another survey may well lead elsewhere: the chains end at ranks that have just moved, as they do when a
-    /// stall ends, or some rank may have stopped waiting.
+    /// stall ends, or some rank may have stopped waiting, or a busy one may have begun to.
     pub(super) fn is_unsettled(&self, explanation: &Explanation) -> bool {
         let has_end_moved = match explanation.first_causes.first() {
             Some((rank, _)) => self.has_just_moved(*rank),
@@ -138,7 +138,11 @@ impl<'a> WaitGraph<'a> {
                 waiters.any(|rank| self.has_just_moved(*rank))
             }
         };
-        has_end_moved || self.snapshot.ranks.values().flat_map(|status| &status.waits).any(WaitStatus::may_be_unpolled)
+        let is_busy_waiter =
+            |rank| self.snapshot.ranks.get(rank).is_some_and(|status| status.is_busy && !status.waits.is_empty());
+        has_end_moved
+            || explanation.first_causes.iter().any(|(rank, _)| is_busy_waiter(rank))
+            || self.snapshot.ranks.values().flat_map(|status| &status.waits).any(WaitStatus::may_be_unpolled)
     }
 
     fn has_just_moved(&self, rank: Rank) -> bool {

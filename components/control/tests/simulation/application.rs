@@ -26,6 +26,8 @@ pub enum Step {
     Call(Call),
     /// Posts a call and goes on.
     Post(Call),
+    /// Gives all calls one turn and goes on.
+    Test,
     /// Waits for all calls that have been posted.
     WaitForAll,
     Abort(TeamKey, &'static str),
@@ -117,6 +119,7 @@ impl Application {
                 Step::Compute(duration) => self.compute(duration, now),
                 Step::Call(call) => self.post(call, true, reactor, network, now),
                 Step::Post(call) => self.post(call, false, reactor, network, now),
+                Step::Test => self.give_turns(reactor, network, now),
                 Step::WaitForAll => self.requests.iter_mut().for_each(|request| request.is_waited_for = true),
                 Step::Abort(team, reason) => {
                     let info = reactor.registry.info(team).expect("only members abort");
@@ -170,6 +173,12 @@ impl Application {
         if !is_waiting(&self.requests) {
             return None;
         }
+        self.give_turns(reactor, network, now);
+        let next_reports = self.requests.iter().map(|request| request.next_report(&reactor.config));
+        next_reports.min().filter(|_| is_waiting(&self.requests))
+    }
+
+    fn give_turns(&mut self, reactor: &mut Reactor, network: &mut Network, now: Time) {
         let has_failed = |request: &Request, reactor: &Reactor| reactor.registry.error(request.call.team).is_some();
         for request in &mut self.requests {
             if has_failed(request, reactor) {
@@ -189,8 +198,6 @@ impl Application {
             request.note_move(reactor, network, now);
         }
         self.completed_calls += self.requests.extract_if(.., |request| request.rounds.is_empty()).count();
-        let next_reports = self.requests.iter().map(|request| request.next_report(&reactor.config));
-        next_reports.min().filter(|_| is_waiting(&self.requests))
     }
 }
 

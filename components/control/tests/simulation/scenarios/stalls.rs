@@ -241,6 +241,125 @@ fn a_stall_is_reported_though_its_cause_keeps_moving() {
     });
 }
 
+/// The job has printed one report, which blames this rank, and makes no more surveys.
+#[track_caller]
+fn assert_reported_once(job: &mut Job, late: Rank) {
+    let bystander = job.setup.size - 1;
+    let messages = job.log(bystander).messages;
+    job.pass(seconds(10.0));
+    let printed = reports(job);
+    assert!(
+        printed.len() == 1 && printed[0].contains(&format!("\n  {} has made no call", job.name(late))),
+        "{printed:#?}"
+    );
+    // A survey reaches a rank on each of its links, and a query only on one.
+    assert!(job.log(bystander).messages <= messages + 4, "the surveys go on");
+}
+
+#[test]
+fn ranks_that_test_their_call_seldom_get_one_report() {
+    on_small_jobs(|setup| {
+        for (waiters, pause) in [(1, 0.7), (1, 1.5), (1, 4.0), (2, 1.5), (2, 5.0)] {
+            let mut job = start_with_reports(setup);
+            let call = allreduce(setup, job.create_team(None, 0..=waiters));
+            for rank in 1..=waiters {
+                job.run_on(rank, vec![compute(pause * f64::from(rank) / f64::from(waiters)), Step::Post(call)]);
+                job.run_on(rank, [Step::Test, compute(pause)].repeat(100));
+            }
+            job.pass(seconds(3.0 + 4.0 * pause));
+            assert_reported_once(&mut job, 0);
+        }
+    });
+}
+
+#[test]
+fn a_pause_during_the_surveys_only_delays_the_report() {
+    on_small_jobs(|setup| {
+        for tests in (45..75).step_by(3) {
+            let mut job = start_with_reports(setup);
+            let call = allreduce(setup, job.create_team(None, [0, 1]));
+            let polling = [Step::Test, compute(0.02)].repeat(tests);
+            job.run_on(1, [&[Step::Post(call)], &polling[..], &[compute(2.0), Step::WaitForAll]].concat());
+            job.pass(seconds(6.0));
+            assert_reported_once(&mut job, 0);
+        }
+    });
+}
+
+#[test]
+fn a_stall_is_reported_though_the_rank_that_surveys_it_dies() {
+    on_small_jobs(|setup| {
+        let mut job = start_with_reports(setup);
+        let [doomed_call, call] = [[0, 1], [2, 3]].map(|members| allreduce(setup, job.create_team(None, members)));
+        job.call_on(&[1], doomed_call);
+        job.run_on(3, vec![compute(0.4), Step::Call(call)]);
+        job.pass(seconds(1.2));
+        job.kill(1);
+        job.pass(seconds(5.0));
+        assert_reported_once(&mut job, 2);
+    });
+}
+
+/// Ranks 0 and 1 post calls in opposite orders, and rank 0 does other things before it waits.
+fn assert_deadlock_after(setup: Setup, duration: f64, programs: impl Fn(Step) -> [Vec<Step>; 2]) {
+    let mut job = start_with_reports(setup);
+    let teams = [[0, 1], [0, 1], [0, 2]].map(|members| job.create_team(None, members));
+    let [first, second, third] = teams.map(|team| allreduce(setup, team));
+    let [own, partners] = programs(Step::Call(third));
+    job.run_on(0, [&[Step::Post(first)], &own[..], &[Step::WaitForAll]].concat());
+    job.run_on(1, vec![Step::Call(second)]);
+    job.run_on(2, partners);
+    job.pass(seconds(duration + 4.0));
+    let printed = reports(&job);
+    let deadlocks = printed.iter().filter(|report| report.starts_with("deadlock for ")).count();
+    assert!(deadlocks == 1 && printed.len() <= 2, "after {duration} s: {printed:#?}");
+    job.pass(seconds(10.0));
+    assert_eq!(reports(&job), printed);
+}
+
+#[test]
+fn a_deadlock_is_reported_once_a_busy_rank_only_waits() {
+    on_small_jobs(|setup| {
+        for count in [55, 60, 65, 75, 100, 120, 150, 300] {
+            assert_deadlock_after(setup, 0.02 * count as f64, |call| {
+                [[compute(0.02), call].repeat(count), [call].repeat(count)]
+            });
+        }
+    });
+}
+
+#[test]
+fn a_deadlock_is_reported_once_all_busy_ranks_only_wait() {
+    on_small_jobs(|setup| {
+        for count in [105, 120, 150, 250] {
+            let mut job = Job::start(Setup { stall_report: Some(seconds(2.0)), ..setup });
+            let teams = [&[0, 1, 2][..], &[0, 1, 2], &[0, 2]].map(|members| job.create_team(None, members.to_vec()));
+            let [first, second, third] = teams.map(|team| allreduce(setup, team));
+            let other_calls = [compute(0.02), Step::Call(third)].repeat(count);
+            for rank in [0, 2] {
+                job.run_on(rank, [&[Step::Post(first)], &other_calls[..], &[Step::WaitForAll]].concat());
+            }
+            job.call_on(&[1], second);
+            job.pass(seconds(15.0));
+            let printed = reports(&job);
+            let deadlocks = printed.iter().filter(|report| report.starts_with("deadlock for ")).count();
+            assert!(deadlocks == 1 && printed.len() <= 2, "after {count} calls: {printed:#?}");
+        }
+    });
+}
+
+#[test]
+fn a_deadlock_is_reported_once_a_rank_is_back_from_computing() {
+    on_small_jobs(|setup| {
+        assert_deadlock_after(setup, 5.0, |_| [vec![compute(0.7), Step::Test, compute(4.3)], vec![]])
+    });
+}
+
+#[test]
+fn a_deadlock_is_reported_once_the_call_that_hid_it_has_ended() {
+    on_small_jobs(|setup| assert_deadlock_after(setup, 5.0, |call| [vec![call], vec![compute(5.0), call]]));
+}
+
 #[test]
 fn the_status_shows_every_rank() {
     on_small_jobs(|setup| {
