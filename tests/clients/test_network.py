@@ -72,7 +72,8 @@ def test_a_cut_link_is_an_error_on_every_rank_and_teardown_returns(cluster, case
     outcome = run_on_hosts("2,2", cluster, case, setup=neighbours + cut, **settings).succeeded().carried_by(transport[:3])
     delays = re.findall(r"error after ([\d.]+) s", outcome.output)
     assert len(delays) == 4
-    assert all(float(delay) < 2 + 1 for delay in delays)
+    # The documented limit. UCX gives a buffer back only when its connection has been closed, a second later.
+    assert all(float(delay) < 2 + 2 + (transport != "tcp") for delay in delays)
     assert "cannot be reached" in outcome.diagnosis()
 
 

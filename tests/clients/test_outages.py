@@ -15,16 +15,16 @@ CUTS = {
     "interface down": ("$HOSTS_RSH host2 ip link set eth0 down", "$HOSTS_RSH host2 ip link set eth0 up"),
 }
 
-# Makes the kernel give a silent peer up within two seconds, where it would take minutes.
-IMPATIENT_KERNELS = on_each_host(
-    "cd /proc/sys/net/ipv4; echo 1 >tcp_keepalive_probes; echo 2 >tcp_retries2; echo 1 >neigh/eth0/mcast_solicit; ip neigh flush all", 2
-)
+# These make the kernel give a new connection, and one with data on the way, up within two seconds instead of minutes.
+IMPATIENT_DIALS = "echo 1 >neigh/eth0/mcast_solicit; ip neigh flush all"
+IMPATIENT_KERNELS = f"echo 1 >tcp_keepalive_probes; echo 2 >tcp_retries2; {IMPATIENT_DIALS}"
 QUICK_KEEPALIVES = {"UCX_KEEPALIVE_INTERVAL": "1s", "UCX_TCP_KEEPIDLE": "1s", "UCX_TCP_KEEPINTVL": "1s"}
 
 
-def run_with_outage(cluster, case, transport, *, cut, seconds, link_timeout, **env):
+def run_with_outage(cluster, case, transport, *, cut, seconds, link_timeout, kernels=IMPATIENT_KERNELS, **env):
     down, up = CUTS[cut]
-    script = f"cat /run/cut; {IMPATIENT_KERNELS} {down}; : >/run/is-cut; sleep {seconds}; {up}; : >/run/is-back"
+    tune = on_each_host(f"cd /proc/sys/net/ipv4; {kernels}", 2)
+    script = f"cat /run/cut; {tune} {down}; : >/run/is-cut; sleep {seconds}; {up}; : >/run/is-back"
     setup = f"mkfifo /run/cut /run/is-cut /run/is-back; ({script}) &"
     settings = {"ALLHANDS_LINK_TIMEOUT": str(link_timeout), **TRANSPORTS[transport], **env}
     return run_on_hosts("2,2", cluster, case, setup=setup, limit=60, **settings)
@@ -48,7 +48,9 @@ def test_a_keepalive_that_the_user_has_set_is_left_on(cluster, transport):
 @pytest.mark.parametrize("transport", TRANSPORTS)
 @pytest.mark.parametrize("cut", CUTS)
 def test_the_first_calls_wait_for_the_end_of_a_short_outage(cluster, transport, cut):
-    outcome = run_with_outage(cluster, "first_calls_during_an_outage", transport, cut=cut, seconds=3, link_timeout=20)
+    # Over UCX, set-up has made some of the connections already.
+    kernels = IMPATIENT_KERNELS if transport == "tcp" else IMPATIENT_DIALS
+    outcome = run_with_outage(cluster, "first_calls_during_an_outage", transport, cut=cut, seconds=3, link_timeout=20, kernels=kernels)
     outcome.succeeded().carried_by(transport[:3])
     assert outcome.seconds > 3
 

@@ -30,6 +30,7 @@ impl Network {
                 return vec![
                     ("UCC_TLS", "self,shm,ucp,cuda"),
                     ("UCX_TLS", "tcp,self,cuda_copy"),
+                    ("ALLHANDS_UCX_FORCE_GPU", "y"),
                     ("UCX_NET_DEVICES", "lo"),
                 ];
             }

@@ -44,6 +44,8 @@ with_blank! {
         pub port_range: Option<PortRange>,
         /// The copy of UCX to load.
         pub ucx_library: Option<PathBuf>,
+        /// Whether UCX gets GPU buffers also without RDMA.
+        pub ucx_force_gpu: bool,
         /// How long a collective may take.
         pub timeout: Option<Duration>,
         /// How long a collective may wait before it is reported.
@@ -56,7 +58,7 @@ with_blank! {
         pub rendezvous: Option<String>,
         /// What the C ABI does when a collective fails.
         pub on_error: OnError,
-        /// The most bytes held that have arrived before any call could use them.
+        /// The most bytes held that have arrived before their call, for each transport.
         pub unexpected_limit: usize,
         /// The most pinned host memory for copies to and from each GPU.
         pub cuda_staging: usize,

@@ -174,6 +174,8 @@ pub(crate) static TABLE: &[Setting] = &[
         store!(port_range = network::port_range)),
     row("ALLHANDS_UCX_LIBRARY", "", "The path of the `libucp.so.0` to load; empty for the one that the loader finds.",
         store!(ucx_library = optional)),
+    row("ALLHANDS_UCX_FORCE_GPU", "n", "Give UCX the GPU buffers of calls that do not reduce, also without RDMA.",
+        store!(ucx_force_gpu = boolean)),
     row("ALLHANDS_RENDEZVOUS", "", "The `host:port` of rank 0, where ranks that start without MPI meet; port 0 is automatic.",
         store!(rendezvous = network::endpoint)),
     row("ALLHANDS_TIMEOUT", "none", "Seconds after which an unfinished collective fails; `none` or 0 for never.",

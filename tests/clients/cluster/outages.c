@@ -24,6 +24,7 @@ CASE(outage_while_computing, 4) {
 CASE(first_calls_during_an_outage, 4) {
     start();
     together("echo >/run/cut; cat /run/is-cut");
+    perform(new_call(world, UCC_COLL_TYPE_GATHERV, 4, ranks - 1, false)); /* Between ranks that have never talked. */
     small_and_large_calls();
     together("cat /run/is-back");
     stop();

@@ -91,11 +91,16 @@ fn join_ucx(oob: &mut dyn Oob, share: Share, settings: &Settings, log: &Log) -> 
     if oob.rank() == 0 {
         log.with(|| tracing::info!("using {}", worker.findings()));
     }
+    let forces_device_memory = settings.ucx_force_gpu && worker.findings().reaches_device_memory();
     // SAFETY: these are the ranks' addresses, as their workers gave them.
     let ucp =
         unsafe { Ucp::new(worker, oob.rank() as Rank, addresses, share, settings.link_timeout) }.map_err(Error::from);
     agree(oob, 0, ucp.as_ref().map(drop).map_err(Error::clone))?;
-    ucp.map(Some)
+    let mut ucp = ucp?;
+    if forces_device_memory {
+        ucp.force_device_memory();
+    }
+    Ok(Some(ucp))
 }
 
 /// This rank's worker and its address, if UCX was asked for or does RDMA here. Failing is an error only without TCP.

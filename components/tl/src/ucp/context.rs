@@ -65,11 +65,16 @@ pub struct Findings {
     pub version: [u32; 3],
     /// The ways to other nodes, as transport and device: `rc_mlx5/mlx5_0:1`.
     pub devices: Vec<String>,
-    /// Whether it can send from GPU memory and receive into it, on any thread.
-    pub reaches_device_memory: bool,
+    /// Whether its CUDA support is loaded.
+    pub has_cuda: bool,
 }
 
 impl Findings {
+    /// Whether it can send from GPU memory and receive into it, on any thread.
+    pub fn reaches_device_memory(&self) -> bool {
+        self.has_cuda && self.version >= FINDS_CUDA_CONTEXTS
+    }
+
     /// Whether any of the devices does RDMA.
     pub fn has_rdma(&self) -> bool {
         self.devices.iter().any(|device| RDMA.iter().any(|name| device.starts_with(name)))
@@ -129,7 +134,7 @@ impl Context {
         if context.findings.devices.is_empty() {
             return Err(io::Error::other("UCX has no network device; see UCX_TLS and UCX_NET_DEVICES"));
         }
-        context.findings.reaches_device_memory = context.findings.version >= FINDS_CUDA_CONTEXTS && context.has_cuda();
+        context.findings.has_cuda = context.has_cuda();
         Ok(context)
     }
 

@@ -60,7 +60,8 @@ impl Ucp {
         share: Share,
         link_timeout: Duration,
     ) -> io::Result<Self> {
-        let reaches_device_memory = worker.findings().reaches_device_memory;
+        // Without RDMA, UCX stages GPU memory itself, and more slowly than we do.
+        let reaches_device_memory = worker.findings().reaches_device_memory() && worker.findings().has_rdma();
         // SAFETY: as the caller promises.
         let state = Arc::new(Mutex::new(unsafe { State::new(worker, rank, addresses, link_timeout) }));
         Ok(Self {
@@ -71,6 +72,11 @@ impl Ucp {
             has_transfers: false,
             events: Vec::new(),
         })
+    }
+
+    /// Takes GPU memory also without RDMA. The caller has checked [`Findings::reaches_device_memory`].
+    pub fn force_device_memory(&mut self) {
+        self.reaches_device_memory = true;
     }
 
     /// Connects to a peer, and says whether that has worked within `timeout`.

@@ -142,7 +142,9 @@ impl Worker {
     pub(super) unsafe fn send(&mut self, to: &Endpoint, head: Head, data: Buffer, key: usize) -> Start {
         let record = self.completions.record(key, Some(head));
         let mut params = transfer_params(data, ON_SENT as *const c_void, record);
-        if data.region.len() >= RENDEZVOUS_BYTES && !self.has_own_threshold {
+        // With its CUDA support, a rendezvous of host memory can wait for a free that waits for a stream that we hold.
+        let leaves_choice = self.has_own_threshold || self.findings().has_cuda && !data.is_on_device;
+        if data.region.len() >= RENDEZVOUS_BYTES && !leaves_choice {
             params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
             params.flags = UCP_AM_SEND_FLAG_RNDV;
         }
