@@ -57,8 +57,9 @@ def test_the_first_calls_wait_for_the_end_of_a_short_outage(cluster, transport, 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_a_late_root_gets_what_finished_ranks_have_sent(cluster, transport):
-    # The kernel gives a closed socket's data up within two seconds, where it would take minutes.
-    setup = on_each_host("echo 1 >/proc/sys/net/ipv4/tcp_orphan_retries", 2)
+    # The kernel gives a closed socket's data up within seconds, where it would take minutes. That needs Linux 6.15.
+    impatient = "echo 1 >tcp_orphan_retries; echo 1000 >tcp_rto_max_ms || true"
+    setup = on_each_host(f"cd /proc/sys/net/ipv4; echo 4096 4194304 4194304 >tcp_wmem; {impatient}", 2)
     case = "a_late_root_gets_what_finished_ranks_have_sent"
     run_on_hosts("1,1", cluster, case, setup=setup, **TRANSPORTS[transport]).succeeded().carried_by(transport[:3])
 

@@ -56,12 +56,15 @@ CASE(a_stopped_peer_does_not_hold_a_failed_call, 2) {
     stop();
 }
 
+/* Unlike `stop`, this waits for no other rank. */
+static void leave(void) { close_team(world); OK(ucc_context_destroy(world.context)); }
+
 /* Rank 0 exits as soon as its calls have returned, with more on the way than the root's socket takes unread. */
 CASE(a_late_root_gets_what_finished_ranks_have_sent, 2) {
     start(), exercise(world);
-    if (rank == 1) sleep(4);
+    if (rank == 1) sleep(5);
     for (int i = 0; i < 24; i++) perform(new_call(world, UCC_COLL_TYPE_GATHER, 1 << 13, 1, false));
-    stop();
+    leave();
 }
 
 /* Polls seldom, after a pause in which its peers may have sent their part and left. */
@@ -72,14 +75,14 @@ static void poll_after_a_pause(struct call **calls, int count) {
     for (int i = 0; i < count; i++) finish(calls[i]);
 }
 
-/* The root awaits more peers than one poll looks at. Every fifth sends and leaves, and the others are late. */
-CASE(a_rank_that_has_sent_and_left_is_not_missed_among_many, 36) {
+/* The root awaits more peers than one poll looks at. The last sends and leaves, and the others are late. */
+CASE(a_rank_that_has_sent_and_left_is_not_missed_among_many, 60) {
     start(), exercise(world), rendezvous();
-    struct call *call = new_call(world, UCC_COLL_TYPE_GATHERV, 4, 0, false);
-    if (rank > 0) usleep(rank % 5 ? 3000000 : 500000);
+    struct call *call = new_call(world, UCC_COLL_TYPE_GATHER, 4, 0, false);
+    if (rank > 0) usleep(rank == ranks - 1 ? 500000 : 3000000);
     begin(call, 0);
     rank == 0 ? poll_after_a_pause(&call, 1) : finish(call);
-    stop();
+    leave();
 }
 
 /* Rank 0's calls with rank 1 are behind a hundred that wait for the late rank 2. */
@@ -102,7 +105,7 @@ CASE(a_rank_that_has_sent_and_left_is_not_missed_behind_other_calls, 3) {
     if (rank == 0) poll_after_a_pause(calls, count);
     else for (int i = 0; i < count; i++) finish(calls[i]);
     for (int peer = 2; peer > 0; peer--) if (rank == 0 || rank == peer) close_team(teams[peer]);
-    stop();
+    leave();
 }
 
 /* The root gets further ahead than its mapped chunks reach. */
