@@ -66,11 +66,6 @@ impl<L: Link> Endpoint<L> {
         self.take_turns(usize::MAX);
     }
 
-    /// The peers whose messages wait for a receive.
-    pub fn unexpected_senders(&self) -> impl Iterator<Item = Rank> {
-        self.peers.iter().filter(|peer| !peer.unexpected.is_empty()).map(|peer| peer.rank)
-    }
-
     pub(crate) fn visit(&mut self, peer: Rank) {
         self.flush(peer);
         self.read_while_awaited(peer);
