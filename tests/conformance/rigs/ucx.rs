@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use allhands_matching::Share;
 use allhands_tl::Network;
-use allhands_tl::ucp::{Ucp, Worker};
+use allhands_tl::ucp::{Options, Ucp, Worker};
 
 const LINK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -16,7 +16,8 @@ pub fn library() -> Option<PathBuf> {
 pub fn networks(ranks: usize, share: Share) -> Vec<Box<dyn Network>> {
     let workers: Vec<_> = (0..ranks).map(|_| Worker::open(library().as_deref(), ranks).unwrap()).collect();
     let addresses: Vec<Box<[u8]>> = workers.iter().map(|worker| worker.address().unwrap().into()).collect();
+    let options = Options { share, link_timeout: LINK_TIMEOUT, takes_device_memory: false };
     // SAFETY: the addresses are the workers'.
-    let link = |(rank, worker)| unsafe { Ucp::new(worker, rank, addresses.clone(), share, LINK_TIMEOUT) }.unwrap();
+    let link = |(rank, worker)| unsafe { Ucp::new(worker, rank, addresses.clone(), options) }.unwrap();
     (0..).zip(workers).map(|each| Box::new(link(each)) as _).collect()
 }

@@ -1,5 +1,6 @@
 //! Opens the way between nodes. A job on one node never gets here, and so never listens on a port.
 
+use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 
 use allhands_matching::Share;
@@ -40,11 +41,7 @@ pub(super) fn join(
     if let Some(link) = &mut ucp {
         let reached = reach_next_node(link, oob.rank(), profiles, nodes, settings);
         if let Some(cause) = reached.as_ref().err().filter(|_| allows_tcp) {
-            log.warn(format_args!(
-                "the job uses tcp, not ucp, because of rank {} on {}: {cause}",
-                oob.rank(),
-                log::host()
-            ));
+            log.warn(format_args!("{}", fallback_note(oob.rank(), cause)));
         }
         let has_reached = if allows_tcp { Ok(reached.is_ok()) } else { reached.map(|()| true) };
         if agree(oob, 1, has_reached)?.contains(&false) {
@@ -91,16 +88,13 @@ fn join_ucx(oob: &mut dyn Oob, share: Share, settings: &Settings, log: &Log) -> 
     if oob.rank() == 0 {
         log.with(|| tracing::info!("using {}", worker.findings()));
     }
-    let forces_device_memory = settings.ucx_force_gpu && worker.findings().reaches_device_memory();
+    // Without RDMA, UCX stages GPU memory itself, and more slowly than we do.
+    let takes_device_memory = settings.ucx_force_gpu || worker.findings().has_rdma();
+    let options = ucp::Options { share, link_timeout: settings.link_timeout, takes_device_memory };
     // SAFETY: these are the ranks' addresses, as their workers gave them.
-    let ucp =
-        unsafe { Ucp::new(worker, oob.rank() as Rank, addresses, share, settings.link_timeout) }.map_err(Error::from);
+    let ucp = unsafe { Ucp::new(worker, oob.rank() as Rank, addresses, options) }.map_err(Error::from);
     agree(oob, 0, ucp.as_ref().map(drop).map_err(Error::clone))?;
-    let mut ucp = ucp?;
-    if forces_device_memory {
-        ucp.force_device_memory();
-    }
-    Ok(Some(ucp))
+    ucp.map(Some)
 }
 
 /// This rank's worker and its address, if UCX was asked for or does RDMA here. Failing is an error only without TCP.
@@ -117,12 +111,16 @@ fn open_ucx(oob: &dyn Oob, settings: &Settings, log: &Log) -> Result<Option<(Wor
         Err(error) if has_fallback => error.to_string(),
         Err(error) => return Err(error.into()),
     };
-    let note = format!("the job uses tcp, not ucp, because of rank {} on {}: {cause}", oob.rank(), log::host());
+    let note = fallback_note(oob.rank(), &cause);
     match is_asked_for {
         true => log.warn(format_args!("{note}")),
         false => log.with(|| tracing::info!("{note}")),
     }
     Ok(None)
+}
+
+fn fallback_note(rank: usize, cause: &dyn Display) -> String {
+    format!("the job uses tcp, not ucp, because of rank {rank} on {}: {cause}", log::host())
 }
 
 /// Listens on TCP, and tells the control plane where every rank does.

@@ -36,6 +36,17 @@ use crate::Network;
 /// The pause between two looks at a connection that is being made at set-up.
 const REACH_PAUSE: Duration = Duration::from_micros(200);
 
+/// What the settings say about the link.
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// How far each peer may be ahead.
+    pub share: Share,
+    /// For how long a first connection that fails is tried again.
+    pub link_timeout: Duration,
+    /// Whether GPU memory goes to UCX, if it [can take that](Findings::reaches_device_memory).
+    pub takes_device_memory: bool,
+}
+
 /// The UCX link.
 pub struct Ucp {
     /// First, so that it has stopped when the worker closes.
@@ -49,19 +60,13 @@ pub struct Ucp {
 }
 
 impl Ucp {
-    /// Each peer may be its `share` ahead. A first connection that fails is tried again for `link_timeout`.
+    /// Takes a worker over.
     ///
     /// # Safety
     /// `addresses` holds each rank's [`Worker::address`]. UCX cannot check them.
-    pub unsafe fn new(
-        worker: Worker,
-        rank: Rank,
-        addresses: Vec<Box<[u8]>>,
-        share: Share,
-        link_timeout: Duration,
-    ) -> io::Result<Self> {
-        // Without RDMA, UCX stages GPU memory itself, and more slowly than we do.
-        let reaches_device_memory = worker.findings().reaches_device_memory() && worker.findings().has_rdma();
+    pub unsafe fn new(worker: Worker, rank: Rank, addresses: Vec<Box<[u8]>>, options: Options) -> io::Result<Self> {
+        let Options { share, link_timeout, takes_device_memory } = options;
+        let reaches_device_memory = takes_device_memory && worker.findings().reaches_device_memory();
         // SAFETY: as the caller promises.
         let state = Arc::new(Mutex::new(unsafe { State::new(worker, rank, addresses, link_timeout) }));
         Ok(Self {
@@ -72,11 +77,6 @@ impl Ucp {
             has_transfers: false,
             events: Vec::new(),
         })
-    }
-
-    /// Takes GPU memory also without RDMA. The caller has checked [`Findings::reaches_device_memory`].
-    pub fn force_device_memory(&mut self) {
-        self.reaches_device_memory = true;
     }
 
     /// Connects to a peer, and says whether that has worked within `timeout`.
