@@ -72,6 +72,13 @@ fn steady_calls_allocate_nothing() {
             let counts = &[1 + round % 100; 4][..world.size()];
             world.run(Call::alltoallv(&src[..], Blocks::new(counts), &mut dst[..], Blocks::new(counts))).map(drop)
         })?;
+        let (src, mut dst) = (vec![0u8; 80_000], vec![0u8; 80_000]);
+        assert_settles(&context, "changing counts that all ranks know", || {
+            round += 1;
+            let counts = &[18_000 + round; 4][..world.size()];
+            world.run(Call::allgatherv(&src[..counts[0]], &mut dst[..], Blocks::new(counts)))?;
+            world.run(Call::reduce_scatterv(&src[..], counts, &mut dst[..counts[0]], Op::Max)).map(drop)
+        })?;
         let mut values = [[0u64]; 40];
         assert_settles(&context, "a scope", || {
             allhands::scope(|scope| {

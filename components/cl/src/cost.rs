@@ -1,6 +1,8 @@
 //! A latency and bandwidth model, to rank algorithms. Only its ratios matter, and it uses only facts that all ranks
 //! share, so they all choose alike.
 
+use std::ops::RangeInclusive;
+
 use allhands_schedule::{Collective, Streaming};
 
 /// Above this much scratch, an algorithm runs only if a setting names it.
@@ -57,6 +59,19 @@ impl Link {
 /// Large enough that each part's share of a fragment is worth a message, and small enough to stay in cache.
 pub(crate) fn default_fragment_bytes(parts: usize) -> usize {
     (parts * (128 << 10)).clamp(256 << 10, 4 << 20)
+}
+
+/// The model takes the total of an allgatherv or a reduce-scatterv for the largest of its class, so that calls with
+/// similar counts get one algorithm and can share a plan.
+#[inline]
+pub(crate) fn class_of_total(bytes: usize) -> RangeInclusive<usize> {
+    /// Up to here latency decides alone.
+    const SMALLEST: usize = 256;
+    match bytes.checked_next_power_of_two() {
+        Some(..=SMALLEST) => 0..=SMALLEST,
+        Some(largest) => largest / 2 + 1..=largest,
+        None => bytes..=bytes,
+    }
 }
 
 /// A call on a group, as the model sees it.

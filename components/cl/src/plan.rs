@@ -19,7 +19,10 @@ pub struct Planned {
 impl Policy<'_> {
     /// The plan of `call` for one member of `team`.
     pub fn plan(&self, team: Group, call: &Call) -> Result<Planned, Refusal> {
-        let choice = self.choose(team, call)?;
+        Ok(self.plan_with(self.choose(team, call)?, team, call))
+    }
+
+    pub(crate) fn plan_with(&self, choice: Choice, team: Group, call: &Call) -> Planned {
         let pipeline = pipelining::for_call(self.tuning, team, call.shape, choice);
         let graph_of = |bytes| {
             let mut planner = Planner { builder: Builder::default(), shape: call.shape, selector: self };
@@ -31,7 +34,7 @@ impl Policy<'_> {
             0 if !call.shape.collective.is_uneven() => Plan::plain(Graph::default()),
             bytes => Plan::pipelined(bytes, pipeline, graph_of),
         };
-        Ok(Planned { plan, choice })
+        Planned { plan, choice }
     }
 
     /// Adds the algorithm, and moves an in-place result to where the caller expects it.

@@ -1,19 +1,22 @@
-//! Plans of alltoallv, gatherv and scatterv that serve other counts.
+//! Plans of v-forms that serve other counts.
 //!
-//! No rank knows all their counts, so the choice of algorithm cannot depend on them, and the steps hardly do. Such a plan
-//! is built for placeholder blocks, and then resized for each call. It sends the same messages as one that is built for
-//! the call, so ranks need not agree on which they use.
+//! Where an algorithm moves whole blocks, its steps hardly depend on the counts. Its plan is built for placeholder
+//! blocks, and then resized for each call. It sends the same messages as one that is built for the call, so ranks need
+//! not agree on which they use.
 
-use allhands_schedule::Collective::{self, Alltoallv, Gatherv, Scatterv};
-use allhands_schedule::{Bindings, Plan, Slot, Span};
+use allhands_schedule::Collective::{self, Allgatherv, Gatherv};
+use allhands_schedule::{Bindings, Plan, SMALL_BYTES, Slot, Span};
 use allhands_settings::AlgorithmId;
 
+use crate::cost::class_of_total;
 use crate::hier::alltoall::PADDED_BLOCK;
-use crate::{Call, Counts, Group, Planned, Policy, Refusal, Shape};
+use crate::select::shares_counts;
+use crate::{Aliasing, Call, Counts, Group, Planned, Policy, Precision, Refusal, Shape};
 
-/// The placeholders' lengths. Up to the first a block is one chunk in any group, and up to the second in a small one,
-/// which decides whether a plan has a fast path. The last stands for any length.
-const PLACEHOLDER_BYTES: [usize; 3] = [8 << 10, 64 << 10, 1 << 20];
+/// The placeholders' lengths, which decide whether a plan has a fast path. Up to the first a block goes to many ranks
+/// without a send buffer, up to the second it is one chunk in any group, and up to the third in a small one.
+const PLACEHOLDER_BYTES: [usize; 4] = [SMALL_BYTES, 8 << 10, 64 << 10, ANY_LENGTH];
+const ANY_LENGTH: usize = 1 << 20;
 /// With more blocks than this, a call in which most are empty gets a plan without tasks for those.
 const SPARSE_ABOVE: usize = 32;
 
@@ -23,20 +26,24 @@ pub struct SizeClass {
     /// An index into [`PLACEHOLDER_BYTES`].
     largest: u8,
     is_sparse: bool,
+    /// The logarithm of the total, where all ranks know it and it steers the choice.
+    total: u8,
 }
 
 impl Counts<'_> {
-    /// `None` if the plans of this collective serve only the counts that they were built for.
+    /// The class of a v-form with these counts.
     #[inline]
-    pub fn size_class(self, collective: Collective) -> Option<SizeClass> {
-        if !matches!(collective, Alltoallv | Gatherv | Scatterv) {
-            return None;
-        }
+    pub fn size_class(self, collective: Collective) -> SizeClass {
         let longest = self.lens().max().unwrap_or(0);
-        let largest = u8::from(longest > PLACEHOLDER_BYTES[0]) + u8::from(longest > PLACEHOLDER_BYTES[1]);
+        let largest = PLACEHOLDER_BYTES[..3].iter().filter(|bytes| longest > **bytes).count() as u8;
         let blocks = self.src_blocks.len() + self.dst_blocks.len();
         let is_sparse = blocks > SPARSE_ABOVE && self.lens().filter(|len| *len > 0).count() < blocks / 4;
-        Some(SizeClass { largest, is_sparse })
+        if !shares_counts(collective) {
+            // No block goes to more than one rank, so the smallest placeholder would gain nothing.
+            return SizeClass { largest: largest.max(1), is_sparse, total: 0 };
+        }
+        let total = self.lens().skip(1).fold(0, usize::saturating_add);
+        SizeClass { largest, is_sparse, total: class_of_total(total).end().ilog2() as u8 }
     }
 
     /// One of the blocks whose [`lens`](Self::lens) are listed.
@@ -56,7 +63,7 @@ impl SizeClass {
     /// A number that differs between classes.
     #[inline]
     pub fn number(self) -> u64 {
-        u64::from(self.largest) << 1 | u64::from(self.is_sparse)
+        u64::from(self.total) << 3 | u64::from(self.largest) << 1 | u64::from(self.is_sparse)
     }
 }
 
@@ -91,7 +98,7 @@ impl Placeholders {
     fn call_like(self, call: &Call) -> Call {
         let apart = |blocks: &[Span]| {
             let place = |(index, block): (usize, &Span)| {
-                Span::new(block.slot, (1 + index) * PLACEHOLDER_BYTES[2], self.len_for(block.len))
+                Span::new(block.slot, (1 + index) * ANY_LENGTH, self.len_for(block.len))
             };
             blocks.iter().enumerate().map(place).collect()
         };
@@ -123,17 +130,24 @@ impl Resizer {
 impl Policy<'_> {
     /// Like [`plan`](Self::plan), but with a resizer if the call's plan can serve other counts.
     pub fn plan_for_any_counts(&self, team: Group, call: &Call) -> Result<(Planned, Option<Resizer>), Refusal> {
-        let exact = || Ok((self.plan(team, call)?, None));
-        let Some(class) = call.counts().size_class(call.shape.collective) else { return exact() };
-        let bundles_small_blocks = match self.choose(team, call)?.algorithm.id {
-            AlgorithmId::Pairwise | AlgorithmId::Linear => false,
+        let choice = self.choose(team, call)?;
+        let exact = || Ok((self.plan_with(choice, team, call), None));
+        let Shape { collective, aliasing, average, precision, .. } = call.shape;
+        // These two work on a packed copy, as the algorithms that bundle blocks do.
+        let moves_result = aliasing == Aliasing::InPlaceAtStart && collective.reduces();
+        let divides_first = average && precision == Precision::Float16;
+        if !collective.is_uneven() || moves_result || divides_first || !self.chooses_by_class(team, call) {
+            return exact();
+        }
+        let bundles_small_blocks = match choice.algorithm.id {
+            AlgorithmId::Pairwise | AlgorithmId::Linear | AlgorithmId::Ring | AlgorithmId::Relay => false,
             AlgorithmId::NodeSplit => true,
             _ => return exact(),
         };
-        let rule = Placeholders { class, bundles_small_blocks };
+        let rule = Placeholders { class: call.counts().size_class(collective), bundles_small_blocks };
         let placeholder = rule.call_like(call);
-        let mut planned = self.plan(team, &placeholder)?;
-        let own_slot = if call.shape.collective == Gatherv { Slot::Src } else { Slot::Dst };
+        let mut planned = self.plan_with(choice, team, &placeholder);
+        let own_slot = if matches!(collective, Gatherv | Allgatherv) { Slot::Src } else { Slot::Dst };
         let counts = placeholder.counts();
         let blocks = (0..counts.lens().count()).map(|place| counts.block(place, own_slot));
         let Some(bindings) = planned.plan.bind(blocks) else { return exact() };

@@ -8,7 +8,7 @@ use std::fmt;
 use allhands_schedule::Collective;
 use allhands_settings::{Memory, Rule, TransportName, Tuning};
 
-use crate::cost::{Parts, Problem};
+use crate::cost::{Parts, Problem, class_of_total};
 use crate::table::{Folding, algorithms_for};
 use crate::{Algorithm, Call, Group, Layer, Medium, Precision, ucc_names};
 
@@ -84,6 +84,15 @@ impl Policy<'_> {
     pub fn alternatives(&self, team: Group, call: &Call) -> Vec<Choice> {
         let query = Query::about(team, call);
         algorithms_for(query.collective).filter_map(|algorithm| self.best_radix(algorithm, &query)).collect()
+    }
+
+    /// Whether no rule tells a v-form from others of its size class.
+    pub(crate) fn chooses_by_class(&self, team: Group, call: &Call) -> bool {
+        let collective = call.shape.collective;
+        let totals = class_of_total(call.shared_bytes(team.size));
+        let Tuning { basic_rules, hier_rules, shm_rules, tcp_rules, ucp_rules, .. } = self.tuning;
+        let mut rules = [basic_rules, hier_rules, shm_rules, tcp_rules, ucp_rules].into_iter().flatten();
+        !shares_counts(collective) || !rules.any(|rule| rule.divides(collective, &totals))
     }
 
     /// The algorithm for one stage of a hierarchical plan, which no score can forbid.
@@ -164,6 +173,7 @@ impl<'a> Query<'a> {
 
     fn problem(&self) -> Problem {
         let Self { collective, group, bytes, .. } = *self;
+        let bytes = if shares_counts(collective) { *class_of_total(bytes).end() } else { bytes };
         let parts = group.split().map(|split| Parts {
             count: split.parts(),
             smallest: split.smallest_part(),
@@ -171,6 +181,12 @@ impl<'a> Query<'a> {
         });
         Problem { collective, ranks: group.size, bytes, link: group.link(), radix: 2, parts, flat_micros }
     }
+}
+
+/// Whether it is a v-form in which every rank is given the same counts.
+#[inline]
+pub(crate) fn shares_counts(collective: Collective) -> bool {
+    matches!(collective, Collective::Allgatherv | Collective::ReduceScatterv)
 }
 
 /// The modelled time of the best flat algorithm.

@@ -136,11 +136,12 @@ impl Builder {
         targets: impl IntoIterator<Item = Rank>,
         divide: bool,
     ) {
+        let inputs: Box<[_]> = inputs.into_iter().map(|input| self.open_input(input, len)).collect();
+        let targets: Box<[_]> = targets.into_iter().map(|rank| next_lane(&mut self.sends_to, rank)).collect();
+        // An empty stream keeps its number, so that the others have theirs whatever the counts.
         if len == 0 {
             return;
         }
-        let inputs: Box<[_]> = inputs.into_iter().map(|input| self.open_input(input, len)).collect();
-        let targets: Box<[_]> = targets.into_iter().map(|rank| next_lane(&mut self.sends_to, rank)).collect();
         let divide = divide || self.folds_divide && inputs.len() > 1;
         let output = output.filter(|dst| divide || inputs[..] != [Input::Local(*dst)]);
         if output.is_some() || !targets.is_empty() {
@@ -156,7 +157,7 @@ impl Builder {
         match input {
             Input::Peer(rank) => Input::Peer(next_lane(&mut self.receives_from, rank)),
             Input::Local(span) => {
-                assert_eq!(span.len, len, "the operands of a task differ in length");
+                assert!(span.len == len || len == 0, "the operands of a task differ in length");
                 Input::Local(span)
             }
         }

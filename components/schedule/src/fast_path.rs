@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Up to this size, copying a result once for each target costs less than a send buffer.
-pub(crate) const SMALL_BYTES: usize = 512;
+pub const SMALL_BYTES: usize = 512;
 
 /// How far a run on the fast path has come.
 #[derive(Debug, Default)]

@@ -15,25 +15,24 @@ pub struct Bindings(Vec<Binding>);
 #[derive(Clone, Copy, Debug)]
 struct Binding {
     task: u32,
-    /// Otherwise it is the task's one input.
-    is_output: bool,
+    /// Which of the task's inputs it is. `None` for the output.
+    input: Option<u32>,
     block: u32,
 }
 
 impl Plan {
-    /// `None` unless the plan has one fragment, folds nothing, and uses the caller's buffers only in whole blocks.
+    /// `None` unless the plan has one fragment, and uses the caller's buffers only in whole blocks.
     pub fn bind(&self, placeholders: impl IntoIterator<Item = Span>) -> Option<Bindings> {
         let blocks: HashMap<Span, u32> = placeholders.into_iter().zip(0..).collect();
         let mut bindings = Vec::new();
         for (id, task) in (0..).zip(&self.body.tasks) {
-            let input = match task.inputs[..] {
-                [Input::Local(span)] => Some(span),
-                [Input::Peer(_)] => None,
-                _ => return None,
-            };
-            for (span, is_output) in [(input, false), (task.output, true)] {
-                if let Some(span) = span.filter(|span| span.slot != Slot::Scratch) {
-                    bindings.push(Binding { task: id, is_output, block: *blocks.get(&span)? });
+            let inputs = (0..).zip(&task.inputs).filter_map(|(place, input)| match input {
+                Input::Local(span) => Some((*span, Some(place))),
+                Input::Peer(_) => None,
+            });
+            for (span, input) in inputs.chain(task.output.map(|span| (span, None))) {
+                if span.slot != Slot::Scratch {
+                    bindings.push(Binding { task: id, input, block: *blocks.get(&span)? });
                 }
             }
         }
@@ -49,10 +48,9 @@ impl Plan {
             let span = block(binding.block as usize);
             let task = &mut self.body.tasks[binding.task as usize];
             task.len = span.len;
-            if binding.is_output {
-                task.output = Some(span);
-            } else {
-                task.inputs[0] = Input::Local(span);
+            match binding.input {
+                Some(place) => task.inputs[place as usize] = Input::Local(span),
+                None => task.output = Some(span),
             }
             if span.len > 0 {
                 let extent = &mut extents[usize::from(span.slot == Slot::Dst)];

@@ -102,14 +102,9 @@ fn key(layout: &Layout, operation: &Operation) -> Key {
         Element::Custom(custom) => (custom.size() as u64) << 6 | u64::from(custom.reduces()) << 5 | 0x1f,
     };
     let kind = collective as u64 | (aliasing as u64) << 4 | (op as u64) << 8 | element << 12;
-    if !collective.is_uneven() {
-        return [layout.id, operation.bytes as u64, kind, root as u64];
-    }
-    match operation.counts().size_class(collective) {
-        Some(class) => [layout.id, class.number(), kind, root as u64],
-        None => {
-            let blocks = digest_of(&(operation.src_blocks, operation.dst_blocks));
-            [layout.id, operation.bytes as u64, kind, blocks ^ root as u64]
-        }
-    }
+    let size = match collective.is_uneven() {
+        true => operation.counts().size_class(collective).number(),
+        false => operation.bytes as u64,
+    };
+    [layout.id, size, kind, root as u64]
 }

@@ -30,6 +30,7 @@ pub(crate) struct Prepared {
     pub choice: Choice,
     /// The bytes that the input and the output must have.
     pub extents: [usize; 2],
+    reduction: Option<(Datatype, Op)>,
     /// The kernel, if the call reduces a predefined type.
     pub reducer: Option<Reducer>,
     pub description: Description,
@@ -79,6 +80,9 @@ impl Prepared {
         operation.dst_blocks.clone_into(&mut call.dst_blocks);
         self.extents = resizer.resize(plan, operation.counts());
         self.final_store = final_store(call.shape, self.extents);
+        if !call.shared_blocks().is_empty() {
+            (self.description, self.signature) = describe(layout, call, operation.bytes, self.reduction);
+        }
         Ok(())
     }
 
@@ -95,13 +99,7 @@ impl Prepared {
         let (Planned { plan, choice }, resizer) =
             policy.plan_for_any_counts(layout.group(), &call).map_err(|refusal| Error::unsupported(refusal.0))?;
 
-        let detail = call
-            .shared_blocks()
-            .iter()
-            .fold(mix(layout.tuning_digest, shape.element.into()), |all, block| mix(all, block.len as u64));
-        let bytes = if shape.collective.is_uneven() { call.shared_bytes(ranks) } else { operation.bytes };
-        let description = Description::new(shape.collective, shape.root, bytes, reduction, detail);
-        let signature = description.words().into_iter().fold(detail, mix);
+        let (description, signature) = describe(layout, &call, operation.bytes, reduction);
         let extents = call.extents(layout.me, ranks);
         let uses_network = layout.group().link().medium == Medium::Network;
         Ok(Self {
@@ -111,6 +109,7 @@ impl Prepared {
             resizer: resizer.map(Arc::new),
             choice,
             extents,
+            reduction,
             reducer,
             description,
             signature,
@@ -118,6 +117,16 @@ impl Prepared {
             uses_network,
         })
     }
+}
+
+/// Also gives the signature.
+fn describe(layout: &Layout, call: &Call, bytes: usize, reduction: Option<(Datatype, Op)>) -> (Description, u64) {
+    let Shape { collective, root, element, .. } = call.shape;
+    let lens = call.shared_blocks().iter().map(|block| block.len as u64);
+    let detail = lens.fold(mix(layout.tuning_digest, element.into()), mix);
+    let bytes = if collective.is_uneven() { call.shared_bytes(layout.members().len()) } else { bytes };
+    let description = Description::new(collective, root, bytes, reduction, detail);
+    (description, description.words().into_iter().fold(detail, mix))
 }
 
 #[inline]

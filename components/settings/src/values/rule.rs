@@ -35,6 +35,13 @@ impl Rule {
             && admits(&self.team_sizes, |range| range.contains(&team_size))
     }
 
+    /// Whether the rule may cover a call of one of these sizes, and not the same call of another.
+    pub fn divides(&self, collective: Collective, sizes: &RangeInclusive<usize>) -> bool {
+        let is_inside = |boundary: usize| *sizes.start() < boundary && boundary <= *sizes.end();
+        admits(&self.collectives, |&named| named == collective)
+            && self.sizes.iter().any(|range| is_inside(range.start) || is_inside(range.end))
+    }
+
     /// The collectives that the rule names, or all if it names none.
     pub fn collectives(&self) -> impl Iterator<Item = Collective> {
         Collective::ALL.into_iter().filter(|kind| admits(&self.collectives, |named| named == kind))
