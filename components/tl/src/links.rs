@@ -1,7 +1,8 @@
 //! Sends each peer's traffic through shared memory if it is on this node, and through the network otherwise.
 //!
 //! Polling a network costs a system call or more, so that happens only while it has transfers, or when someone finds
-//! nothing there. A call within the node does not pay for it.
+//! nothing there. A call within the node does not pay for it. Where a network can look at one peer for less, the first peer
+//! that is waited for in a round gets that instead.
 
 use allhands_kernels::Store;
 use allhands_matching::{Data, Envelope, Event, Link, Message, Next, Placement, SendBuffers, Share, Transfer};
@@ -16,6 +17,11 @@ pub trait Network: Link + Send {
     /// Whether it has work that goes on without a call to `send` or `receive`.
     fn has_transfers(&self) -> bool;
 
+    /// Lets the next `receive` find what a peer has sent without a poll, and says whether this network can do that.
+    fn look_at(&mut self, _peer: Rank) -> bool {
+        false
+    }
+
     /// Whether the link to a peer is up, so that it will itself report when the peer's data has run out.
     fn is_connected(&self, peer: Rank) -> bool;
 
@@ -23,12 +29,19 @@ pub trait Network: Link + Send {
     fn undelivered(&mut self) -> Vec<Rank>;
 }
 
+/// What has been asked of the network since the latest poll of all links.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Asked {
+    Nothing,
+    OnePeer(Rank),
+    AllPeers,
+}
+
 /// All links of one context. A rank's data for itself never gets here: plans copy it.
 pub struct Links {
     shm: Shm,
     network: Option<Box<dyn Network>>,
-    /// Whether the network has been polled since this was.
-    is_network_polled: bool,
+    asked: Asked,
     spare: BufferPool,
     /// The send buffers on the heap that are handed out, by their addresses.
     send_buffers: HashMap<usize, Vec<u8>>,
@@ -41,7 +54,7 @@ impl Links {
         Self {
             shm,
             network,
-            is_network_polled: false,
+            asked: Asked::Nothing,
             spare: BufferPool::default(),
             send_buffers: HashMap::default(),
             send_buffer_store: Store::Cached,
@@ -74,11 +87,20 @@ impl Links {
 
     /// Says whether it has polled, which it does once between two polls of all links.
     fn poll_network(&mut self) -> bool {
-        let is_due = !std::mem::replace(&mut self.is_network_polled, true);
+        let is_due = std::mem::replace(&mut self.asked, Asked::AllPeers) != Asked::AllPeers;
         if is_due {
             self.network_mut().poll();
         }
         is_due
+    }
+
+    /// Says whether it is worth trying to receive again.
+    fn ask_for_news(&mut self, peer: Rank) -> bool {
+        if self.asked == Asked::Nothing && self.network_mut().look_at(peer) {
+            self.asked = Asked::OnePeer(peer);
+            return true;
+        }
+        self.asked != Asked::OnePeer(peer) && self.poll_network()
     }
 
     fn send_on_network(
@@ -106,7 +128,7 @@ impl Links {
 
     fn receive_from_network(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
         match self.network_mut().receive(from)? {
-            None if self.poll_network() => self.network_mut().receive(from),
+            None if self.ask_for_news(from) => self.network_mut().receive(from),
             message => Ok(message),
         }
     }
@@ -188,7 +210,7 @@ impl Link for Links {
     #[inline]
     fn poll(&mut self) {
         self.shm.outbox.poll();
-        self.is_network_polled = false;
+        self.asked = Asked::Nothing;
         if self.network.as_ref().is_some_and(|network| network.has_transfers()) {
             self.poll_network();
         }

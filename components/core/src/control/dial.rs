@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use allhands_control::DialError;
 use allhands_tl::os;
 use mio::Token;
-use socket2::{SockAddr, Socket, TcpKeepalive, Type};
+use socket2::{SockAddr, Socket, TcpKeepalive};
 
 use super::hello::{ACCEPTED, HELLO_BYTES};
 use super::poller::{Polled, Poller, is_shortage};
@@ -143,7 +143,7 @@ impl Dial {
 }
 
 fn start_connecting(address: &SockAddr) -> io::Result<Socket> {
-    let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+    let socket = os::socket_for(address)?;
     match socket.connect(address) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
         _ => Ok(socket),

@@ -12,6 +12,7 @@ pub use interfaces::{Interface, interfaces};
 pub use memory::{Mapping, commit, discard, sparse_file, write_at};
 pub use process::{affinity, coarse_clock, host_name, preemptions, random, thread_id, user_id};
 pub use socket::{
-    listen_at, peer_user, receive_descriptor, send_all, send_descriptor, unacknowledged_bytes, unsent_bytes,
+    free_segments, listen_at, peer_user, receive_descriptor, send_all, send_descriptor, socket_for,
+    unacknowledged_bytes, unsent_bytes,
 };
 pub use thread::spawn_without_signals;

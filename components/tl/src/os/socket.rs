@@ -13,9 +13,24 @@ use socket2::{SockAddr, Socket, Type};
 
 use super::errno::check;
 
+/// The segments that Linux sends without an acknowledgement, at first and after a pause.
+const INITIAL_WINDOW: u32 = 10;
+
+/// A non-blocking socket with which to connect to a TCP or unix address, or to listen at one.
+pub fn socket_for(address: &SockAddr) -> io::Result<Socket> {
+    let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+    // BBR paces a connection by the rate that it has seen, which for bursts with pauses between them is far too low.
+    // Once it has started, the pacing outlasts a change of algorithm.
+    if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
+        // Any user may pick Reno. If even that fails, the connection is only slower.
+        let _ = socket.set_tcp_congestion(b"cubic").or_else(|_| socket.set_tcp_congestion(b"reno"));
+    }
+    Ok(socket)
+}
+
 /// A non-blocking listener at a TCP or unix address. On IPv6 it takes IPv4 callers too.
 pub fn listen_at(address: &SockAddr) -> io::Result<Socket> {
-    let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+    let socket = socket_for(address)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
@@ -49,6 +64,19 @@ pub fn unsent_bytes(socket: &Socket) -> io::Result<usize> {
     // SAFETY: this request writes one `int`.
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as libc::Ioctl, &raw mut bytes) })?;
     Ok(bytes as usize)
+}
+
+/// How many more segments of a TCP socket neither the peer's window nor congestion control would hold back. It is zero
+/// before Linux 5.4, which does not tell the window.
+pub fn free_segments(socket: &Socket) -> io::Result<u32> {
+    // SAFETY: it has only integers.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let value = (&raw mut info).cast();
+    let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: `len` is the size of `info`.
+    check(unsafe { libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, value, &mut len) })?;
+    let peers_window = info.tcpi_snd_wnd.checked_div(info.tcpi_snd_mss).unwrap_or(0);
+    Ok(peers_window.min(info.tcpi_snd_cwnd).min(INITIAL_WINDOW).saturating_sub(info.tcpi_unacked))
 }
 
 /// The user at the other end of a unix socket.

@@ -15,7 +15,6 @@ pub(super) struct Connection {
 
 impl Connection {
     pub fn new(peer: Rank, socket: Socket) -> Self {
-        avoid_pacing(&socket);
         Self { socket, reader: Reader::new(peer), writer: Writer::new(peer) }
     }
 
@@ -39,13 +38,5 @@ impl Drop for Connection {
     /// A forked child may hold the socket open, and the peer would then never learn that no more data comes.
     fn drop(&mut self) {
         let _ = self.socket.shutdown(std::net::Shutdown::Write);
-    }
-}
-
-/// BBR paces a connection by the rate that it has seen, which for bursts with pauses between them is far too low.
-fn avoid_pacing(socket: &Socket) {
-    if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
-        // Any user may pick Reno. If even that fails, the connection is only slower.
-        let _ = socket.set_tcp_congestion(b"cubic").or_else(|_| socket.set_tcp_congestion(b"reno"));
     }
 }

@@ -180,6 +180,11 @@ impl Network for Tcp {
         !self.transferring.is_empty()
     }
 
+    /// A read that finds data takes one system call, where asking first takes two.
+    fn look_at(&mut self, peer: Rank) -> bool {
+        self.connections.get_mut(&peer).map(|connection| connection.reader.is_readable = true).is_some()
+    }
+
     fn is_connected(&self, peer: Rank) -> bool {
         self.connections.contains_key(&peer)
     }

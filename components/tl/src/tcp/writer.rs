@@ -5,6 +5,7 @@
 //!
 //! A send completes only when the kernel has put its last byte on the wire, which it does only if the peer's kernel has
 //! room. What still waits in the socket would be lost if this rank exited, since the kernel gives such a socket up.
+//! Asking the kernel takes a system call, so small frames go unchecked for as long as they are known to have room.
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, IoSlice};
@@ -17,6 +18,9 @@ use zerocopy::IntoBytes;
 use crate::buffer::bytes_of;
 use crate::os;
 use crate::wire::WireEnvelope;
+
+/// A frame up to this size fits in one segment on any path.
+const SMALL_FRAME: usize = 512;
 
 enum Payload {
     Borrowed(Region),
@@ -43,6 +47,8 @@ pub(super) struct Writer {
     unsent: VecDeque<(OperationId, u64)>,
     /// The same value for the latest send that has completed.
     completed: u64,
+    /// How many more small frames will go on the wire at once.
+    free_segments: u32,
 }
 
 impl Writer {
@@ -55,6 +61,7 @@ impl Writer {
             written: 0,
             unsent: VecDeque::new(),
             completed: 0,
+            free_segments: 0,
         }
     }
 
@@ -72,14 +79,25 @@ impl Writer {
         }
         let mut frame =
             Frame { envelope: WireEnvelope::new(envelope), payload: Payload::Borrowed(data), written: 0, operation };
+        let is_small = size_of::<WireEnvelope>() + data.len() <= SMALL_FRAME;
+        let free_segments = std::mem::take(&mut self.free_segments);
         if !self.write(socket, &mut frame)? {
             self.unfinished = Some(frame).filter(|frame| frame.written > 0);
             return Ok(if self.unfinished.is_some() { Transfer::InFlight } else { Transfer::Busy });
         }
+        let had_room = is_small && free_segments > 0;
+        if had_room {
+            self.free_segments = free_segments - 1;
+        }
         let Some(operation) = operation else { return Ok(Transfer::Done) };
-        if self.transmitted(socket) < self.written {
-            self.unsent.push_back((operation, self.written));
-            return Ok(Transfer::InFlight);
+        if !had_room {
+            if self.transmitted(socket) < self.written {
+                self.unsent.push_back((operation, self.written));
+                return Ok(Transfer::InFlight);
+            }
+            if is_small {
+                self.free_segments = os::free_segments(socket).unwrap_or(0);
+            }
         }
         self.completed = self.written;
         Ok(Transfer::Done)
