@@ -87,7 +87,7 @@ impl StoreChooser {
         };
         let (streaming, cached) = if self.score > 0 { (usual, took) } else { (took, usual) };
         // Streaming also sends the reader to main memory, so it must win clearly here.
-        self.score = (self.score + if cached > streaming * 3 / 2 { 1 } else { -1 }).clamp(1 - SETTLED, SETTLED);
+        self.score = (self.score + if cached > streaming * 6 / 5 { 1 } else { -1 }).clamp(1 - SETTLED, SETTLED);
         let is_settled = self.score == SETTLED || self.score == 1 - SETTLED;
         self.countdown = if is_settled { SETTLED_INTERVAL } else { UNSETTLED_INTERVAL };
     }
