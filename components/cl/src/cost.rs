@@ -3,10 +3,11 @@
 
 use std::ops::RangeInclusive;
 
-use allhands_schedule::{Collective, Streaming};
+use allhands_schedule::{Collective, MAX_MESSAGE_BYTES, MAX_NETWORK_MESSAGE_BYTES, Streaming};
 
 /// Above this much scratch, an algorithm runs only if a setting names it.
 const SCRATCH_LIMIT: f64 = (8 << 20) as f64;
+pub(crate) const MAX_DEFAULT_FRAGMENT_BYTES: usize = 4 << 20;
 
 /// What carries bytes between two ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,22 +44,27 @@ impl Link {
         if self.medium == Medium::Shared { 0.7e-4 } else { 5e-4 }
     }
 
-    /// Chunks in shared memory shrink as the group grows, so that one from each peer still fits in L2.
-    pub(crate) fn streaming(self, ranks: usize) -> Streaming {
+    /// Chunks in shared memory shrink as the group grows, so that one from each peer still fits in L2. Each costs a few
+    /// cache misses, so they are larger in a call whose `bytes` are enough to keep both ends busy all the same.
+    pub(crate) fn streaming(self, ranks: usize, bytes: usize) -> Streaming {
         match self.medium {
             // A sender that loses its core should leave its receivers enough to do.
             Medium::Shared if self.oversubscription > 1.0 => Streaming { chunk: 64 << 10, window: 8 },
             Medium::Shared => {
-                Streaming { chunk: ((1 << 20) / ranks.next_power_of_two()).clamp(8 << 10, 64 << 10), window: 4 }
+                let largest = if bytes >= 1 << 20 { 128 << 10 } else { 64 << 10 };
+                Streaming { chunk: ((1 << 20) / ranks.next_power_of_two()).clamp(8 << 10, largest), window: 4 }
             }
-            Medium::Network => Streaming { chunk: 256 << 10, window: 8 },
+            Medium::Network => Streaming { chunk: MAX_MESSAGE_BYTES, window: 8 },
         }
     }
 }
 
+/// For data that goes from node to node by rendezvous, and is not relayed.
+pub(crate) const RENDEZVOUS_STREAMING: Streaming = Streaming { chunk: MAX_NETWORK_MESSAGE_BYTES, window: 4 };
+
 /// Large enough that each part's share of a fragment is worth a message, and small enough to stay in cache.
 pub(crate) fn default_fragment_bytes(parts: usize) -> usize {
-    (parts * (128 << 10)).clamp(256 << 10, 4 << 20)
+    (parts * (128 << 10)).clamp(256 << 10, MAX_DEFAULT_FRAGMENT_BYTES)
 }
 
 /// The model takes the total of an allgatherv or a reduce-scatterv for the largest of its class, so that calls with
@@ -82,6 +88,8 @@ pub(crate) struct Problem {
     /// The whole vector, or all blocks together.
     pub bytes: usize,
     pub link: Link,
+    /// Whether the network carries more when several ranks of a node use it at once.
+    pub has_parallel_rails: bool,
     pub radix: usize,
     pub parts: Option<Parts>,
     /// Gives the time of the best flat algorithm, by which a hierarchical one costs its stages.
@@ -155,7 +163,8 @@ impl Problem {
         } else {
             load.sent.max(load.received)
         };
-        let hop = link.latency() + load.relayed.min(link.streaming(self.ranks).chunk as f64) * link.per_byte();
+        let hop =
+            link.latency() + load.relayed.min(link.streaming(self.ranks, self.bytes).chunk as f64) * link.per_byte();
         let work = load.messages * link.overhead() + bytes * link.per_byte();
         load.rounds * hop + work * (link.oversubscription * load.busy).max(1.0)
     }

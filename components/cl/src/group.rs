@@ -2,8 +2,8 @@
 
 use allhands_schedule::{Input, Rank, Span};
 
-use crate::Link;
 use crate::topology::{Place, Topology};
+use crate::{Link, Medium};
 
 /// Ranks numbered from zero, one of which is this one.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +37,17 @@ impl<'a> Group<'a> {
     /// The slowest link between two members.
     pub fn link(self) -> Link {
         self.domain.link
+    }
+
+    /// Whether each member is on a node of its own.
+    pub(crate) fn has_one_member_on_each_node(self) -> bool {
+        self.link().medium == Medium::Network && self.split().is_none()
+    }
+
+    /// Whether another member is not on this one's node.
+    pub(crate) fn is_remote(self, member: usize) -> bool {
+        self.link().medium == Medium::Network
+            && self.split().is_none_or(|split| split.place(member).part != split.me.part)
     }
 
     /// The rank of a member. Indices wrap round.

@@ -2,14 +2,15 @@
 
 use allhands_schedule::Collective::{Allreduce, Bcast, Reduce, ReduceScatter};
 use allhands_schedule::{Order, Pipeline};
-use allhands_settings::{AlgorithmId, Pipelining, Tuning};
+use allhands_settings::{AlgorithmId, Pipelining};
 
-use crate::cost::default_fragment_bytes;
-use crate::{Choice, Group, Layer, Precision, Shape};
+use crate::cost::{MAX_DEFAULT_FRAGMENT_BYTES, default_fragment_bytes};
+use crate::{Choice, Group, Layer, Medium, Policy, Precision, Shape};
 
 const DEFAULT_DEPTH: usize = 4;
 
-pub(crate) fn for_call(tuning: &Tuning, team: Group, shape: Shape, choice: Choice) -> Pipeline {
+pub(crate) fn for_call(policy: &Policy, team: Group, shape: Shape, choice: Choice) -> Pipeline {
+    let tuning = policy.tuning;
     let has_divide_stage = shape.average && !choice.folds_once(team.size);
     let setting = match (shape.collective, choice.algorithm.id) {
         (Allreduce, AlgorithmId::Rab) => tuning.rab,
@@ -30,7 +31,11 @@ pub(crate) fn for_call(tuning: &Tuning, team: Group, shape: Shape, choice: Choic
         Pipelining::Auto if has_stages || has_divide_stage => {
             let parts = team.split().map_or(team.size, |split| split.parts());
             let blocks = if shape.collective == ReduceScatter { team.size } else { 1 };
-            (default_fragment_bytes(parts) / blocks, DEFAULT_DEPTH, Order::Ordered)
+            let mut fragment_bytes = default_fragment_bytes(parts);
+            if policy.prefers_large_messages() && team.link().medium == Medium::Network {
+                fragment_bytes = enlarged(fragment_bytes, shape.bytes * blocks);
+            }
+            (fragment_bytes / blocks, DEFAULT_DEPTH, Order::Ordered)
         }
         Pipelining::Fixed { threshold, fragment_bytes, min_fragments, depth, order } if shape.bytes >= threshold => {
             let share = shape.bytes.div_ceil(min_fragments.max(1)).next_multiple_of(shape.element as usize);
@@ -40,4 +45,10 @@ pub(crate) fn for_call(tuning: &Tuning, team: Group, shape: Shape, choice: Choic
     };
     let element = shape.element as usize;
     Pipeline { fragment_bytes: (fragment_bytes - fragment_bytes % element).max(element), depth, order }
+}
+
+/// Up to four times the fragment, for as long as a call of `bytes` has enough of them to fill the pipeline.
+fn enlarged(fragment_bytes: usize, bytes: usize) -> usize {
+    let factor = (bytes / DEFAULT_DEPTH / fragment_bytes).clamp(1, 4);
+    (fragment_bytes * factor).min(MAX_DEFAULT_FRAGMENT_BYTES)
 }

@@ -1,10 +1,11 @@
 //! Turns a call into a plan: chooses, pipelines, and wraps the algorithm in what its arithmetic needs.
 
 use allhands_schedule::{Builder, Collective, Graph, Plan, Span};
+use allhands_settings::TransportName;
 
 use crate::blocks::{Args, Pack};
 use crate::planner::{Planner, Selector};
-use crate::select::Query;
+use crate::select::{Query, shares_counts};
 use crate::{Aliasing, Call, Choice, Group, Layer, Policy, Precision, Refusal, pipelining};
 
 /// A plan and how it came about.
@@ -22,10 +23,21 @@ impl Policy<'_> {
         Ok(self.plan_with(self.choose(team, call)?, team, call))
     }
 
+    /// Each rendezvous of UCX takes several small messages besides the data. Our TCP has no such cost, and is faster
+    /// with messages that stay in cache.
+    pub(crate) fn prefers_large_messages(&self) -> bool {
+        self.network == TransportName::Ucp
+    }
+
     pub(crate) fn plan_with(&self, choice: Choice, team: Group, call: &Call) -> Planned {
-        let pipeline = pipelining::for_call(self.tuning, team, call.shape, choice);
+        let pipeline = pipelining::for_call(self, team, call.shape, choice);
+        // The largest messages wait for their receives. Where only its two ends know a block's length, one that is too
+        // long would then never be reported.
+        let has_private_counts = call.shape.collective.is_uneven() && !shares_counts(call.shape.collective);
+        let has_large_messages = self.prefers_large_messages() && !has_private_counts;
         let graph_of = |bytes| {
-            let mut planner = Planner { builder: Builder::default(), shape: call.shape, selector: self };
+            let mut planner =
+                Planner { builder: Builder::default(), shape: call.shape, selector: self, has_large_messages };
             let fragment = call.fragment(team.size, bytes);
             self.add_call(&mut planner, team, choice, fragment.args(team.me, team.size));
             planner.builder.finish()
@@ -88,7 +100,12 @@ impl Selector for Policy<'_> {
 /// A flat algorithm is one stage. A hierarchical one begins its own.
 fn add_algorithm(p: &mut Planner, collective: Collective, choice: Choice, group: Group, args: Args) {
     if choice.algorithm.layer == Layer::Basic {
-        p.begin_stage(&format!("{collective}@{choice}"), group);
+        let label = format!("{collective}@{choice}");
+        if choice.algorithm.relays && group.size > 2 {
+            p.begin_stage(&label, group);
+        } else {
+            p.begin_direct_stage(&label, group);
+        }
     }
     (choice.algorithm.build)(p, group, Args { radix: choice.radix, ..args });
 }

@@ -4,6 +4,7 @@ use allhands_schedule::{Builder, Collective, Span, Streaming};
 
 use crate::blocks::{Args, Blocks};
 use crate::call::Shape;
+use crate::cost::RENDEZVOUS_STREAMING;
 use crate::group::Group;
 
 /// The graph under construction, and the means to run whole collectives inside it.
@@ -11,6 +12,8 @@ pub(crate) struct Planner<'a> {
     pub builder: Builder,
     pub shape: Shape,
     pub selector: &'a dyn Selector,
+    /// Whether messages between nodes should be as large as they can be.
+    pub has_large_messages: bool,
 }
 
 /// Chooses the algorithm for a collective that another algorithm runs. It keeps algorithms from depending on the table
@@ -38,8 +41,25 @@ impl Planner<'_> {
 
     /// Starts a stage whose messages stay within `group`.
     pub fn begin_stage(&mut self, label: &str, group: Group) {
-        let Streaming { chunk, window } = group.link().streaming(group.size);
-        let chunk = (chunk - chunk % self.element()).max(self.element());
-        self.builder.begin_stage(label.to_owned(), Streaming { chunk, window });
+        self.builder.begin_stage(label.to_owned(), self.streaming(group, false));
+    }
+
+    /// The same, where no member passes a stream on as it arrives.
+    pub fn begin_direct_stage(&mut self, label: &str, group: Group) {
+        self.builder.begin_stage(label.to_owned(), self.streaming(group, group.has_one_member_on_each_node()));
+    }
+
+    /// Adds tasks that only send to one member, or only receive from it. That member must add its own in this way too.
+    pub fn with_member(&mut self, group: Group, member: usize, add: impl FnOnce(&mut Builder)) {
+        self.builder.with_streaming(self.streaming(group, group.is_remote(member)), add);
+    }
+
+    fn streaming(&self, group: Group, is_between_nodes: bool) -> Streaming {
+        let is_large = is_between_nodes && self.has_large_messages;
+        // The ranks of a v-form differ in their own bytes.
+        let bytes = if self.shape.collective.is_uneven() { 0 } else { self.shape.bytes };
+        let Streaming { chunk, window } =
+            if is_large { RENDEZVOUS_STREAMING } else { group.link().streaming(group.size, bytes) };
+        Streaming { chunk: (chunk - chunk % self.element()).max(self.element()), window }
     }
 }

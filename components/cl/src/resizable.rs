@@ -5,7 +5,7 @@
 //! not agree on which they use.
 
 use allhands_schedule::Collective::{self, Allgatherv, Gatherv};
-use allhands_schedule::{Bindings, Plan, SMALL_BYTES, Slot, Span};
+use allhands_schedule::{Bindings, MAX_NETWORK_MESSAGE_BYTES, Plan, SMALL_BYTES, Slot, Span};
 use allhands_settings::AlgorithmId;
 
 use crate::cost::class_of_total;
@@ -16,7 +16,7 @@ use crate::{Aliasing, Call, Counts, Group, Planned, Policy, Precision, Refusal, 
 /// The placeholders' lengths, which decide whether a plan has a fast path. Up to the first a block goes to many ranks
 /// without a send buffer, up to the second it is one chunk in any group, and up to the third in a small one.
 const PLACEHOLDER_BYTES: [usize; 4] = [SMALL_BYTES, 8 << 10, 64 << 10, ANY_LENGTH];
-const ANY_LENGTH: usize = 1 << 20;
+const ANY_LENGTH: usize = 2 * MAX_NETWORK_MESSAGE_BYTES;
 /// With more blocks than this, a call in which most are empty gets a plan without tasks for those.
 const SPARSE_ABOVE: usize = 32;
 

@@ -141,7 +141,7 @@ impl Policy<'_> {
         if algorithm.layer == Layer::Hier && group.split().is_none() {
             return None;
         }
-        let problem = query.problem();
+        let problem = query.problem(self.network);
         let set_radix = self.tuning.radix[collective as usize].map(|radix| radix as usize);
         let with = |radix| timed(algorithm, &problem, radix);
         if self.tuning.reproducible && precision != Precision::Exact && collective.reduces() {
@@ -171,7 +171,7 @@ impl<'a> Query<'a> {
         rules.iter().rev().filter(|rule| self.is_covered_by(rule)).find_map(|rule| rule.score).unwrap_or(default)
     }
 
-    fn problem(&self) -> Problem {
+    fn problem(&self, network: TransportName) -> Problem {
         let Self { collective, group, bytes, .. } = *self;
         let bytes = if shares_counts(collective) { *class_of_total(bytes).end() } else { bytes };
         let parts = group.split().map(|split| Parts {
@@ -179,7 +179,18 @@ impl<'a> Query<'a> {
             smallest: split.smallest_part(),
             largest: split.largest_part(),
         });
-        Problem { collective, ranks: group.size, bytes, link: group.link(), radix: 2, parts, flat_micros }
+        // Under UCX each rank has a worker of its own, and may have a device of its own.
+        let has_parallel_rails = network == TransportName::Ucp;
+        Problem {
+            collective,
+            ranks: group.size,
+            bytes,
+            link: group.link(),
+            has_parallel_rails,
+            radix: 2,
+            parts,
+            flat_micros,
+        }
     }
 }
 

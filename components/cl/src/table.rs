@@ -54,6 +54,8 @@ pub struct Algorithm {
     pub collectives: &'static [Collective],
     pub(crate) has_radix: bool,
     pub(crate) folding: Folding,
+    /// Whether it streams data along a path, so that each hop adds the time of one chunk.
+    pub(crate) relays: bool,
     pub(crate) build: fn(&mut Planner, Group, Args),
     pub(crate) cost: fn(&Problem) -> f64,
 }
@@ -77,7 +79,17 @@ const fn basic(
     cost: fn(&Problem) -> f64,
     about: &'static str,
 ) -> Algorithm {
-    Algorithm { id, about, layer: Layer::Basic, collectives, has_radix: false, folding: Folding::Any, build, cost }
+    Algorithm {
+        id,
+        about,
+        layer: Layer::Basic,
+        collectives,
+        has_radix: false,
+        folding: Folding::Any,
+        relays: false,
+        build,
+        cost,
+    }
 }
 
 const fn hier(
@@ -95,6 +107,10 @@ impl Algorithm {
         Self { has_radix: true, ..self }
     }
 
+    const fn relaying(self) -> Self {
+        Self { relays: true, ..self }
+    }
+
     const fn folding(self, folding: Folding) -> Self {
         Self { folding, ..self }
     }
@@ -109,7 +125,7 @@ pub static ALGORITHMS: &[Algorithm] = &[
     basic(&[Allreduce, Barrier], Knomial, allreduce::knomial, allreduce::knomial_cost,
         "recursive exchange of whole vectors").with_radix().folding(Folding::Canonical),
     basic(&[Allreduce, Barrier], Tree, allreduce::tree, allreduce::tree_cost,
-        "up a k-nomial tree and down again").with_radix(),
+        "up a k-nomial tree and down again").with_radix().relaying(),
     basic(&[Allreduce], Linear, allreduce::linear, allreduce::linear_cost,
         "each rank reduces one block from all, and sends it to all").folding(Folding::Once),
     basic(&[Allreduce], SraKnomial, allreduce::scatter_reduce_allgather, allreduce::scatter_reduce_allgather_cost,
@@ -120,18 +136,18 @@ pub static ALGORITHMS: &[Algorithm] = &[
         "reduce-scatter and allgather round a ring"),
 
     basic(&[Bcast, Fanout], Knomial, bcast::knomial, bcast::knomial_cost,
-        "streamed down a k-nomial tree").with_radix(),
+        "streamed down a k-nomial tree").with_radix().relaying(),
     basic(&[Bcast], SagKnomial, bcast::scatter_allgather, bcast::scatter_allgather_cost,
-        "the root deals out blocks, and each rank passes its block to the rest"),
+        "the root deals out blocks, and each rank passes its block to the rest").relaying(),
     basic(&[Bcast], Chain, bcast::chain, bcast::chain_cost,
-        "streamed along a chain"),
+        "streamed along a chain").relaying(),
 
     basic(&[Reduce, Fanin], Knomial, reduce::knomial, reduce::knomial_cost,
-        "streamed up a k-nomial tree").with_radix(),
+        "streamed up a k-nomial tree").with_radix().relaying(),
     basic(&[Reduce], Srg, reduce::scatter_reduce_gather, reduce::scatter_reduce_gather_cost,
         "each rank reduces one block for the root").folding(Folding::Once),
     basic(&[Reduce], Chain, reduce::chain, reduce::chain_cost,
-        "streamed along a chain"),
+        "streamed along a chain").relaying(),
     basic(&[Reduce], ViaAllreduce, reduce::by_allreduce, reduce::by_allreduce_cost,
         "an allreduce, for the reproducible order").folding(Folding::Canonical),
 

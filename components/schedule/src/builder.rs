@@ -57,6 +57,13 @@ impl Builder {
         self.streaming = streaming;
     }
 
+    /// Makes the tasks that `add` adds stream differently from the rest of their stage. So must their peers' tasks.
+    pub fn with_streaming(&mut self, streaming: Streaming, add: impl FnOnce(&mut Self)) {
+        let usual = std::mem::replace(&mut self.streaming, streaming);
+        add(self);
+        self.streaming = usual;
+    }
+
     /// Makes every later fold of several inputs divide its result by the team's size.
     pub fn divide_in_folds(&mut self) {
         self.folds_divide = true;

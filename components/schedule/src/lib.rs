@@ -37,8 +37,8 @@ pub use schedule::Sabotage;
 pub use schedule::{Progress, Schedule, StageState};
 pub use span::{Slot, Span};
 pub use transport::{
-    Borrowed, CallId, Chunk, Destination, Header, MAX_MESSAGE_BYTES, OperationId, Pending, Probe, Received, SendBuffer,
-    Sent, Source, Status, Tag, Token, Transport,
+    Borrowed, CallId, Chunk, Destination, Header, MAX_MESSAGE_BYTES, MAX_NETWORK_MESSAGE_BYTES, OperationId, Pending,
+    Probe, Received, SendBuffer, Sent, Source, Status, Tag, Token, Transport,
 };
 
 /// A process's number within its context.

@@ -44,8 +44,10 @@ pub struct Header {
     pub signature: u64,
 }
 
-/// The most bytes in one message.
+/// The most bytes in a message that any two ranks can exchange.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 10;
+/// The most bytes in a message between two nodes. Above [`MAX_MESSAGE_BYTES`] it never leaves before its receive is posted.
+pub const MAX_NETWORK_MESSAGE_BYTES: usize = 1 << 20;
 
 /// Says who is to be woken when an operation ends. A transport only hands it back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -205,7 +207,7 @@ impl Borrowed<'_> {
 ///
 /// An error from a post or a test ends that operation, and gives its memory back.
 pub trait Transport {
-    /// Starts to send at most [`MAX_MESSAGE_BYTES`].
+    /// Starts to send at most [`MAX_MESSAGE_BYTES`], or to another node [`MAX_NETWORK_MESSAGE_BYTES`].
     fn post_send(&mut self, to: Rank, header: &Header, source: Source, token: Token) -> Result<Status<Sent>, Fault>;
 
     /// Starts to receive. A message of another length fails it before anything is written.

@@ -2,6 +2,7 @@
 
 use allhands_cl::{LEVELS, Location, Topology};
 use allhands_schedule::Rank;
+use allhands_settings::TransportName;
 
 /// The levels that traffic is counted at, outermost first: those of a [`Location`], and the ranks themselves.
 pub const LEVEL_NAMES: [&str; LEVELS + 1] = ["node", "socket", "numa", "cache", "rank"];
@@ -13,12 +14,15 @@ pub struct Layout {
     pub locations: Vec<Location>,
     /// Ranks for each core; at least one.
     pub oversubscription: f64,
+    /// The transport between nodes that plans are made for.
+    pub network: TransportName,
 }
 
 impl Layout {
     /// Each rank on the node that is listed for it.
     pub fn of_nodes(nodes: impl IntoIterator<Item = usize>) -> Self {
-        Self { locations: nodes.into_iter().map(|node| [node as u32, 0, 0, 0]).collect(), oversubscription: 1.0 }
+        let locations = nodes.into_iter().map(|node| [node as u32, 0, 0, 0]).collect();
+        Self { locations, oversubscription: 1.0, network: TransportName::Tcp }
     }
 
     /// Nodes with this many consecutive ranks each.

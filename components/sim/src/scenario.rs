@@ -3,7 +3,7 @@
 use allhands_cl::{LEVELS, Policy};
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::{Plan, Rank, Task};
-use allhands_settings::{TransportName, Tuning};
+use allhands_settings::Tuning;
 
 use crate::memory::MOST_BYTES;
 use crate::reference::roles;
@@ -71,7 +71,7 @@ fn check_effort(layout: &Layout, operation: &Operation, tuning: &Tuning) -> Resu
     let ranks = layout.ranks();
     let topology = layout.topology(&Vec::from_iter(0..ranks as Rank));
     let roles = roles(operation, ranks);
-    let policy = Policy { tuning, network: TransportName::Tcp };
+    let policy = Policy { tuning, network: layout.network };
     let mut rng = fastrand::Rng::with_seed(0);
     let mut tasks = 0;
     let mut chunks = 0usize;

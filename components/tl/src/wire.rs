@@ -1,7 +1,7 @@
 //! An envelope as it travels between nodes.
 
 use allhands_matching::{Envelope, Kind};
-use allhands_schedule::{Header, MAX_MESSAGE_BYTES, Tag};
+use allhands_schedule::{Header, MAX_NETWORK_MESSAGE_BYTES, Tag};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
 
@@ -40,7 +40,7 @@ impl WireEnvelope {
     /// `None` if it is damaged, so a length is checked before any memory is taken for it.
     pub fn decode(&self) -> Option<Envelope> {
         let len = self.len.get();
-        if self.inverted_len.get() != !len || len as usize > MAX_MESSAGE_BYTES {
+        if self.inverted_len.get() != !len || len as usize > MAX_NETWORK_MESSAGE_BYTES {
             return None;
         }
         let tag = Tag {
@@ -73,7 +73,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn an_envelope_survives_the_wire(kind in 0..Kind::ALL.len(), len in 0..=MAX_MESSAGE_BYTES) {
+        fn an_envelope_survives_the_wire(kind in 0..Kind::ALL.len(), len in 0..=MAX_NETWORK_MESSAGE_BYTES) {
             let sent = envelope(Kind::ALL[kind], len);
             prop_assert_eq!(WireEnvelope::new(&sent).decode(), Some(sent));
         }
@@ -84,7 +84,7 @@ mod tests {
         }
 
         #[test]
-        fn a_damaged_length_is_refused(len in 0..=MAX_MESSAGE_BYTES, byte in BYTES - 8..BYTES, flip in 1..=255u8) {
+        fn a_damaged_length_is_refused(len in 0..=MAX_NETWORK_MESSAGE_BYTES, byte in BYTES - 8..BYTES, flip in 1..=255u8) {
             let mut wire = WireEnvelope::new(&envelope(Kind::Eager, len));
             wire.as_mut_bytes()[byte] ^= flip;
             prop_assert_eq!(wire.decode(), None);
@@ -93,6 +93,6 @@ mod tests {
 
     #[test]
     fn an_oversized_message_is_refused() {
-        assert_eq!(WireEnvelope::new(&envelope(Kind::Eager, MAX_MESSAGE_BYTES + 1)).decode(), None);
+        assert_eq!(WireEnvelope::new(&envelope(Kind::Eager, MAX_NETWORK_MESSAGE_BYTES + 1)).decode(), None);
     }
 }

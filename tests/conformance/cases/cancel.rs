@@ -1,6 +1,6 @@
 //! A cancel ends its operation without the peer's help, and harms no other.
 
-use allhands_schedule::{Fault, MAX_MESSAGE_BYTES};
+use allhands_schedule::{Fault, MAX_MESSAGE_BYTES, MAX_NETWORK_MESSAGE_BYTES};
 
 use super::FEW_SIZES;
 use super::flow::send_many;
@@ -11,19 +11,24 @@ use crate::rigs::{Link, Setup};
 const HEAD_START: usize = 4;
 
 pub fn a_send_at_every_step(setup: Setup) {
-    at_every_step(setup, Job::send, Job::receive);
+    at_every_step(setup, &FEW_SIZES, Job::send, Job::receive);
 }
 
 pub fn a_receive_at_every_step(setup: Setup) {
-    at_every_step(setup, Job::receive, Job::send);
-    at_every_step(setup, Job::receive_chunk, Job::send);
+    at_every_step(setup, &FEW_SIZES, Job::receive, Job::send);
+    at_every_step(setup, &FEW_SIZES, Job::receive_chunk, Job::send);
 }
 
-fn at_every_step(setup: Setup, own: Post, peers: Post) {
+pub fn the_largest_message_between_nodes_at_every_step(setup: Setup) {
+    at_every_step(setup, &[MAX_NETWORK_MESSAGE_BYTES], Job::send, Job::receive);
+    at_every_step(setup, &[MAX_NETWORK_MESSAGE_BYTES], Job::receive, Job::send);
+}
+
+fn at_every_step(setup: Setup, sizes: &[usize], own: Post, peers: Post) {
     let mut job = setup.start(2);
     // Through tiny buffers the largest only repeats the steps of the next, hundreds of times.
     let is_worthwhile = |len: &usize| setup.rig.link != Link::TcpTinyBuffers || *len < MAX_MESSAGE_BYTES;
-    for len in FEW_SIZES.into_iter().filter(is_worthwhile) {
+    for len in sizes.iter().copied().filter(is_worthwhile) {
         for is_first in [true, false] {
             let mut polls = 0;
             job.repeat("an operation that ends before its cancel", |job| {

@@ -1,6 +1,6 @@
 //! Messages meet their receives, and no others.
 
-use allhands_schedule::{Fault, Header, MAX_MESSAGE_BYTES, Probe, Tag};
+use allhands_schedule::{Fault, Header, MAX_MESSAGE_BYTES, MAX_NETWORK_MESSAGE_BYTES, Probe, Tag};
 
 use super::{FEW_SIZES, SIZES};
 use crate::job::{Id, Job, Message, Outcome, Post, Success};
@@ -178,5 +178,25 @@ pub fn a_large_message_goes_straight_to_its_destination(setup: Setup) {
         let [send, receive] = post_both(&mut job, is_send_first, message, message, Job::receive);
         assert_eq!(job.wait(receive), Ok(Success::InDestination));
         job.complete([send]);
+    }
+}
+
+pub fn the_largest_messages_between_nodes_wait_for_their_receives(setup: Setup) {
+    let mut job = setup.start(2);
+    for len in [MAX_MESSAGE_BYTES + 1, MAX_NETWORK_MESSAGE_BYTES] {
+        for receive in [Job::receive, Job::receive_chunk] {
+            let message = job.message(0, 1, len);
+            let send = job.send(message);
+            job.exchange(0, 1, 24);
+            job.settle();
+            assert_eq!(job.outcome(send), None);
+            let received = receive(&mut job, message);
+            job.complete([send, received]);
+
+            let message = job.message(1, 0, len);
+            let both = post_both(&mut job, false, message, message, receive);
+            job.complete(both);
+        }
+        job.check_buffers();
     }
 }

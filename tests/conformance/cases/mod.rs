@@ -60,13 +60,19 @@ pub const CASES: &[Case] = &[
     case!(delivery::a_large_message_goes_straight_to_its_destination, |setup| {
         setup.rig.is_rendezvous() || matches!(setup.rig.link, Link::Tcp | Link::TcpTinyBuffers | Link::Ucx)
     }),
+    case!(delivery::the_largest_messages_between_nodes_wait_for_their_receives, is_between_nodes),
     case!(flow::a_sender_far_ahead_is_held_back),
     case!(flow::closing_a_team_drops_its_messages_and_frees_the_share, |setup| setup.budget > 0),
     case!(cancel::a_send_at_every_step),
     case!(cancel::a_receive_at_every_step),
+    // Through tiny buffers it has thousands of steps.
+    case!(cancel::the_largest_message_between_nodes_at_every_step, |setup| {
+        is_between_nodes(setup) && setup.rig.link != Link::TcpTinyBuffers
+    }),
     case!(cancel::a_whole_backlog),
     case!(departure::a_completed_send_needs_no_further_poll),
     case!(departure::a_completed_send_outlasts_its_sender, |setup| setup.budget > 0 && !setup.rig.is_rendezvous()),
+    case!(departure::many_small_sends_outlast_their_sender, |setup| setup.budget > 0 && !setup.rig.is_rendezvous()),
     case!(departure::a_peer_goes_away),
     case!(departure::a_broken_link_fails_every_call, |setup| setup.rig.is_simulated()),
     case!(revocation::an_overwritten_buffer_is_not_taken_for_data, lends_at_once),
@@ -77,6 +83,10 @@ pub const CASES: &[Case] = &[
     case!(shm::sends_spill_when_late_peers_hold_all_chunks, copies_to_chunks),
     case!(shm::idle_chunks_go_back_to_the_system, copies_to_chunks),
 ];
+
+fn is_between_nodes(setup: &Setup) -> bool {
+    setup.rig.link != Link::Shm
+}
 
 fn lends_at_once(setup: &Setup) -> bool {
     setup.rig.reads_in_place() && setup.budget == LARGE_BUDGET

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use allhands_schedule::{MAX_MESSAGE_BYTES, Rank, Region};
+use allhands_schedule::{MAX_NETWORK_MESSAGE_BYTES, Rank, Region};
 use allhands_tl::shm::{Heap, SharedMemory};
 
 use super::{Pattern, Platform};
@@ -51,7 +51,7 @@ impl Platform for Host {
 /// Each pattern starts at another place in one random sequence.
 pub fn bytes_of(pattern: Pattern, len: usize) -> &'static [u8] {
     static RANDOM: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let mut bytes = vec![0; usize::from(Pattern::MAX) + MAX_MESSAGE_BYTES];
+        let mut bytes = vec![0; usize::from(Pattern::MAX) + MAX_NETWORK_MESSAGE_BYTES];
         fastrand::Rng::with_seed(1).fill(&mut bytes);
         bytes
     });

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use allhands_cuda::{Context, Copies, StagedExecutor, View, Worker};
 use allhands_schedule::{
     Borrowed, Buffers, Builder, CallId, Chunk, Combine, Destination, Executor, Fault, Header, Lane, MAX_MESSAGE_BYTES,
-    Operand, OperationId, Pending, Plan, Probe, Progress, Rank, Received, Region, Schedule, SendBuffer, Sent, Slot,
-    Source, Span, Status, Streaming, Tag, Token, Transport,
+    MAX_NETWORK_MESSAGE_BYTES, Operand, OperationId, Pending, Plan, Probe, Progress, Rank, Received, Region, Schedule,
+    SendBuffer, Sent, Slot, Source, Span, Status, Streaming, Tag, Token, Transport,
 };
 use slab::Slab;
 
@@ -18,7 +18,7 @@ use super::{Node, host};
 
 /// Marks the numbers of runs, in handles and as the owners of tokens.
 const RUN: u32 = 1 << 31;
-/// So little that the largest message takes all pages, and runs evict each other's.
+/// So little that a large message takes all pages, and runs evict each other's.
 const STAGING_BYTES: usize = MAX_MESSAGE_BYTES;
 
 /// An executor that only copies.
@@ -76,7 +76,7 @@ impl<T: Transport> Staged<T> {
     fn start(&mut self, header: &Header, buffer: Region, token: Token, task: impl FnOnce(&mut Builder, Span)) -> u32 {
         let Header { tag: Tag { team, call, .. }, signature } = *header;
         let mut builder = Builder::default();
-        builder.begin_stage(String::new(), Streaming { chunk: MAX_MESSAGE_BYTES, window: 1 });
+        builder.begin_stage(String::new(), Streaming { chunk: MAX_NETWORK_MESSAGE_BYTES, window: 1 });
         task(&mut builder, Span::new(Slot::Dst, 0, buffer.len()));
         let plan = Plan::plain(builder.finish());
         let mut schedule = Schedule::of(RUN | self.runs.vacant_key() as u32);

@@ -18,14 +18,14 @@ pub fn pairwise(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
         (0..group.size).map(|round| (round + group.size - group.me) % group.size).filter(|peer| *peer != group.me);
     let mut window = SendWindow::new(PEERS_AT_A_TIME);
     for peer in peers.clone() {
-        match src.at(peer) {
-            block if block.len > LARGE_BLOCK => p.builder.send_in_window(block, group.rank(peer), &mut window),
-            block => p.builder.send(block, [group.rank(peer)]),
-        }
+        p.with_member(group, peer, |b| match src.at(peer) {
+            block if block.len > LARGE_BLOCK => b.send_in_window(block, group.rank(peer), &mut window),
+            block => b.send(block, [group.rank(peer)]),
+        });
     }
     p.builder.copy(src.at(group.me), dst.at(group.me));
     for peer in peers {
-        p.builder.recv(group.rank(peer), dst.at(peer));
+        p.with_member(group, peer, |b| b.recv(group.rank(peer), dst.at(peer)));
     }
 }
 

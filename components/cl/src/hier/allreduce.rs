@@ -8,6 +8,9 @@ use crate::cost::Problem;
 use crate::planner::Planner;
 use crate::{Group, Medium};
 
+/// Below this size, the messages that more rails add cost more than their overlap gains.
+const PARALLEL_RAILS_BYTES: usize = 1 << 20;
+
 pub fn rab(p: &mut Planner, group: Group, args: Args) {
     let (src, dst) = args.vectors();
     let split = split(group);
@@ -45,7 +48,11 @@ pub fn split_rail_cost(p: &Problem) -> f64 {
     let node = p.node();
     let skew = node.n() / rails as f64;
     // The rails take turns on a node's network link, but in shared memory each has its own core.
-    let turns = if p.link.medium == Medium::Network { rails as f64 } else { 1.0 };
+    let turns = match p.link.medium {
+        Medium::Network if p.has_parallel_rails && p.bytes >= PARALLEL_RAILS_BYTES => rails.div_ceil(2) as f64,
+        Medium::Network => rails as f64,
+        Medium::Shared => 1.0,
+    };
     // Every rank takes part in every stage, so the node's stages do not overlap.
     p.pipelined(|bytes| {
         let within = node.best(ReduceScatter, bytes) + node.best(Allgather, bytes);

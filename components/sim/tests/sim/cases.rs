@@ -2,7 +2,7 @@
 
 use allhands_cl::{ALGORITHMS, Algorithm, Aliasing, Layer, Precision};
 use allhands_schedule::{Collective, Order};
-use allhands_settings::{Pipelining, Tuning};
+use allhands_settings::{Pipelining, TransportName, Tuning};
 use allhands_sim::{Job, Layout, Operation, Outcome, Simulation, Spacing};
 use fastrand::Rng;
 
@@ -63,7 +63,8 @@ pub fn random_layout(rng: &mut Rng, ranks: usize, has_parts: bool) -> Layout {
     if rng.u8(..3) == 0 {
         layout = layout.with_levels(pick(rng, &[&[2][..], &[2, 3], &[2, 2, 2]]));
     }
-    Layout { oversubscription: pick(rng, &[1.0, 1.0, 1.0, 3.0]), ..layout }
+    let network = pick(rng, &[TransportName::Tcp, TransportName::Ucp]);
+    Layout { oversubscription: pick(rng, &[1.0, 1.0, 1.0, 3.0]), network, ..layout }
 }
 
 /// Any root, aliasing and spacing, with blocks of about `count` elements.

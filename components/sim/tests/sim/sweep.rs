@@ -77,7 +77,7 @@ fn from_every_root_of_awkward_placements() {
 fn around_chunks_windows_and_fragments() {
     for_each_row(|rng, algorithm, collective| {
         let is_hier = algorithm.layer == Layer::Hier;
-        for boundary in [16 * KIB, 128 * KIB, 144 * KIB, 256 * KIB, 2 * MIB, 2304 * KIB] {
+        for boundary in [16 * KIB, 128 * KIB, 144 * KIB, 256 * KIB, MIB, 2 * MIB, 2304 * KIB, 5 * MIB] {
             for step in 0..3 {
                 let ranks = rng.usize(if is_hier { 3 } else { 2 }..7);
                 let element = pick(rng, &[1, 8, 24]);

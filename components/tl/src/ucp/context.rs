@@ -29,7 +29,7 @@ const OVERRIDES: [Override; 4] = [
     Override { name: "TCP_KEEPIDLE", value: c"inf" },
     // A blocking connect over a cut link would hold the caller for minutes.
     Override { name: "TCP_CONN_NB", value: c"y" },
-    // Room for a whole message, which would otherwise take five system calls on each side.
+    // Room for 256 KiB of data, which would otherwise take five system calls on each side.
     Override { name: "TCP_RX_SEG_SIZE", value: c"264k" },
 ];
 

@@ -145,7 +145,7 @@ impl Receiver for Inbox {
 #[cfg(test)]
 mod tests {
     use allhands_matching::Kind;
-    use allhands_schedule::{Header, MAX_MESSAGE_BYTES};
+    use allhands_schedule::{Header, MAX_NETWORK_MESSAGE_BYTES};
     use zerocopy::IntoBytes;
 
     use super::*;
@@ -160,7 +160,7 @@ mod tests {
         inbox.accept(b"short", Arrival::Eager(b"a", None));
         inbox.accept(head(4, 1).as_bytes(), Arrival::Eager(b"a", None));
         assert!(inbox.senders.is_empty());
-        let too_long = vec![0; MAX_MESSAGE_BYTES + 1];
+        let too_long = vec![0; MAX_NETWORK_MESSAGE_BYTES + 1];
         inbox.accept(head(1, too_long.len()).as_bytes(), Arrival::Eager(&too_long, None));
         inbox.accept(head(2, 2).as_bytes(), Arrival::Eager(b"a", None));
         assert_eq!([1, 2].map(|peer| inbox.next(peer).err()), [1, 2].map(|peer| Some(Fault::Garbled(peer))));
