@@ -24,20 +24,11 @@ pub fn a_completed_send_needs_no_further_poll(setup: Setup) {
 }
 
 pub fn a_completed_send_outlasts_its_sender(setup: Setup) {
-    send_and_leave(setup, &SIZES);
-}
-
-/// They are more than the window of a small socket.
-pub fn many_small_sends_outlast_their_sender(setup: Setup) {
-    send_and_leave(setup, &[400; 100]);
-}
-
-fn send_and_leave(setup: Setup, sizes: &[usize]) {
     let mut job = setup.start(2);
     job.exchange(0, 1, 24);
     let mut sent = Vec::new();
-    for len in sizes {
-        let message = job.message(0, 1, *len);
+    for len in SIZES {
+        let message = job.message(0, 1, len);
         sent.push((message, job.send_without_lending(message)));
     }
     job.complete([sent[0].1]);

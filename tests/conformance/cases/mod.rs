@@ -72,7 +72,6 @@ pub const CASES: &[Case] = &[
     case!(cancel::a_whole_backlog),
     case!(departure::a_completed_send_needs_no_further_poll),
     case!(departure::a_completed_send_outlasts_its_sender, |setup| setup.budget > 0 && !setup.rig.is_rendezvous()),
-    case!(departure::many_small_sends_outlast_their_sender, |setup| setup.budget > 0 && !setup.rig.is_rendezvous()),
     case!(departure::a_peer_goes_away),
     case!(departure::a_broken_link_fails_every_call, |setup| setup.rig.is_simulated()),
     case!(revocation::an_overwritten_buffer_is_not_taken_for_data, lends_at_once),

@@ -191,3 +191,38 @@ impl Payload {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, SocketAddr};
+
+    use allhands_matching::Kind;
+    use allhands_schedule::Header;
+    use socket2::{Domain, Type};
+
+    use super::*;
+
+    #[test]
+    fn a_small_send_that_is_done_has_left_the_socket() {
+        let [listener, socket] = [(); 2].map(|()| Socket::new(Domain::IPV4, Type::STREAM, None).unwrap());
+        listener.set_recv_buffer_size(32 << 10).unwrap();
+        listener.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        listener.listen(1).unwrap();
+        socket.set_tcp_mss(1000).unwrap();
+        socket.set_tcp_nodelay(true).unwrap();
+        socket.connect(&listener.local_addr().unwrap()).unwrap();
+        socket.set_nonblocking(true).unwrap();
+
+        static PAYLOAD: [u8; 400] = [0; 400];
+        // SAFETY: a static is always readable, and a send only reads.
+        let data = unsafe { Region::new(PAYLOAD.as_ptr(), PAYLOAD.len()) };
+        let envelope = Envelope { kind: Kind::Eager, header: Header::default(), len: data.len() };
+        let mut writer = Writer::new(1);
+        let mut done = 0;
+        while writer.send(&socket, &envelope, data, Some(done), &mut Vec::new()) == Ok(Transfer::Done) {
+            assert_eq!(os::unsent_bytes(&socket).unwrap(), 0, "after {done} sends");
+            done += 1;
+        }
+        assert!(done >= 10 && os::unsent_bytes(&socket).unwrap() > 0, "{done} sends");
+    }
+}
