@@ -1,4 +1,4 @@
-"""The transports' conformance suite over UCX, which `cargo test` leaves out on a machine that has none of its own."""
+"""The Rust tests over UCX, which `cargo test` leaves out on a machine that has none of its own."""
 
 import re
 
@@ -14,3 +14,9 @@ def test_ucx_keeps_the_transport_contract(version):
     outcome = run(*command, env=env, limit=900).succeeded()
     assert f"UCX {version}." in outcome.output
     assert re.search(r"^[1-9]\d* rigs, 0 failed, 0 left out", outcome.output, re.MULTILINE)
+
+
+def test_the_jobs_that_need_ucx():
+    command = "cargo", "test", "--manifest-path", ROOT / "Cargo.toml", "--workspace", "--test", "jobs", "--", "ucx::"
+    outcome = run(*command, env={"ALLHANDS_UCX_LIBRARY": str(UCX_FOLDERS["1.22"] / "libucp.so.0")}, limit=900).succeeded()
+    assert re.search(r"test result: ok\. [1-9]", outcome.output)

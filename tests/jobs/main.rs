@@ -25,6 +25,7 @@ mod stalls;
 mod start_up;
 mod strangers;
 mod surroundings;
+mod ucx;
 
 use std::time::Duration;
 

@@ -7,6 +7,7 @@ use allhands_schedule::Rank;
 use crate::activity::Activity;
 use crate::confirmation::Confirmation;
 use crate::dialer::Dialer;
+use crate::history::Record;
 use crate::interface::{Action, Config, DialError, Event, LinkEnd, LinkId, PeerState, Purpose, Time, Wait};
 use crate::links::{Link, Links};
 use crate::message::{Answer, Body, Message, Notice, Participation, Position, RankStatus, Replies, SurveyId, Topic};
@@ -316,12 +317,21 @@ impl ControlPlane {
     fn answer(&self, target: Rank, team: TeamKey, now: Time, teams: &dyn Teams) -> Option<Answer> {
         if target == self.config.rank {
             let accept_blocked_for = self.accept_blocked_since.map(|since| now - since);
-            let (history, error) = (teams.history(team), teams.error(team));
+            let (history, error) = (self.recall(team, teams), teams.error(team));
             let mut answer = Answer::Present { history, error, accept_blocked_for, waiters: 1 };
             self.queries.count_waiters(target, &mut answer);
             return Some(answer);
         }
         (self.notices.state(target) == PeerState::Left).then_some(Answer::Left)
+    }
+
+    /// A team's history, after the blocked calls that it has lost. A message that is too large to come unrequested never
+    /// reaches a receive that expects a small one, so only these records show that mismatch.
+    fn recall(&self, team: TeamKey, teams: &dyn Teams) -> Vec<Record> {
+        let history = teams.history(team);
+        let mut calls: Vec<_> = self.waits.calls(team).filter(|call| !history.contains(call)).collect();
+        calls.extend(history);
+        calls
     }
 
     fn handle_answer(&mut self, peer: Rank, team: TeamKey, answer: Answer, now: Time, teams: &dyn Teams) {
@@ -334,7 +344,8 @@ impl ControlPlane {
             Answer::Present { error: Some(error), .. } => self.notices.fail_team(team, error, now, &mut self.links),
             Answer::Present { history, accept_blocked_for, waiters, .. } => {
                 let check_at = direct_check_time(&self.config, peer, waiters, now);
-                self.waits.note_answer((peer, team), &history, &teams.history(team), accept_blocked_for, check_at, now);
+                let own = self.recall(team, teams);
+                self.waits.note_answer((peer, team), &history, &own, accept_blocked_for, check_at, now);
             }
         }
     }
@@ -388,7 +399,7 @@ impl ControlPlane {
         let replies = match topic {
             Topic::Mismatch(team) if teams.info(team).is_none() => return,
             Topic::Mismatch(team) => Replies {
-                ranks: vec![RankStatus { rank, history: teams.history(team), ..RankStatus::default() }],
+                ranks: vec![RankStatus { rank, history: self.recall(team, teams), ..RankStatus::default() }],
                 teams: Vec::new(),
             },
             Topic::Stall | Topic::Timeout | Topic::Status => self.status(topic, now, teams),
@@ -497,7 +508,7 @@ impl ControlPlane {
             ..RankStatus::default()
         });
         let wording = Wording::new(&self.config, &info);
-        let error = match Disagreement::find(&teams.history(team), &info, &snapshot) {
+        let error = match Disagreement::find(&self.recall(team, teams), &info, &snapshot) {
             Some(found) if found.has_majority(info.members.len()) || now >= suspicion.since + MAJORITY_WAIT => {
                 wording.mismatch(&found)
             }

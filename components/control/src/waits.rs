@@ -168,6 +168,11 @@ impl Waits {
         self.0.contains_key(&(team, call))
     }
 
+    /// The blocked calls on a team. The watchdog bounds their number.
+    pub fn calls(&self, team: TeamKey) -> impl Iterator<Item = Record> {
+        self.0.range((team, 0)..=(team, u64::MAX)).map(|(_, blocked)| blocked.wait.call)
+    }
+
     pub fn has_team(&self, team: TeamKey) -> bool {
         self.0.range((team, 0)..=(team, u64::MAX)).next().is_some()
     }

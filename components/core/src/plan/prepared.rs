@@ -42,7 +42,7 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
-    /// For a call that has its key in the cache, which holds no more than a digest of the counts.
+    /// For a call that has its key in the cache, which holds only the class of the counts.
     #[inline(always)]
     pub(super) fn serves(&self, operation: &Operation) -> bool {
         !operation.collective.is_uneven() || self.serves_counts(operation)
