@@ -16,6 +16,7 @@ def placements(ranks):
     yield pytest.param({}, id="one node")
     if ranks > 1:
         yield pytest.param({"ALLHANDS_NODES": f"{ranks - ranks // 2}+{ranks // 2}"}, id="two nodes")
+        yield pytest.param({"ALLHANDS_NODES": f"{ranks - 1}+1", "ALLHANDS_PROGRESS_THREAD": "y"}, id="progress thread")
     if ranks > 2:
         yield pytest.param({"ALLHANDS_NODES": ",".join(str(rank % 2) for rank in range(ranks))}, id="interleaved")
 

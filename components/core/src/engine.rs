@@ -1,18 +1,19 @@
 //! Puts the parts that change as a context works under one lock, and takes that lock for a post and for progress.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
 
-use allhands_tl::Router;
+use allhands_tl::{Doorbell, Router};
 
 use crate::control::Control;
 use crate::error::Error;
 use crate::job::Job;
-use crate::lock::Lock;
+use crate::lock::{Guard, Lock};
 use crate::plan::PlanCache;
-use crate::progress::{NETWORK_POLL_WEIGHT, POLLS_BEFORE_YIELD, Pacer, Pass, Queue};
-use crate::request::{PendingCallback, RequestStatus, Requests, Status, Turn};
+use crate::progress::{Handover, NETWORK_POLL_WEIGHT, POLLS_BEFORE_YIELD, Pacer, Pass, Queue, Sleepers};
+use crate::request::{Driver, PendingCallback, RequestStatus, Requests, Status, Turn};
 use crate::team::{Registry, TeamTable};
 
 /// How often in a row a post on a shared core may yield before it returns. An MPI's own wait loop would waste a time
@@ -24,7 +25,12 @@ pub(crate) struct Engine {
     pub control: Control,
     /// Whether any request is running. Without one, progress is a load and a branch.
     is_busy: AtomicBool,
-    pacer: Pacer,
+    /// Counts the callers' passes. It is updated without an exchange, since only a change matters.
+    caller_polls: AtomicU32,
+    pub pacer: Pacer,
+    pub doorbell: Arc<Doorbell>,
+    /// Set at set-up, if there is one.
+    pub progress_thread: OnceLock<Thread>,
     /// What a fruitless pass costs, in looks at shared memory.
     poll_weight: u32,
     /// Gone once the context is closed.
@@ -36,11 +42,13 @@ pub(crate) struct Parts {
     pub plans: PlanCache,
     pub requests: Requests<Engine>,
     pub queue: Queue,
+    pub sleepers: Sleepers,
+    pub handover: Handover,
 }
 
 /// What one call of progress came to.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Activity {
+enum Activity {
     Moved,
     Idle,
     /// Nothing moved, and the core was offered to others.
@@ -57,15 +65,21 @@ impl Engine {
         router: Router,
         is_threaded: bool,
     ) -> Self {
+        let doorbell = router.link().doorbell();
         let parts = Parts {
             teams: TeamTable::new(job.clone(), registry.clone()),
             plans: PlanCache::default(),
             requests: Requests::new(job.clone(), control.clone(), router),
             queue: Queue::new(control.clone(), registry, job.settings.timeout),
+            sleepers: Sleepers::default(),
+            handover: Handover::default(),
         };
         Self {
             control,
             is_busy: AtomicBool::new(false),
+            caller_polls: AtomicU32::new(0),
+            doorbell,
+            progress_thread: OnceLock::new(),
             pacer: Pacer::new(job.oversubscription > 1.0),
             poll_weight: if job.network.is_some() { NETWORK_POLL_WEIGHT } else { 1 },
             // SAFETY: the caller's promise is the one that the lock needs.
@@ -82,12 +96,13 @@ impl Engine {
         }
     }
 
-    /// Starts a request. If its caller will only wait, and nothing else runs, this goes on for as long as that pays.
+    /// Starts a request. If its caller will only wait, and nothing else runs, this goes on for as long as that pays:
+    /// for a moment if the caller `waits_here`, and otherwise longer, since other loops are slow.
     #[inline]
-    pub fn post(request: &Arc<RequestStatus<Self>>) -> Result<(), Error> {
+    pub fn post(request: &Arc<RequestStatus<Self>>, waits_here: bool) -> Result<(), Error> {
         let engine = &*request.owner;
         let mut guard = engine.parts.lock();
-        let Parts { teams, requests, queue, .. } = guard.as_mut().ok_or_else(Error::closed)?;
+        let Parts { teams, requests, queue, sleepers, handover, .. } = guard.as_mut().ok_or_else(Error::closed)?;
         requests.start(request.index, teams)?;
         let state = requests.state(request.index);
         let should_linger = state.will_wait && queue.is_empty();
@@ -96,7 +111,12 @@ impl Engine {
             true => POLLS_BEFORE_YIELD,
             false => 0,
         };
-        if let Turn::Finished(callback) = queue.submit(request.index, patience, requests) {
+        let turn = queue.submit(request.index, patience, requests);
+        // The turn may have taken news for the sleepers' calls, and a new call needs someone to drive it.
+        if sleepers.wake() {
+            engine.doorbell.ring();
+        }
+        if let Turn::Finished(callback) = turn {
             drop(guard);
             if let Some(callback) = callback {
                 callback.run();
@@ -104,8 +124,11 @@ impl Engine {
             return Ok(());
         }
         engine.is_busy.store(true, Relaxed);
+        if !waits_here && handover.note_post() {
+            engine.unpark_progress_thread();
+        }
         // Once the lock is released, the request's callback may run and drop the handle.
-        let lingering = should_linger.then(|| request.clone());
+        let lingering = (should_linger && !waits_here).then(|| request.clone());
         drop(guard);
         if let Some(request) = lingering {
             request.owner.linger(&request);
@@ -129,8 +152,35 @@ impl Engine {
     }
 
     #[inline]
-    pub fn progress(&self) -> Activity {
-        if self.is_busy.load(Relaxed) { self.progress_when_busy() } else { Activity::Idle }
+    pub fn progress(&self) {
+        if self.is_busy() {
+            self.progress_when_busy();
+        }
+    }
+
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.is_busy.load(Relaxed)
+    }
+
+    pub fn caller_polls(&self) -> u32 {
+        self.caller_polls.load(Relaxed)
+    }
+
+    pub fn unpark_progress_thread(&self) {
+        if let Some(thread) = self.progress_thread.get() {
+            thread.unpark();
+        }
+    }
+
+    /// Says whether anything moved. It does nothing while another thread has the lock.
+    pub fn pass(&self, driver: Driver) -> bool {
+        self.parts.try_lock().is_some_and(|guard| self.pass_under(guard, driver))
+    }
+
+    /// The same, but it waits for the lock.
+    pub fn pass_for_certain(&self, driver: Driver) -> bool {
+        self.pass_under(self.parts.lock(), driver)
     }
 
     /// Fails all requests and takes the parts away, so that every later call finds the context closed. Whoever finds
@@ -140,6 +190,9 @@ impl Engine {
         let mut parts = guard.take()?;
         self.is_busy.store(false, Relaxed);
         parts.queue.fail_all(&mut parts.requests, pass);
+        if parts.sleepers.wake() {
+            self.doorbell.ring();
+        }
         Some(parts)
     }
 
@@ -168,11 +221,11 @@ impl Engine {
     /// After a yield it looks again, since the caller's own loop may yield too before it asks.
     #[inline(never)]
     fn progress_when_busy(&self) -> Activity {
-        if !self.pass() {
+        if !self.pass(Driver::Caller) {
             if !self.pacer.note_idle(self.poll_weight) {
                 return Activity::Idle;
             }
-            if !self.pass() {
+            if !self.pass(Driver::Caller) {
                 return Activity::Yielded;
             }
         }
@@ -180,13 +233,21 @@ impl Engine {
         Activity::Moved
     }
 
-    /// Says whether anything moved. It does nothing while another thread has the lock.
-    fn pass(&self) -> bool {
-        let mut pass = Pass::default();
-        if let Some(Some(Parts { requests, queue, .. })) = self.parts.try_lock().as_deref_mut() {
-            queue.pass(requests, &mut pass);
-            self.is_busy.store(!queue.is_empty(), Relaxed);
+    #[inline(never)]
+    fn pass_under(&self, mut guard: Guard<Option<Parts>>, driver: Driver) -> bool {
+        let Some(Parts { requests, queue, sleepers, .. }) = &mut *guard else { return false };
+        if driver == Driver::Caller {
+            self.caller_polls.store(self.caller_polls().wrapping_add(1), Relaxed);
         }
+        let mut pass = Pass::default();
+        requests.driver = driver;
+        queue.pass(requests, &mut pass);
+        requests.driver = Driver::Caller;
+        self.is_busy.store(!queue.is_empty(), Relaxed);
+        if (pass.has_moved || queue.is_empty()) && sleepers.wake() {
+            self.doorbell.ring();
+        }
+        drop(guard);
         pass.callbacks.drain(..).for_each(PendingCallback::run);
         pass.has_moved
     }

@@ -16,6 +16,8 @@ use crate::log::Log;
 pub struct Options {
     /// The address space to set aside for [`Context::allocate_shared`](crate::Context::allocate_shared).
     pub shared_bytes: usize,
+    /// Whether there is a progress thread, unless a setting says otherwise.
+    pub has_progress_thread: bool,
     /// Called once for each team that fails, when a call first meets the failure. It must not call the library.
     pub on_failure: Option<fn(&Error, &Settings)>,
 }

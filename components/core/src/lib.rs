@@ -8,6 +8,8 @@
 //! | Part | Job |
 //! |---|---|
 //! | `handles` | The public context, team and request |
+//! | `progress_thread` | Progress while no caller makes any |
+//! | `waiting` | Waits that spin, and then sleep |
 //! | `engine` | The lock around all that changes |
 //! | `progress` | The queue of running requests, and the watchdog |
 //! | `request` | The request pool, and a request's life |
@@ -33,11 +35,13 @@ mod log;
 mod operation;
 mod plan;
 mod progress;
+mod progress_thread;
 mod request;
 mod stamp;
 mod tally;
 mod team;
 mod trace;
+mod waiting;
 
 pub use allhands_cl::Aliasing;
 #[cfg(feature = "cuda")]

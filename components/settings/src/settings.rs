@@ -34,6 +34,8 @@ with_blank! {
         pub log_file: Option<String>,
         /// Whether to count served and declined calls at the end.
         pub summary: bool,
+        /// Whether a thread moves calls along in the background. Unset, the way in decides.
+        pub progress_thread: Option<bool>,
         /// Pretend nodes.
         pub nodes: Option<Placement>,
         /// Pretend levels within a node, outermost first: `[2, 4]` is 2 sockets of 4 cache domains, `[1]` is flat.

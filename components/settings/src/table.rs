@@ -2,7 +2,7 @@
 
 use allhands_schedule::Collective;
 
-use crate::values::keywords::boolean;
+use crate::values::keywords::{boolean, boolean_or_auto};
 use crate::values::numbers::{deadline, parse_size, seconds};
 use crate::values::transports::{self, Layer};
 use crate::values::{network, optional, placement, radix, rule};
@@ -160,6 +160,9 @@ pub(crate) static TABLE: &[Setting] = &[
         store!(tuning.reproducible = boolean)),
     row("ALLHANDS_SUMMARY", "n", "Print the number of served and declined calls at the end.",
         store!(summary = boolean)),
+    row("ALLHANDS_PROGRESS_THREAD", "auto",
+        "Whether a thread moves started calls along while the program does not. `auto` is `y` in Rust and `n` in the C ABI.",
+        store!(progress_thread = boolean_or_auto)),
     row("ALLHANDS_TRACE_DIR", "", "A directory for timelines of the collectives.", store!(trace_dir = optional)),
     row("ALLHANDS_NODES", "",
         "Pretend nodes: `2` (even blocks of consecutive ranks), `3+1` (ranks on each node) or `0,1,0,1` (each rank's node).",

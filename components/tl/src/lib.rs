@@ -1,6 +1,7 @@
 //! The transport layer. Shared memory, TCP and UCX are links that know no algorithm; [`Links`] picks one for each peer.
 
 mod buffer;
+mod doorbell;
 mod links;
 pub mod os;
 pub mod shm;
@@ -8,6 +9,7 @@ pub mod tcp;
 pub mod ucp;
 mod wire;
 
+pub use doorbell::Doorbell;
 pub use links::{Links, Network};
 
 /// The transport of a context.

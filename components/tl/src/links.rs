@@ -4,12 +4,16 @@
 //! nothing there. A call within the node does not pay for it. Where a network can look at one peer for less, the first peer
 //! that is waited for in a round gets that instead.
 
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
 use allhands_kernels::Store;
 use allhands_matching::{Data, Envelope, Event, Link, Message, Next, Placement, SendBuffers, Share, Transfer};
 use allhands_schedule::{Borrowed, Destination, Fault, Lane, OperationId, Rank, Region};
 use foldhash::HashMap;
 
 use crate::buffer::BufferPool;
+use crate::doorbell::Doorbell;
 use crate::shm::Shm;
 
 /// A link between nodes.
@@ -21,6 +25,12 @@ pub trait Network: Link + Send {
     fn look_at(&mut self, _peer: Rank) -> bool {
         false
     }
+
+    /// A descriptor that is readable when there is news since the latest [`prepare_to_sleep`](Self::prepare_to_sleep).
+    fn descriptor(&self) -> Option<OwnedFd>;
+
+    /// Polls, and says whether the descriptor will tell of everything that this rank now waits for.
+    fn prepare_to_sleep(&mut self) -> bool;
 
     /// Whether the link to a peer is up, so that it will itself report when the peer's data has run out.
     fn is_connected(&self, peer: Rank) -> bool;
@@ -42,6 +52,7 @@ pub struct Links {
     shm: Shm,
     network: Option<Box<dyn Network>>,
     asked: Asked,
+    doorbell: Arc<Doorbell>,
     spare: BufferPool,
     /// The send buffers on the heap that are handed out, by their addresses.
     send_buffers: HashMap<usize, Vec<u8>>,
@@ -52,6 +63,7 @@ impl Links {
     /// `network` must be there if any peer is missing from `shm`.
     pub fn new(shm: Shm, network: Option<Box<dyn Network>>) -> Self {
         Self {
+            doorbell: Arc::new(Doorbell::open(network.as_ref().and_then(|network| network.descriptor()))),
             shm,
             network,
             asked: Asked::Nothing,
@@ -59,6 +71,23 @@ impl Links {
             send_buffers: HashMap::default(),
             send_buffer_store: Store::Cached,
         }
+    }
+
+    /// What this rank's threads sleep on.
+    pub fn doorbell(&self) -> Arc<Doorbell> {
+        self.doorbell.clone()
+    }
+
+    /// From now on the node's ranks ring the doorbell. Says whether that and the network will tell of all news.
+    pub fn announce_sleep(&mut self) -> bool {
+        self.shm.sleep_words.announce_sleep(&self.doorbell);
+        self.network.as_mut().is_none_or(|network| network.prepare_to_sleep()) && self.doorbell.is_open()
+    }
+
+    /// Follows the last thread's waking.
+    pub fn announce_waking(&mut self) {
+        self.shm.sleep_words.announce_waking();
+        self.doorbell.drain();
     }
 
     /// See [`Network::is_connected`]. Shared memory never reports anything.
@@ -146,10 +175,12 @@ impl Link for Links {
         data: Data,
         operation: Option<OperationId>,
     ) -> Result<Transfer, Fault> {
-        match self.shm.index(to) {
-            Some(peer) => self.shm.outbox.send(peer, envelope, data, operation),
-            None => self.send_on_network(to, envelope, data, operation),
+        let Some(peer) = self.shm.index(to) else { return self.send_on_network(to, envelope, data, operation) };
+        let transfer = self.shm.outbox.send(peer, envelope, data, operation)?;
+        if transfer != Transfer::Busy {
+            self.shm.sleep_words.wake(peer, &self.doorbell);
         }
+        Ok(transfer)
     }
 
     fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
@@ -162,7 +193,11 @@ impl Link for Links {
     #[inline(always)]
     fn try_send(&mut self, to: Rank, envelope: &Envelope, data: Region) -> bool {
         let Some(peer) = self.shm.index(to) else { return false };
-        self.shm.outbox.try_send(peer, envelope, data)
+        let is_sent = self.shm.outbox.try_send(peer, envelope, data);
+        if is_sent {
+            self.shm.sleep_words.wake(peer, &self.doorbell);
+        }
+        is_sent
     }
 
     #[inline(always)]
@@ -194,10 +229,10 @@ impl Link for Links {
 
     #[inline(always)]
     fn release(&mut self, from: Rank, payload: u64) -> Result<(), Fault> {
-        match self.shm.index(from) {
-            Some(peer) => self.shm.inbox.release(peer, from, payload),
-            None => self.release_to_network(from, payload),
-        }
+        let Some(peer) = self.shm.index(from) else { return self.release_to_network(from, payload) };
+        let outcome = self.shm.inbox.release(peer, from, payload);
+        self.shm.sleep_words.wake(peer, &self.doorbell);
+        outcome
     }
 
     fn abort(&mut self, peer: Rank, operation: OperationId) {

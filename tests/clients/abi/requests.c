@@ -1,4 +1,6 @@
 /* The life of a request: status, callbacks, reposts, tags and timeouts. */
+#include <unistd.h>
+
 #include "call.h"
 
 CASE(status_goes_from_initialized_through_in_progress_to_ok, 2) {
@@ -68,6 +70,34 @@ static void repost(int count, int rounds) {
         }
         finish(call);
     }
+}
+
+CASE(a_progress_thread_moves_data_but_leaves_callbacks_to_a_single_threaded_client, 2) {
+    setenv("ALLHANDS_PROGRESS_THREAD", "y", 1);
+    start();
+    struct call *call = new_call(world, UCC_COLL_TYPE_ALLREDUCE, 300000, 0, false);
+    if (rank) rendezvous();
+    begin(call, 1);
+    if (!rank) rendezvous();
+    while (ucc_collective_test(call->request) == UCC_INPROGRESS) usleep(1000);
+    finish(call);
+
+    call = with_callback(new_call(world, UCC_COLL_TYPE_ALLREDUCE, 300000, 0, false), verify_and_count);
+    if (rank) rendezvous();
+    begin(call, 2);
+    if (rank) {
+        await_callbacks(1);
+        rendezvous();
+    } else {
+        rendezvous();
+        rendezvous();
+        usleep(100000);
+        EQUAL(callbacks, 0);
+        EQUAL(ucc_collective_test(call->request), UCC_INPROGRESS);
+        await_callbacks(1);
+    }
+    finish(call);
+    stop();
 }
 
 CASE(callback_may_finalize, 3) { start(), finalize_from_callbacks(2), finalize_from_callbacks(50000), stop(); }

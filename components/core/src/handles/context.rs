@@ -16,7 +16,8 @@ use crate::error::{Error, ErrorKind};
 use crate::job::{Job, Options};
 use crate::operation::Operation;
 use crate::progress::Pass;
-use crate::request::PendingCallback;
+use crate::progress_thread::ProgressThread;
+use crate::request::{Driver, PendingCallback};
 use crate::tally::Tally;
 use crate::team::{TeamId, TeamOptions};
 use crate::trace::coll_trace;
@@ -32,8 +33,9 @@ const DELIVERY_PAUSE: Duration = Duration::from_micros(500);
 pub struct Context {
     job: Arc<Job>,
     pub(super) engine: Arc<Engine>,
-    /// Taken when the context closes.
+    /// These are taken when the context closes.
     reactor: Option<ReactorThread>,
+    progress_thread: Option<ProgressThread>,
 }
 
 impl Context {
@@ -60,9 +62,18 @@ impl Context {
         // The first look is slow, and pins the library that was loaded last: best while the program is starting.
         #[cfg(feature = "cuda")]
         allhands_cuda::is_loaded();
-        // SAFETY: the caller's promise is the one that the engine needs.
-        let engine = unsafe { Engine::new(&job, control, registry, router, is_threaded) };
-        Ok(Self { job, engine: Arc::new(engine), reactor: Some(reactor) })
+        let has_progress_thread = job.settings.progress_thread.unwrap_or(options.has_progress_thread);
+        // SAFETY: the caller's promise is the one that the engine needs, where we add no thread of our own.
+        let engine = unsafe { Engine::new(&job, control, registry, router, is_threaded || has_progress_thread) };
+        let mut context = Self { job, engine: Arc::new(engine), reactor: Some(reactor), progress_thread: None };
+        if has_progress_thread {
+            let driver = if is_threaded { Driver::Thread } else { Driver::ThreadOfSerialClient };
+            // The other ranks have already succeeded, and this one can do without.
+            context.progress_thread = ProgressThread::start(&context.engine, driver)
+                .inspect_err(|error| context.job.log.warn(format_args!("there is no progress thread: {error}")))
+                .ok();
+        }
+        Ok(context)
     }
 
     /// This process's rank.
@@ -171,6 +182,7 @@ impl Drop for Context {
             if self.has_failure() { DELIVERY_TIMEOUT_AFTER_FAILURE } else { self.job.settings.link_timeout };
         let mut pass = Pass::default();
         let mut parts = self.engine.close(&mut pass);
+        self.progress_thread = None;
         if let Some(parts) = &mut parts {
             self.await_delivery(parts, delivery_timeout);
             if self.job.settings.summary {

@@ -30,7 +30,7 @@ impl Context {
 
 impl Request {
     /// Posts the collective after the work that is in a CUDA stream now, and holds the stream's later work until the
-    /// request has stopped running. Someone must make progress meanwhile.
+    /// request has stopped running. Without a progress thread, someone must poll meanwhile.
     pub fn post_on(&self, stream: RawStream) -> Result<(), Error> {
         let (gate_pool, home) = self.with_requests(Requests::prepare_for_gate)??;
         // Without the engine's lock: CUDA may make this thread wait for another, which waits for an earlier gate.

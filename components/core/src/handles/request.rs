@@ -1,16 +1,12 @@
 //! The handle of one collective call.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use crate::engine::{Activity, Engine};
+use crate::engine::Engine;
 use crate::error::Error;
 use crate::operation::Hooks;
-use crate::request::{RequestStatus, Requests, Status};
-
-/// A wait that has seen nothing move for this long starts to sleep, for an eighth of the time so far.
-const SLEEP_AFTER: Duration = Duration::from_millis(2);
-const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+use crate::request::{Driver, RequestStatus, Requests, Status};
+use crate::waiting::drive_until;
 
 /// A collective that can be posted any number of times. Dropping it while it runs aborts its team.
 pub struct Request(pub(super) Arc<RequestStatus<Engine>>);
@@ -19,7 +15,14 @@ impl Request {
     /// Starts the collective. It never blocks, but a small one may finish, and its callback run, before this returns.
     #[inline]
     pub fn post(&self) -> Result<(), Error> {
-        Engine::post(&self.0)
+        Engine::post(&self.0, false)
+    }
+
+    /// Starts the collective and waits for it.
+    #[inline]
+    pub fn run(&self) -> Result<(), Error> {
+        Engine::post(&self.0, true)?;
+        self.wait()
     }
 
     /// Where the request stands. This makes no progress.
@@ -40,18 +43,21 @@ impl Request {
     /// Makes progress until the request has stopped running. A long wait sleeps.
     #[inline]
     pub fn wait(&self) -> Result<(), Error> {
-        let mut idle_since = None;
-        while !self.outcome()? {
-            if self.0.owner.progress() == Activity::Moved {
-                idle_since = None;
-                continue;
-            }
-            let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
-            if idle > SLEEP_AFTER {
-                std::thread::sleep((idle / 8).min(LONGEST_SLEEP));
-            }
+        if self.status() == Status::Running {
+            drive_until(&self.0.owner, Driver::Caller, || self.status() != Status::Running);
         }
-        Ok(())
+        self.outcome().map(drop)
+    }
+
+    /// For a caller that will wait for the callback: has the progress thread take over at once. Says whether there is one.
+    pub fn hand_over(&self) -> bool {
+        let engine = &self.0.owner;
+        let _ = engine.with(|parts| {
+            parts.requests.note_hand_over(self.0.index);
+            parts.handover.ask();
+        });
+        engine.unpark_progress_thread();
+        engine.progress_thread.get().is_some()
     }
 
     /// Adds work to each post.

@@ -1,8 +1,12 @@
 //! Decides whether a waiting rank spins or gives its core away. Spinning on a shared core costs a whole time slice.
+//!
+//! A caller that polls can only yield. One that waits may also sleep, which takes some microseconds more. But a thread that
+//! yields to a busy process loses its core for a time slice, where one that sleeps gets it back when it is woken.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::{Duration, Instant};
 
 use allhands_tl::os;
 
@@ -13,6 +17,13 @@ pub(crate) const NETWORK_POLL_WEIGHT: u32 = 20;
 /// On a shared core, the kernel is asked only this often whether yields still let something else run.
 const YIELDS_PER_CHECK: u32 = 64;
 
+/// A wait spins for this long, and then yields until the second.
+pub(crate) const SPIN: Duration = Duration::from_micros(20);
+const SLEEP_AFTER: Duration = Duration::from_millis(1);
+/// After a yield that has taken this long, a thread's waits do without for the second.
+const SLOW_YIELD: Duration = Duration::from_micros(500);
+const AVOID_YIELDS: Duration = Duration::from_millis(200);
+
 /// One look at how often a thread has been switched out.
 #[derive(Clone, Copy)]
 struct Check {
@@ -22,6 +33,7 @@ struct Check {
 
 thread_local! {
     static LAST_CHECK: Cell<Check> = const { Cell::new(Check { preemptions: 0, yields_since: 0 }) };
+    static LAST_SLOW_YIELD: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 /// Threads update these without exchanges: a lost count only moves a yield.
@@ -57,6 +69,23 @@ impl Pacer {
             self.give_way();
         }
         should_yield
+    }
+
+    /// For a wait in which nothing has moved for `idle`. Spins or yields once, unless it says that it is time to sleep.
+    pub fn should_sleep(&self, now: Instant, idle: Duration) -> bool {
+        let avoids_yields = LAST_SLOW_YIELD.get().is_some_and(|then| now - then < AVOID_YIELDS);
+        let may_spin = !self.shares_core() || avoids_yields && !self.is_oversubscribed;
+        if may_spin && idle < SPIN {
+            return false;
+        }
+        if avoids_yields || idle >= SLEEP_AFTER {
+            return true;
+        }
+        self.give_way();
+        if now.elapsed() >= SLOW_YIELD {
+            LAST_SLOW_YIELD.set(Some(now));
+        }
+        false
     }
 
     /// Yields, and learns from the kernel's count of switches whether that lets anything else run.

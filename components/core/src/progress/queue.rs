@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use super::watchdog::{Watchdog, WatchedRequest, place_of};
 use crate::control::Control;
 use crate::error::Error;
-use crate::request::{PendingCallback, RequestState, Requests, Turn};
+use crate::request::{Driver, PendingCallback, RequestState, Requests, Turn};
 use crate::team::Registry;
 
 /// One pass visits this many of the oldest unfinished requests, and at times as many of the others in turn.
@@ -72,6 +72,11 @@ impl Queue {
         self.running.is_empty()
     }
 
+    /// Whether the doorbell and one pass are enough to notice that any request can move.
+    pub fn allows_long_sleep<Owner>(&self, requests: &Requests<Owner>) -> bool {
+        self.running.len() <= FRONT && !self.running.iter().any(|watched| requests.state(watched.index).is_on_device())
+    }
+
     /// Takes a request that has just been started. Its first turn may poll `patience` times in vain.
     #[inline(always)]
     pub fn submit<Owner>(&mut self, index: usize, patience: u32, requests: &mut Requests<Owner>) -> Turn {
@@ -98,7 +103,7 @@ impl Queue {
             }
         }
         let now = coarse_clock();
-        if self.watchdog.is_due(now) {
+        if self.watchdog.is_due(now) && requests.driver != Driver::ThreadOfSerialClient {
             self.tick(now, requests, pass);
         }
     }
@@ -186,6 +191,9 @@ impl Queue {
     #[inline]
     fn visit<Owner>(&mut self, place: usize, requests: &mut Requests<Owner>, pass: &mut Pass) -> bool {
         let watched = &mut self.running[place];
+        if requests.driver == Driver::ThreadOfSerialClient && requests.state(watched.index).needs_client_to_move() {
+            return false;
+        }
         watched.fast_turns_left = watched.fast_turns_left.saturating_sub(1);
         let may_take_fast_path = watched.fast_turns_left > 0;
         match requests.turn(watched.index, may_take_fast_path, 0) {

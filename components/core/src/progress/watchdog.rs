@@ -1,6 +1,6 @@
 //! Tells the control plane which requests do not move, and whom they wait for. It decides nothing itself.
 //!
-//! A few dozen times a second, while the application polls, the queue calls [`Watchdog::find_quiet`], gives those
+//! A few dozen times a second, while anyone polls, the queue calls [`Watchdog::find_quiet`], gives those
 //! requests a full turn, and calls [`Watchdog::report`]. So a report never names a peer whose message is here. The
 //! queue calls [`Watchdog::release`] when a request leaves. A tick looks at a bounded number of requests, and a bounded number
 //! are reported at a time, so the cost does not grow with the outstanding calls. Those must never hide one that has to
@@ -14,7 +14,7 @@ use allhands_schedule::Rank;
 use foldhash::HashMap;
 
 use crate::control::Control;
-use crate::request::{RequestState, Requests};
+use crate::request::{Driver, RequestState, Requests};
 use crate::team::Layout;
 
 const TICK: Duration = Duration::from_millis(20);
@@ -233,7 +233,10 @@ impl Watchdog {
         } else {
             Priority::Ordinary
         };
-        if self.claim_report(now, watched, state, priority) {
+        if requests.driver != Driver::Caller && !state.is_handed_over && priority != Priority::Doomed {
+            // Nobody waits for a call that its caller has left alone, so this time does not count toward a stall.
+            watched.has_moved = true;
+        } else if self.claim_report(now, watched, state, priority) {
             self.control.report_blocked(describe(state, blocked_for, trouble, requests));
         }
     }

@@ -42,6 +42,17 @@ impl PendingCallback {
     }
 }
 
+/// Who makes a pass.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Driver {
+    Caller,
+    /// The progress thread.
+    Thread,
+    /// The progress thread, for a client that has not asked for thread safety. It only moves data, and never runs that
+    /// client's code.
+    ThreadOfSerialClient,
+}
+
 /// What one turn of a request came to.
 pub(crate) enum Turn {
     Finished(Option<PendingCallback>),
@@ -61,6 +72,8 @@ pub(crate) struct Requests<Owner> {
     pub(super) devices: Option<SharedDeviceState>,
     observer: Observer,
     pub tally: Tally,
+    /// It is the caller outside a pass.
+    pub driver: Driver,
 }
 
 impl<Owner> Requests<Owner> {
@@ -74,6 +87,7 @@ impl<Owner> Requests<Owner> {
             devices: None,
             router,
             tally: Tally::default(),
+            driver: Driver::Caller,
         }
     }
 
@@ -95,6 +109,17 @@ impl<Owner> Requests<Owner> {
     /// For a rank that closes: the peers whose hosts may still lack data that it has sent.
     pub fn undelivered(&mut self) -> Vec<Rank> {
         self.router.link_mut().undelivered()
+    }
+
+    /// Has the peers ring the doorbell, and says whether it will tell of all news.
+    pub fn announce_sleep(&mut self) -> bool {
+        let tells_all = self.router.link_mut().announce_sleep();
+        self.poll_all();
+        tells_all
+    }
+
+    pub fn announce_waking(&mut self) {
+        self.router.link_mut().announce_waking();
     }
 
     /// Drops the messages for a team on which nothing more will be posted.
@@ -178,6 +203,10 @@ impl<Owner> Requests<Owner> {
         self.pool[index].state.hooks = Some(hooks);
     }
 
+    pub fn note_hand_over(&mut self, index: usize) {
+        self.pool[index].state.is_handed_over = true;
+    }
+
     /// Begins a post. Nothing moves before its first turn.
     #[inline]
     pub fn start(&mut self, index: usize, teams: &mut TeamTable) -> Result<(), Error> {
@@ -208,6 +237,7 @@ impl<Owner> Requests<Owner> {
         if state.record.is_own_post() {
             teams.record(&state.team, state.record);
         }
+        state.is_handed_over = false;
         status.set(RUNNING);
 
         if self.observer.is_active() && !state.team.is_internal {
@@ -231,6 +261,11 @@ impl<Owner> Requests<Owner> {
                 Some(_) => advance_observed(state, &mut self.router, &mut self.observer, may_take_fast_path),
             };
             match progress {
+                Progress::Finished
+                    if self.driver == Driver::ThreadOfSerialClient && state.needs_client_to_complete() =>
+                {
+                    return Turn::Blocked;
+                }
                 Progress::Finished => return Turn::Finished(self.complete(index)),
                 Progress::Moved if moves == ROUNDS_IN_TURN => return Turn::Moved,
                 Progress::Moved => {

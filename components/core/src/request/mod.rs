@@ -17,7 +17,7 @@ mod pool;
 mod state;
 mod status;
 
-pub(crate) use lifecycle::{PendingCallback, Requests, Turn};
+pub(crate) use lifecycle::{Driver, PendingCallback, Requests, Turn};
 pub(crate) use state::RequestState;
 pub(crate) use status::RequestStatus;
 pub use status::Status;

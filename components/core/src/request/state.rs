@@ -41,6 +41,8 @@ pub(crate) struct RequestState {
     pub fault: Option<Fault>,
     /// Whether it has failed or been dropped, and only waits for the transport to give its buffers back.
     pub is_cancelled: bool,
+    /// Whether its caller waits for the callback instead of polling.
+    pub is_handed_over: bool,
     pub(super) error: Option<Error>,
     pub(super) observation: Option<Box<Observation>>,
 
@@ -70,6 +72,7 @@ impl RequestState {
             schedule: Schedule::of(index as u32),
             fault: None,
             is_cancelled: false,
+            is_handed_over: false,
             error: None,
             observation: None,
             scratch: Vec::new(),
@@ -156,6 +159,20 @@ impl RequestState {
             self.fault = Some(fault);
             Progress::Blocked
         })
+    }
+
+    pub fn is_on_device(&self) -> bool {
+        self.device.is_some()
+    }
+
+    /// Whether a turn may run the client's code, or depend on its thread.
+    pub fn needs_client_to_move(&self) -> bool {
+        self.custom_type.is_some() || self.is_on_device() || self.is_cancelled
+    }
+
+    /// Whether its completion runs the client's code.
+    pub(super) fn needs_client_to_complete(&self) -> bool {
+        self.callback.is_some() || self.hooks.is_some()
     }
 
     /// Stops the post. Its buffers are in use until it [`is_drained`](Self::is_drained).

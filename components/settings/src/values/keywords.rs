@@ -112,8 +112,14 @@ impl FromStr for OnError {
     }
 }
 
+const YES: [&str; 5] = ["y", "yes", "on", "true", "1"];
+const NO: [&str; 5] = ["n", "no", "off", "false", "0"];
+
 pub(crate) fn boolean(text: &str) -> Result<bool, Invalid> {
-    const YES: [&str; 5] = ["y", "yes", "on", "true", "1"];
-    const NO: [&str; 5] = ["n", "no", "off", "false", "0"];
     choose(text, YES.into_iter().chain(NO), |word| word).map(|word| YES.contains(&word))
+}
+
+pub(crate) fn boolean_or_auto(text: &str) -> Result<Option<bool>, Invalid> {
+    let word = choose(text, ["auto"].into_iter().chain(YES).chain(NO), |word| word)?;
+    Ok((word != "auto").then(|| YES.contains(&word)))
 }

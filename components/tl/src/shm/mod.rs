@@ -14,6 +14,7 @@ mod outbox;
 mod pool;
 mod ring;
 mod segment;
+mod sleep;
 mod slot;
 mod stores;
 
@@ -26,6 +27,7 @@ use inbox::Inbox;
 use outbox::Outbox;
 pub use pool::Trimmer;
 pub use segment::{Layout, Segment};
+use sleep::SleepWords;
 
 /// The shared-memory link.
 pub struct Shm {
@@ -34,12 +36,19 @@ pub struct Shm {
     pub(crate) share: Share,
     pub(crate) inbox: Inbox,
     pub(crate) outbox: Outbox,
+    pub(crate) sleep_words: SleepWords,
 }
 
 /// Reaches nobody.
 impl Default for Shm {
     fn default() -> Self {
-        Self { indices: Vec::new(), share: Share::of(0, 1), inbox: Inbox::default(), outbox: Outbox::default() }
+        Self {
+            indices: Vec::new(),
+            share: Share::of(0, 1),
+            inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            sleep_words: SleepWords::default(),
+        }
     }
 }
 
@@ -54,7 +63,13 @@ impl Shm {
             }
         }
         let share = Share::of(budget, ranks.len() - 1);
-        Self { indices, share, inbox: Inbox::new(segment), outbox: Outbox::new(segment) }
+        Self {
+            indices,
+            share,
+            inbox: Inbox::new(segment),
+            outbox: Outbox::new(segment),
+            sleep_words: SleepWords::new(segment),
+        }
     }
 
     /// What gives this rank's idle chunks back to the system, if it has any peers.

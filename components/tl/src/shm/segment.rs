@@ -113,6 +113,11 @@ impl Segment {
         View { target: self.mapping.start().wrapping_add(offset).cast(), _segment: self.clone() }
     }
 
+    /// The word that says whether a rank is asleep. It has the place of the rank's acknowledgement to itself.
+    pub(super) fn sleep_word(self: &Arc<Self>, rank: usize) -> View<AtomicU64> {
+        self.acknowledgement(rank, rank)
+    }
+
     pub(super) fn ring(self: &Arc<Self>, sender: usize, receiver: usize) -> View<[Slot]> {
         let Layout { ranks, slots, .. } = self.layout;
         assert!(sender < ranks && receiver < ranks);

@@ -9,7 +9,7 @@ mod reader;
 mod writer;
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use allhands_matching::{Data, Envelope, Event, Link, Message, Placement, Share, Transfer};
@@ -41,6 +41,8 @@ pub struct Tcp {
     share: Share,
     connector: Box<dyn Connector>,
     dialled: HashSet<Rank>,
+    /// Whether a connection has been missed since the latest sleep. No descriptor tells of a new one.
+    awaits_connection: bool,
     connections: HashMap<Rank, Connection>,
     /// The peers whose connections may have a transfer going on.
     transferring: Vec<Rank>,
@@ -58,6 +60,7 @@ impl Tcp {
             share,
             connector,
             dialled: HashSet::default(),
+            awaits_connection: false,
             connections: HashMap::default(),
             transferring: Vec::new(),
             epoll: mio::Poll::new()?,
@@ -77,6 +80,7 @@ impl Tcp {
                 self.connections.insert(peer, Connection::new(peer, socket));
             }
         }
+        self.awaits_connection = true;
         if self.rank < peer && self.dialled.insert(peer) {
             self.connector.connect(peer);
         }
@@ -183,6 +187,16 @@ impl Network for Tcp {
     /// A read that finds data takes one system call, where asking first takes two.
     fn look_at(&mut self, peer: Rank) -> bool {
         self.connections.get_mut(&peer).map(|connection| connection.reader.is_readable = true).is_some()
+    }
+
+    fn descriptor(&self) -> Option<OwnedFd> {
+        self.epoll.registry().as_fd().try_clone_to_owned().ok()
+    }
+
+    fn prepare_to_sleep(&mut self) -> bool {
+        self.poll();
+        let has_unsent = |peer| self.connections.get(peer).is_some_and(|connection| connection.writer.has_unsent());
+        !std::mem::take(&mut self.awaits_connection) && !self.transferring.iter().any(has_unsent)
     }
 
     fn is_connected(&self, peer: Rank) -> bool {

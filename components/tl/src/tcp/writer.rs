@@ -131,6 +131,11 @@ impl Writer {
         Some(Event::Sent(operation, Err(Fault::Cancelled)))
     }
 
+    /// Whether a send waits for the kernel to put it on the wire, which no event tells of.
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
     /// Whether the peer's host has acknowledged every send that has completed, or never will.
     pub fn is_delivered(&self, socket: &Socket) -> bool {
         let unacknowledged = os::unacknowledged_bytes(socket).unwrap_or(0) as u64;

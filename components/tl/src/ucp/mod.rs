@@ -21,6 +21,7 @@ mod transfers;
 mod worker;
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -161,6 +162,14 @@ impl Link for Ucp {
 impl Network for Ucp {
     fn has_transfers(&self) -> bool {
         self.has_transfers
+    }
+
+    fn descriptor(&self) -> Option<OwnedFd> {
+        None
+    }
+
+    fn prepare_to_sleep(&mut self) -> bool {
+        false
     }
 
     /// UCX does not watch an idle endpoint, so only the control plane notices that a peer has closed.
