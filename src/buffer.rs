@@ -20,11 +20,19 @@ pub struct View {
     pub(crate) element_bytes: usize,
     pub(crate) datatype: Datatype,
     pub(crate) may_be_on_device: bool,
+    /// Whether it stands for elements that do not follow each other, which a call refuses.
+    pub(crate) is_strided: bool,
 }
 
 impl View {
-    pub(crate) const EMPTY: Self =
-        Self { start: 0, bytes: 0, element_bytes: 1, datatype: Datatype::Uint8, may_be_on_device: false };
+    pub(crate) const EMPTY: Self = Self {
+        start: 0,
+        bytes: 0,
+        element_bytes: 1,
+        datatype: Datatype::Uint8,
+        may_be_on_device: false,
+        is_strided: false,
+    };
 
     /// `len` elements at `start`.
     #[inline]
@@ -32,7 +40,14 @@ impl View {
         const { assert!(size_of::<T>() > 0, "elements must have a size") };
         let start = start.expose_provenance();
         let element_bytes = size_of::<T>();
-        Self { start, bytes: len * element_bytes, element_bytes, datatype: datatype_of::<T>(), may_be_on_device: false }
+        Self {
+            start,
+            bytes: len * element_bytes,
+            element_bytes,
+            datatype: datatype_of::<T>(),
+            may_be_on_device: false,
+            is_strided: false,
+        }
     }
 
     /// The same for memory that may be a GPU's. A call then asks the driver where it is.
@@ -40,6 +55,11 @@ impl View {
     #[inline]
     pub fn anywhere<T: Pod>(start: *const T, len: usize) -> Self {
         Self { may_be_on_device: true, ..Self::new(start, len) }
+    }
+
+    #[cfg(feature = "ndarray")]
+    pub(crate) fn strided<T: Pod>() -> Self {
+        Self { is_strided: true, ..Self::new(std::ptr::null::<T>(), 0) }
     }
 
     /// # Safety
@@ -51,8 +71,8 @@ impl View {
     }
 }
 
-/// Memory that a call can read: a reference to a slice, array or vector, a `Vec`, a boxed slice, a
-/// [`SharedBuffer`](crate::SharedBuffer) or [`Raw`] bytes.
+/// Memory that a call can read: a reference to a number, slice, array or vector, a `Vec`, a boxed slice, a
+/// [`SharedBuffer`](crate::SharedBuffer), [`Raw`] bytes, or with the `ndarray` feature an array or view of that crate.
 ///
 /// # Safety
 /// The viewed bytes must stay readable and unchanged for as long as the value is only moved or forgotten.

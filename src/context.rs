@@ -61,9 +61,9 @@ impl Context {
         {
             core::report_notes(config);
         }
-        let context =
-            Arc::new(core::Context::new(oob, config, Options { shared_bytes: SHARED_BYTES, ..Options::default() })?);
-        Ok(Self { world: Team::new(&context, (0..context.size() as Rank).collect(), TeamOptions::default())? })
+        let options = Options { shared_bytes: SHARED_BYTES, has_progress_thread: true, ..Options::default() };
+        let context = Arc::new(core::Context::new(oob, config, options)?);
+        Ok(Self { world: Team::new(&context, None, (0..context.size() as Rank).collect(), TeamOptions::default())? })
     }
 
     #[inline]
@@ -96,7 +96,7 @@ impl Context {
         self.core().settings()
     }
 
-    /// Moves the started calls along, without blocking. No thread does so in the background.
+    /// Moves the started calls along, without blocking. That is needed only where `ALLHANDS_PROGRESS_THREAD=n`.
     ///
     /// ```
     /// # use allhands::*; let context = Context::from_env()?;
@@ -128,5 +128,19 @@ impl Context {
     /// The ranks that this one knows to have died, left or become unreachable.
     pub fn lost_ranks(&self) -> Vec<usize> {
         self.core().lost_ranks()
+    }
+}
+
+impl Team {
+    /// The context that the team belongs to.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// let alone = world.subteam([world.rank()])?;
+    /// assert_eq!(alone.context().size(), world.size());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn context(&self) -> Context {
+        Context { world: self.0.world.as_ref().unwrap_or(self).clone() }
     }
 }

@@ -1,8 +1,8 @@
-//! The Rust types behind the predefined datatypes.
+//! The Rust types behind the predefined datatypes. A reference to one is a buffer of one element.
 
 use std::any::TypeId;
 
-use crate::{Complex, Datatype, Pod, bf16, f16};
+use crate::{Buffer, BufferMut, Complex, Datatype, Pod, View, bf16, f16};
 
 /// A type that the predefined operations reduce. Any [`Pod`] type can be moved, and reduced with a
 /// [`CustomOp`](crate::CustomOp).
@@ -22,6 +22,36 @@ macro_rules! elements {
         $(impl Element for $type {
             const DATATYPE: Datatype = $datatype;
         })*
+
+        $(
+            // SAFETY: nothing can write through the reference.
+            unsafe impl Buffer for &$type {
+                type Item = $type;
+
+                #[inline]
+                fn view(&self) -> View {
+                    View::new(std::ptr::from_ref(*self), 1)
+                }
+            }
+
+            // SAFETY: as above, while the reference is not used.
+            unsafe impl Buffer for &mut $type {
+                type Item = $type;
+
+                #[inline]
+                fn view(&self) -> View {
+                    View::new(&raw const **self, 1)
+                }
+            }
+
+            // SAFETY: the reference is exclusive, and any bytes are a number.
+            unsafe impl BufferMut for &mut $type {
+                #[inline]
+                fn view_mut(&mut self) -> View {
+                    View::new((&raw mut **self).cast_const(), 1)
+                }
+            }
+        )*
 
         /// What traces call a buffer of `T`.
         #[inline]

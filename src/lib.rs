@@ -1,7 +1,7 @@
 //! Collective communication between processes, on one host or many.
 //!
 //! A [`Context`] joins the job and gives its [`Team`] of all ranks. A [`Call`] describes one collective, which can run
-//! in three ways:
+//! in four ways:
 //!
 //! ```
 //! use allhands::{Call, Context, InPlace, Op};
@@ -19,6 +19,10 @@
 //!     Ok(())
 //! })?;
 //! assert_eq!(sums, [world.size() as f32; 4]);
+//!
+//! // In the background, on buffers that the request owns. It is also a future.
+//! let request = world.submit(Call::allreduce(InPlace, vec![1], Op::Sum))?;
+//! assert_eq!(request.wait()?.1, [world.size()]);
 //!
 //! // Many times, on buffers that the request owns.
 //! let mut request = world.persistent(Call::allreduce(InPlace, vec![0; 4], Op::Max))?;
@@ -40,14 +44,18 @@ pub mod cuda;
 mod element;
 mod in_flight;
 pub mod launch;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod persistent;
 mod processes;
 mod reduction;
+mod request;
 mod scope;
 mod shared;
 mod start;
 mod subteams;
 mod team;
+mod vectors;
 
 pub use allhands_core::settings::{self, Config};
 pub use allhands_core::{Collective, Datatype, Error, ErrorKind, Oob, Op, Solo, Tally};
@@ -60,7 +68,8 @@ pub use half::{bf16, f16};
 pub use num_complex::Complex;
 pub use persistent::Persistent;
 pub use reduction::{CustomOp, Reduction};
-pub use scope::{Pending, Scope, scope};
+pub use request::Request;
+pub use scope::{Pending, Scope, scope, try_scope};
 pub use shared::SharedBuffer;
 pub use start::{Identity, Rendezvous};
 pub use team::Team;

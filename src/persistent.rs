@@ -98,8 +98,8 @@ impl<S: Source<D::Item>, D: BufferMut> Persistent<S, D> {
 
     /// Starts the call and waits for it.
     pub fn run(&mut self) -> Result<()> {
-        self.start()?;
-        self.wait()
+        self.check_buffers()?;
+        self.request.run()
     }
 }
 

@@ -8,12 +8,22 @@ use allhands_core::{CustomType, Region};
 
 use crate::{Datatype, Element, Op, Pod};
 
-/// A way to combine elements of `T`: an [`Op`] on an [`Element`] or on [`Raw`](crate::Raw) bytes, or a reference to a
-/// [`CustomOp`]. An `Op` is not defined on other types:
+/// A way to combine elements of `T`: an [`Op`] on an [`Element`], on an array of those or on [`Raw`](crate::Raw) bytes,
+/// or a reference to a [`CustomOp`].
+///
+/// ```
+/// # use allhands::*; let world = Context::from_env()?.world();
+/// let mut forces = vec![[1.0, 0.0, 0.0]; 100];
+/// world.run(Call::allreduce(InPlace, &mut forces, Op::Sum))?;
+/// assert_eq!(forces[7], [world.size() as f64, 0.0, 0.0]);
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// An `Op` is not defined on other types:
 ///
 /// ```compile_fail,E0277
 /// # use allhands::*;
-/// Call::allreduce(InPlace, &mut [[1u8; 3]], Op::Sum);
+/// Call::allreduce(InPlace, &mut [std::num::Wrapping(1u8)], Op::Sum);
 /// ```
 pub trait Reduction<'a, T> {
     #[doc(hidden)]
@@ -33,6 +43,13 @@ impl<'a, T: Element> Reduction<'a, T> for Op {
     fn arithmetic(self) -> Arithmetic<'a> {
         const { assert!(T::DATATYPE.size() == size_of::<T>(), "an Element must have its datatype's size") };
         Arithmetic::Builtin(self, Some(T::DATATYPE))
+    }
+}
+
+impl<'a, T: Element, const N: usize> Reduction<'a, [T; N]> for Op {
+    #[inline]
+    fn arithmetic(self) -> Arithmetic<'a> {
+        Reduction::<T>::arithmetic(self)
     }
 }
 
@@ -66,8 +83,8 @@ impl<'a, T> Reduction<'a, T> for &'a CustomOp<T> {
 pub struct CustomOp<T>(Arc<dyn CustomType>, PhantomData<fn(T) -> T>);
 
 impl<T: Pod> CustomOp<T> {
-    /// `combine` must be associative and commutative, and must not use or own anything of this library. If it panics,
-    /// the team fails.
+    /// `combine` must be associative and commutative, and must not use or own anything of this library. It may run on
+    /// the progress thread. If it panics, the team fails.
     pub fn new(combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
         Self(Arc::new(Elementwise(combine, PhantomData)), PhantomData)
     }

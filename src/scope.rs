@@ -12,7 +12,7 @@ use slab::Slab;
 #[cfg(feature = "cuda")]
 use crate::cuda::RawStream;
 use crate::in_flight::InFlight;
-use crate::{BufferMut, Call, Result, Source, Team};
+use crate::{BufferMut, Call, Error, Result, Source, Team};
 
 type Running = Slab<Started>;
 
@@ -74,6 +74,24 @@ pub struct Scope<'scope, 'env: 'scope> {
 /// });
 /// ```
 pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>) -> Result<R> {
+    try_scope(body)
+}
+
+/// Like [`scope`], for a body with an error type of its own.
+///
+/// ```
+/// # use allhands::*; let world = Context::from_env()?.world();
+/// let mut total = 1usize;
+/// let steps = allhands::try_scope(|scope| -> Result<u32, Box<dyn std::error::Error>> {
+///     world.start(scope, Call::allreduce(InPlace, &mut total, Op::Sum))?;
+///     Ok("100".parse()?)
+/// })?;
+/// assert_eq!((steps, total), (100, world.size()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn try_scope<'env, R, E: From<Error>>(
+    body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R, E>,
+) -> Result<R, E> {
     let scope = Scope { running: RefCell::new(SPARE.try_with(Cell::take).unwrap_or_default()), lifetimes: PhantomData };
     let _on_unwind = Drain(&scope.running);
     let outcome = body(&scope);
@@ -98,8 +116,7 @@ impl Drop for Drain<'_> {
 }
 
 impl Team {
-    /// Starts a call on borrowed buffers, and returns at once. Calls move along while any call of their context is
-    /// tested or waited for, and in [`Context::progress`](crate::Context::progress).
+    /// Starts a call on borrowed buffers, and returns at once. The call goes on while its caller computes or sleeps.
     ///
     /// ```
     /// # use allhands::*; let world = Context::from_env()?.world();
@@ -115,7 +132,7 @@ impl Team {
     /// # Ok::<(), Error>(())
     /// ```
     ///
-    /// A buffer that the call would own needs [`persistent`](Self::persistent):
+    /// A buffer that the call would own needs [`submit`](Self::submit) or [`persistent`](Self::persistent):
     ///
     /// ```compile_fail,E0080
     /// # use allhands::*; let world = Context::from_env().unwrap().world();
@@ -134,8 +151,7 @@ impl Team {
     }
 
     /// Like [`start`](Self::start), but the call follows the work that is in a CUDA stream now, and the stream's later
-    /// work waits for the call. It still moves only while it is tested or waited for, so do that before waiting for
-    /// the stream.
+    /// work waits for the call. Where `ALLHANDS_PROGRESS_THREAD=n`, wait for the call before waiting for the stream.
     #[cfg(feature = "cuda")]
     pub fn start_on<'scope, S, D>(
         &self,

@@ -135,6 +135,7 @@ impl Team {
     fn derive(&self, ranks: impl IntoIterator<Item = usize>, options: TeamOptions) -> Result<Self> {
         let outside = |rank| Error::invalid(format!("rank {rank} is outside a team of {}", self.size()));
         let member = |rank: usize| self.core().members().get(rank).copied().ok_or_else(|| outside(rank));
-        Self::new(&self.0.context, ranks.into_iter().map(member).collect::<Result<Vec<Rank>>>()?, options)
+        let members = ranks.into_iter().map(member).collect::<Result<Vec<Rank>>>()?;
+        Self::new(&self.0.context, Some(self.context().world()), members, options)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use allhands_core::{self as core, Rank, TeamOptions};
 
-use crate::{BufferMut, Call, Element, Error, InPlace, Op, Pod, Result, Source};
+use crate::{BufferMut, Call, Error, InPlace, Pod, Reduction, Result, Source};
 
 /// Ranks that make collective calls together. It keeps its context open, and a clone is the same team.
 ///
@@ -27,13 +27,20 @@ pub(crate) struct Shared {
     pub options: TeamOptions,
     /// The teams that all members have derived from this one so far.
     pub children: AtomicU64,
+    /// The team of all ranks, unless this is it.
+    pub world: Option<Team>,
     pub context: Arc<core::Context>,
 }
 
 impl Team {
-    pub(crate) fn new(context: &Arc<core::Context>, members: Vec<Rank>, options: TeamOptions) -> Result<Self> {
+    pub(crate) fn new(
+        context: &Arc<core::Context>,
+        world: Option<Self>,
+        members: Vec<Rank>,
+        options: TeamOptions,
+    ) -> Result<Self> {
         let team = context.team(members, options)?;
-        Ok(Self(Arc::new(Shared { team, options, children: AtomicU64::new(0), context: context.clone() })))
+        Ok(Self(Arc::new(Shared { team, options, children: AtomicU64::new(0), world, context: context.clone() })))
     }
 
     #[inline]
@@ -94,8 +101,7 @@ impl Team {
         let request = unsafe {
             parameters.init(self.core(), src.input(), dst.view_mut(), |operation| operation.will_wait = true)?
         };
-        request.post()?;
-        request.wait()
+        request.run()
     }
 
     /// Waits until all members have called this.
@@ -126,9 +132,11 @@ impl Team {
     /// ```
     /// # use allhands::*; let world = Context::from_env()?.world();
     /// assert_eq!(world.allreduce_one(1, Op::Sum)?, world.size());
+    /// assert_eq!(world.allreduce_one([0.5, 2.0], Op::Max)?, [0.5, 2.0]);
+    /// assert_eq!(world.allreduce_one(-3i32, &CustomOp::new(|a: i32, b| if a.abs() < b.abs() { b } else { a }))?, -3);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn allreduce_one<T: Element>(&self, mut value: T, op: Op) -> Result<T> {
+    pub fn allreduce_one<'a, T: Pod>(&self, mut value: T, op: impl Reduction<'a, T>) -> Result<T> {
         self.run(Call::allreduce(InPlace, std::slice::from_mut(&mut value), op))?;
         Ok(value)
     }

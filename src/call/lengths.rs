@@ -151,9 +151,13 @@ impl Parameters<'_> {
     }
 }
 
-/// Only raw bytes can fail this.
+/// Only raw bytes and ndarray's arrays can fail this.
 #[inline]
 fn check_elements(src: View, dst: View) -> Result<()> {
+    if src.is_strided || dst.is_strided {
+        let name = if dst.is_strided { "dst" } else { "src" };
+        return Err(Error::invalid(format!("{name} is not contiguous in row-major order; see `as_standard_layout`")));
+    }
     if src.datatype != dst.datatype {
         return Err(Error::invalid(format!("src holds {}, but dst holds {}", src.datatype, dst.datatype)));
     }

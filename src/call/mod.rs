@@ -12,8 +12,8 @@ pub use blocks::Blocks;
 
 use crate::reduction::Arithmetic;
 
-/// A collective that has not started. [`Team::run`](crate::Team::run), [`Team::start`](crate::Team::start) or
-/// [`Team::persistent`](crate::Team::persistent) runs it.
+/// A collective that has not started. [`Team::run`](crate::Team::run), [`Team::start`](crate::Team::start),
+/// [`Team::submit`](crate::Team::submit) or [`Team::persistent`](crate::Team::persistent) runs it.
 ///
 /// All members of a team must make the same calls in the same order. A buffer that only the root uses may be empty on
 /// the other ranks, and every input may be [`InPlace`](crate::InPlace).

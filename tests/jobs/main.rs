@@ -2,10 +2,12 @@
 
 mod arguments;
 mod arithmetic;
+mod background;
 mod collectives;
 #[path = "../harness/collector.rs"]
 mod collector;
 mod concurrency;
+mod conveniences;
 mod counts;
 mod deaths;
 mod diagnosis;
@@ -19,6 +21,7 @@ mod lifetimes;
 mod pipelines;
 #[path = "../harness/reference.rs"]
 mod reference;
+mod requests;
 mod sizes;
 mod spans;
 mod stalls;
