@@ -116,6 +116,8 @@ const CASES: &[Case] = &[
     case("stream_nodes", "1+1", || Rank::run_twice(streams::keeps_order)),
     case("stream_and_free", "2", || Rank::run_twice(streams::survives_a_free)),
     case("stream_and_free_nodes", "1+1", || Rank::run_twice(streams::survives_a_free)),
+    case("stream_unpolled", "2", streams::is_released_unpolled),
+    case("stream_unpolled_nodes", "1+1", streams::is_released_unpolled),
     case("default_stream_alone", "1", || Rank::run_twice(default_stream::comes_first::<FUSED>)),
     case("default_stream_fused", "3", || Rank::run_twice(default_stream::comes_first::<FUSED>)),
     case("default_stream_staged", "2+1", || Rank::run_twice(default_stream::comes_first::<STAGED>)),

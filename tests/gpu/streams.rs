@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use allhands::{Call, InPlace, Op};
+use allhands::{Call, ErrorKind, InPlace, Op};
 use cudarc::driver::sys::CUresult;
 
 use crate::driver::Stream;
@@ -67,5 +67,27 @@ pub fn survives_a_free(rank: &Rank) {
     });
     for (request, seed) in [(&mut earlier, 0), (&mut on_stream, 1)] {
         assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, seed));
+    }
+}
+
+/// Nobody polls: the progress thread finishes one call, and fails one that the other rank has left before.
+pub fn is_released_unpolled() {
+    let (rank, stream) = (Rank::join(), Stream::new(0));
+    let buffer = rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap();
+    let mut request = rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
+    let await_stream = || {
+        let started = Instant::now();
+        while stream.query() == CUresult::CUDA_ERROR_NOT_READY {
+            assert!(started.elapsed() < Duration::from_secs(20), "the stream is still held");
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    };
+    request.start_on(stream.raw()).unwrap();
+    await_stream();
+    assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, 0));
+    if rank.me == 0 {
+        request.start_on(stream.raw()).unwrap();
+        await_stream();
+        assert_eq!(request.wait().unwrap_err().kind(), ErrorKind::PeerLost);
     }
 }

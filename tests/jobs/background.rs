@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use allhands::{Call, InPlace, Op};
+use allhands::{Call, ErrorKind, InPlace, Op, Request, Result};
 
 use crate::harness::{argument, job};
 
@@ -117,4 +117,41 @@ fn threads_sleep_side_by_side() {
         Ok(())
     })
     .pass_on(&["2", "2+1"]);
+}
+
+/// Tests so seldom that the progress thread makes nearly all passes. Says whether the call has ended in time.
+fn test_seldom<S: Send, D: Send>(request: &Request<S, D>, times: u32) -> Result<bool> {
+    for _ in 0..times {
+        sleep(SECOND / 4);
+        if request.test()? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+#[test]
+fn a_call_that_is_tested_seldom_is_reported_when_it_stalls() {
+    let job = job(|context| {
+        sleep(4 * SECOND * context.rank() as u32);
+        assert!(test_seldom(&context.world().submit(Call::barrier())?, 100)?);
+        Ok(())
+    });
+    let text = job.env("ALLHANDS_STALL_REPORT", "0.5").on("2").pass();
+    assert!(text.contains("rank 0 waits for rank 1"), "{text}");
+}
+
+#[test]
+fn a_call_that_is_tested_seldom_fails_on_a_mismatch_or_a_peer_that_has_left() {
+    job(|context| {
+        let world = context.world();
+        // Each waits for the other, and neither sends anything.
+        let request = world.duplicate()?.submit(Call::bcast(vec![1], 1 - world.rank()))?;
+        assert_eq!(test_seldom(&request, 40).unwrap_err().kind(), ErrorKind::Mismatch);
+        if world.rank() == 0 {
+            assert_eq!(test_seldom(&world.submit(Call::barrier())?, 40).unwrap_err().kind(), ErrorKind::PeerLost);
+        }
+        Ok(())
+    })
+    .pass_on(&["2"]);
 }

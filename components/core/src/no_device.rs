@@ -27,6 +27,10 @@ impl DeviceRun {
         match *self {}
     }
 
+    pub fn holds_stream(&self) -> bool {
+        match *self {}
+    }
+
     pub fn abandon(&mut self) {
         match *self {}
     }

@@ -166,6 +166,10 @@ impl DeviceRun {
         }
     }
 
+    pub fn holds_stream(&self) -> bool {
+        self.gate.is_some()
+    }
+
     /// Ends a post that has failed. On return, this rank's GPU is done with the buffers.
     pub fn abandon(&mut self) {
         let shared = self.state.clone();

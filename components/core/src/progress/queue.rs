@@ -87,6 +87,7 @@ impl Queue {
         turn
     }
 
+    #[inline(always)]
     pub fn pass<Owner>(&mut self, requests: &mut Requests<Owner>, pass: &mut Pass) {
         // Leaves room for the callbacks of the visits behind the front, so that a pass allocates nothing.
         let most_callbacks = pass.callbacks.inline_size() - FRONT - 1;
@@ -103,7 +104,7 @@ impl Queue {
             }
         }
         let now = coarse_clock();
-        if self.watchdog.is_due(now) && requests.driver != Driver::ThreadOfSerialClient {
+        if self.watchdog.is_due(now, requests.driver) {
             self.tick(now, requests, pass);
         }
     }

@@ -40,6 +40,8 @@ pub(super) struct WatchedRequest {
     /// Whether it has finished, so that `index` may be another request's.
     pub is_gap: bool,
     is_reported: bool,
+    /// Whether a caller's tick has seen it since it last moved.
+    is_polled: bool,
     /// Unset until its first tick, so that a post reads no clock.
     times: Option<Times>,
 }
@@ -60,6 +62,7 @@ impl WatchedRequest {
             has_moved: false,
             is_gap: false,
             is_reported: false,
+            is_polled: false,
             times: None,
         }
     }
@@ -106,7 +109,9 @@ impl Tick {
 pub(super) struct Watchdog {
     control: Control,
     default_timeout: Option<Duration>,
-    next_tick: Duration,
+    /// The progress thread has its own, or a caller that polls seldom would never get a tick.
+    next_caller_tick: Duration,
+    next_thread_tick: Duration,
     /// The place in the queue at which the next look at the others starts.
     rotation: usize,
     reported: Vec<Reported>,
@@ -121,7 +126,8 @@ impl Watchdog {
         Self {
             control,
             default_timeout,
-            next_tick: Duration::ZERO,
+            next_caller_tick: Duration::ZERO,
+            next_thread_tick: Duration::ZERO,
             rotation: 0,
             reported: Vec::new(),
             places: Vec::with_capacity(2 + OLDEST_IN_TICK + OTHERS_IN_TICK),
@@ -130,8 +136,12 @@ impl Watchdog {
     }
 
     #[inline]
-    pub fn is_due(&self, now: Duration) -> bool {
-        now >= self.next_tick
+    pub fn is_due(&self, now: Duration, driver: Driver) -> bool {
+        match driver {
+            Driver::Caller => now >= self.next_caller_tick,
+            Driver::Thread => now >= self.next_thread_tick,
+            Driver::ThreadOfSerialClient => false,
+        }
     }
 
     /// Begins a tick, and fills [`quiet`](Self::quiet).
@@ -141,7 +151,10 @@ impl Watchdog {
         queue: &mut VecDeque<WatchedRequest>,
         requests: &Requests<Owner>,
     ) {
-        self.next_tick = now + TICK;
+        self.next_thread_tick = now + TICK;
+        if requests.driver == Driver::Caller {
+            self.next_caller_tick = now + TICK;
+        }
         self.quiet.clear();
         if queue.is_empty() {
             return;
@@ -152,6 +165,7 @@ impl Watchdog {
             if !watched.is_gap && self.examine(now, watched, requests.state(watched.index)).is_some() {
                 self.quiet.push(watched.serial);
             }
+            watched.is_polled |= requests.driver == Driver::Caller;
         }
     }
 
@@ -209,6 +223,7 @@ impl Watchdog {
         let mut times = watched.times.unwrap_or(Times { posted: now, moved: now });
         if std::mem::take(&mut watched.has_moved) {
             times.moved = now;
+            watched.is_polled = false;
         }
         watched.times = Some(times);
 
@@ -233,9 +248,9 @@ impl Watchdog {
         } else {
             Priority::Ordinary
         };
-        if requests.driver != Driver::Caller && !state.is_handed_over && priority != Priority::Doomed {
-            // Nobody waits for a call that its caller has left alone, so this time does not count toward a stall.
-            watched.has_moved = true;
+        if requests.driver != Driver::Caller && !state.is_awaited_without_polls() && priority != Priority::Doomed {
+            // Only a caller's tick reports it, and the time before the first does not count toward a stall.
+            watched.has_moved |= !watched.is_polled;
         } else if self.claim_report(now, watched, state, priority) {
             self.control.report_blocked(describe(state, blocked_for, trouble, requests));
         }

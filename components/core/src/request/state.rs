@@ -42,7 +42,7 @@ pub(crate) struct RequestState {
     /// Whether it has failed or been dropped, and only waits for the transport to give its buffers back.
     pub is_cancelled: bool,
     /// Whether its caller waits for the callback instead of polling.
-    pub is_handed_over: bool,
+    pub(super) is_handed_over: bool,
     pub(super) error: Option<Error>,
     pub(super) observation: Option<Box<Observation>>,
 
@@ -163,6 +163,11 @@ impl RequestState {
 
     pub fn is_on_device(&self) -> bool {
         self.device.is_some()
+    }
+
+    /// Whether a task, a callback or a CUDA stream waits for it.
+    pub fn is_awaited_without_polls(&self) -> bool {
+        self.is_handed_over || self.device.as_ref().is_some_and(|device| device.holds_stream())
     }
 
     /// Whether a turn may run the client's code, or depend on its thread.
