@@ -155,3 +155,44 @@ fn a_call_that_is_tested_seldom_fails_on_a_mismatch_or_a_peer_that_has_left() {
     })
     .pass_on(&["2"]);
 }
+
+#[test]
+fn a_wait_in_a_callback_sleeps() {
+    const ROUNDS: usize = 20;
+    job(|context| {
+        let world = context.world();
+        let (crowded, inner) = (world.duplicate()?, world.duplicate()?);
+        // Far from both ends of a long queue, a call often ends in the last passes before a sleep.
+        let crowd = || (0..100).map(|_| crowded.submit(Call::barrier())).collect::<Result<Vec<_>>>();
+        let crowds = if world.rank() == 0 {
+            let (sender, receiver) = std::sync::mpsc::channel();
+            let older = crowd()?;
+            for _ in 0..ROUNDS {
+                let (inner, sender) = (inner.clone(), sender.clone());
+                world.submit(Call::bcast(vec![1], 1))?.on_completion(move |_| {
+                    let before = sleeps_of(None);
+                    inner.barrier().and_then(|()| inner.barrier()).unwrap();
+                    drop(inner);
+                    sender.send(sleeps_of(None) - before).unwrap();
+                });
+            }
+            let newer = crowd()?;
+            world.run(Call::barrier().tag(1))?;
+            let sleeps: Vec<_> = receiver.iter().take(ROUNDS).collect();
+            assert!(!sleeps.contains(&0), "{sleeps:?}");
+            [older, newer]
+        } else {
+            world.run(Call::barrier().tag(1))?;
+            for _ in 0..ROUNDS {
+                sleep(SECOND / 10);
+                world.bcast(&mut [1], 1)?;
+                inner.barrier()?;
+                sleep(SECOND / 8);
+                inner.barrier()?;
+            }
+            [crowd()?, crowd()?]
+        };
+        crowds.into_iter().flatten().try_for_each(|request| request.wait().map(drop))
+    })
+    .pass_on(&["2"]);
+}

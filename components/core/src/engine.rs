@@ -178,9 +178,11 @@ impl Engine {
         self.parts.try_lock().is_some_and(|guard| self.pass_under(guard, driver))
     }
 
-    /// The same, but it waits for the lock.
-    pub fn pass_for_certain(&self, driver: Driver) -> bool {
-        self.pass_under(self.parts.lock(), driver)
+    /// The same, but it waits for the lock if it `is_certain`, and leaves the callbacks in `pass`.
+    pub fn pass_without_callbacks(&self, driver: Driver, is_certain: bool, pass: &mut Pass) {
+        if let Some(guard) = if is_certain { Some(self.parts.lock()) } else { self.parts.try_lock() } {
+            self.move_requests(guard, driver, pass);
+        }
     }
 
     /// Fails all requests and takes the parts away, so that every later call finds the context closed. Whoever finds
@@ -234,21 +236,25 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn pass_under(&self, mut guard: Guard<Option<Parts>>, driver: Driver) -> bool {
-        let Some(Parts { requests, queue, sleepers, .. }) = &mut *guard else { return false };
+    fn pass_under(&self, guard: Guard<Option<Parts>>, driver: Driver) -> bool {
+        let mut pass = Pass::default();
+        self.move_requests(guard, driver, &mut pass);
+        pass.callbacks.drain(..).for_each(PendingCallback::run);
+        pass.has_moved
+    }
+
+    #[inline(always)]
+    fn move_requests(&self, mut guard: Guard<Option<Parts>>, driver: Driver, pass: &mut Pass) {
+        let Some(Parts { requests, queue, sleepers, .. }) = &mut *guard else { return };
         if driver == Driver::Caller {
             self.caller_polls.store(self.caller_polls().wrapping_add(1), Relaxed);
         }
-        let mut pass = Pass::default();
         requests.driver = driver;
-        queue.pass(requests, &mut pass);
+        queue.pass(requests, pass);
         requests.driver = Driver::Caller;
         self.is_busy.store(!queue.is_empty(), Relaxed);
         if (pass.has_moved || queue.is_empty()) && sleepers.wake() {
             self.doorbell.ring();
         }
-        drop(guard);
-        pass.callbacks.drain(..).for_each(PendingCallback::run);
-        pass.has_moved
     }
 }

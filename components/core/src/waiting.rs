@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crate::engine::{Engine, Parts};
-use crate::progress::{Leaving, SPIN};
-use crate::request::Driver;
+use crate::progress::{Leaving, Pass, SPIN};
+use crate::request::{Driver, PendingCallback};
 
 /// For how long a thread goes on polling after it has announced its sleep. By then the stores of a peer that has missed
 /// the announcement are here.
@@ -43,7 +43,8 @@ fn sleep(engine: &Engine, driver: Driver, idle: Duration, is_done: &dyn Fn() -> 
         std::thread::yield_now();
         return false;
     };
-    let has_moved = poll_through_grace(engine, driver);
+    let mut pass = Pass::default();
+    let has_moved = poll_through_grace(engine, driver, &mut pass);
     if !has_moved && !is_done() {
         engine.doorbell.wait(match may_sleep_long {
             true => (idle / 8).clamp(SHORTEST_SLEEP, LONGEST_SLEEP),
@@ -55,16 +56,20 @@ fn sleep(engine: &Engine, driver: Driver, idle: Duration, is_done: &dyn Fn() -> 
         Leaving::First => engine.doorbell.ring(),
         Leaving::Other => {}
     });
+    // Only now: until a woken sleeper has left, no thread can sleep, and a callback may take long or wait itself.
+    pass.callbacks.drain(..).for_each(PendingCallback::run);
     has_moved
 }
 
-/// Says whether anything has moved.
-fn poll_through_grace(engine: &Engine, driver: Driver) -> bool {
+/// Says whether anything has moved or failed.
+fn poll_through_grace(engine: &Engine, driver: Driver, pass: &mut Pass) -> bool {
     let announced = Instant::now();
-    while announced.elapsed() < GRACE {
-        if engine.pass(driver) {
-            return true;
+    loop {
+        let is_last = announced.elapsed() >= GRACE;
+        engine.pass_without_callbacks(driver, is_last, pass);
+        let has_moved = pass.has_moved || !pass.callbacks.is_empty();
+        if has_moved || is_last {
+            return has_moved;
         }
     }
-    engine.pass_for_certain(driver)
 }
