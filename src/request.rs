@@ -4,6 +4,8 @@
 //! there: a task its waker, or a request that is given up a closure that holds its buffers. So the buffers are freed
 //! only after the call has stopped, and forgetting the request only leaks them.
 
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,10 +18,19 @@ use crate::{BufferMut, Call, Result, Source, Team};
 
 /// A task polls this often before it gives way, since a small call then needs no other thread.
 const TESTS_IN_POLL: u32 = 32;
+/// A chain of callbacks whose calls end at once nests only this deep, and then goes on in a loop.
+const DEEPEST_NESTING: u32 = 16;
+
+thread_local! {
+    static NESTING: Cell<u32> = const { Cell::new(0) };
+    /// What is to run when the innermost callback has returned.
+    static POSTPONED: RefCell<VecDeque<Waiter>> = const { RefCell::new(VecDeque::new()) };
+}
 
 /// A running call that owns its buffers, and gives its input and its output back. It is a [`Future`] on any executor.
 ///
 /// Dropping it neither blocks nor stops the call, which the other ranks need. The buffers are dropped when it has ended.
+/// But a dropped request no longer keeps the context open, and closing that fails the call.
 ///
 /// ```
 /// # use allhands::*; let world = Context::from_env()?.world();
@@ -114,6 +125,8 @@ impl<S: Send + 'static, D: Send + 'static> Request<S, D> {
 
     /// Gives the result to `callback`: at once if the call has ended, and otherwise on the thread that ends it. That is
     /// the progress thread, or any that tests or waits for a call of the context, so `callback` should not take long.
+    /// Closing the context waits for a callback that the progress thread has begun. It may submit the next call,
+    /// in a chain of any length. If it panics, the panic is printed and goes no further.
     ///
     /// ```
     /// # use allhands::*; let world = Context::from_env()?.world();
@@ -199,18 +212,32 @@ impl Completion {
 
     fn then(&self, closure: impl FnOnce() + Send + 'static) {
         if let Err(waiter) = self.leave_word(Waiter::Closure(Box::new(closure))) {
-            waiter.notify();
+            waiter.notify_without_recursion();
         }
     }
 }
 
 impl Waiter {
     fn notify(self) {
-        match self {
+        // The thread has other calls' callbacks to run. The panic has been printed.
+        let _ = catch_unwind(AssertUnwindSafe(|| match self {
             Self::Task(waker) => waker.wake(),
             Self::Closure(closure) => closure(),
             Self::Nobody | Self::TooLate => {}
+        }));
+    }
+
+    fn notify_without_recursion(self) {
+        let nesting = NESTING.get();
+        if nesting == DEEPEST_NESTING {
+            return POSTPONED.with_borrow_mut(|postponed| postponed.push_back(self));
         }
+        NESTING.set(nesting + 1);
+        self.notify();
+        while let Ok(Some(next)) = POSTPONED.try_with(|postponed| postponed.borrow_mut().pop_front()) {
+            next.notify();
+        }
+        NESTING.set(nesting);
     }
 }
 
@@ -218,6 +245,5 @@ fn complete([address, _]: [usize; 2], _status: i32) {
     // SAFETY: `submit` has kept a reference for this callback, which runs once.
     let completion = unsafe { Arc::from_raw(std::ptr::with_exposed_provenance::<Completion>(address)) };
     let waiter = std::mem::replace(&mut *completion.waiter(), Waiter::TooLate);
-    // The thread has other calls' callbacks to run. The panic has been printed.
-    let _ = catch_unwind(AssertUnwindSafe(|| waiter.notify()));
+    waiter.notify();
 }

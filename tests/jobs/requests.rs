@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use allhands::{Buffer, BufferMut, Call, ErrorKind, InPlace, Op, View};
+use allhands::{Buffer, BufferMut, Call, ErrorKind, InPlace, Op, Team, View};
 
 use crate::harness::{die, job};
 
@@ -85,6 +85,24 @@ fn a_callback_may_panic_make_calls_and_close_the_context() {
         Ok(())
     })
     .pass_on(&["2", "1+1"]);
+}
+
+#[test]
+fn a_long_chain_of_callbacks_does_not_overflow_the_stack() {
+    fn chain(team: Team, left: u32, sender: mpsc::Sender<()>) {
+        if left == 0 {
+            drop(team);
+            return sender.send(()).unwrap();
+        }
+        team.submit(Call::barrier()).unwrap().on_completion(move |_| chain(team, left - 1, sender));
+    }
+    job(|context| {
+        let (sender, receiver) = mpsc::channel();
+        chain(context.world(), 100_000, sender);
+        receiver.recv().unwrap();
+        Ok(())
+    })
+    .pass_on(&["1", "2"]);
 }
 
 #[test]
