@@ -34,3 +34,9 @@ pub(crate) fn with_descendants(mut pids: Vec<i32>) -> Vec<i32> {
     }
     pids
 }
+
+/// Whether this process has loaded an MPI library.
+pub(crate) fn has_mpi() -> bool {
+    let mappings = std::fs::read("/proc/self/maps").unwrap_or_default();
+    String::from_utf8_lossy(&mappings).contains("/libmpi")
+}

@@ -1,13 +1,17 @@
 //! What Hydra, the launcher of MPICH and Intel MPI, puts in no variable.
 //!
-//! `identity` asks here for the job's name, which is on the command line of Hydra's proxy, and under `-pmi-port` for
-//! its size, which the proxy tells over PMI-1. The proxy takes one connection from a rank, and ends the job if that
-//! closes without `finalize`. So it is asked once at most, and never in a process that has an MPI.
+//! The job's name is on the command line of Hydra's proxy. The proxy tells the rest over PMI-1: under `-pmi-port` the
+//! job's size, and through its key-value store the host of rank 0. It takes one connection from a rank, and ends the job if
+//! that closes without `finalize`. So it is asked nothing twice, and nothing in a process that has an MPI.
 
+use std::env;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
+
+use allhands_tl::os;
 
 use super::error::{failure, refusal};
 use super::timed::TimedSocket;
@@ -16,6 +20,7 @@ use crate::{ErrorKind, Result, processes};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REPLY_BYTES: u64 = 4096;
+const FIRST_HOST_KEY: &str = "allhands-first-host";
 
 /// A name for the job. The proxy that starts a host's ranks is told where `mpiexec` listens.
 pub(super) fn job(spans_hosts: bool) -> Option<String> {
@@ -32,7 +37,7 @@ pub(super) fn size(endpoint: &str, id: usize) -> Result<usize> {
         return Ok(size);
     }
     // The proxy keeps one connection for a rank, so ours would displace that of an MPI.
-    if has_mpi() {
+    if processes::has_mpi() {
         return Err(refusal("PMI_PORT is for this program's MPI; set ALLHANDS_SIZE, or leave -pmi-port out"));
     }
     let size = ask_size(endpoint, id).map_err(|cause| {
@@ -41,25 +46,73 @@ pub(super) fn size(endpoint: &str, id: usize) -> Result<usize> {
     Ok(*known.insert(size))
 }
 
-fn has_mpi() -> bool {
-    let mappings = std::fs::read("/proc/self/maps").unwrap_or_default();
-    String::from_utf8_lossy(&mappings).contains("/libmpi")
+fn ask_size(endpoint: &str, id: usize) -> io::Result<usize> {
+    let (proxy, size) = Proxy::connect(endpoint, id, REPLY_TIMEOUT)?;
+    proxy.ask("finalize")?;
+    Ok(size)
+}
+
+/// Rank 0 puts its host's name, all ranks pass a barrier, and all get the name.
+pub(super) fn first_host(rank: usize, timeout: Duration) -> io::Result<String> {
+    let proxy = match (env::var("PMI_PORT"), env::var_os("PMI_ID")) {
+        (Ok(endpoint), Some(_)) => Proxy::connect(&endpoint, rank, timeout)?.0,
+        _ => Proxy::inherit(timeout)?,
+    };
+    proxy.ask("init pmi_version=1 pmi_subversion=1")?;
+    let store = field(&proxy.ask("get_my_kvsname")?, "kvsname")?;
+    if rank == 0 {
+        proxy.ask(&format!("put kvsname={store} key={FIRST_HOST_KEY} value={}", os::host_name()))?;
+    }
+    proxy.ask("barrier_in")?;
+    let reply = proxy.ask(&format!("get kvsname={store} key={FIRST_HOST_KEY}"))?;
+    proxy.ask("finalize")?;
+    field(&reply, "value")
 }
 
 /// Speaks the PMI-1 protocol.
-fn ask_size(endpoint: &str, id: usize) -> io::Result<usize> {
-    let mut proxy = &TimedSocket::new(TcpStream::connect(endpoint)?.into(), REPLY_TIMEOUT)?;
-    let mut replies = BufReader::new(proxy.take(MAX_REPLY_BYTES)).lines();
-    let mut await_reply = |start: &str| loop {
-        let reply = replies.next().ok_or(io::ErrorKind::UnexpectedEof)??;
-        if let Some(rest) = reply.strip_prefix(start) {
-            return io::Result::Ok(rest.trim().to_owned());
+struct Proxy(TimedSocket);
+
+impl Proxy {
+    /// Under `-pmi-port` a rank makes the connection itself and says who it is. It is told the job's size.
+    fn connect(endpoint: &str, id: usize, timeout: Duration) -> io::Result<(Self, usize)> {
+        let proxy = Self(TimedSocket::new(TcpStream::connect(endpoint)?.into(), timeout)?);
+        proxy.ask(&format!("initack pmiid={id}"))?;
+        let size = field(&proxy.reply()?, "size")?.parse().map_err(io::Error::other)?;
+        Ok((proxy, size))
+    }
+
+    fn inherit(timeout: Duration) -> io::Result<Self> {
+        let descriptor = env::var("PMI_FD").ok().and_then(|text| text.parse().ok());
+        // SAFETY: the call takes no pointers, and only fails if the descriptor is not open.
+        let copy = unsafe { libc::fcntl(descriptor.unwrap_or(-1), libc::F_DUPFD_CLOEXEC, 0) };
+        if copy < 0 {
+            return Err(io::Error::other("PMI_FD names no open descriptor"));
         }
-    };
-    proxy.write_all(format!("cmd=initack pmiid={id}\n").as_bytes())?;
-    let size = await_reply("cmd=set size=")?;
-    // Hydra ends the job when a rank hangs up without this.
-    proxy.write_all(b"cmd=finalize\n")?;
-    await_reply("cmd=finalize_ack")?;
-    size.parse().map_err(io::Error::other)
+        // SAFETY: nothing else knows the copy.
+        TimedSocket::new(unsafe { OwnedFd::from_raw_fd(copy) }.into(), timeout).map(Self)
+    }
+
+    fn ask(&self, command: &str) -> io::Result<String> {
+        (&self.0).write_all(format!("cmd={command}\n").as_bytes())?;
+        self.reply()
+    }
+
+    fn reply(&self) -> io::Result<String> {
+        let mut reply = String::new();
+        // A byte at a time, so that nothing of the next reply is lost.
+        let mut lines = BufReader::with_capacity(1, (&self.0).take(MAX_REPLY_BYTES));
+        // Further settings follow the size.
+        while lines.read_line(&mut reply)? > 0 && reply.starts_with("cmd=set ") && field(&reply, "size").is_err() {
+            reply.clear();
+        }
+        if reply.is_empty() || field(&reply, "rc").is_ok_and(|code| code != "0") {
+            return Err(io::Error::other(format!("it answers {reply:?}")));
+        }
+        Ok(reply)
+    }
+}
+
+fn field(reply: &str, name: &str) -> io::Result<String> {
+    let value = reply.split_whitespace().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+    value.map(str::to_owned).ok_or_else(|| io::Error::other(format!("its answer {reply:?} has no {name}")))
 }

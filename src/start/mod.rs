@@ -1,30 +1,34 @@
-//! Start-up without MPI: the ranks find each other, and rank 0 relays the few exchanges that set a context up.
+//! Start-up without MPI: the ranks find each other, and relay the few exchanges that set a context up along a tree.
 //!
 //! `Context::from_env`, or a program that makes its own context, goes through three steps:
 //!
 //! 1. [`Identity::from_env`] reads the rank, the size and the job's name from the launcher's variables (`identity`,
 //!    `conventions`, `hydra`).
-//! 2. [`Rendezvous::meet`] derives an address from those (`place`). Rank 0 listens there (`server`), the others connect
-//!    (`client`), and all return once every rank has come.
+//! 2. [`Rendezvous::meet`] derives an address from those (`place`, `first_host`, `pmix`). Rank 0 listens there
+//!    (`server`), the others connect (`client`) and take their places (`tree`), and all return once every rank has come.
 //! 3. `Context::new` calls [`Oob::allgather`] a few times, in the same order and with equal lengths on all ranks.
 //!
 //! Ranks of two jobs never join each other. Every wait for a peer ends within the start timeout, whatever signals
-//! arrive (`timed`). A failure that rank 0 sees is passed to all ranks that have connected. No thread is started.
+//! arrive (`timed`). A failure that any rank sees is passed to all ranks that have connected. No thread is started.
 
 mod client;
 mod conventions;
 mod error;
+mod first_host;
 mod hydra;
 mod identity;
 mod place;
+mod pmix;
 mod server;
 mod timed;
+mod tree;
 mod wire;
 
 use client::Client;
 pub use identity::Identity;
 use place::Place;
 use server::Server;
+use tree::Subtree;
 
 use crate::settings::Settings;
 use crate::{Error, Oob, Result};
@@ -32,8 +36,9 @@ use crate::{Error, Oob, Result};
 /// The ranks of a job, connected for setting contexts up.
 ///
 /// On one host they meet at a unix socket that is named after the job, and that only the same user may use. Across
-/// hosts they meet at `ALLHANDS_RENDEZVOUS`, the `host:port` of rank 0. Port 0 stands for the first free one of 16
-/// ports that all ranks derive from the job's name.
+/// hosts they meet at the host of rank 0, which they [ask the launcher for](Identity::find_first_host) unless
+/// `ALLHANDS_RENDEZVOUS` gives a `host:port`. Port 0, the default, stands for the first free one of 16 ports that all ranks
+/// derive from the job's name.
 ///
 /// ```
 /// use allhands::{Config, Context, Identity, Rendezvous};
@@ -47,13 +52,9 @@ use crate::{Error, Oob, Result};
 pub struct Rendezvous {
     rank: usize,
     size: usize,
-    role: Role,
-}
-
-#[derive(Debug)]
-enum Role {
-    Server(Server),
-    Client(Client),
+    /// Rank 0 has none.
+    client: Option<Client>,
+    server: Server,
 }
 
 impl Rendezvous {
@@ -64,12 +65,29 @@ impl Rendezvous {
         if rank >= size || u32::try_from(size).is_err() {
             return Err(Error::invalid(format!("start-up failed: there is no rank {rank} in a job of {size}")));
         }
-        let role = match rank {
-            _ if size == 1 => Role::Server(Server::default()),
-            0 => Role::Server(Server::open(&Place::of(identity, settings)?, identity, timeout)?),
-            _ => Role::Client(Client::connect(&Place::of(identity, settings)?, identity, timeout)?),
+        let mut rendezvous = Self { rank, size, client: None, server: Server::default() };
+        if size == 1 {
+            return Ok(rendezvous);
+        }
+        let mut place = Place::of(identity, settings)?;
+        if rank > 0 {
+            let client = rendezvous.client.insert(Client::connect(&place, identity, timeout)?);
+            place = place.for_relay(rank, &client.server.socket.local_addr()?, settings.port_range);
+        }
+        let arrival = match Subtree::of(rank, size).is_leaf() {
+            true => Ok(()),
+            false => rendezvous.server.await_subtree(&place, identity, timeout, rendezvous.client.as_ref()),
         };
-        Ok(Self { rank, size, role })
+        rendezvous.exchange(arrival.map(|()| Vec::new()), 0)?;
+        Ok(rendezvous)
+    }
+
+    /// Sends the data of this rank's subtree up the tree, and the `len` bytes of the whole job down.
+    fn exchange(&self, own: Result<Vec<u8>>, len: usize) -> Result<Vec<u8>> {
+        self.server.broadcast(match &self.client {
+            Some(client) => client.exchange(own, len),
+            None => own,
+        })
     }
 }
 
@@ -83,9 +101,6 @@ impl Oob for Rendezvous {
     }
 
     fn allgather(&mut self, mine: &[u8]) -> Result<Vec<u8>> {
-        match &mut self.role {
-            Role::Server(server) => server.allgather(mine),
-            Role::Client(client) => client.allgather(mine, self.size),
-        }
+        self.exchange(self.server.gather(mine), mine.len() * self.size)
     }
 }

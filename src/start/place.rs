@@ -1,7 +1,8 @@
 //! Where the ranks meet.
 //!
 //! Every rank calls [`Place::of`], and must come to the same place from its own variables and settings. The server
-//! then takes the first free address with [`Place::listen`], while the clients try all [`Place::candidates`].
+//! then takes the first free address with [`Place::listen`], while the clients try all [`Place::candidates`]. Any
+//! other rank that has children listens at a place [of its own](Place::for_relay), which its parent passes on.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::{fmt, io};
@@ -33,11 +34,10 @@ pub(super) enum Place {
 impl Place {
     pub fn of(identity: &Identity, settings: &Settings) -> Result<Self> {
         let chosen = settings.rendezvous.as_deref().and_then(|endpoint| endpoint.rsplit_once(':'));
-        let implied = identity.first_host.as_deref().filter(|_| identity.spans_hosts).map(|host| (host, "0"));
-        match chosen.or(implied) {
-            None if identity.spans_hosts => {
-                Err(refusal("the job spans hosts; set ALLHANDS_RENDEZVOUS to HOST:0, with the host of rank 0"))
-            }
+        let found =
+            (chosen.is_none() && identity.spans_hosts).then(|| identity.find_first_host(settings.start_timeout));
+        let found = found.transpose()?;
+        match chosen.or(found.as_deref().map(|host| (host, "0"))) {
             None | Some((_, "0")) if identity.job.is_empty() => {
                 Err(refusal("the job has no name; set ALLHANDS_JOB to one that no other job has"))
             }
@@ -60,6 +60,32 @@ impl Place {
         Ok(Self::Network { host: printable(host), addresses: found.map(|address| address.ip()).collect(), ports })
     }
 
+    /// Where a rank other than the first listens, whose connection to its parent comes from `own_address`.
+    pub fn for_relay(&self, rank: usize, own_address: &SockAddr, opened: Option<PortRange>) -> Self {
+        match self {
+            Self::Local(name) => Self::Local(format!("{name}-{rank}")),
+            Self::Network { .. } => {
+                let addresses =
+                    Vec::from_iter(self.widened(own_address.clone()).as_socket().map(|address| address.ip()));
+                let in_range = opened.iter().flat_map(|range| (range.first..=range.last).rev());
+                // UCX's range was sized for UCX alone.
+                let ports = in_range.chain(opened.is_none_or(|range| range.is_inherited).then_some(0)).collect();
+                Self::Network { host: os::host_name(), addresses, ports }
+            }
+        }
+    }
+
+    /// Where to call a relay, which the server at `server` has said to be at `told`.
+    pub fn address_of_relay(&self, rank: usize, told: SocketAddr, server: &SockAddr) -> io::Result<SockAddr> {
+        match (self, server.as_socket()) {
+            (Self::Local(name), _) => SockAddr::unix(format!("{name}-{rank}")),
+            (_, Some(server)) if told.ip().is_loopback() && !server.ip().is_loopback() => {
+                Ok(SocketAddr::new(server.ip(), told.port()).into())
+            }
+            _ => Ok(told.into()),
+        }
+    }
+
     /// Every address at which rank 0 may be, the likeliest first.
     pub fn candidates(&self) -> Vec<SockAddr> {
         match self {
@@ -70,7 +96,7 @@ impl Place {
         }
     }
 
-    pub fn listen(&self) -> Result<Socket> {
+    pub fn listen(&self, rank: usize) -> Result<Socket> {
         let mut cause = io::Error::from(io::ErrorKind::AddrNotAvailable);
         let mut taken_port = None;
         for address in self.candidates() {
@@ -79,7 +105,7 @@ impl Place {
             if port.is_some() && port == taken_port {
                 continue;
             }
-            match os::listen_at(&self.widened(address)) {
+            match os::listen_at(&if rank == 0 { self.widened(address) } else { address }) {
                 Ok(listener) => return Ok(listener),
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => (cause, taken_port) = (error, port),
                 Err(error) if taken_port.is_none() => cause = error,
@@ -88,11 +114,12 @@ impl Place {
         }
         let advice = match (cause.kind(), self) {
             (io::ErrorKind::AddrInUse, Self::Local(_)) => "; another job has the same name, so set ALLHANDS_JOB",
+            (io::ErrorKind::AddrInUse, _) if rank > 0 => "; ALLHANDS_PORT_RANGE is too small",
             (io::ErrorKind::AddrInUse, _) => "; the port is taken, so choose another, or 0 for automatic",
             (io::ErrorKind::AddrNotAvailable, _) => "; ALLHANDS_RENDEZVOUS must name the host of rank 0",
             _ => "",
         };
-        Err(failure(ErrorKind::Io, format!("rank 0 cannot listen at {self}: {cause}{advice}")))
+        Err(failure(ErrorKind::Io, format!("rank {rank} cannot listen at {self}: {cause}{advice}")))
     }
 
     /// Many hosts resolve their own name to loopback, which is not where the others will call.

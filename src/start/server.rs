@@ -1,12 +1,13 @@
-//! The rendezvous as rank 0 runs it.
+//! A rank's connections to its children in the rendezvous.
 //!
-//! [`Server::open`] listens until every other rank has connected and named itself. It acknowledges each, and tells them
-//! all when the last has come. Each [`Server::allgather`] then reads one frame from every client in rank order, and
-//! sends the whole to all. Whatever fails here is sent to the clients too, so all ranks report the same cause. A
+//! [`Server::await_subtree`] listens until each child has connected, and has reported that its own subtree is there. Ranks
+//! further down are sent on to the child above them. [`Server::gather`] then reads one frame from every child in rank order,
+//! and [`Server::broadcast`] sends one to all. Whatever fails travels the same ways, so all ranks report the same cause. A
 //! connection that has not named this job is never waited for and never fails the job, and only so many are kept.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
@@ -16,29 +17,45 @@ use mio::{Events, Interest, Poll, Token};
 use rustix::io::Errno;
 use socket2::Socket;
 
+use super::client::{Client, SERVER_REPORT_MARGIN};
 use super::error::{connection_lost, failure};
 use super::identity::Identity;
 use super::place::Place;
 use super::timed::TimedSocket;
-use super::wire::{self, HELLO_BYTES, Hello};
+use super::tree::Subtree;
+use super::wire::{self, Admission, HELLO_BYTES, Hello};
 use crate::{ErrorKind, Result};
 
 /// Past this many connections that have not yet named the job, the oldest is dropped.
 const MOST_UNIDENTIFIED: usize = 128;
 const LISTED_RANGES: usize = 32;
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
-/// For the listener and the unidentified connections. A client's token is its rank, which is never 0.
+/// For the listener and the unidentified connections. A child's token is its rank, which is never 0.
 const NO_RANK: Token = Token(0);
+const PARENT: Token = Token(usize::MAX);
 
 #[derive(Debug, Default)]
 pub(super) struct Server {
     /// By rank.
-    clients: BTreeMap<usize, TimedSocket>,
+    children: BTreeMap<usize, Child>,
 }
 
-/// The server while it waits for its clients.
+#[derive(Debug)]
+struct Child {
+    socket: TimedSocket,
+    /// The ranks in its subtree.
+    ranks: usize,
+    /// Where it listens, if it has children.
+    address: SocketAddr,
+    is_complete: bool,
+}
+
+/// The server while it waits for its descendants.
 struct Acceptor<'a> {
-    server: Server,
+    server: &'a mut Server,
+    subtree: Subtree,
+    /// The descendants that have called.
+    seen: BTreeSet<usize>,
     poll: Poll,
     unidentified: VecDeque<Unidentified>,
     place: &'a Place,
@@ -53,40 +70,55 @@ struct Unidentified {
 }
 
 impl Server {
-    pub fn open(place: &Place, identity: &Identity, timeout: Duration) -> Result<Self> {
+    /// `parent` is told the port, and is watched for the failure of any other rank.
+    pub fn await_subtree(
+        &mut self,
+        place: &Place,
+        identity: &Identity,
+        timeout: Duration,
+        parent: Option<&Client>,
+    ) -> Result<()> {
+        let listener = place.listen(identity.rank)?;
         let mut acceptor = Acceptor {
-            server: Self::default(),
+            server: self,
+            subtree: Subtree::of(identity.rank, identity.size),
+            seen: BTreeSet::new(),
             poll: Poll::new()?,
             unidentified: VecDeque::new(),
             place,
             identity,
             timeout,
         };
-        let outcome = acceptor.await_all_ranks(place.listen()?);
-        acceptor.server.broadcast(outcome.map(|()| Vec::new()))?;
-        Ok(acceptor.server)
+        if let Some(parent) = parent {
+            parent.send(Ok(&listener.local_addr()?.as_socket().map_or(0, |address| address.port()).to_le_bytes()));
+            acceptor.register(&parent.server.socket)?;
+            acceptor.rearm(&parent.server.socket, PARENT)?;
+            acceptor.timeout = timeout.saturating_add(SERVER_REPORT_MARGIN);
+        }
+        acceptor.await_all_ranks(listener)
     }
 
-    pub fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>> {
-        self.broadcast(self.gather(mine))
-    }
-
-    fn gather(&self, mine: &[u8]) -> Result<Vec<u8>> {
+    /// `mine`, and then as many bytes from each descendant.
+    pub fn gather(&self, mine: &[u8]) -> Result<Vec<u8>> {
         let mut all = mine.to_vec();
-        for (&rank, client) in &self.clients {
-            all.extend(wire::receive(client, mine.len()).map_err(|cause| connection_lost(rank, &cause))??);
+        for (&rank, child) in &self.children {
+            all.extend(receive_from(rank, &child.socket, child.ranks * mine.len())?);
         }
         Ok(all)
     }
 
-    fn broadcast(&self, outcome: Result<Vec<u8>>) -> Result<Vec<u8>> {
+    pub fn broadcast(&self, outcome: Result<Vec<u8>>) -> Result<Vec<u8>> {
         let frame = wire::frame(outcome.as_deref());
-        for mut client in self.clients.values() {
-            // A client that cannot be told is missed in the next exchange, or by the context.
-            let _ = client.write_all(&frame);
+        for child in self.children.values() {
+            // A child that cannot be told is missed in the next exchange, or by the context.
+            let _ = (&child.socket).write_all(&frame);
         }
         outcome
     }
+}
+
+fn receive_from(rank: usize, socket: &TimedSocket, len: usize) -> Result<Vec<u8>> {
+    wire::receive(socket, len).map_err(|cause| connection_lost(rank, &cause))?
 }
 
 impl Acceptor<'_> {
@@ -94,22 +126,23 @@ impl Acceptor<'_> {
         let started = Instant::now();
         let mut events = Events::with_capacity(MOST_UNIDENTIFIED);
         self.register(&listener)?;
-        while self.server.clients.len() + 1 < self.identity.size {
+        while self.incomplete_children().next().is_some() {
             if started.elapsed() >= self.timeout {
                 let waited = format!("within {} s (ALLHANDS_START_TIMEOUT)", self.timeout.as_secs_f64());
-                return Err(failure(
-                    ErrorKind::TimedOut,
-                    format!("{} never came to {} {waited}", self.absent(), self.place),
-                ));
+                return Err(failure(ErrorKind::TimedOut, format!("{} {waited}", self.what_is_missing())));
             }
             match self.poll.poll(&mut events, Some(POLL_TIMEOUT)) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 outcome => outcome?,
             }
-            // A client says nothing until all have come, so this is the end of its connection.
-            if let Some(Token(rank)) = events.iter().map(|event| event.token()).filter(|token| *token != NO_RANK).min()
-            {
-                return Err(connection_lost(rank, &io::ErrorKind::UnexpectedEof.into()));
+            // The lowest first, since the ranks that fail next only follow it.
+            for token in BTreeSet::from_iter(events.iter().map(|event| event.token())) {
+                match token {
+                    NO_RANK => {}
+                    // The parent speaks only when all have come, or to say why they never will. That is read next.
+                    PARENT => return Err(failure(ErrorKind::PeerLost, "another rank has failed")),
+                    Token(rank) => self.hear_from(rank)?,
+                }
             }
             for connection in std::mem::take(&mut self.unidentified) {
                 self.read_hello(connection)?;
@@ -119,6 +152,19 @@ impl Acceptor<'_> {
             self.rearm(&listener, NO_RANK)?;
         }
         Ok(())
+    }
+
+    fn incomplete_children(&self) -> impl Iterator<Item = usize> {
+        let is_complete = |rank: &usize| self.server.children.get(rank).is_some_and(|child| child.is_complete);
+        self.subtree.children().map(|child| child.root()).filter(move |rank| !is_complete(rank))
+    }
+
+    /// A child says once that its subtree is complete. All that can follow is the end of its connection.
+    fn hear_from(&mut self, rank: usize) -> Result<()> {
+        let child = self.server.children.get_mut(&rank).expect("a token is a child's");
+        receive_from(rank, &child.socket, 0)?;
+        child.is_complete = true;
+        Ok(self.rearm(&self.server.children[&rank].socket.socket, Token(rank))?)
     }
 
     fn register(&self, socket: &Socket) -> io::Result<()> {
@@ -141,7 +187,10 @@ impl Acceptor<'_> {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::MFILE) => {
                 let has_freed_a_descriptor = self.unidentified.pop_front().is_some();
                 if !has_freed_a_descriptor {
-                    return Err(failure(ErrorKind::Io, "rank 0 needs a descriptor for each rank; raise its ulimit -n"));
+                    return Err(failure(
+                        ErrorKind::Io,
+                        format!("rank {} has run out of descriptors; raise its ulimit -n", self.identity.rank),
+                    ));
                 }
             }
             _ => {}
@@ -164,45 +213,70 @@ impl Acceptor<'_> {
         }
         let Some(hello) = Hello::decode(&connection.received, self.identity) else { return Ok(()) };
         let client = TimedSocket::new(connection.socket, self.timeout)?;
-        let rank = self.check(&hello);
-        let _ = (&client).write_all(&wire::frame(rank.as_ref().and(Ok(&[]))));
-        let rank = rank?;
-        self.rearm(&client.socket, Token(rank))?;
-        self.server.clients.insert(rank, client);
+        let admission = self.admit(&hello);
+        let _ = (&client).write_all(&wire::frame(admission.clone().map(Admission::encode).as_deref()));
+        if admission? == Admission::Accepted {
+            self.add_child(hello.rank as usize, client)?;
+        }
         Ok(())
     }
 
-    /// The client's rank, unless it disagrees with the ranks that are here.
-    fn check(&self, hello: &Hello) -> Result<usize> {
+    /// It fails if the client disagrees with the ranks that are here.
+    fn admit(&mut self, hello: &Hello) -> Result<Admission> {
         let rank = hello.rank as usize;
         let size = hello.size as usize;
         let expected = self.identity.size;
-        let problem = if size != expected || rank >= size {
-            format!("rank {rank} says that the job has {size} ranks, and rank 0 says {expected}")
-        } else if rank == 0 || self.server.clients.contains_key(&rank) {
-            format!("two processes are rank {rank}; if two jobs have the same name, set ALLHANDS_JOB")
-        } else {
-            return Ok(rank);
-        };
-        Err(failure(ErrorKind::Mismatch, problem))
+        if size != expected || rank >= size {
+            let problem = format!("rank {rank} says that the job has {size} ranks, and rank 0 says {expected}");
+            return Err(failure(ErrorKind::Mismatch, problem));
+        }
+        if !self.subtree.descendants().contains(&rank) || self.server.children.contains_key(&rank) {
+            let problem = format!("two processes are rank {rank}; if two jobs have the same name, set ALLHANDS_JOB");
+            return Err(failure(ErrorKind::Mismatch, problem));
+        }
+        self.seen.insert(rank);
+        let next = self.subtree.child_toward(rank).root();
+        Ok(match self.server.children.get(&next) {
+            _ if next == rank => Admission::Accepted,
+            Some(child) => Admission::Redirected(child.address),
+            None => Admission::Later,
+        })
     }
 
-    /// Such as "ranks 2, 5-7".
-    fn absent(&self) -> String {
-        let mut ranges = Vec::new();
-        let mut first_absent = 1;
-        for present in self.server.clients.keys().copied().chain([self.identity.size]) {
-            match present - first_absent {
-                0 => {}
-                1 => ranges.push(first_absent.to_string()),
-                _ => ranges.push(format!("{first_absent}-{}", present - 1)),
-            }
-            first_absent = present + 1;
+    fn add_child(&mut self, rank: usize, socket: TimedSocket) -> Result<()> {
+        let subtree = self.subtree.child_toward(rank);
+        let caller = socket.socket.peer_addr().ok().and_then(|address| address.as_socket());
+        let mut address = caller.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
+        if !subtree.is_leaf() {
+            let port = receive_from(rank, &socket, size_of::<u16>())?;
+            address.set_port(u16::from_le_bytes([port[0], port[1]]));
         }
-        if ranges.len() > LISTED_RANGES {
-            ranges.splice(LISTED_RANGES.., ["and more".to_owned()]);
-        }
-        let noun = if self.server.clients.len() + 2 == self.identity.size { "rank" } else { "ranks" };
-        format!("{noun} {}", ranges.join(", "))
+        self.rearm(&socket.socket, Token(rank))?;
+        self.server.children.insert(rank, Child { socket, ranks: subtree.0.len(), address, is_complete: false });
+        Ok(())
     }
+
+    fn what_is_missing(&self) -> String {
+        let absent: Vec<_> = self.subtree.descendants().filter(|rank| !self.seen.contains(rank)).collect();
+        if absent.is_empty() {
+            return format!(
+                "the ranks below {} did not all get there",
+                listed(&Vec::from_iter(self.incomplete_children()))
+            );
+        }
+        format!("{} never came to {}", listed(&absent), self.place)
+    }
+}
+
+/// Such as "ranks 2, 5-7".
+fn listed(ranks: &[usize]) -> String {
+    let describe = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let mut ranges: Vec<_> = ranks.chunk_by(|rank, next| rank + 1 == *next).map(describe).collect();
+    if ranges.len() > LISTED_RANGES {
+        ranges.splice(LISTED_RANGES.., ["and more".to_owned()]);
+    }
+    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, ranges.join(", "))
 }

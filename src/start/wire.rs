@@ -2,9 +2,10 @@
 //!
 //! The server speaks first, with a [`greeting`], so a client never writes to another program's port. The client
 //! answers with a [`Hello`]. Both have a fixed size. After that each message is a [`Frame`] behind its length, and the
-//! reader knows how much data to expect, so no peer can make it allocate more.
+//! reader knows how much data to expect, so no peer can make it allocate more. The server's first frame is an [`Admission`].
 
 use std::io::{self, Read};
+use std::net::{Ipv6Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,9 +14,10 @@ use crate::settings::printable;
 use crate::{Error, ErrorKind, Result};
 
 /// Changes with the format, so that ranks of two formats do not meet.
-const MAGIC: [u8; 8] = *b"allhand2";
+const MAGIC: [u8; 8] = *b"allhand3";
 pub(super) const GREETING_BYTES: usize = 12;
 pub(super) const HELLO_BYTES: usize = 24;
+pub(super) const ADMISSION_BYTES: usize = 19;
 const MOST_ERROR_CHARS: usize = 1024;
 /// Room for an error's text, and for the tags and lengths around it or around data.
 const MOST_EXTRA_BYTES: usize = 4 * MOST_ERROR_CHARS + 32;
@@ -31,6 +33,40 @@ pub(super) struct Hello {
     pub rank: u32,
     #[serde(with = "postcard::fixint::le")]
     pub size: u32,
+}
+
+/// What a server answers to the hello of one of its descendants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Admission {
+    /// The client is its child.
+    Accepted,
+    /// The next rank on the way to the client has not come yet.
+    Later,
+    /// That rank listens here. On a unix socket the address means nothing.
+    Redirected(SocketAddr),
+}
+
+impl Admission {
+    pub fn encode(self) -> Vec<u8> {
+        let (kind, ip, port) = match self {
+            Self::Accepted => (0, Ipv6Addr::UNSPECIFIED, 0),
+            Self::Later => (1, Ipv6Addr::UNSPECIFIED, 0),
+            Self::Redirected(SocketAddr::V4(address)) => (2, address.ip().to_ipv6_mapped(), address.port()),
+            Self::Redirected(SocketAddr::V6(address)) => (2, *address.ip(), address.port()),
+        };
+        to_bytes(&(kind as u8, ip.octets(), port.to_le_bytes()))
+    }
+
+    pub fn decode(bytes: &[u8]) -> io::Result<Self> {
+        match postcard::from_bytes::<(u8, [u8; 16], [u8; 2])>(bytes) {
+            Ok((0, ..)) => Ok(Self::Accepted),
+            Ok((1, ..)) => Ok(Self::Later),
+            Ok((2, ip, port)) => {
+                Ok(Self::Redirected((Ipv6Addr::from(ip).to_canonical(), u16::from_le_bytes(port)).into()))
+            }
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -102,6 +138,15 @@ mod tests {
             assert_eq!(bytes.len(), HELLO_BYTES);
             assert_eq!(Hello::decode(&bytes, &identity).map(|hello| hello.rank), Some(rank as u32));
             assert!(Hello::decode(&bytes, &Identity { job: "b".into(), ..identity }).is_none());
+        }
+    }
+
+    #[test]
+    fn an_admission_survives_the_wire() {
+        let addresses = ["10.1.2.3:65535", "[fd00::7]:1"].map(|text| Admission::Redirected(text.parse().unwrap()));
+        for admission in [Admission::Accepted, Admission::Later].into_iter().chain(addresses) {
+            assert_eq!(admission.encode().len(), ADMISSION_BYTES);
+            assert_eq!(Admission::decode(&admission.encode()).unwrap(), admission);
         }
     }
 

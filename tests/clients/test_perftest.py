@@ -121,6 +121,15 @@ def test_the_tasks_of_an_srun_from_that_shell_are_ranks():
     assert re.findall(r"Ranks: +(\d)", output) == ["4"]
 
 
+def test_set_up_is_relayed_across_hosts():
+    slurm = {"JOB_ID": "7", "STEP_ID": "0", "STEP_NUM_TASKS": "68", "STEP_TASKS_PER_NODE": "34(x2)", "STEP_NODELIST": "host[1-2]"}
+    rank = f"$HOSTS_RSH host$((rank % 2 + 1)) SLURM_PROCID=$rank {ALLHANDS} perftest -n 1 -w 0 --json"
+    script = f"for rank in $(seq 67); do {rank} & done; rank=0; {rank} && wait"
+    outcome = run(BENCH / "hosts", "1,1", "--", "sh", "-c", script, env={f"SLURM_{name}": value for name, value in slurm.items()})
+    [row] = document(outcome.succeeded().output)["rows"]
+    assert (row["ranks"], row["nodes"]) == (68, 2)
+
+
 def test_ranks_overrules_the_variables_of_a_training_container():
     container = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "localhost", "ALLHANDS_START_TIMEOUT": "20"}
     assert re.search(r"Ranks: +2\n", run(*PERFTEST, "--ranks", 2, *QUICK, env=container).succeeded().output)

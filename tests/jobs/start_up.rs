@@ -246,3 +246,49 @@ fn another_user_cannot_join_on_the_local_socket() {
         meet("private", 1, 2, None, 60).and(hub.join().unwrap())
     }));
 }
+
+/// Each of these ranks is a thread, and the highest comes first.
+fn meet_as(ranks: impl DoubleEndedIterator<Item = usize>, task: impl Fn(&usize) + Sync) {
+    let ranks = Vec::from_iter(ranks.rev());
+    side_by_side(&ranks, ranks.len(), task);
+}
+
+#[test]
+fn rank_0_of_a_large_job_needs_few_descriptors() {
+    const SIZE: usize = 300;
+    let job = bare_job(|| {
+        let Identity { rank: process, job, .. } = Identity::from_env()?;
+        if process == 0 {
+            let limit = rustix::process::Rlimit { current: Some(32), maximum: Some(32) };
+            rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+        }
+        let rendezvous = Some(argument::<String>()).filter(|endpoint| !endpoint.is_empty());
+        let settings = Settings { rendezvous, ..Settings::default() };
+        meet_as(if process == 0 { 0..1 } else { 1..SIZE }, |&rank| {
+            let identity = Identity { rank, size: SIZE, job: job.clone(), spans_hosts: false, first_host: None };
+            let all = Rendezvous::meet(&identity, &settings).unwrap().allgather(&rank.to_le_bytes()).unwrap();
+            assert!(all.into_iter().eq((0..SIZE).flat_map(usize::to_le_bytes)));
+        });
+        Ok(())
+    });
+    job.with("").on("2").pass();
+    job.with("127.0.0.1:0").on("2").pass();
+}
+
+#[test]
+fn a_failure_reaches_all_ranks_of_a_tree() {
+    meet_as((0..140).filter(|rank| ![70, 71, 139].contains(rank)), |&rank| {
+        let error = meet("gaps", rank, 140, None, 5).unwrap_err().to_string();
+        assert!(error.contains("ranks 70-71, 139 never came"), "{error}");
+    });
+    meet_as((0..140).filter(|rank| *rank != 66), |&rank| {
+        let error = meet("no relay", rank, 140, None, 5).unwrap_err().to_string();
+        assert!(error.contains("rank 66 never came") || error.contains("given up before rank 66 came"), "{error}");
+    });
+    meet_as(0..140, |&rank| {
+        let mut rendezvous = meet("leaver", rank, 140, None, 30).unwrap();
+        if rank != 100 {
+            assert!(rendezvous.allgather(b"x").unwrap_err().to_string().contains("rank 100 has died"));
+        }
+    });
+}

@@ -4,25 +4,23 @@
 //! ranks only goes through [`World::agree`] or [`World::on_root`], so that no rank is left waiting and one prints the
 //! error.
 
-use allhands_core::{
-    Aliasing, Collective, Context, Datatype, Element, Error, Oob, Op, Operation, Region, Team, TeamOptions,
-};
+use allhands::{Call, Context, Error, InPlace, Oob, Op, Team};
 use anyhow::Result;
 
 use crate::exit::Quiet;
 
 /// The team of all of a context's ranks.
-pub struct World<'a> {
+pub struct World {
     /// Their context.
-    pub context: &'a Context,
+    pub context: Context,
     /// Their team.
     pub team: Team,
 }
 
-impl<'a> World<'a> {
-    /// Every rank must call this.
-    pub fn new(context: &'a Context) -> Result<Self> {
-        Ok(Self { context, team: context.team((0..context.size() as u32).collect(), TeamOptions::default())? })
+impl World {
+    /// Keeps the context open.
+    pub fn new(context: &Context) -> Self {
+        Self { context: context.clone(), team: context.world() }
     }
 
     /// Whether this is rank 0, which alone prints.
@@ -42,11 +40,7 @@ impl<'a> World<'a> {
 
     /// Reduces `values` over all ranks, in place.
     pub fn allreduce(&self, op: Op, values: &mut [u64]) -> Result<(), Error> {
-        let bytes = size_of_val(values);
-        let element = Element::Builtin(Datatype::Uint64);
-        // SAFETY: the borrow outlasts the call.
-        let dst = unsafe { Region::new(values.as_mut_ptr().cast(), bytes) };
-        self.run(Operation { bytes, element, op, dst, ..Operation::new(Collective::Allreduce) })
+        self.team.run(Call::allreduce(InPlace, values, op))
     }
 
     /// Lets all ranks fail together if any has failed. Only the lowest of those keeps its message.
@@ -64,16 +58,10 @@ impl<'a> World<'a> {
     pub fn on_root(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         self.agree(if self.is_root() { work() } else { Ok(()) })
     }
-
-    fn run(&self, operation: Operation) -> Result<(), Error> {
-        let request = self.team.init(&Operation { aliasing: Aliasing::InPlace, will_wait: true, ..operation })?;
-        request.post()?;
-        request.wait()
-    }
 }
 
 /// Lets the same ranks set up further contexts.
-impl Oob for &World<'_> {
+impl Oob for &World {
     fn rank(&self) -> usize {
         self.team.rank()
     }
@@ -84,9 +72,7 @@ impl Oob for &World<'_> {
 
     fn allgather(&mut self, mine: &[u8]) -> Result<Vec<u8>, Error> {
         let mut all = mine.repeat(self.team.size());
-        // SAFETY: `all` is left alone until the call is over.
-        let dst = unsafe { Region::new(all.as_mut_ptr(), all.len()) };
-        self.run(Operation { bytes: mine.len(), dst, ..Operation::new(Collective::Allgather) })?;
+        self.team.run(Call::allgather(InPlace, &mut all))?;
         Ok(all)
     }
 }

@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
+use allhands::{Collective, Context, Datatype, Op};
 use allhands::{Config, Identity, Rendezvous};
 use allhands_cli::perf::{Backend, Buffers, Call, Memory, Method, Runner, measure};
 use allhands_cli::world::World;
-use allhands_core::{Collective, Context, Datatype, Op, Options};
 use allhands_kernels::Reducer;
 use anyhow::Result;
 
@@ -16,7 +16,7 @@ fn on_ranks(name: &str, size: usize, work: impl Fn(&World) + Sync) {
         let config = Config::from_vars([("ALLHANDS_TIMEOUT", "30")], None, None).unwrap();
         let identity = Identity { rank, size, job, spans_hosts: false, first_host: None };
         let mut rendezvous = Rendezvous::meet(&identity, &config.settings()).unwrap();
-        work(&World::new(&Context::new(&mut rendezvous, Ok(config), Options::default()).unwrap()).unwrap());
+        work(&World::new(&Context::new(&mut rendezvous, config).unwrap()));
     };
     std::thread::scope(|scope| {
         for rank in 0..size {
@@ -52,7 +52,7 @@ fn every_defined_reduction_passes() {
 
 /// Allhands, but each run after the first `correct_runs` goes wrong.
 struct Faulty<'a> {
-    world: &'a World<'a>,
+    world: &'a World,
     correct_runs: usize,
     fault: fn(&Runner, &Buffers) -> Result<()>,
 }

@@ -1,9 +1,13 @@
-//! A library whose collectives can be timed, and Allhands as one.
+//! A library whose collectives can be timed, and Allhands as one, through its public API.
 
-use allhands_core::Collective::*;
-use allhands_core::{Aliasing, Element, Op, Operation, Request, Slot, Span};
+use std::cell::RefCell;
+
+use allhands::Collective::*;
+use allhands::cuda::RawStream;
+use allhands::{BufferMut, Datatype, InPlace, Op, Raw, Source, Team};
 use anyhow::Result;
 
+use super::buffer::Address;
 use super::{Buffers, Call};
 use crate::world::World;
 
@@ -22,7 +26,7 @@ pub trait Backend {
     fn prepare<'a>(&'a self, call: Call, buffers: &'a Buffers) -> Result<Runner<'a>>;
 }
 
-impl Backend for World<'_> {
+impl Backend for World {
     fn name(&self) -> &'static str {
         "allhands"
     }
@@ -34,56 +38,77 @@ impl Backend for World<'_> {
     }
 
     fn prepare<'a>(&'a self, call: Call, buffers: &'a Buffers) -> Result<Runner<'a>> {
-        let operation = operation(call, buffers);
-        let [src_blocks, dst_blocks] = blocks(call);
-        let init = move || self.team.init(&Operation { src_blocks: &src_blocks, dst_blocks: &dst_blocks, ..operation });
-        // SAFETY: the runner borrows the buffers.
-        let stream = unsafe { buffers.dst.stream() };
-        let run = move |request: &Request| {
-            match stream {
-                Some(stream) => request.post_on(stream)?,
-                None => request.post()?,
-            }
-            Ok(request.wait()?)
-        };
-        if call.persistent {
-            let request = init()?;
-            return Ok(Box::new(move || run(&request)));
+        // SAFETY: the runner borrows the buffers, and waits for each call that it starts.
+        let (src, dst, stream) = unsafe { (buffers.src.address(), buffers.dst.address(), buffers.dst.stream()) };
+        let [src, dst] = [src, dst].map(|address| Raw(address, call.datatype));
+        let way = Way { team: &self.team, call, stream };
+        match call.collective {
+            Barrier => way.runner(|_| allhands::Call::barrier()),
+            Fanin => way.runner(move |_| allhands::Call::fanin(call.root)),
+            Fanout => way.runner(move |_| allhands::Call::fanout(call.root)),
+            Bcast => way.runner(move |_| allhands::Call::bcast(dst, call.root)),
+            Scatter | Scatterv if call.is_in_place() => way.runner(move |counts| describe(call, counts, InPlace, src)),
+            _ if call.is_in_place() => way.runner(move |counts| describe(call, counts, InPlace, dst)),
+            _ => way.runner(move |counts| describe(call, counts, src, dst)),
         }
-        Ok(Box::new(move || run(&init()?)))
     }
 }
 
-fn operation(call: Call, buffers: &Buffers) -> Operation<'_> {
-    // SAFETY: the runner borrows the buffers, and waits for each call that it posts.
-    let (src, dst) = unsafe { (buffers.src.region(), buffers.dst.region()) };
-    let aliasing = match call.collective {
-        _ if !call.is_in_place() => Aliasing::Separate,
-        ReduceScatter | ReduceScatterv => Aliasing::InPlaceAtStart,
-        _ => Aliasing::InPlace,
-    };
-    Operation {
-        root: if call.collective.is_rooted() { call.root } else { 0 },
-        bytes: if call.collective == Alltoallv { 0 } else { call.bytes() },
-        element: Element::Builtin(call.datatype),
-        op: call.op,
-        is_persistent: call.persistent,
-        will_wait: true,
-        may_be_on_device: buffers.dst.is_on_device(),
-        aliasing,
-        src,
-        dst,
-        ..Operation::new(call.collective)
+/// How a call is to be made.
+struct Way<'a> {
+    team: &'a Team,
+    call: Call,
+    stream: Option<RawStream>,
+}
+
+impl<'a> Way<'a> {
+    /// `describe` gets the counts of a v-form.
+    fn runner<S: Source<D::Item> + 'static, D: BufferMut + 'static>(
+        self,
+        describe: impl Fn(&[usize]) -> allhands::Call<'_, S, D> + 'a,
+    ) -> Result<Runner<'a>> {
+        let Self { team, call, stream } = self;
+        let counts = vec![call.count; call.ranks];
+        if call.persistent {
+            let request = RefCell::new(team.persistent(describe(&counts))?);
+            return Ok(Box::new(move || {
+                let mut request = request.borrow_mut();
+                Ok(match stream {
+                    Some(stream) => request.start_on(stream).and_then(|()| request.wait()),
+                    None => request.run(),
+                }?)
+            }));
+        }
+        Ok(Box::new(move || {
+            Ok(match stream {
+                Some(stream) => allhands::scope(|scope| team.start_on(scope, stream, describe(&counts)).map(drop)),
+                None => team.run(describe(&counts)),
+            }?)
+        }))
     }
 }
 
-/// The blocks of the input and of the output, where a v-form lists them.
-fn blocks(call: Call) -> [Vec<Span>; 2] {
-    let each = |slot| (0..call.ranks).map(|rank| Span::new(slot, rank * call.bytes(), call.bytes())).collect();
-    match (call.collective, call.rank == call.root) {
-        (Alltoallv, _) if !call.is_in_place() => [each(Slot::Src), each(Slot::Dst)],
-        (Allgatherv | Alltoallv, _) | (Gatherv, true) => [Vec::new(), each(Slot::Dst)],
-        (ReduceScatterv, _) | (Scatterv, true) => [each(call.input().slot), Vec::new()],
-        _ => Default::default(),
+/// For the collectives that have an input and an output.
+#[inline]
+fn describe<S: Source<Datatype>>(
+    Call { collective, op, root, .. }: Call,
+    counts: &[usize],
+    src: S,
+    dst: Raw<Address>,
+) -> allhands::Call<'_, S, Raw<Address>> {
+    match collective {
+        Allgather => allhands::Call::allgather(src, dst),
+        Allgatherv => allhands::Call::allgatherv(src, dst, counts),
+        Allreduce => allhands::Call::allreduce(src, dst, op),
+        Alltoall => allhands::Call::alltoall(src, dst),
+        Alltoallv => allhands::Call::alltoallv(src, counts, dst, counts),
+        Gather => allhands::Call::gather(src, dst, root),
+        Gatherv => allhands::Call::gatherv(src, dst, counts, root),
+        Reduce => allhands::Call::reduce(src, dst, op, root),
+        ReduceScatter => allhands::Call::reduce_scatter(src, dst, op),
+        ReduceScatterv => allhands::Call::reduce_scatterv(src, counts, dst, op),
+        Scatter => allhands::Call::scatter(src, dst, root),
+        Scatterv => allhands::Call::scatterv(src, counts, dst, root),
+        Barrier | Bcast | Fanin | Fanout => unreachable!("{collective} has no two buffers"),
     }
 }

@@ -2,8 +2,9 @@
 
 use std::alloc::{self, Layout};
 
+use allhands::{Context, SharedBuffer, View};
 use allhands_core::cuda::{DeviceMemory, RawStream, Stream};
-use allhands_core::{Context, Region, SharedMemory, Slot};
+use allhands_core::{Region, Slot};
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
@@ -58,9 +59,31 @@ pub struct Buffer {
     owner: Owner,
 }
 
+/// A [`Buffer`] as the library takes it.
+#[derive(Clone, Copy)]
+pub(super) struct Address(View);
+
+// SAFETY: whoever has made it has promised that.
+unsafe impl allhands::Buffer for Address {
+    type Item = u8;
+
+    #[inline]
+    fn view(&self) -> View {
+        self.0
+    }
+}
+
+// SAFETY: as above.
+unsafe impl allhands::BufferMut for Address {
+    #[inline]
+    fn view_mut(&mut self) -> View {
+        self.0
+    }
+}
+
 enum Owner {
     Heap(Layout),
-    Shared { _memory: SharedMemory },
+    Shared { _memory: SharedBuffer<u8> },
     Device { memory: DeviceMemory, stream: Option<Stream> },
 }
 
@@ -72,11 +95,6 @@ impl Memory {
             (Kind::Host, _) => "host, shared",
             (Kind::Cuda, _) => "cuda",
         }
-    }
-
-    /// The address space that a context must set aside, if a rank's buffers have `bytes` in `buffers` pieces.
-    pub fn shared_bytes(&self, bytes: usize, buffers: usize) -> usize {
-        if self.map == Map::None { 0 } else { bytes.saturating_add(buffers * PAGE) }
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -106,8 +124,8 @@ impl Memory {
             return Ok(Buffer { start: memory.start(), len, owner: Owner::Device { memory, stream } });
         }
         if self.map != Map::None {
-            let memory = context.allocate_shared(len)?;
-            return Ok(Buffer { start: memory.start(), len, owner: Owner::Shared { _memory: memory } });
+            let mut memory = context.allocate_shared(len)?;
+            return Ok(Buffer { start: memory.as_mut_ptr(), len, owner: Owner::Shared { _memory: memory } });
         }
         let layout = Layout::from_size_align(len.max(1), PAGE)?;
         // SAFETY: the layout is not empty.
@@ -131,6 +149,16 @@ impl Buffer {
     pub unsafe fn region(&self) -> Region {
         // SAFETY: the memory is this buffer's, and it never leaves its thread, so nothing else runs meanwhile.
         unsafe { Region::new(self.start, self.len) }
+    }
+
+    /// # Safety
+    /// As for [`region`](Self::region).
+    pub(super) unsafe fn address(&self) -> Address {
+        Address(if self.is_on_device() {
+            View::anywhere(self.start, self.len)
+        } else {
+            View::new(self.start, self.len)
+        })
     }
 
     /// Whether it is in a GPU's memory.

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use allhands_core::{Context, cuda};
+use allhands::Context;
+use allhands_core::cuda;
 use anyhow::{Result, ensure};
 use clap::Args;
 

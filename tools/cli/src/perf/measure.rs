@@ -71,7 +71,7 @@ impl Method {
 
     fn allocate(&self, world: &World, call: Call) -> Result<Vec<Buffers>> {
         let [src, dst] = self.extents(call);
-        let allocate = |len| self.memory.allocate(world.context, len);
+        let allocate = |len| self.memory.allocate(&world.context, len);
         (0..self.buffer_sets).map(|_| Ok(Buffers { src: allocate(src)?, dst: allocate(dst)? })).collect()
     }
 }

@@ -2,7 +2,6 @@
 
 mod choices;
 mod cluster;
-mod first_host;
 mod info;
 mod invocation;
 mod mpirun;

@@ -20,12 +20,10 @@ pub fn main(Flags { ranks, options }: &Flags) -> Result<()> {
     // Pretend nodes share this host's memory, which only the launcher knows.
     let check = |ranks| options.check(ranks).and_then(|()| options.check_free_memory(0, ranks, ranks));
     let Some(member) = ranks.start(check)? else { return Ok(()) };
-    let rank = member.identity.rank;
     let size = member.identity.size;
     if size == 1 {
         options.check(size)?;
         report("note: this job has one rank; pass --ranks N, or start it under mpirun or srun");
     }
-    let context = member.join(options.shared_bytes(rank, size))?;
-    sweep(&World::new(&context)?, &[], options)
+    sweep(&World::new(&member.join()?), &[], options)
 }

@@ -4,14 +4,12 @@ use std::env;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use allhands::{Identity, Rendezvous};
+use allhands::{Context, Identity, Rendezvous};
 use allhands_cli::flags::number;
 use allhands_core::settings::{Config, Placement};
-use allhands_core::{Context, Options};
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use crate::first_host;
 use crate::run::{self, MOST_RANKS, Stop, placement};
 use crate::signals::Signals;
 
@@ -78,9 +76,9 @@ impl Ranks {
         let (host, port) = chosen.rsplit_once(':').unzip();
         let host = match self.host.as_deref().or(host) {
             Some(host) => host.to_owned(),
-            None if identity.spans_hosts => first_host::find(identity)?,
-            None if self.port.is_some() => "127.0.0.1".to_owned(),
-            None => return Ok(config),
+            None if self.port.is_none() => return Ok(config),
+            None if identity.spans_hosts => identity.find_first_host(config.settings().start_timeout)?,
+            None => "127.0.0.1".to_owned(),
         };
         let port = self.port.map_or(port.unwrap_or("0").to_owned(), |port| port.to_string());
         config.set("ALLHANDS_RENDEZVOUS", &format!("{host}:{port}"))?;
@@ -89,12 +87,8 @@ impl Ranks {
 }
 
 impl Member {
-    /// Sets `shared_bytes` of address space aside for shared buffers.
-    pub fn join(mut self, shared_bytes: usize) -> Result<Context> {
-        if self.identity.rank == 0 {
-            allhands_core::report_notes(&mut self.config);
-        }
+    pub fn join(self) -> Result<Context> {
         let mut rendezvous = Rendezvous::meet(&self.identity, &self.config.settings())?;
-        Ok(Context::new(&mut rendezvous, Ok(self.config), Options { shared_bytes, ..Options::default() })?)
+        Ok(Context::new(&mut rendezvous, self.config)?)
     }
 }

@@ -4,14 +4,10 @@ mod backend;
 
 use std::process::ExitCode;
 
-use allhands::Config;
 use allhands_cli::perf::{Options, sweep};
 use allhands_cli::world::World;
-use allhands_core::Context;
-use allhands_mpi::Exchange;
 use clap::Parser;
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::Communicator;
 
 /// Check and time the collectives of Allhands and of this MPI, side by side
 #[derive(Parser)]
@@ -28,14 +24,5 @@ fn main() -> ExitCode {
 }
 
 fn run(world: &SimpleCommunicator, options: &Options) -> anyhow::Result<()> {
-    let mut config = Config::from_env(None, None).map_err(Into::into);
-    if world.rank() == 0
-        && let Ok(config) = &mut config
-    {
-        allhands_core::report_notes(config);
-    }
-    let shared_bytes = options.shared_bytes(world.rank() as usize, world.size() as usize);
-    let context =
-        Context::new(&mut Exchange(world), config, allhands_core::Options { shared_bytes, ..Default::default() })?;
-    sweep(&World::new(&context)?, &[&backend::Mpi(world)], options)
+    sweep(&World::new(&allhands_mpi::context(world)?), &[&backend::Mpi(world)], options)
 }

@@ -1,10 +1,10 @@
 //! Times each algorithm of one collective against the library's own choice.
 
+use allhands::{Collective, Context, Error};
 use allhands_cl::{Algorithm, Layer, algorithms_for};
 use allhands_cli::perf::{Call, Memory, Method, measure};
 use allhands_cli::world::World;
 use allhands_core::settings::Config;
-use allhands_core::{Collective, Context, Error, Options};
 use anyhow::Result;
 
 use super::rules::Rules;
@@ -43,7 +43,10 @@ pub struct Faster {
 
 impl Comparison {
     pub fn new(world: &World, collective: Collective) -> Result<Self> {
-        let context = |rules: Rules| Context::new(&mut &*world, config(&rules), Options::default());
+        let context = |rules: Rules| -> Result<Context> {
+            let config = world.agree(config(&rules).map_err(Into::into))?;
+            Ok(Context::new(&mut &*world, config)?)
+        };
         let ranks = world.team.size();
         let has_levels = world.node_sizes().len() > 1 || world.context.settings().topology.is_some();
         let applicable = algorithms_for(collective).filter(|algorithm| algorithm.layer == Layer::Basic || has_levels);
@@ -90,7 +93,7 @@ pub fn method(iterations: usize) -> Method {
 
 /// The median time of the slowest rank.
 fn median(context: &Context, call: Call, iterations: usize) -> Result<f64> {
-    let world = World::new(context)?;
+    let world = World::new(context);
     Ok(measure(&world, &world, call, &method(iterations))?.percentiles[0])
 }
 

@@ -2,11 +2,11 @@
 //!
 //! A rank calls `PMIx_Init`, gets the host name of rank 0, and calls `PMIx_Finalize`. It waits for no other rank.
 
+use std::error::Error;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
 use std::ptr::null;
 
-use anyhow::{Result, ensure};
 use libloading::Library;
 
 const LIBRARY: &str = "libpmix.so.2";
@@ -31,7 +31,7 @@ type Init = unsafe extern "C" fn(*mut Process, *const c_void, usize) -> c_int;
 type Get = unsafe extern "C" fn(*const Process, *const c_char, *const c_void, usize, *mut *const Value) -> c_int;
 type Finalize = unsafe extern "C" fn(*const c_void, usize) -> c_int;
 
-pub fn first_host() -> Result<String> {
+pub(super) fn first_host() -> Result<String, Box<dyn Error>> {
     let beside_open_mpi = Path::new(&std::env::var_os("OMPI_LIBDIR_LOC").unwrap_or_default()).join(LIBRARY);
     let mut first = Process { namespace: [0; 256], rank: 0 };
     let mut value = null();
@@ -43,13 +43,15 @@ pub fn first_host() -> Result<String> {
         let get = pmix.get::<Get>(b"PMIx_Get")?;
         let finalize = pmix.get::<Finalize>(b"PMIx_Finalize")?;
         let status = init(&mut first, null(), 0);
-        ensure!(status == 0, "PMIx_Init gives status {status}");
+        if status != 0 {
+            return Err(format!("PMIx_Init gives status {status}").into());
+        }
         // Init has filled in this process, whose namespace is that of rank 0 too.
         first.rank = 0;
         let status = get(&first, PMIX_HOSTNAME.as_ptr(), null(), 0, &mut value);
         let found = value.as_ref().filter(|value| status == 0 && value.kind == PMIX_STRING && !value.string.is_null());
         let host = found.map(|value| CStr::from_ptr(value.string).to_string_lossy().into_owned());
         finalize(null(), 0);
-        host.ok_or_else(|| anyhow::anyhow!("PMIx_Get gives status {status} and no name"))
+        host.ok_or_else(|| format!("PMIx_Get gives status {status} and no name").into())
     }
 }
