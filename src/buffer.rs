@@ -72,7 +72,7 @@ impl View {
 }
 
 /// Memory that a call can read: a reference to a number, slice, array or vector, a `Vec`, a boxed slice, a
-/// [`SharedBuffer`](crate::SharedBuffer), [`Raw`] bytes, or with the `ndarray` feature an array or view of that crate.
+/// [`SharedBuffer`](crate::SharedBuffer), [`Raw`] bytes, or with the `ndarray` feature an `NdArray`.
 ///
 /// # Safety
 /// The viewed bytes must stay readable and unchanged for as long as the value is only moved or forgotten.

@@ -45,7 +45,7 @@ mod element;
 mod in_flight;
 pub mod launch;
 #[cfg(feature = "ndarray")]
-mod ndarray;
+mod nd_array;
 mod persistent;
 mod processes;
 mod reduction;
@@ -65,6 +65,8 @@ pub use call::{Blocks, Call};
 pub use context::Context;
 pub use element::Element;
 pub use half::{bf16, f16};
+#[cfg(feature = "ndarray")]
+pub use nd_array::NdArray;
 pub use num_complex::Complex;
 pub use persistent::Persistent;
 pub use reduction::{CustomOp, Reduction};

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use allhands_core::{self as core, Rank, TeamOptions};
 
-use crate::{BufferMut, Call, Error, InPlace, Pod, Reduction, Result, Source};
+use crate::{BufferMut, Call, Element, Error, InPlace, Op, Pod, Reduction, Result, Source};
 
 /// Ranks that make collective calls together. It keeps its context open, and a clone is the same team.
 ///
@@ -132,11 +132,22 @@ impl Team {
     /// ```
     /// # use allhands::*; let world = Context::from_env()?.world();
     /// assert_eq!(world.allreduce_one(1, Op::Sum)?, world.size());
-    /// assert_eq!(world.allreduce_one([0.5, 2.0], Op::Max)?, [0.5, 2.0]);
-    /// assert_eq!(world.allreduce_one(-3i32, &CustomOp::new(|a: i32, b| if a.abs() < b.abs() { b } else { a }))?, -3);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn allreduce_one<'a, T: Pod>(&self, mut value: T, op: impl Reduction<'a, T>) -> Result<T> {
+    pub fn allreduce_one<T: Element>(&self, value: T, op: Op) -> Result<T> {
+        self.allreduce_one_with(value, op)
+    }
+
+    /// Like [`allreduce_one`](Self::allreduce_one), for an array or with a [`CustomOp`](crate::CustomOp).
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// assert_eq!(world.allreduce_one_with([0.5, 2.0], Op::Max)?, [0.5, 2.0]);
+    /// let farthest = CustomOp::new(|a: i32, b| std::cmp::max_by_key(a, b, |value| (value.abs(), *value)));
+    /// assert_eq!(world.allreduce_one_with(-3, &farthest)?, -3);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn allreduce_one_with<'a, T: Pod>(&self, mut value: T, op: impl Reduction<'a, T>) -> Result<T> {
         self.run(Call::allreduce(InPlace, std::slice::from_mut(&mut value), op))?;
         Ok(value)
     }

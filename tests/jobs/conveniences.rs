@@ -1,6 +1,6 @@
 //! Vectors of unknown length, and buffers other than slices of numbers.
 
-use allhands::{Call, ErrorKind, InPlace, Op};
+use allhands::{Call, ErrorKind, InPlace, NdArray, Op};
 use ndarray::{Array2, s};
 
 use crate::harness::job;
@@ -53,16 +53,19 @@ fn an_ndarray_is_a_buffer_if_it_has_no_gaps() {
         let world = context.world();
         let original = Array2::from_shape_fn((4, 3), |(row, column)| 10 * row + column);
         let mut grid = original.clone();
-        world.run(Call::allreduce(original.row(0), grid.row_mut(1), Op::Sum))?;
+        world.run(Call::allreduce(NdArray(original.row(0)), NdArray(grid.row_mut(1)), Op::Sum))?;
         assert_eq!(grid.slice(s![..3, 2]).to_vec(), [2, 4, 22]);
 
-        let error = world.run(Call::allreduce(original.t(), &mut grid, Op::Sum)).unwrap_err();
+        let error = world.run(Call::allreduce(NdArray(original.t()), NdArray(&mut grid), Op::Sum)).unwrap_err();
         assert!(error.to_string().starts_with("allreduce: src is not contiguous"), "{error}");
         for view in [s![.., 1], s![0, ..;-1]] {
-            let error = world.run(Call::bcast(grid.slice_mut(view), 0)).unwrap_err();
+            let error = world.run(Call::bcast(NdArray(grid.slice_mut(view)), 0)).unwrap_err();
             assert!(error.to_string().starts_with("bcast: dst is not contiguous"), "{error}");
         }
-        assert_eq!(world.submit(Call::allreduce(InPlace, original.clone(), Op::Sum))?.wait()?.1, original * 2);
+        assert_eq!(
+            world.submit(Call::allreduce(InPlace, NdArray(original.clone()), Op::Sum))?.wait()?.1.0,
+            original * 2
+        );
         Ok(())
     })
     .pass_on(&["2"]);
