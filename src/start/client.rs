@@ -47,7 +47,7 @@ impl Client {
         let mut progress = Progress::NoAnswer;
         loop {
             let next = ancestor.child_toward(identity.rank);
-            let cause = match call_any(place, &candidates, identity, timeout)? {
+            let cause = match call_any(place, &candidates, ancestor.root(), identity, timeout)? {
                 Ok((Admission::Accepted, server, _)) => return Ok(Self { server, parent: ancestor.root() }),
                 Ok((Admission::Redirected(told), _, address)) if next.root() != identity.rank => {
                     candidates = vec![place.address_of_relay(next.root(), told, &address)?];
@@ -101,12 +101,13 @@ impl Client {
 fn call_any(
     place: &Place,
     candidates: &[SockAddr],
+    ancestor: usize,
     identity: &Identity,
     timeout: Duration,
 ) -> Result<io::Result<(Admission, TimedSocket, SockAddr)>> {
     let mut cause = None;
     for address in candidates {
-        match handshake(place, address, identity, timeout) {
+        match handshake(place, address, ancestor, identity, timeout) {
             Ok(server) => match wire::receive(&server, ADMISSION_BYTES) {
                 Ok(answer) => {
                     return Ok(Admission::decode(&answer?).map(|admission| (admission, server, address.clone())));
@@ -120,14 +121,20 @@ fn call_any(
     Ok(Err(cause.unwrap_or_else(|| io::ErrorKind::AddrNotAvailable.into())))
 }
 
-fn handshake(place: &Place, address: &SockAddr, identity: &Identity, timeout: Duration) -> io::Result<TimedSocket> {
+fn handshake(
+    place: &Place,
+    address: &SockAddr,
+    ancestor: usize,
+    identity: &Identity,
+    timeout: Duration,
+) -> io::Result<TimedSocket> {
     let socket = Socket::new(address.domain(), Type::STREAM, None)?;
     // After a signal, this goes on waiting for the time that is left.
     socket.connect_timeout(address, HANDSHAKE_TIMEOUT)?;
     let mut server = TimedSocket::new(socket, HANDSHAKE_TIMEOUT.min(timeout))?;
     let mut greeting = [0; GREETING_BYTES];
     let has_greeted = place.admits(&server.socket) && (&server).read_exact(&mut greeting).is_ok();
-    if !has_greeted || greeting[..] != wire::greeting(identity) {
+    if !has_greeted || greeting[..] != wire::greeting(identity, ancestor) {
         return Err(io::Error::other("something other than this job listens there"));
     }
     (&server).write_all(&Hello::encode(identity))?;

@@ -74,11 +74,15 @@ impl Rendezvous {
             let client = rendezvous.client.insert(Client::connect(&place, identity, timeout)?);
             place = place.for_relay(rank, &client.server.socket.local_addr()?, settings.port_range);
         }
-        let arrival = match Subtree::of(rank, size).is_leaf() {
+        let is_leaf = Subtree::of(rank, size).is_leaf();
+        let arrival = match is_leaf {
             true => Ok(()),
             false => rendezvous.server.await_subtree(&place, identity, timeout, rendezvous.client.as_ref()),
         };
-        rendezvous.exchange(arrival.map(|()| Vec::new()), 0)?;
+        match (&rendezvous.client, arrival) {
+            (Some(parent), Ok(())) if !is_leaf => rendezvous.server.broadcast(rendezvous.server.await_job(parent)),
+            (_, arrival) => rendezvous.exchange(arrival.map(|()| Vec::new()), 0),
+        }?;
         Ok(rendezvous)
     }
 

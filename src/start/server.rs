@@ -60,7 +60,7 @@ struct Acceptor<'a> {
     unidentified: VecDeque<Unidentified>,
     place: &'a Place,
     identity: &'a Identity,
-    timeout: Duration,
+    start_timeout: Duration,
 }
 
 /// A non-blocking connection, and the part of a hello that has come on it.
@@ -87,15 +87,39 @@ impl Server {
             unidentified: VecDeque::new(),
             place,
             identity,
-            timeout,
+            start_timeout: timeout,
         };
         if let Some(parent) = parent {
             parent.send(Ok(&listener.local_addr()?.as_socket().map_or(0, |address| address.port()).to_le_bytes()));
             acceptor.register(&parent.server.socket)?;
             acceptor.rearm(&parent.server.socket, PARENT)?;
-            acceptor.timeout = timeout.saturating_add(SERVER_REPORT_MARGIN);
         }
-        acceptor.await_all_ranks(listener)
+        let margin = if parent.is_some() { SERVER_REPORT_MARGIN } else { Duration::ZERO };
+        acceptor.await_all_ranks(listener, timeout.saturating_add(margin))
+    }
+
+    /// Tells `parent` that this subtree is complete, and waits for the rest of the job. A child may die meanwhile.
+    pub fn await_job(&self, parent: &Client) -> Result<Vec<u8>> {
+        parent.send(Ok(&[]));
+        let mut poll = Poll::new()?;
+        let children = self.children.iter().map(|(rank, child)| (Token(*rank), &child.socket));
+        for (token, timed) in children.chain([(PARENT, &parent.server)]) {
+            poll.registry().register(&mut SourceFd(&timed.socket.as_raw_fd()), token, Interest::READABLE)?;
+        }
+        let started = Instant::now();
+        let mut events = Events::with_capacity(1 + self.children.len());
+        while started.elapsed() < parent.server.timeout {
+            match poll.poll(&mut events, Some(POLL_TIMEOUT)) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                outcome => outcome?,
+            }
+            match events.iter().map(|event| event.token()).min() {
+                None => {}
+                Some(PARENT) => return receive_from(parent.parent, &parent.server, 0),
+                Some(Token(rank)) => return parent.exchange(receive_from(rank, &self.children[&rank].socket, 0), 0),
+            }
+        }
+        Err(connection_lost(parent.parent, &io::ErrorKind::TimedOut.into()))
     }
 
     /// `mine`, and then as many bytes from each descendant.
@@ -122,13 +146,13 @@ fn receive_from(rank: usize, socket: &TimedSocket, len: usize) -> Result<Vec<u8>
 }
 
 impl Acceptor<'_> {
-    fn await_all_ranks(&mut self, listener: Socket) -> Result<()> {
+    fn await_all_ranks(&mut self, listener: Socket, timeout: Duration) -> Result<()> {
         let started = Instant::now();
         let mut events = Events::with_capacity(MOST_UNIDENTIFIED);
         self.register(&listener)?;
         while self.incomplete_children().next().is_some() {
-            if started.elapsed() >= self.timeout {
-                let waited = format!("within {} s (ALLHANDS_START_TIMEOUT)", self.timeout.as_secs_f64());
+            if started.elapsed() >= timeout {
+                let waited = format!("within {} s (ALLHANDS_START_TIMEOUT)", timeout.as_secs_f64());
                 return Err(failure(ErrorKind::TimedOut, format!("{} {waited}", self.what_is_missing())));
             }
             match self.poll.poll(&mut events, Some(POLL_TIMEOUT)) {
@@ -201,7 +225,7 @@ impl Acceptor<'_> {
     fn greet(&self, socket: &Socket) -> io::Result<()> {
         socket.set_nonblocking(true)?;
         self.register(socket)?;
-        os::send_all(socket, &wire::greeting(self.identity))
+        os::send_all(socket, &wire::greeting(self.identity, self.identity.rank))
     }
 
     fn read_hello(&mut self, mut connection: Unidentified) -> Result<()> {
@@ -212,7 +236,7 @@ impl Acceptor<'_> {
             return Ok(());
         }
         let Some(hello) = Hello::decode(&connection.received, self.identity) else { return Ok(()) };
-        let client = TimedSocket::new(connection.socket, self.timeout)?;
+        let client = TimedSocket::new(connection.socket, self.start_timeout)?;
         let admission = self.admit(&hello);
         let _ = (&client).write_all(&wire::frame(admission.clone().map(Admission::encode).as_deref()));
         if admission? == Admission::Accepted {
@@ -230,7 +254,7 @@ impl Acceptor<'_> {
             let problem = format!("rank {rank} says that the job has {size} ranks, and rank 0 says {expected}");
             return Err(failure(ErrorKind::Mismatch, problem));
         }
-        if !self.subtree.descendants().contains(&rank) || self.server.children.contains_key(&rank) {
+        if !self.subtree.descendants().contains(&rank) || self.has_place(rank) {
             let problem = format!("two processes are rank {rank}; if two jobs have the same name, set ALLHANDS_JOB");
             return Err(failure(ErrorKind::Mismatch, problem));
         }
@@ -243,8 +267,17 @@ impl Acceptor<'_> {
         })
     }
 
-    fn add_child(&mut self, rank: usize, socket: TimedSocket) -> Result<()> {
+    /// Whether a descendant is known to have been accepted by its parent.
+    fn has_place(&self, rank: usize) -> bool {
+        let next = self.subtree.child_toward(rank).root();
+        self.server.children.get(&next).is_some_and(|child| next == rank || child.is_complete)
+    }
+
+    fn add_child(&mut self, rank: usize, mut socket: TimedSocket) -> Result<()> {
         let subtree = self.subtree.child_toward(rank);
+        // Each level waits longer than the one below, and less than a client, so a silent rank is named by its parent.
+        let height = subtree.height();
+        socket.timeout = self.start_timeout.saturating_add(SERVER_REPORT_MARGIN * height / (height + 1));
         let caller = socket.socket.peer_addr().ok().and_then(|address| address.as_socket());
         let mut address = caller.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
         if !subtree.is_leaf() {

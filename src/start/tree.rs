@@ -26,6 +26,11 @@ impl Subtree {
         self.0.len() == 1
     }
 
+    /// The number of levels below the root. No child's subtree is larger than the first.
+    pub fn height(&self) -> u32 {
+        self.children().next().map_or(0, |child| 1 + child.height())
+    }
+
     /// The ranks below the root.
     pub fn descendants(&self) -> Range<usize> {
         self.0.start + 1..self.0.end
@@ -66,6 +71,7 @@ mod tests {
     fn every_rank_has_one_place_in_a_low_tree() {
         for (size, height) in [(1, 0), (2, 1), (65, 1), (66, 2), (300, 2), (4161, 2), (4162, 3), (100_000, 3)] {
             assert_eq!(check(&Subtree(0..size), size), height, "{size} ranks");
+            assert_eq!(Subtree(0..size).height() as usize, height, "{size} ranks");
         }
     }
 }

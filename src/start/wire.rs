@@ -75,8 +75,9 @@ enum Frame<'a> {
     Error { kind: usize, text: String },
 }
 
-pub(super) fn greeting(identity: &Identity) -> Vec<u8> {
-    [&MAGIC[..], &identity.short_digest().to_le_bytes()].concat()
+/// It differs for each `server` of a job, since a relay may listen on a port at which others look for rank 0.
+pub(super) fn greeting(identity: &Identity, server: usize) -> Vec<u8> {
+    [&MAGIC[..], &(identity.short_digest() ^ server as u32).to_le_bytes()].concat()
 }
 
 impl Hello {

@@ -292,3 +292,78 @@ fn a_failure_reaches_all_ranks_of_a_tree() {
         }
     });
 }
+
+#[test]
+fn a_silent_rank_is_named_and_not_its_relay() {
+    let all_have_failed = std::sync::Barrier::new(67);
+    meet_as(0..67, |&rank| {
+        let mut rendezvous = meet("silent", rank, 67, None, 5).unwrap();
+        let outcome = (rank != 30).then(|| rendezvous.allgather(b"x"));
+        all_have_failed.wait();
+        if let Some(error) = outcome.map(Result::unwrap_err) {
+            assert!(error.to_string().contains("rank 30 came, but no longer answers"), "{error}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_relay_on_one_of_the_automatic_ports_is_not_taken_for_rank_0() {
+    in_private_network(
+        bare_job(|| {
+            let variables = [
+                ("ALLHANDS_RENDEZVOUS", "127.0.0.1:0"),
+                ("ALLHANDS_PORT_RANGE", "7000-7001"),
+                ("ALLHANDS_START_TIMEOUT", "20"),
+            ];
+            let settings = Config::from_vars(variables, None, None)?.settings();
+            let join = |rank| {
+                let identity =
+                    Identity { rank, size: 67, job: "range".to_owned(), spans_hosts: false, first_host: None };
+                Rendezvous::meet(&identity, &settings).unwrap();
+            };
+            let await_listener = |port: u16| {
+                while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+            };
+            // In one of the two rounds the relay has the port that ranks try first.
+            for (first_port, relay_port) in [(7000, 7001), (7001, 7000)] {
+                std::thread::scope(|scope| {
+                    let other_program = TcpListener::bind((Ipv4Addr::LOCALHOST, relay_port)).unwrap();
+                    scope.spawn(|| join(0));
+                    await_listener(first_port);
+                    drop(other_program);
+                    scope.spawn(|| join(1));
+                    await_listener(relay_port);
+                    meet_as(2..67, |&rank| join(rank));
+                });
+            }
+            Ok(())
+        })
+        .on("1"),
+    );
+}
+
+/// Ranks 1 to 65 are a subtree, which is complete by then. Rank 66 never comes.
+const SUBTREE_COMPLETE: Duration = Duration::from_secs(4);
+
+#[test]
+fn a_second_process_for_a_rank_of_a_complete_subtree_fails_the_job() {
+    meet_as(0..67, |&rank| {
+        if rank == 66 {
+            std::thread::sleep(SUBTREE_COMPLETE);
+        }
+        let error = meet("twins", if rank == 66 { 30 } else { rank }, 67, None, 20).unwrap_err().to_string();
+        assert!(error.contains("two processes are rank 30"), "{error}");
+    });
+}
+
+#[test]
+fn a_death_in_a_complete_subtree_is_reported_at_once() {
+    meet_as(0..66, |&rank| {
+        let error =
+            meet("early", rank, 67, None, if rank == 30 { SUBTREE_COMPLETE.as_secs() } else { 20 }).unwrap_err();
+        assert!(rank == 30 || error.to_string().contains("rank 30 has died or given up"), "{error}");
+    });
+}
