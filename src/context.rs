@@ -34,7 +34,7 @@ impl Context {
         let start_variables = || START_SETTINGS.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         let settings = config.clone().or_else(|_| Config::from_vars(start_variables(), None, None))?.settings();
         match Rendezvous::meet(&Identity::from_env()?, &settings) {
-            Ok(mut rendezvous) => Self::join(&mut rendezvous, config),
+            Ok(mut rendezvous) => Self::join(&mut rendezvous, config, SHARED_BYTES),
             Err(error) => config.and(Err(error)),
         }
     }
@@ -52,16 +52,22 @@ impl Context {
     /// # Ok::<(), allhands::Error>(())
     /// ```
     pub fn new(oob: &mut dyn Oob, config: Config) -> Result<Self> {
-        Self::join(oob, Ok(config))
+        Self::with_shared_bytes(oob, config, SHARED_BYTES)
     }
 
-    fn join(oob: &mut dyn Oob, mut config: Result<Config>) -> Result<Self> {
+    /// The same as [`new`](Self::new), with room for `bytes` of this rank's [shared buffers](Self::allocate_shared)
+    /// instead of 64 GiB. That suits a limit on address space or file size. Each buffer takes whole pages.
+    pub fn with_shared_bytes(oob: &mut dyn Oob, config: Config, bytes: usize) -> Result<Self> {
+        Self::join(oob, Ok(config), bytes)
+    }
+
+    fn join(oob: &mut dyn Oob, mut config: Result<Config>, shared_bytes: usize) -> Result<Self> {
         if oob.rank() == 0
             && let Ok(config) = &mut config
         {
             core::report_notes(config);
         }
-        let options = Options { shared_bytes: SHARED_BYTES, has_progress_thread: true, ..Options::default() };
+        let options = Options { shared_bytes, has_progress_thread: true, ..Options::default() };
         let context = Arc::new(core::Context::new(oob, config, options)?);
         Ok(Self { world: Team::new(&context, None, (0..context.size() as Rank).collect(), TeamOptions::default())? })
     }

@@ -48,6 +48,11 @@ def test_every_collective(flags):
         assert time["p50"] <= time["p90"] <= time["p99"]
 
 
+@pytest.mark.parametrize("limit", ["-v", "-f"])
+def test_shared_buffers_under_a_limit(limit):
+    run("sh", "-c", f"ulimit {limit} 4000000; exec {ALLHANDS} perftest --ranks 2 -n 2 -w 1 -M local -b 1M -e 1M").succeeded()
+
+
 def test_table_and_plot_under_uccs_name():
     Path("ucc_perftest").symlink_to(ALLHANDS)
     flags = ["--gen", "exp:min=64k@max=256k", "-F", "--percentiles", "-c", "allreduce,barrier,alltoall", "--plot", "plot.svg"]

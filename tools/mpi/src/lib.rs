@@ -29,6 +29,11 @@ impl<C: Communicator> Oob for Exchange<'_, C> {
 /// The context of a communicator's ranks, with the settings of the environment. All of them must call this. Its
 /// [`world`](Context::world) has them in the same order.
 pub fn context(communicator: &impl Communicator) -> Result<Context> {
+    Context::new(&mut Exchange(communicator), config(communicator)?)
+}
+
+/// The settings of the environment, or an error on all ranks if any has a bad one. All of them must call this.
+pub fn config(communicator: &impl Communicator) -> Result<Config> {
     // A rank that left by itself would keep the others waiting in MPI.
     let config = Config::from_env(None, None);
     let outcomes = Exchange(communicator).allgather(&[config.is_ok().into()])?;
@@ -36,7 +41,7 @@ pub fn context(communicator: &impl Communicator) -> Result<Context> {
     if let Some(rank) = outcomes.iter().position(|is_ok| *is_ok == 0) {
         return Err(Error::invalid(format!("rank {rank} has a bad setting")));
     }
-    Context::new(&mut Exchange(communicator), config)
+    Ok(config)
 }
 
 /// The team of `part`, in its order, within the context that was made from `whole`. Only the ranks of `part` call this.

@@ -97,6 +97,11 @@ impl Memory {
         }
     }
 
+    /// The address space that a context must set aside, if a rank's buffers have `bytes` in `buffers` pieces.
+    pub fn shared_bytes(&self, bytes: usize, buffers: usize) -> usize {
+        if self.map == Map::None { 0 } else { bytes.saturating_add(buffers * PAGE) }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         ensure!(!self.triggered || self.kind != Kind::Host, "-T needs GPU memory, and -m is host");
         ensure!(self.map == Map::None || self.kind == Kind::Host, "-M shares host memory, and -m is cuda");

@@ -115,6 +115,11 @@ impl Options {
         }
     }
 
+    /// The address space that each rank's context must set aside for shared buffers.
+    pub fn shared_bytes(&self, rank: usize, ranks: usize) -> usize {
+        self.memory.shared_bytes(self.footprint(rank, ranks), 2 * self.buffers)
+    }
+
     /// Refuses sizes that a host with `ranks_on_host` ranks like this one has no memory for.
     pub fn check_free_memory(&self, rank: usize, ranks: usize, ranks_on_host: usize) -> Result<()> {
         let each_other_rank = self.footprint((self.root % ranks + 1) % ranks, ranks);

@@ -25,5 +25,6 @@ pub fn main(Flags { ranks, options }: &Flags) -> Result<()> {
         options.check(size)?;
         report("note: this job has one rank; pass --ranks N, or start it under mpirun or srun");
     }
-    sweep(&World::new(&member.join()?), &[], options)
+    let shared_bytes = options.shared_bytes(member.identity.rank, size);
+    sweep(&World::new(&member.join(shared_bytes)?), &[], options)
 }

@@ -87,8 +87,9 @@ impl Ranks {
 }
 
 impl Member {
-    pub fn join(self) -> Result<Context> {
+    /// Sets `shared_bytes` of address space aside for shared buffers.
+    pub fn join(self, shared_bytes: usize) -> Result<Context> {
         let mut rendezvous = Rendezvous::meet(&self.identity, &self.config.settings())?;
-        Ok(Context::new(&mut rendezvous, self.config)?)
+        Ok(Context::with_shared_bytes(&mut rendezvous, self.config, shared_bytes)?)
     }
 }

@@ -4,10 +4,13 @@ mod backend;
 
 use std::process::ExitCode;
 
+use allhands::Context;
 use allhands_cli::perf::{Options, sweep};
 use allhands_cli::world::World;
+use allhands_mpi::Exchange;
 use clap::Parser;
 use mpi::topology::SimpleCommunicator;
+use mpi::traits::Communicator;
 
 /// Check and time the collectives of Allhands and of this MPI, side by side
 #[derive(Parser)]
@@ -24,5 +27,7 @@ fn main() -> ExitCode {
 }
 
 fn run(world: &SimpleCommunicator, options: &Options) -> anyhow::Result<()> {
-    sweep(&World::new(&allhands_mpi::context(world)?), &[&backend::Mpi(world)], options)
+    let shared_bytes = options.shared_bytes(world.rank() as usize, world.size() as usize);
+    let context = Context::with_shared_bytes(&mut Exchange(world), allhands_mpi::config(world)?, shared_bytes)?;
+    sweep(&World::new(&context), &[&backend::Mpi(world)], options)
 }

@@ -45,7 +45,7 @@ impl Comparison {
     pub fn new(world: &World, collective: Collective) -> Result<Self> {
         let context = |rules: Rules| -> Result<Context> {
             let config = world.agree(config(&rules).map_err(Into::into))?;
-            Ok(Context::new(&mut &*world, config)?)
+            Ok(Context::with_shared_bytes(&mut &*world, config, 0)?)
         };
         let ranks = world.team.size();
         let has_levels = world.node_sizes().len() > 1 || world.context.settings().topology.is_some();

@@ -42,7 +42,7 @@ pub struct Flags {
 pub fn main(flags: &Flags) -> Result<()> {
     flags.calls.check()?;
     let Some(member) = flags.ranks.start(|_| flags.check_output())? else { return Ok(()) };
-    let context = member.join()?;
+    let context = member.join(0)?;
     let world = World::new(&context);
     interrupt::catch()?;
     let calls = flags.calls(&world);
