@@ -45,6 +45,7 @@ pub const UCP_AM_HANDLER_PARAM_FIELD_FLAGS: u64 = 1 << 1;
 pub const UCP_AM_HANDLER_PARAM_FIELD_CB: u64 = 1 << 2;
 pub const UCP_AM_HANDLER_PARAM_FIELD_ARG: u64 = 1 << 3;
 pub const UCP_AM_FLAG_WHOLE_MSG: u32 = 1;
+pub const UCP_AM_SEND_FLAG_EAGER: u32 = 1 << 1;
 pub const UCP_AM_SEND_FLAG_RNDV: u32 = 1 << 2;
 pub const UCP_AM_RECV_ATTR_FLAG_DATA: u64 = 1 << 16;
 pub const UCP_AM_RECV_ATTR_FLAG_RNDV: u64 = 1 << 17;

@@ -142,11 +142,9 @@ impl Worker {
     pub(super) unsafe fn send(&mut self, to: &Endpoint, head: Head, data: Buffer, key: usize) -> Start {
         let record = self.completions.record(key, Some(head));
         let mut params = transfer_params(data, ON_SENT as *const c_void, record);
-        // With its CUDA support, a rendezvous of host memory can wait for a free that waits for a stream that we hold.
-        let leaves_choice = self.has_own_threshold || self.findings().has_cuda && !data.is_on_device;
-        if data.region.len() >= RENDEZVOUS_BYTES && !leaves_choice {
+        if let Some(protocol) = self.protocol_for(data) {
             params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-            params.flags = UCP_AM_SEND_FLAG_RNDV;
+            params.flags = protocol;
         }
         let start = data.region.start().cast();
         // SAFETY: the endpoint is open, the record keeps the head, and the caller vouches for the data.
@@ -156,6 +154,19 @@ impl Worker {
             let answer = send(to.handle, HANDLER_ID, head.cast(), size_of::<Head>(), start, data.region.len(), &params);
             self.note_start(answer, record)
         }
+    }
+
+    /// `None` leaves the choice to UCX.
+    fn protocol_for(&self, data: Buffer) -> Option<u32> {
+        if self.has_own_threshold || data.region.len() < RENDEZVOUS_BYTES {
+            return None;
+        }
+        if data.is_on_device || !self.findings().has_cuda {
+            return Some(UCP_AM_SEND_FLAG_RNDV);
+        }
+        // With its CUDA support, a rendezvous of host memory can wait for a free that waits for a stream that we hold.
+        // Only RDMA gains enough to risk that.
+        (!self.findings().has_rdma()).then_some(UCP_AM_SEND_FLAG_EAGER)
     }
 
     /// Brings a rendezvous message here.
