@@ -1,9 +1,9 @@
 //! What a call can read from and write to.
 
-use allhands_core::Region;
+use allhands_core::{Element, LOCATED_BYTES, Region};
 
 use crate::element::datatype_of;
-use crate::{Datatype, Pod};
+use crate::{Datatype, Pod, Receipt};
 
 /// Where a buffer's elements lie. It is only an address, and borrows nothing.
 ///
@@ -19,9 +19,18 @@ pub struct View {
     pub(crate) bytes: usize,
     pub(crate) element_bytes: usize,
     pub(crate) datatype: Datatype,
+    pub(crate) kind: Kind,
     pub(crate) may_be_on_device: bool,
     /// Whether it stands for elements that do not follow each other, which a call refuses.
     pub(crate) is_strided: bool,
+}
+
+/// What a buffer's elements are, besides their datatype.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Plain,
+    Bool,
+    Located,
 }
 
 impl View {
@@ -30,6 +39,7 @@ impl View {
         bytes: 0,
         element_bytes: 1,
         datatype: Datatype::Uint8,
+        kind: Kind::Plain,
         may_be_on_device: false,
         is_strided: false,
     };
@@ -45,6 +55,7 @@ impl View {
             bytes: len * element_bytes,
             element_bytes,
             datatype: datatype_of::<T>(),
+            kind: Kind::Plain,
             may_be_on_device: false,
             is_strided: false,
         }
@@ -55,6 +66,27 @@ impl View {
     #[inline]
     pub fn anywhere<T: Pod>(start: *const T, len: usize) -> Self {
         Self { may_be_on_device: true, ..Self::new(start, len) }
+    }
+
+    /// The same bytes, as values that are 0 or 1. A call writes no others there.
+    #[inline]
+    pub fn as_bools(self) -> Self {
+        Self { element_bytes: 1, datatype: Datatype::Uint8, kind: Kind::Bool, ..self }
+    }
+
+    /// The same bytes, as [`Located`](crate::Located) values of a type that is known only at run time.
+    #[inline]
+    pub fn as_located(self, value: Datatype) -> Self {
+        Self { element_bytes: LOCATED_BYTES, datatype: value, kind: Kind::Located, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn element(self) -> Element<'static> {
+        match self.kind {
+            Kind::Plain => Element::Builtin(self.datatype),
+            Kind::Bool => Element::Bool,
+            Kind::Located => Element::Located(self.datatype),
+        }
     }
 
     #[cfg(feature = "ndarray")]
@@ -72,7 +104,8 @@ impl View {
 }
 
 /// Memory that a call can read: a reference to a number, slice, array or vector, a `Vec`, a boxed slice, a
-/// [`SharedBuffer`](crate::SharedBuffer), [`Raw`] bytes, or with the `ndarray` feature an `NdArray`.
+/// [`SharedBuffer`](crate::SharedBuffer), [`Raw`] bytes, [`Bools`](crate::Bools), or with the `ndarray` feature an
+/// `NdArray`.
 ///
 /// # Safety
 /// The viewed bytes must stay readable and unchanged for as long as the value is only moved or forgotten.
@@ -112,10 +145,16 @@ pub unsafe trait Buffer {
 /// ```
 ///
 /// # Safety
-/// As for [`Buffer`]; and any bytes may be written there, which nothing else reads meanwhile.
+/// As for [`Buffer`]; and any bytes may be written there, which nothing else reads meanwhile. In a view
+/// [of bools](View::as_bools) those are only 0 and 1.
 pub unsafe trait BufferMut: Buffer {
     /// Where the elements lie, with the right to write them.
     fn view_mut(&mut self) -> View;
+
+    /// Tells the buffer of a receive what it has got.
+    #[doc(hidden)]
+    #[inline]
+    fn note_receipt(&mut self, _: Receipt) {}
 }
 
 /// Implements the traits for pointers to something that has `as_ptr` and `len`.

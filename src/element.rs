@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 
-use crate::{Buffer, BufferMut, Complex, Datatype, Pod, View, bf16, f16};
+use crate::{Buffer, BufferMut, Call, Complex, Datatype, InPlace, Located, Op, Pod, Result, Team, View, bf16, f16};
 
 /// A type that the predefined operations reduce. Any [`Pod`] type can be moved, and reduced with a
 /// [`CustomOp`](crate::CustomOp).
@@ -15,6 +15,34 @@ use crate::{Buffer, BufferMut, Complex, Datatype, Pod, View, bf16, f16};
 pub trait Element: Pod {
     /// The datatype with this type's size and meaning.
     const DATATYPE: Datatype;
+}
+
+/// A value that [`Team::allreduce_one`] reduces: an [`Element`], a `bool` or a [`Located`] value.
+pub trait Scalar: Copy {
+    #[doc(hidden)]
+    fn allreduce(self, team: &Team, op: Op) -> Result<Self>;
+}
+
+impl<T: Element> Scalar for T {
+    #[inline]
+    fn allreduce(self, team: &Team, op: Op) -> Result<Self> {
+        team.allreduce_one_with(self, op)
+    }
+}
+
+impl<T: Element> Scalar for Located<T> {
+    #[inline]
+    fn allreduce(self, team: &Team, op: Op) -> Result<Self> {
+        team.allreduce_one_with(self, op)
+    }
+}
+
+impl Scalar for bool {
+    #[inline]
+    fn allreduce(mut self, team: &Team, op: Op) -> Result<Self> {
+        team.run(Call::allreduce(InPlace, &mut self, op))?;
+        Ok(self)
+    }
 }
 
 macro_rules! elements {

@@ -2,11 +2,17 @@
 
 use std::mem::MaybeUninit;
 
-use crate::{BufferMut, Source, View};
+use allhands_core::{Request, Status, point_to_point as core};
+
+use crate::{BufferMut, Receipt, Source, View};
 
 /// Moving a reference or a box tells the compiler that nothing else points there, which is false while a call runs.
 /// Inside a `MaybeUninit` it tells nothing. The buffers leak unless they are taken back.
-pub(crate) struct InFlight<S, D>(MaybeUninit<(S, D)>);
+pub(crate) struct InFlight<S, D> {
+    buffers: MaybeUninit<(S, D)>,
+    /// A pointer, so that the types which give buffers back need no bounds.
+    note_receipt: fn(&mut D, core::Receipt),
+}
 
 /// Where a call's buffers lie.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,17 +23,29 @@ pub(crate) struct Views {
 }
 
 impl<S, D> InFlight<S, D> {
+    /// The buffers, with what `request` has received.
+    ///
+    /// # Safety
+    /// No call is running on the buffers.
     #[inline]
-    pub fn new(src: S, dst: D) -> Self {
-        Self(MaybeUninit::new((src, dst)))
+    pub unsafe fn buffers_after(&mut self, request: &Request) -> &mut (S, D) {
+        // SAFETY: `new` initialised it.
+        let buffers = unsafe { self.buffers.assume_init_mut() };
+        if request.status() == Status::Done {
+            (self.note_receipt)(&mut buffers.1, request.receipt());
+        }
+        buffers
     }
 
     /// # Safety
     /// No call is running on the buffers.
     #[inline]
-    pub unsafe fn buffers(&mut self) -> &mut (S, D) {
-        // SAFETY: `new` initialised it.
-        unsafe { self.0.assume_init_mut() }
+    pub unsafe fn take_back_after(mut self, request: &Request) -> (S, D) {
+        // SAFETY: the promise is the caller's.
+        unsafe {
+            self.buffers_after(request);
+            self.take_back()
+        }
     }
 
     /// # Safety
@@ -35,17 +53,23 @@ impl<S, D> InFlight<S, D> {
     #[inline]
     pub unsafe fn take_back(self) -> (S, D) {
         // SAFETY: `new` initialised it.
-        unsafe { self.0.assume_init() }
+        unsafe { self.buffers.assume_init() }
     }
 }
 
 impl<S: Source<D::Item>, D: BufferMut> InFlight<S, D> {
+    #[inline]
+    pub fn new(src: S, dst: D) -> Self {
+        let note_receipt = |dst: &mut D, receipt| dst.note_receipt(Receipt::new(receipt, dst.view()));
+        Self { buffers: MaybeUninit::new((src, dst)), note_receipt }
+    }
+
     /// # Safety
     /// No call is running on the buffers.
     #[inline]
     pub unsafe fn views(&mut self) -> Views {
-        // SAFETY: the promise is the caller's.
-        let (src, dst) = unsafe { self.buffers() };
+        // SAFETY: `new` initialised it.
+        let (src, dst) = unsafe { self.buffers.assume_init_mut() };
         Views { src: src.input(), dst: dst.view_mut() }
     }
 }

@@ -1,7 +1,7 @@
 //! Collective communication between processes, on one host or many.
 //!
-//! A [`Context`] joins the job and gives its [`Team`] of all ranks. A [`Call`] describes one collective, which can run
-//! in four ways:
+//! A [`Context`] joins the job and gives its [`Team`] of all ranks. A [`Call`] describes one collective, send or receive,
+//! which can run in four ways:
 //!
 //! ```
 //! use allhands::{Call, Context, InPlace, Op};
@@ -36,6 +36,7 @@
 //!
 //! Start the program with `allhands run`, `mpirun`, `srun` or `torchrun`, or alone as a job of one rank.
 
+mod bools;
 mod buffer;
 mod call;
 mod context;
@@ -44,9 +45,11 @@ pub mod cuda;
 mod element;
 mod in_flight;
 pub mod launch;
+mod located;
 #[cfg(feature = "ndarray")]
 mod nd_array;
 mod persistent;
+mod point_to_point;
 mod processes;
 mod reduction;
 mod request;
@@ -58,17 +61,20 @@ mod team;
 mod vectors;
 
 pub use allhands_core::settings::{self, Config};
-pub use allhands_core::{Collective, Datatype, Error, ErrorKind, Oob, Op, Solo, Tally};
+pub use allhands_core::{Datatype, Error, ErrorKind, Oob, Op, Solo, Tally, UccCollective as Collective};
+pub use bools::Bools;
 pub use buffer::{Buffer, BufferMut, InPlace, Raw, Source, View};
 pub use bytemuck::{Pod, Zeroable};
-pub use call::{Blocks, Call};
+pub use call::{Blocks, Call, Neighbors};
 pub use context::Context;
-pub use element::Element;
+pub use element::{Element, Scalar};
 pub use half::{bf16, f16};
+pub use located::Located;
 #[cfg(feature = "ndarray")]
 pub use nd_array::NdArray;
 pub use num_complex::Complex;
 pub use persistent::Persistent;
+pub use point_to_point::{AnySource, NoBuffer, Receipt, Received, Sender};
 pub use reduction::{CustomOp, Reduction};
 pub use request::Request;
 pub use scope::{Pending, Scope, scope, try_scope};

@@ -5,13 +5,14 @@
 
 use allhands_core::{Request, Status};
 
+use crate::call::Usage;
 #[cfg(feature = "cuda")]
 use crate::cuda::RawStream;
 use crate::in_flight::{InFlight, Views};
 use crate::{BufferMut, Call, Error, Result, Source, Team};
 
-/// A prepared call that owns its buffers. Ranks must create these in the same order, but may start them in any.
-/// Dropping one that is running waits for it, and forgetting one only leaks it.
+/// A prepared call that owns its buffers. Ranks must create persistent collectives in the same order, but may start
+/// them in any. Dropping one that is running waits for it, and forgetting one only leaks it.
 ///
 /// ```
 /// # use allhands::*; let world = Context::from_env()?.world();
@@ -56,16 +57,16 @@ impl Team {
     /// let mut seed = [42];
     /// world.persistent(Call::bcast(&mut seed, 0));
     /// ```
-    pub fn persistent<S, D>(&self, Call { src, mut dst, parameters }: Call<'_, S, D>) -> Result<Persistent<S, D>>
+    pub fn persistent<S, D>(&self, Call { src, mut dst, arguments }: Call<'_, S, D>) -> Result<Persistent<S, D>>
     where
         S: Source<D::Item> + 'static,
         D: BufferMut + 'static,
     {
         let views = Views { src: src.input(), dst: dst.view_mut() };
+        let usage = Usage { is_persistent: true, ..Usage::default() };
         // SAFETY: each start checks that these are still the buffers' views, and the buffers are then out of reach until
         // the request has stopped. They borrow nothing, so they stay valid if it is forgotten.
-        let request =
-            unsafe { parameters.init(self.core(), views.src, views.dst, |operation| operation.is_persistent = true)? };
+        let request = unsafe { arguments.init(self.core(), views.src, views.dst, usage)? };
         Ok(Persistent { request, in_flight: Some(InFlight::new(src, dst)), views, _team: self.clone() })
     }
 }
@@ -132,13 +133,15 @@ impl<S, D> Persistent<S, D> {
     fn buffers(&mut self) -> Result<&mut (S, D)> {
         self.wait()?;
         // SAFETY: it has stopped, and cannot start while `self` is borrowed.
-        Ok(unsafe { self.in_flight.as_mut().expect("only an ended request has no buffers").buffers() })
+        Ok(unsafe {
+            self.in_flight.as_mut().expect("only an ended request has no buffers").buffers_after(&self.request)
+        })
     }
 
     fn end(&mut self) -> Option<(S, D)> {
         let _ = self.wait();
         // SAFETY: it has stopped, with or without success.
-        self.in_flight.take().map(|in_flight| unsafe { in_flight.take_back() })
+        self.in_flight.take().map(|in_flight| unsafe { in_flight.take_back_after(&self.request) })
     }
 }
 

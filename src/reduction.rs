@@ -4,12 +4,12 @@ use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use allhands_core::{CustomType, Region};
+use allhands_core::{self as core, CustomType, Region};
 
-use crate::{Datatype, Element, Op, Pod};
+use crate::{Datatype, Element, Located, Op, Pod};
 
-/// A way to combine elements of `T`: an [`Op`] on an [`Element`], on an array of those or on [`Raw`](crate::Raw) bytes,
-/// or a reference to a [`CustomOp`].
+/// A way to combine elements of `T`: an [`Op`] on an [`Element`], on an array of those, on `bool`, on [`Located`]
+/// values or on [`Raw`](crate::Raw) bytes; or a reference to a [`CustomOp`].
 ///
 /// ```
 /// # use allhands::*; let world = Context::from_env()?.world();
@@ -32,17 +32,17 @@ pub trait Reduction<'a, T> {
 
 /// A reduction without its Rust type.
 #[derive(Clone, Copy)]
-pub enum Arithmetic<'a> {
-    /// Without a datatype, that of the buffers applies.
-    Builtin(Op, Option<Datatype>),
-    Custom(&'a Arc<dyn CustomType>),
+pub struct Arithmetic<'a> {
+    pub(crate) op: Op,
+    /// Without one, that of the buffers applies.
+    pub(crate) element: Option<core::Element<'a>>,
 }
 
 impl<'a, T: Element> Reduction<'a, T> for Op {
     #[inline]
     fn arithmetic(self) -> Arithmetic<'a> {
         const { assert!(T::DATATYPE.size() == size_of::<T>(), "an Element must have its datatype's size") };
-        Arithmetic::Builtin(self, Some(T::DATATYPE))
+        Arithmetic { op: self, element: Some(core::Element::Builtin(T::DATATYPE)) }
     }
 }
 
@@ -56,14 +56,28 @@ impl<'a, T: Element, const N: usize> Reduction<'a, [T; N]> for Op {
 impl<'a> Reduction<'a, Datatype> for Op {
     #[inline]
     fn arithmetic(self) -> Arithmetic<'a> {
-        Arithmetic::Builtin(self, None)
+        Arithmetic { op: self, element: None }
     }
 }
 
-impl<'a, T> Reduction<'a, T> for &'a CustomOp<T> {
+impl<'a> Reduction<'a, bool> for Op {
     #[inline]
     fn arithmetic(self) -> Arithmetic<'a> {
-        Arithmetic::Custom(&self.0)
+        Arithmetic { op: self, element: Some(core::Element::Bool) }
+    }
+}
+
+impl<'a, T: Element> Reduction<'a, Located<T>> for Op {
+    #[inline]
+    fn arithmetic(self) -> Arithmetic<'a> {
+        Arithmetic { op: self, element: Some(core::Element::Located(T::DATATYPE)) }
+    }
+}
+
+impl<'a, 'op: 'a, T> Reduction<'a, T> for &'op CustomOp<T> {
+    #[inline]
+    fn arithmetic(self) -> Arithmetic<'a> {
+        Arithmetic { op: Op::Sum, element: Some(core::Element::Custom(&self.0)) }
     }
 }
 
@@ -86,11 +100,28 @@ impl<T: Pod> CustomOp<T> {
     /// `combine` must be associative and commutative, and must not use or own anything of this library. It may run on
     /// the progress thread. If it panics, the team fails.
     pub fn new(combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Elementwise(combine, PhantomData)), PhantomData)
+        Self(Arc::new(Elementwise { combine, commutes: true, elements: PhantomData }), PhantomData)
+    }
+
+    /// Like [`new`](Self::new), but `combine` need only be associative. Its first operand is always that of the lower
+    /// ranks.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// let last_given = CustomOp::non_commutative(|earlier: u32, later| if later == 0 { earlier } else { later });
+    /// assert_eq!(world.allreduce_one_with(world.rank() as u32 + 1, &last_given)?, world.size() as u32);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn non_commutative(combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Elementwise { combine, commutes: false, elements: PhantomData }), PhantomData)
     }
 }
 
-struct Elementwise<T, F>(F, PhantomData<fn(T) -> T>);
+struct Elementwise<T, F> {
+    combine: F,
+    commutes: bool,
+    elements: PhantomData<fn(T) -> T>,
+}
 
 impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> CustomType for Elementwise<T, F> {
     fn size(&self) -> usize {
@@ -101,12 +132,16 @@ impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> CustomType for Elementwise<T, F> {
         true
     }
 
+    fn commutes(&self) -> bool {
+        self.commutes
+    }
+
     fn reduce(&self, left: Region, right: Region, result: Region) -> bool {
         let combine_at = |index| {
             let [left, right, result] =
                 [left, right, result].map(|region| region.start().cast::<T>().wrapping_add(index));
             // SAFETY: the three regions have one length, which `index` is within, and any bytes are a `T`.
-            unsafe { result.write_unaligned(self.0(left.read_unaligned(), right.read_unaligned())) }
+            unsafe { result.write_unaligned((self.combine)(left.read_unaligned(), right.read_unaligned())) }
         };
         catch_unwind(AssertUnwindSafe(|| (0..left.len() / size_of::<T>()).for_each(combine_at))).is_ok()
     }

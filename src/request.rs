@@ -13,6 +13,7 @@ use std::task::{self, Poll, Waker};
 
 use allhands_core::{self as core, Callback, Status};
 
+use crate::call::Usage;
 use crate::in_flight::InFlight;
 use crate::{BufferMut, Call, Result, Source, Team};
 
@@ -90,7 +91,12 @@ impl Team {
         // SAFETY: nothing runs yet. The buffers borrow nothing, and are taken back only once the request has stopped.
         let request = unsafe {
             let views = in_flight.views();
-            call.parameters.init(self.core(), views.src, views.dst, |operation| operation.callback = Some(callback))
+            call.arguments.init(
+                self.core(),
+                views.src,
+                views.dst,
+                Usage { callback: Some(callback), ..Usage::default() },
+            )
         };
         match request.and_then(|request| request.post().map(|()| request)) {
             Ok(request) => {
@@ -187,7 +193,7 @@ impl<S, D> Running<S, D> {
     fn finish(self) -> Result<(S, D)> {
         let outcome = self.request.wait();
         // SAFETY: the call has stopped, with or without success.
-        let buffers = unsafe { self.in_flight.take_back() };
+        let buffers = unsafe { self.in_flight.take_back_after(&self.request) };
         outcome.map(|()| buffers)
     }
 }

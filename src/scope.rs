@@ -9,6 +9,7 @@ use std::marker::PhantomData;
 use allhands_core::Request;
 use slab::Slab;
 
+use crate::call::Usage;
 #[cfg(feature = "cuda")]
 use crate::cuda::RawStream;
 use crate::in_flight::InFlight;
@@ -179,7 +180,7 @@ impl Team {
         // request; only `Pending::wait` gives one back sooner, after waiting too.
         let request = unsafe {
             let views = in_flight.views();
-            call.parameters.init(self.core(), views.src, views.dst, |_| {})?
+            call.arguments.init(self.core(), views.src, views.dst, Usage::default())?
         };
         post(&request)?;
         let key = scope.running.borrow_mut().insert(Started { request, _team: self.clone() });
@@ -205,7 +206,7 @@ impl<S, D> Pending<'_, S, D> {
         let started = self.running.borrow_mut().remove(self.key);
         started.request.wait()?;
         // SAFETY: the call has finished.
-        let (_src, dst) = unsafe { self.in_flight.take_back() };
+        let (_src, dst) = unsafe { self.in_flight.take_back_after(&started.request) };
         Ok(dst)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use allhands_core::{self as core, Rank, TeamOptions};
 
-use crate::{BufferMut, Call, Element, Error, InPlace, Op, Pod, Reduction, Result, Source};
+use crate::{BufferMut, Call, Error, InPlace, Op, Pod, Reduction, Result, Scalar, Source};
 
 /// Ranks that make collective calls together. It keeps its context open, and a clone is the same team.
 ///
@@ -95,13 +95,10 @@ impl Team {
     #[inline]
     pub fn run<S: Source<D::Item>, D: BufferMut>(
         &self,
-        Call { src, mut dst, parameters }: Call<'_, S, D>,
+        Call { src, mut dst, arguments }: Call<'_, S, D>,
     ) -> Result<()> {
-        // SAFETY: the request is dropped, which stops it, before the buffers are.
-        let request = unsafe {
-            parameters.init(self.core(), src.input(), dst.view_mut(), |operation| operation.will_wait = true)?
-        };
-        request.run()
+        // SAFETY: the buffers are dropped only after it has returned.
+        unsafe { arguments.run(self.core(), src.input(), dst.view_mut()) }.map(drop)
     }
 
     /// Waits until all members have called this.
@@ -134,8 +131,8 @@ impl Team {
     /// assert_eq!(world.allreduce_one(1, Op::Sum)?, world.size());
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn allreduce_one<T: Element>(&self, value: T, op: Op) -> Result<T> {
-        self.allreduce_one_with(value, op)
+    pub fn allreduce_one<T: Scalar>(&self, value: T, op: Op) -> Result<T> {
+        value.allreduce(self, op)
     }
 
     /// Like [`allreduce_one`](Self::allreduce_one), for an array or with a [`CustomOp`](crate::CustomOp).

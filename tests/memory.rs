@@ -7,8 +7,8 @@ mod reference;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use allhands::Collective::{self, *};
 use allhands::{Blocks, Call, Context, InPlace, Op, Result};
+use allhands_core::Collective::{self, *};
 use harness::{DONE, Usage, argument, bare_job, job, own_rank, say};
 use reference::Case;
 
@@ -87,6 +87,10 @@ fn steady_calls_allocate_nothing() {
         })?;
         let mut request = world.persistent(Call::allreduce(InPlace, vec![0u32; 200_000], Op::Sum))?;
         assert_settles(&context, "a persistent request", || request.run())?;
+        let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+        for (len, from) in [(8, previous.into()), (8, allhands::AnySource), (80_000, previous.into())] {
+            assert_settles(&context, (len, from), || world.sendrecv(&src[..len], next, &mut dst, from, 0).map(drop))?;
+        }
         assert!(ALLOCATIONS.get() > 0);
         Ok(())
     })

@@ -48,6 +48,34 @@ impl<'a, S: Source<D::Item>, D: BufferMut> Call<'a, S, D> {
         Parameters { arithmetic: op.arithmetic(), ..Parameters::of(ReduceScatter) }.on(src, dst)
     }
 
+    /// Every rank gets the reduction of the inputs up to and with its own.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// let mut so_far = [0];
+    /// world.run(Call::scan(&[1], &mut so_far, Op::Sum))?;
+    /// assert_eq!(so_far, [world.rank() + 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn scan(src: S, dst: D, op: impl Reduction<'a, D::Item>) -> Self {
+        Parameters { arithmetic: op.arithmetic(), ..Parameters::of(Scan) }.on(src, dst)
+    }
+
+    /// Every rank gets the reduction of the inputs before its own. The first rank's `dst` stays as it is.
+    ///
+    /// ```
+    /// # use allhands::*; let world = Context::from_env()?.world();
+    /// let (records, mut offset) = (100usize, 0);
+    /// world.run(Call::exscan(&records, &mut offset, Op::Sum))?;
+    /// assert_eq!(offset, 100 * world.rank());
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn exscan(src: S, dst: D, op: impl Reduction<'a, D::Item>) -> Self {
+        Parameters { arithmetic: op.arithmetic(), ..Parameters::of(Exscan) }.on(src, dst)
+    }
+
     /// Every rank gets all inputs, in rank order. In place, its own is at its place in `dst`.
     ///
     /// ```

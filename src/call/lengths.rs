@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 
+use allhands_core::Collective::NeighborAlltoallv;
 use allhands_core::Extent::{Absent, One, PerRank};
-use allhands_core::{Aliasing, Element, Op, Operation, RankBuffers, Request, Slot, Span, Team};
+use allhands_core::{Aliasing, Operation, RankBuffers, Request, Slot, Span, Team};
 
-use super::Parameters;
+use super::blocks::Owners;
+use super::{Parameters, Usage};
 use crate::reduction::Arithmetic;
 use crate::{Error, Result, View};
 
@@ -78,33 +80,31 @@ impl Operands {
 }
 
 impl Parameters<'_> {
-    /// Makes the request. `adjust` says how it will be used.
-    ///
     /// # Safety
     /// Whenever the request runs, the views must be valid, and `dst` exclusive.
     #[inline]
-    pub unsafe fn init(
-        &self,
-        team: &Team,
-        src: Option<View>,
-        dst: View,
-        adjust: impl Fn(&mut Operation),
-    ) -> Result<Request> {
+    pub(super) unsafe fn init(&self, team: &Team, src: Option<View>, dst: View, usage: Usage) -> Result<Request> {
         let operands = Operands::new(self, team, src, dst);
-        let (op, element) = match self.arithmetic {
-            Arithmetic::Builtin(op, datatype) => (op, Element::Builtin(datatype.unwrap_or(dst.datatype))),
-            Arithmetic::Custom(custom) => (Op::Sum, Element::Custom(custom)),
+        let Self { collective, root, arithmetic: Arithmetic { op, element }, tag, timeout, .. } = *self;
+        let Usage { will_wait, is_persistent, callback } = usage;
+        let mut operation = Operation {
+            root,
+            tag,
+            timeout,
+            op,
+            element: element.unwrap_or(dst.element()),
+            aliasing: operands.aliasing(),
+            will_wait,
+            is_persistent,
+            callback,
+            ..Operation::new(collective)
         };
-        let Self { collective, root, tag, timeout, .. } = *self;
-        let mut operation =
-            Operation { root, tag, timeout, op, element, aliasing: operands.aliasing(), ..Operation::new(collective) };
         // SAFETY: the promise is the caller's.
         unsafe {
             operation.src = operands.src.region();
             operation.dst = operands.dst.region();
         }
         operation.may_be_on_device = operands.src.may_be_on_device | operands.dst.may_be_on_device;
-        adjust(&mut operation);
         let refuse = |cause| {
             let error = Error::invalid(format!("{collective}: {cause}"));
             team.decline(&operation, &error);
@@ -118,7 +118,7 @@ impl Parameters<'_> {
         spans.clear();
         let request = self.uneven_bytes(operands, &mut spans).map_err(refuse).and_then(|(bytes, inputs)| {
             let (src_blocks, dst_blocks) = spans.split_at(inputs);
-            team.init(&Operation { bytes, src_blocks, dst_blocks, ..operation })
+            team.init(&Operation { bytes, src_blocks, dst_blocks, neighbors: &self.neighbors, ..operation })
         });
         let _ = SPANS.try_with(|spare| spare.set(spans));
         request
@@ -127,13 +127,17 @@ impl Parameters<'_> {
     /// The bytes in this rank's own block, and how many of the spans that it appends are the input's.
     fn uneven_bytes(&self, operands: Operands, spans: &mut Vec<Span>) -> Result<(usize, usize)> {
         let Operands { src, dst, buffers, me, ranks } = operands;
+        let [targets, sources] = [self.neighbors.targets, self.neighbors.sources].map(|list| match self.collective {
+            NeighborAlltoallv => Owners { count: list.len(), noun: "neighbour" },
+            _ => Owners { count: ranks, noun: "rank" },
+        });
         if buffers.lists_input() {
             let holder = if buffers.input_slot == Slot::Src { src } else { dst };
-            self.src_blocks.measure(ranks, holder, buffers.input_slot, spans)?;
+            self.src_blocks.measure(targets, holder, buffers.input_slot, spans)?;
         }
         let inputs = spans.len();
         if buffers.lists_output() {
-            self.dst_blocks.measure_output(ranks, dst, spans)?;
+            self.dst_blocks.measure_output(sources, dst, spans)?;
         }
         let own = match (buffers.input, buffers.output) {
             (PerRank, PerRank) => 0,
@@ -153,18 +157,16 @@ impl Parameters<'_> {
 
 /// Only raw bytes and ndarray's arrays can fail this.
 #[inline]
-fn check_elements(src: View, dst: View) -> Result<()> {
+pub(super) fn check_elements(src: View, dst: View) -> Result<()> {
     if src.is_strided || dst.is_strided {
         let name = if dst.is_strided { "dst" } else { "src" };
         return Err(Error::invalid(format!("{name} is not contiguous in row-major order; see `as_standard_layout`")));
     }
-    if src.datatype != dst.datatype {
-        return Err(Error::invalid(format!("src holds {}, but dst holds {}", src.datatype, dst.datatype)));
+    if (src.datatype, src.kind) != (dst.datatype, dst.kind) {
+        return Err(Error::invalid(format!("src holds {}, but dst holds {}", src.element(), dst.element())));
     }
     match [src, dst].into_iter().find(|view| view.bytes % view.element_bytes != 0) {
-        Some(View { bytes, datatype, .. }) => {
-            Err(Error::invalid(format!("{bytes} bytes are no whole number of {datatype}")))
-        }
+        Some(view) => Err(Error::invalid(format!("{} bytes are no whole number of {}", view.bytes, view.element()))),
         None => Ok(()),
     }
 }

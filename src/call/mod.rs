@@ -1,30 +1,44 @@
-//! One collective as a value: its buffers, and everything else about it.
+//! One call as a value: its buffers, and everything else about it.
 
 mod blocks;
 mod even;
 mod lengths;
+mod messages;
+mod neighbors;
 mod uneven;
 
 use std::time::Duration;
 
-use allhands_core::{Collective, Op};
+use allhands_core::point_to_point::Receipt;
+use allhands_core::{Callback, Collective, Op, Request, Team};
 pub use blocks::Blocks;
+use messages::Envelope;
+pub use neighbors::Neighbors;
 
 use crate::reduction::Arithmetic;
+use crate::{Result, View};
 
-/// A collective that has not started. [`Team::run`](crate::Team::run), [`Team::start`](crate::Team::start),
-/// [`Team::submit`](crate::Team::submit) or [`Team::persistent`](crate::Team::persistent) runs it.
+/// A collective, a send or a receive that has not started. [`Team::run`](crate::Team::run),
+/// [`Team::start`](crate::Team::start), [`Team::submit`](crate::Team::submit) or
+/// [`Team::persistent`](crate::Team::persistent) runs it.
 ///
-/// All members of a team must make the same calls in the same order. A buffer that only the root uses may be empty on
-/// the other ranks, and every input may be [`InPlace`](crate::InPlace).
+/// All members of a team must make the same collective calls in the same order. A buffer that only the root uses may be
+/// empty on the other ranks, and most inputs may be [`InPlace`](crate::InPlace).
 #[must_use = "a call does nothing until a team runs it"]
 pub struct Call<'a, S, D> {
     pub(crate) src: S,
     pub(crate) dst: D,
-    pub(crate) parameters: Parameters<'a>,
+    pub(crate) arguments: Arguments<'a>,
 }
 
 /// The part of a call that does not depend on its buffers' types.
+#[derive(Clone, Copy)]
+pub(crate) enum Arguments<'a> {
+    Collective(Parameters<'a>),
+    PointToPoint(Envelope),
+}
+
+/// That of a collective.
 #[derive(Clone, Copy)]
 pub(crate) struct Parameters<'a> {
     collective: Collective,
@@ -32,21 +46,71 @@ pub(crate) struct Parameters<'a> {
     arithmetic: Arithmetic<'a>,
     src_blocks: Blocks<'a>,
     dst_blocks: Blocks<'a>,
+    neighbors: allhands_core::Neighbors<'a>,
     tag: Option<u16>,
     timeout: Option<Duration>,
+}
+
+/// How a request will be used.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub will_wait: bool,
+    pub is_persistent: bool,
+    pub callback: Option<Callback>,
+}
+
+impl Arguments<'_> {
+    /// Makes the request. `src` is `None` in place.
+    ///
+    /// # Safety
+    /// Whenever the request runs, the views must be valid, and `dst` exclusive.
+    #[inline]
+    pub unsafe fn init(&self, team: &Team, src: Option<View>, dst: View, usage: Usage) -> Result<Request> {
+        match self {
+            // SAFETY: the promise is the caller's.
+            Self::Collective(parameters) => unsafe { parameters.init(team, src, dst, usage) },
+            // SAFETY: as above.
+            Self::PointToPoint(envelope) => team.init_point_to_point(&unsafe { envelope.with(src, dst, usage) }?),
+        }
+    }
+
+    /// Runs the call to its end. The receipt means nothing unless it receives.
+    ///
+    /// # Safety
+    /// Until it returns, the views must be valid, and `dst` exclusive.
+    #[inline]
+    pub unsafe fn run(&self, team: &Team, src: Option<View>, dst: View) -> Result<Receipt> {
+        let usage = Usage { will_wait: true, ..Usage::default() };
+        match self {
+            Self::Collective(parameters) => {
+                // SAFETY: the request is dropped here, which stops it.
+                unsafe { parameters.init(team, src, dst, usage) }?.run()?;
+                Ok(Receipt::default())
+            }
+            // SAFETY: the call has stopped when this returns.
+            Self::PointToPoint(envelope) => team.run_point_to_point(unsafe { envelope.with(src, dst, usage) }?),
+        }
+    }
 }
 
 impl<'a> Parameters<'a> {
     #[inline]
     fn of(collective: Collective) -> Self {
-        let arithmetic = Arithmetic::Builtin(Op::Bor, None);
-        let none = Blocks::new(&[]);
-        Self { collective, root: 0, arithmetic, src_blocks: none, dst_blocks: none, tag: None, timeout: None }
+        Self {
+            collective,
+            root: 0,
+            arithmetic: Arithmetic { op: Op::Bor, element: None },
+            src_blocks: Blocks::new(&[]),
+            dst_blocks: Blocks::new(&[]),
+            neighbors: allhands_core::Neighbors::NONE,
+            tag: None,
+            timeout: None,
+        }
     }
 
     #[inline]
     fn on<S, D>(self, src: S, dst: D) -> Call<'a, S, D> {
-        Call { src, dst, parameters: self }
+        Call { src, dst, arguments: Arguments::Collective(self) }
     }
 }
 
@@ -60,12 +124,16 @@ impl<S, D> Call<'_, S, D> {
     /// ```
     #[inline]
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.parameters.timeout = Some(limit);
+        match &mut self.arguments {
+            Arguments::Collective(Parameters { timeout, .. }) | Arguments::PointToPoint(Envelope { timeout, .. }) => {
+                *timeout = Some(limit);
+            }
+        }
         self
     }
 
     /// Matches the call by `tag` instead of by its place among the team's calls. Ranks may then make calls with
-    /// different tags in different orders, or from different threads.
+    /// different tags in different orders, or from different threads. In a send or a receive it replaces the tag.
     ///
     /// ```
     /// # use allhands::*; let world = Context::from_env()?.world();
@@ -77,7 +145,10 @@ impl<S, D> Call<'_, S, D> {
     /// ```
     #[inline]
     pub fn tag(mut self, tag: u16) -> Self {
-        self.parameters.tag = Some(tag);
+        match &mut self.arguments {
+            Arguments::Collective(parameters) => parameters.tag = Some(tag),
+            Arguments::PointToPoint(envelope) => envelope.tag = tag.into(),
+        }
         self
     }
 }

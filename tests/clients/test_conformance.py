@@ -17,6 +17,7 @@ def test_ucx_keeps_the_transport_contract(version):
 
 
 def test_the_jobs_that_need_ucx():
-    command = "cargo", "test", "--manifest-path", ROOT / "Cargo.toml", "--workspace", "--test", "jobs", "--", "ucx::"
-    outcome = run(*command, env={"ALLHANDS_UCX_LIBRARY": str(UCX_FOLDERS["1.22"] / "libucp.so.0")}, limit=900).succeeded()
+    command = "cargo", "test", "--manifest-path", ROOT / "Cargo.toml", "--workspace", "--test", "jobs", "--"
+    modules = "ucx::", "messages::", "message_failures::", "neighbors::"
+    outcome = run(*command, *modules, env={"ALLHANDS_UCX_LIBRARY": str(UCX_FOLDERS["1.22"] / "libucp.so.0")}, limit=900).succeeded()
     assert re.search(r"test result: ok\. [1-9]", outcome.output)

@@ -35,13 +35,16 @@ def table_rows(text):
         "--ranks 3 -i -d float16 -o avg -M local",
         "--ranks 5 --nodes 3+2 -p -r 3 -S 2 -N 2 -d int64 -o bxor",
         "--ranks 3 --nodes 0,1,0 -i -p -r 1 -S 1 --seed 5 --port 0",
+        "--ranks 4 --nodes 2 -d float64 -o minloc",
+        "--ranks 3 -i -d bool -o lxor",
+        "--ranks 5 --nodes 2 -r 2 -o compose",
     ],
 )
 def test_every_collective(flags):
     rows = document(run(*PERFTEST, *flags.split(), *QUICK, "-c", "all", "-b", 0, "-e", "100k", "-f", 300, "--json").succeeded().output)[
         "rows"
     ]
-    assert len({row["collective"] for row in rows}) == 16
+    assert len({row["collective"] for row in rows}) == (17 if "avg" in flags else 19)  # A scan has no average.
     assert [row["count"] for row in rows if row["collective"] == "scatterv"] == [0, 1, 300, 90000]
     for time in (row["time_us"] for row in rows):
         assert 0 < time["min"] <= time["avg"] + 1e-9 <= time["max"] + 2e-9 <= time["p99"] + 3e-9

@@ -140,7 +140,7 @@ def test_info_names_the_algorithm_that_a_real_call_gets(env, reason):
 
 
 def test_info_explains_every_collective_and_a_refusal():
-    assert run(ALLHANDS, "info", "call", "--ranks", 5, "--nodes", 2, "-c", "all").succeeded().output.count("Why:") == 16
+    assert run(ALLHANDS, "info", "call", "--ranks", 5, "--nodes", 2, "-c", "all").succeeded().output.count("Why:") == 19
     assert "declined, because" in run(ALLHANDS, "info", "call", "--ranks", 2, env={"UCC_TL_SHM_TUNE": "0", "UCC_TL_UCP_TUNE": "0"}).output
 
 

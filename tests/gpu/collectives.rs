@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use allhands::Collective::{self, *};
 use allhands::cuda::ForeignBuffer;
 use allhands::{Blocks, Call, Datatype, InPlace, Op, Raw, Source, Team};
+use allhands_core::Collective::{self, *};
 
 use crate::rank::{Bytes, Rank, noise, sums, terms};
 
@@ -26,6 +26,7 @@ fn trials(counts: &[usize]) -> impl Iterator<Item = Trial> {
     let with_data = Collective::ALL.into_iter().filter(|collective| !collective.is_dataless());
     with_data.flat_map(move |collective| {
         let forms = counts.iter().flat_map(|count| (0..4).map(move |form| (*count, form & 1 == 1, form & 2 == 2)));
+        let forms = forms.filter(move |(_, is_in_place, _)| !is_in_place || collective != NeighborAlltoallv);
         forms.map(move |(count, is_in_place, is_persistent)| Trial {
             collective,
             count,
@@ -54,6 +55,11 @@ impl Trial {
             unsafe { (src.part(offset, lens[0], Datatype::Int32), dst.part(offset, lens[1], Datatype::Int32)) };
         if self.is_in_place {
             self.run(rank, team, InPlace, output)
+        } else if self.collective == NeighborAlltoallv {
+            self.finish(
+                team,
+                Call::neighbor_alltoall(input, output, &[1, rank.size - 1].map(|far| (rank.me + far) % rank.size)),
+            )
         } else {
             self.run(rank, team, input, output)
         }
@@ -88,6 +94,7 @@ impl Trial {
             Scatter | Scatterv if is_root => [all, one],
             ReduceScatter | ReduceScatterv => [all, one],
             Alltoall | Alltoallv => [all, all],
+            NeighborAlltoallv => [2 * self.count; 2],
             _ => [one, one],
         };
         [src, if self.is_in_place { src.max(dst) } else { dst }]
@@ -114,7 +121,9 @@ impl Trial {
             ReduceScatterv => Call::reduce_scatterv(src, &counts, dst, Op::Sum),
             Scatter => Call::scatter(src, dst, root),
             Scatterv => Call::scatterv(src, blocks, dst, root),
-            Barrier | Fanin | Fanout => unreachable!(),
+            Scan => Call::scan(src, dst, Op::Sum),
+            Exscan => Call::exscan(src, dst, Op::Sum),
+            Barrier | Fanin | Fanout | NeighborAlltoallv => unreachable!(),
         };
         self.finish(team, call);
     }
@@ -132,6 +141,10 @@ impl Trial {
         self.is_in_place && matches!(self.collective, ReduceScatter | ReduceScatterv)
     }
 
+    fn is_always_staged(self) -> bool {
+        self.overwrites_unread_input() || matches!(self.collective, Scan | Exscan | NeighborAlltoallv)
+    }
+
     /// Checks the trial, and that only this one of the routes served it.
     fn check_route(self, rank: &Rank, route: usize) {
         let before = rank.routes();
@@ -142,8 +155,7 @@ impl Trial {
 }
 
 pub fn fused(rank: &Rank) {
-    trials(&[1, 1024, LARGE])
-        .for_each(|trial| trial.check_route(rank, if trial.overwrites_unread_input() { 2 } else { 0 }));
+    trials(&[1, 1024, LARGE]).for_each(|trial| trial.check_route(rank, if trial.is_always_staged() { 2 } else { 0 }));
     trials(&[0]).for_each(|trial| trial.check(rank));
 }
 

@@ -12,6 +12,7 @@ mod default_stream;
 mod driver;
 mod faults;
 mod memory;
+mod messages;
 mod network;
 mod observation;
 mod rank;
@@ -103,6 +104,11 @@ const CASES: &[Case] = &[
     case("any_order", "3", || Rank::run(collectives::any_order)),
     case("late_rank", "3", || Rank::run(collectives::late_rank)),
     case("arithmetic", "2", || Rank::run(arithmetic::matches_the_hosts_bits)),
+    case("arithmetic_on_the_host", "3", || Rank::run(messages::reduce_on_the_host)),
+    case("messages_alone", "1", || Rank::run(messages::go_round_a_ring)),
+    case("messages", "2+1", || Rank::run(messages::go_round_a_ring)),
+    case("messages_on_stream", "2+1", || Rank::run_twice(messages::keep_a_streams_order)),
+    case("messages_too_long", "2", || Rank::run(messages::fail_if_too_long)),
     case("nccl_nodes", "1+1", || Rank::run_twice(collectives::nccl)).with(&NCCL_APART),
     case("nccl_by_setting", "2", || Rank::run_twice(collectives::nccl)).with(&NCCL_FIRST),
     case("reused_address", "2", || Rank::run(memory::reused_address)),
@@ -148,6 +154,7 @@ const REAL_CASES: &[Case] = &[
     case("direct_1+1", "1+1", || collectives::staged(&Rank::join())).with_gpu_memory_in_ucx(),
     case("direct_2+2", "2+2", || collectives::staged(&Rank::join())).with_gpu_memory_in_ucx(),
     case("direct_mixed", "2+1", || collectives::mixed(&Rank::join())).with_gpu_memory_in_ucx(),
+    case("direct_messages", "1+1", || messages::go_round_a_ring(&Rank::join())).with_gpu_memory_in_ucx(),
     case("direct_threads", "1+1", || threads::eight_teams(&Rank::join())).with_gpu_memory_in_ucx(),
     case("direct_stream", "1+1", || streams::survives_a_free(&Rank::join())).with_gpu_memory_in_ucx(),
 ];

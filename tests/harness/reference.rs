@@ -1,11 +1,15 @@
 //! Any collective on any team, with fresh data, poisoned outputs and guards, checked against its serial definition.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
-use allhands::Collective::{self, *};
-use allhands::{Blocks, Buffer, BufferMut, Call, InPlace, Op, Persistent, Result, Scope, Source, Team, View};
+use allhands::{
+    Blocks, Buffer, BufferMut, Call, InPlace, Neighbors, Op, Persistent, Result, Scope, Source, Team, View,
+};
+use allhands_core::Collective::{self, *};
 
 const POISON: u32 = 0xdead_beef;
 const GUARD_LEN: usize = 5;
+/// How far ahead each block of a neighbour exchange goes. In small teams a rank is listed twice, or lists itself.
+const OFFSETS: [isize; 4] = [1, -1, 3, 0];
 
 /// A buffer between two runs of poison.
 #[derive(Debug, Default)]
@@ -83,6 +87,8 @@ pub struct Trial {
     team: Team,
     input: Layout,
     output: Layout,
+    targets: [usize; 4],
+    sources: [usize; 4],
 }
 
 /// Evaluates `$body` with the trial's call, whose type differs from case to case.
@@ -93,6 +99,7 @@ macro_rules! with_call {
             (Fanin, root) => with_call!(Call::fanin(root), $call, $body),
             (Fanout, root) => with_call!(Call::fanout(root), $call, $body),
             (Bcast, root) => with_call!(Call::bcast($dst, root), $call, $body),
+            (NeighborAlltoallv, _) => with_call!($trial.exchange($src, $dst), $call, $body),
             _ if $trial.case.in_place => with_call!($trial.call(InPlace, $dst), $call, $body),
             _ => with_call!($trial.call($src, $dst), $call, $body),
         }
@@ -109,12 +116,13 @@ impl Case {
     }
 
     pub fn random(random: &mut fastrand::Rng, ranks: usize, counts: &[usize]) -> Self {
-        let (collective, count) = (Collective::ALL[random.usize(..16)], counts[random.usize(..counts.len())]);
+        let (collective, count) =
+            (Collective::ALL[random.usize(..Collective::ALL.len())], counts[random.usize(..counts.len())]);
         Self { collective, count, root: random.usize(..ranks), in_place: random.bool() }
     }
 
     pub fn on(mut self, team: &Team) -> Trial {
-        self.in_place |= self.collective == Bcast;
+        self.in_place = self.in_place && self.collective != NeighborAlltoallv || self.collective == Bcast;
         let (collective, me, is_root) = (self.collective, team.rank(), team.rank() == self.root);
         let partner = if collective == Alltoallv { me } else { 1 };
         let count = |rank| if collective.is_uneven() { (rank + partner) % 3 * self.count } else { self.count };
@@ -122,9 +130,18 @@ impl Case {
         let one = || Layout::new(vec![count(me)], false);
         let all = || Layout::new((0..team.size()).map(count).collect(), is_scattered);
         let at_root = |layout| if is_root { layout } else { Layout::default() };
+        let along = |direction: isize| {
+            OFFSETS.map(|offset| (me as isize + direction * offset).rem_euclid(team.size() as isize) as usize)
+        };
+        let (targets, sources) = (along(1), along(-1));
+        let sent_by = |senders: [usize; 4]| {
+            Layout::new((0..4).map(|block| count(senders[block] + block)).collect(), is_scattered)
+        };
         let (input, output) = match collective {
+            NeighborAlltoallv => (sent_by([me; 4]), sent_by(sources)),
+
             Barrier | Fanin | Fanout => Default::default(),
-            Allreduce => (one(), one()),
+            Allreduce | Scan | Exscan => (one(), one()),
             Reduce => (one(), at_root(one())),
             Bcast => (at_root(one()), one()),
             Allgather | Allgatherv => (one(), all()),
@@ -133,11 +150,16 @@ impl Case {
             ReduceScatter | ReduceScatterv => (all(), one()),
             Alltoall | Alltoallv => (all(), all()),
         };
-        Trial { case: self, team: team.clone(), input, output }
+        Trial { case: self, team: team.clone(), input, output, targets, sources }
     }
 }
 
 impl Trial {
+    fn exchange<S: Buffer<Item = u32>, D: BufferMut<Item = u32>>(&self, src: S, dst: D) -> Call<'_, S, D> {
+        let neighbors = Neighbors::new(&self.targets, &self.sources);
+        Call::neighbor_alltoallv(src, self.input.blocks(), dst, self.output.blocks(), neighbors)
+    }
+
     fn call<S: Source<u32>, D: BufferMut<Item = u32>>(&self, src: S, dst: D) -> Call<'_, S, D> {
         let (root, input, output) = (self.case.root, self.input.blocks(), self.output.blocks());
         match self.case.collective {
@@ -153,7 +175,9 @@ impl Trial {
             ReduceScatterv => Call::reduce_scatterv(src, &self.input.counts, dst, Op::Sum),
             Scatter => Call::scatter(src, dst, root),
             Scatterv => Call::scatterv(src, input, dst, root),
-            Barrier | Bcast | Fanin | Fanout => unreachable!("these have no input"),
+            Scan => Call::scan(src, dst, Op::Sum),
+            Exscan => Call::exscan(src, dst, Op::Sum),
+            Barrier | Bcast | Fanin | Fanout | NeighborAlltoallv => unreachable!("these have no in-place form"),
         }
     }
 
@@ -176,10 +200,15 @@ impl Trial {
         let (Case { collective, root, in_place, .. }, me) = (self.case, self.team.rank());
         let (unchanged, mut expected) = self.buffers(round);
         let add = |a: (u32, u32), b: (u32, u32)| (a.0.wrapping_add(b.0), a.1.wrapping_add(b.1));
-        let sum = |block| (0..self.team.size()).map(|rank| data(rank, block, round)).fold((0, 0), add);
+        let sum_of_first = |ranks, block| (0..ranks).map(|rank| data(rank, block, round)).fold((0, 0), add);
+        let sum = |block| sum_of_first(self.team.size(), block);
         for block in 0..self.output.counts.len() {
             let values = match collective {
                 Scatter | Scatterv if in_place && me == root => continue,
+                Exscan if me == 0 => continue,
+                Exscan => sum_of_first(me, 0),
+                Scan => sum_of_first(me + 1, 0),
+                NeighborAlltoallv => data(self.sources[block], block, round),
                 Allreduce | Reduce => sum(0),
                 ReduceScatter | ReduceScatterv => sum(me),
                 Bcast => data(root, 0, round),

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use allhands::{Call, Complex, CustomOp, Datatype, Element, ErrorKind, InPlace, Op, Raw, Result, Team, bf16, f16};
+use allhands::{
+    Bools, Call, Complex, CustomOp, Datatype, Element, ErrorKind, InPlace, Located, Op, Raw, Result, Team, bf16, f16,
+};
 
 use crate::harness::{job, say};
 use crate::{context_with, dawdle};
@@ -163,4 +165,79 @@ fn a_panic_in_a_custom_op_fails_the_team() {
     })
     .on("3")
     .pass();
+}
+
+#[test]
+fn extremes_come_with_their_lowest_location() {
+    job(|context| {
+        let (world, me) = (context.world(), context.rank());
+        let at = |rank: usize, index: usize| Located::new(((rank * 7 + index) % 3) as i16 - 1, (100 - rank) as u64);
+        for (count, op) in [(1, Op::Minloc), (30_001, Op::Minloc), (30_001, Op::Maxloc)] {
+            let order = |it: &Located<i16>| (if op == Op::Minloc { it.value() } else { -it.value() }, it.location());
+            let best = |index| (0..world.size()).map(|rank| at(rank, index)).min_by_key(order).unwrap();
+            let mut values = Vec::from_iter((0..count).map(|index| at(me, index)));
+            world.run(Call::allreduce(InPlace, &mut values, op))?;
+            assert!(values.into_iter().eq((0..count).map(best)), "{op} of {count}");
+        }
+        assert_eq!(world.allreduce_one(at(me, 0), Op::Sum).unwrap_err().kind(), ErrorKind::Unsupported);
+        assert_eq!(world.allreduce_one(1.0, Op::Maxloc).unwrap_err().kind(), ErrorKind::Unsupported);
+        Ok(())
+    })
+    .pass_on(&["1", "5", "3+2"]);
+}
+
+#[test]
+fn bools_stay_bools() {
+    job(|context| {
+        let (world, me) = (context.world(), context.rank());
+        let bits = |index: usize| (0..world.size()).map(move |rank| index >> rank & 1 == 1);
+        for op in [Op::Land, Op::Lor, Op::Lxor] {
+            let mut flags = Vec::from_iter((0..100_000).map(|index| index >> me & 1 == 1));
+            world.run(Call::allreduce(InPlace, Bools(&mut flags), op))?;
+            let expected = (0..100_000).map(|index| match op {
+                Op::Land => bits(index).all(|bit| bit),
+                Op::Lor => bits(index).any(|bit| bit),
+                _ => bits(index).filter(|bit| *bit).count() % 2 == 1,
+            });
+            assert!(flags.into_iter().eq(expected), "{op}");
+        }
+        assert!(world.allreduce_one(me == 1, Op::Lor)? && !world.allreduce_one(me == 1, Op::Land)?);
+        assert_eq!(world.allreduce_one(true, Op::Sum).unwrap_err().kind(), ErrorKind::Unsupported);
+
+        let mut flags = [false; 4];
+        let outcome =
+            if me == 0 { world.bcast(&mut [2u8; 4], 0) } else { world.run(Call::bcast(Bools(&mut flags), 0)) };
+        assert_eq!(outcome.and_then(|()| world.barrier()).unwrap_err().kind(), ErrorKind::Mismatch);
+        assert_eq!(flags.map(u8::from), [0; 4]);
+        Ok(())
+    })
+    .pass_on(&["3", "2+2"]);
+}
+
+#[test]
+fn an_op_that_does_not_commute_sees_the_ranks_in_order() {
+    let job = job(|context| {
+        let (world, me, size) = (context.world(), context.rank(), context.size());
+        // Joins two ranges of ranks, and gives nonsense unless the second follows the first.
+        let join = CustomOp::non_commutative(|a: [usize; 2], b| if a[1] == b[0] { [a[0], b[1]] } else { [99, 77] });
+        for count in [1, 20_001] {
+            let (src, mut dst) = (vec![[me, me + 1]; count], vec![[0, 0]; count]);
+            let is_all = |dst: &[[usize; 2]], end| dst.iter().all(|range| *range == [0, end]);
+            world.run(Call::exscan(&src, &mut dst, &join))?;
+            assert!(is_all(&dst, me));
+            world.run(Call::scan(&src, &mut dst, &join))?;
+            assert!(is_all(&dst, me + 1));
+            world.run(Call::reduce(&src, &mut dst, &join, size / 2))?;
+            assert!(me != size / 2 || is_all(&dst, size));
+            dst.fill([0, 0]);
+            world.run(Call::reduce_scatter(&src.repeat(size), &mut dst, &join))?;
+            assert!(is_all(&dst, size));
+            dst.fill([0, 0]);
+            world.run(Call::allreduce(&src, &mut dst, &join))?;
+            assert!(is_all(&dst, size));
+        }
+        Ok(())
+    });
+    job.pass_on(&["2", "7", "3+2", "0,1,0,1,0"]);
+    job.env("ALLHANDS_REPRODUCIBLE", "y").pass_on(&["3+3"]);
 }

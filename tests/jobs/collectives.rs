@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use allhands::Collective::{self, *};
 use allhands::{Call, Op, Result, Team};
+use allhands_core::Collective::{self, *};
 
 use crate::context_with;
 use crate::harness::{bare_job, job, say};

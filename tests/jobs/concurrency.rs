@@ -1,7 +1,7 @@
 //! Many calls in flight, many threads, and ranks that run at different speeds.
 
-use allhands::Collective::*;
 use allhands::{Call, InPlace, Op, Result, Team};
+use allhands_core::Collective::*;
 use fastrand::Rng;
 
 use crate::dawdle;

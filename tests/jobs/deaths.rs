@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use allhands::Collective::Allreduce;
 use allhands::{Call, Config, Context, Error, ErrorKind, Identity, InPlace, Oob, Op, Rendezvous, Result};
+use allhands_core::Collective::Allreduce;
 use fastrand::Rng;
 
 use crate::harness::{argument, bare_job, die, job, own_rank, say};

@@ -107,8 +107,9 @@ fn a_bad_setting_on_one_rank_fails_every_rank_with_its_cause() {
 
 #[test]
 fn a_long_call_is_traced_in_one_whole_line() {
-    let job =
-        job(|context| crate::reference::Case::new(allhands::Collective::Alltoallv, 100).on(&context.world()).run(0));
+    let job = job(|context| {
+        crate::reference::Case::new(allhands_core::Collective::Alltoallv, 100).on(&context.world()).run(0)
+    });
     let text = job.env("UCC_COLL_TRACE", "info").on("64").pass();
     let lines: Vec<_> = text.lines().filter(|line| line.contains("coll_init")).collect();
     assert!(matches!(lines[..], [line] if line.contains("Alltoallv") && line.contains("pairwise")), "{text}");

@@ -7,6 +7,9 @@ mod conjugate_gradient;
 #[path = "../../examples/sample_sort.rs"]
 mod sample_sort;
 #[expect(dead_code, reason = "its main is not called")]
+#[path = "../../examples/stencil.rs"]
+mod stencil;
+#[expect(dead_code, reason = "its main is not called")]
 #[path = "../../examples/tokio_tasks.rs"]
 mod tokio_tasks;
 #[expect(dead_code, reason = "its main is not called")]
@@ -62,4 +65,18 @@ fn tokio_tasks_finish_without_a_timer() {
     });
     job.pass_on(&["1", "2", "2+2"]);
     job.env("ALLHANDS_PROGRESS_THREAD", "n").pass_on(&["2+1"]);
+}
+
+#[test]
+fn a_stencil_agrees_with_a_serial_one() {
+    job(|context| {
+        let world = context.world();
+        for rows in [world.size(), 23] {
+            let serial = stencil::diffuse(&world.subteam([world.rank()])?, rows, 60)?;
+            assert!(serial[rows - 1][9] > 0.0 && serial[0][9] < 100.0);
+            assert!(world.allgather_vecs(&stencil::diffuse(&world, rows, 60)?)?.concat() == serial);
+        }
+        Ok(())
+    })
+    .pass_on(&["2", "3+2", "0,1,0,1"]);
 }

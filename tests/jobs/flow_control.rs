@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use allhands::{Call, Collective, Op};
+use allhands::{Call, Op};
+use allhands_core::Collective;
 
 use crate::harness::{Usage, job};
 use crate::reference::Case;

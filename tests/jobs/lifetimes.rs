@@ -73,7 +73,7 @@ fn teams_requests_and_buffers_outlive_their_makers() {
 fn a_rank_may_exit_right_after_its_last_call() {
     job(|context| {
         std::thread::sleep(Duration::from_millis(if context.rank() == 0 { 0 } else { 400 }));
-        Case::new(allhands::Collective::Bcast, 100).on(&context.world()).run(0)?;
+        Case::new(allhands_core::Collective::Bcast, 100).on(&context.world()).run(0)?;
         std::mem::forget(context);
         Ok(())
     })
@@ -84,7 +84,7 @@ fn a_rank_may_exit_right_after_its_last_call() {
 #[test]
 fn contexts_come_and_go_without_a_trace() {
     bare_job(|| {
-        let cycle = |_| Case::new(allhands::Collective::Allreduce, 2000).on(&Context::from_env()?.world()).run(0);
+        let cycle = |_| Case::new(allhands_core::Collective::Allreduce, 2000).on(&Context::from_env()?.world()).run(0);
         (0..3).try_for_each(cycle)?;
         let before = Usage::now();
         (0..150).try_for_each(cycle)?;
@@ -125,7 +125,7 @@ fn teams_without_an_agreed_name_stay_flat() {
         let cycle = |round: u64| {
             for id in [TeamId::InOrder, TeamId::Given(7), TeamId::Given(round)] {
                 let team = context.team(vec![0, 1], TeamOptions { id, ..TeamOptions::default() })?;
-                let barrier = team.init(&Operation::new(allhands::Collective::Barrier))?;
+                let barrier = team.init(&Operation::new(allhands_core::Collective::Barrier))?;
                 barrier.post()?;
                 barrier.wait()?;
             }

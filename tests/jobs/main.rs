@@ -18,6 +18,9 @@ mod harness;
 mod interrupts;
 mod launcher;
 mod lifetimes;
+mod message_failures;
+mod messages;
+mod neighbors;
 mod pipelines;
 #[path = "../harness/reference.rs"]
 mod reference;

@@ -1,7 +1,7 @@
 //! Pipelined hierarchical calls, and persistent requests.
 
-use allhands::Collective::{self, *};
 use allhands::{Call, Op, Result};
+use allhands_core::Collective::{self, *};
 
 use crate::dawdle;
 use crate::harness::{Job, argument, job};

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::time::Duration;
 
-use allhands::Collective::Allreduce;
+use allhands_core::Collective::Allreduce;
 
 use crate::harness::{TIME_LIMIT, job};
 use crate::reference::Case;

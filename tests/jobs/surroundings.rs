@@ -1,6 +1,7 @@
 //! Containers and limits: all ranks fall back together, or fail together with the cause.
 
-use allhands::{Collective, Context, Result};
+use allhands::{Context, Result};
+use allhands_core::Collective;
 
 use crate::harness::{DONE, argument, bare_job, job, own_rank, say};
 use crate::reference::Case;

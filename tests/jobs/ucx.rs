@@ -1,12 +1,13 @@
 //! The plans that only UCX gets, whose largest messages wait for their receives.
 
-use allhands::{Call, Collective, ErrorKind, InPlace, Op};
+use allhands::{Call, ErrorKind, InPlace, Op};
+use allhands_core::Collective;
 
 use crate::harness::{Job, argument, job};
 use crate::reference::Case;
 
 /// `None` where there is no UCX. A copy that the user has named is never passed over.
-fn over_ucx(job: Job) -> Option<Job> {
+pub fn over_ucx(job: Job) -> Option<Job> {
     let has_ucx = std::env::var_os("ALLHANDS_UCX_LIBRARY").is_some() || allhands_tl::ucp::probe(None).is_ok();
     has_ucx.then(|| job.env("UCC_TLS", "self,shm,ucp").env("UCX_TLS", "tcp,self").env("UCX_NET_DEVICES", "lo"))
 }

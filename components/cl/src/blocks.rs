@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use allhands_schedule::{Builder, Slot, Span};
 
+use crate::Neighbors;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Blocks<'a> {
     /// Back to back and equal, except that those at the end of `whole` are cut short.
@@ -84,11 +86,12 @@ pub(crate) struct Args<'a> {
     pub src: Blocks<'a>,
     pub dst: Blocks<'a>,
     pub radix: usize,
+    pub neighbors: Neighbors<'a>,
 }
 
 impl<'a> Args<'a> {
     pub fn new(root: usize, src: impl Into<Blocks<'a>>, dst: impl Into<Blocks<'a>>) -> Self {
-        Self { root, src: src.into(), dst: dst.into(), radix: 2 }
+        Self { root, src: src.into(), dst: dst.into(), radix: 2, neighbors: Neighbors::NONE }
     }
 
     /// The input and the output, where each is one vector.

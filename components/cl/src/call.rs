@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::{BufferRules, Extent, HeldBy, RankBuffers, Sharing, Slot, Span};
 
+use crate::Neighbors;
 use crate::blocks::{Args, Blocks};
 
 /// What is wrong with the blocks of a v-form.
@@ -15,8 +16,24 @@ pub enum BlocksError {
     Count {
         /// The length of the list.
         blocks: usize,
+        /// The size of the team, or the number of neighbours.
+        ranks: usize,
+    },
+    /// A neighbour is not in the team.
+    #[error("neighbour {neighbor} is outside a team of {ranks}")]
+    Outsider {
+        /// Its number.
+        neighbor: usize,
         /// The size of the team.
         ranks: usize,
+    },
+    /// The caller is its own neighbour more often in one direction than in the other.
+    #[error("this rank is {sent} of its own targets, but {received} of its own sources")]
+    OwnCount {
+        /// The blocks that it sends to itself.
+        sent: usize,
+        /// Those that it expects from itself.
+        received: usize,
     },
     /// The caller's own block has two sizes.
     #[error("this rank's own block is given as {own} bytes and as {listed}")]
@@ -39,6 +56,8 @@ pub enum Precision {
     Bfloat16,
     /// As above, and a sum can overflow where its average would not.
     Float16,
+    /// The order changes the meaning, so the inputs are combined in rank order.
+    NonCommutative,
 }
 
 /// Whether this rank's input and output share a buffer. Ranks may differ.
@@ -59,8 +78,8 @@ pub struct Shape {
     pub collective: Collective,
     /// The root's index in the team, or zero.
     pub root: u32,
-    /// The whole vector of an allreduce, bcast or reduce; one block otherwise, for a v-form this rank's own (none in
-    /// alltoallv). A barrier, fanin or fanout moves a one-byte token.
+    /// The whole vector of an allreduce, bcast, reduce or scan; one block otherwise, for a v-form this rank's own (none
+    /// in alltoallv). A barrier, fanin or fanout moves a one-byte token.
     pub bytes: usize,
     /// The bytes that must stay together: an element of a reduction, and otherwise one.
     pub element: u32,
@@ -110,6 +129,10 @@ pub struct Call {
     pub src_blocks: Vec<Span>,
     /// Each rank's block of the output: in allgatherv, alltoallv and at gatherv's root.
     pub dst_blocks: Vec<Span>,
+    /// In a neighbour exchange, the member for each of `src_blocks`.
+    pub targets: Vec<usize>,
+    /// The same for `dst_blocks`.
+    pub sources: Vec<usize>,
 }
 
 /// The counts of a call: see [`Call`].
@@ -121,6 +144,8 @@ pub struct Counts<'a> {
     pub src_blocks: &'a [Span],
     /// Each rank's block of the output.
     pub dst_blocks: &'a [Span],
+    /// Whose those blocks are, if not each rank's.
+    pub neighbors: Neighbors<'a>,
 }
 
 impl Counts<'_> {
@@ -129,6 +154,9 @@ impl Counts<'_> {
     pub fn check(self, shape: Shape, me: usize, ranks: usize) -> Result<(), BlocksError> {
         if !shape.collective.is_uneven() {
             return Ok(());
+        }
+        if shape.collective == NeighborAlltoallv {
+            return self.neighbors.check(self.src_blocks, self.dst_blocks, me, ranks);
         }
         let buffers = shape.buffers_on(me);
         let has_own_block = buffers.input == Extent::One || buffers.output == Extent::One;
@@ -153,7 +181,7 @@ impl Counts<'_> {
 
 impl From<Shape> for Call {
     fn from(shape: Shape) -> Self {
-        Self { shape, src_blocks: Vec::new(), dst_blocks: Vec::new() }
+        Self { shape, src_blocks: Vec::new(), dst_blocks: Vec::new(), targets: Vec::new(), sources: Vec::new() }
     }
 }
 
@@ -186,7 +214,14 @@ impl Call {
 
     /// Its counts.
     pub fn counts(&self) -> Counts<'_> {
-        Counts { bytes: self.shape.bytes, src_blocks: &self.src_blocks, dst_blocks: &self.dst_blocks }
+        let neighbors = self.neighbors();
+        Counts { bytes: self.shape.bytes, src_blocks: &self.src_blocks, dst_blocks: &self.dst_blocks, neighbors }
+    }
+
+    /// Its neighbours.
+    #[inline]
+    pub fn neighbors(&self) -> Neighbors<'_> {
+        Neighbors { targets: &self.targets, sources: &self.sources }
     }
 
     /// How far into [`Slot::Src`] and [`Slot::Dst`] the call reaches on rank `me`.
@@ -197,6 +232,9 @@ impl Call {
 
     /// The blocks that rank `me` reads and those that it writes: one of each, or one for each rank. Some may be empty.
     pub fn blocks(&self, me: usize, ranks: usize) -> [Vec<Span>; 2] {
+        if self.shape.collective == NeighborAlltoallv {
+            return [self.src_blocks.clone(), self.dst_blocks.clone()];
+        }
         let Args { src, dst, .. } = self.args(me, ranks);
         let BufferRules { input, output, .. } = self.shape.collective.buffer_rules();
         let list = |blocks: Blocks, held_by: HeldBy| {
@@ -227,7 +265,7 @@ impl Call {
         let output = self.lay_out(buffers.output, Slot::Dst, &self.dst_blocks, ranks);
         let is_shared = buffers.is_in_place || self.shape.planned_as().buffer_rules().sharing == Sharing::Always;
         match (buffers.input, buffers.output) {
-            _ if !is_shared => Args::new(root, input, output),
+            _ if !is_shared => Args { neighbors: self.neighbors(), ..Args::new(root, input, output) },
             (Extent::One, Extent::PerRank) => Args::new(root, output.at(me), output),
             (Extent::PerRank, Extent::One) => Args::new(root, input, input.at(me)),
             _ => Args::new(root, output, output),

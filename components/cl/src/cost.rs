@@ -4,6 +4,7 @@
 use std::ops::RangeInclusive;
 
 use allhands_schedule::{Collective, MAX_MESSAGE_BYTES, MAX_NETWORK_MESSAGE_BYTES, Streaming};
+use allhands_settings::TransportName;
 
 /// Above this much scratch, an algorithm runs only if a setting names it.
 const SCRATCH_LIMIT: f64 = (8 << 20) as f64;
@@ -59,6 +60,18 @@ impl Link {
     }
 }
 
+/// How a point-to-point message of `bytes` is cut up.
+pub fn point_to_point_streaming(link: Link, network: Option<TransportName>, bytes: usize) -> Streaming {
+    match link.medium {
+        Medium::Network if network == Some(TransportName::Ucp) => RENDEZVOUS_STREAMING,
+        // The receiver is idle during the first chunk and the sender during the last, so there should be many.
+        Medium::Shared if link.oversubscription <= 1.0 => {
+            Streaming { chunk: (bytes / 16).next_power_of_two().clamp(8 << 10, 128 << 10), window: 8 }
+        }
+        Medium::Network | Medium::Shared => link.streaming(2, bytes),
+    }
+}
+
 /// For data that goes from node to node by rendezvous, and is not relayed.
 pub(crate) const RENDEZVOUS_STREAMING: Streaming = Streaming { chunk: MAX_NETWORK_MESSAGE_BYTES, window: 4 };
 
@@ -102,6 +115,8 @@ pub(crate) struct Parts {
     pub count: usize,
     pub smallest: usize,
     pub largest: usize,
+    /// Whether each holds consecutive members.
+    pub are_consecutive: bool,
 }
 
 /// What an algorithm asks of its busiest rank.

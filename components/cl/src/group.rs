@@ -121,6 +121,10 @@ impl<'a> Split<'a> {
         self.domain.largest_part
     }
 
+    pub fn has_consecutive_parts(self) -> bool {
+        self.domain.has_consecutive_parts
+    }
+
     /// Where a member of the whole group sits.
     pub fn place(self, member: usize) -> Place {
         self.domain.places[member]

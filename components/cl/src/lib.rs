@@ -11,6 +11,7 @@ mod call;
 mod cost;
 mod group;
 mod hier;
+mod neighbors;
 mod pipelining;
 mod plan;
 mod planner;
@@ -22,8 +23,9 @@ mod ucc_names;
 
 pub use allhands_settings::AlgorithmId;
 pub use call::{Aliasing, BlocksError, Call, Counts, Precision, Shape};
-pub use cost::{Link, Medium};
+pub use cost::{Link, Medium, point_to_point_streaming};
 pub use group::Group;
+pub use neighbors::Neighbors;
 pub use plan::Planned;
 pub use resizable::{Resizer, SizeClass};
 pub use select::{Choice, Policy, Refusal};

@@ -1,6 +1,6 @@
 //! Decides how a call is cut into fragments.
 
-use allhands_schedule::Collective::{Allreduce, Bcast, Reduce, ReduceScatter};
+use allhands_schedule::Collective::{Allreduce, Bcast, Exscan, Reduce, ReduceScatter};
 use allhands_schedule::{Order, Pipeline};
 use allhands_settings::{AlgorithmId, Pipelining};
 
@@ -8,6 +8,14 @@ use crate::cost::{MAX_DEFAULT_FRAGMENT_BYTES, default_fragment_bytes};
 use crate::{Choice, Group, Layer, Medium, Policy, Precision, Shape};
 
 const DEFAULT_DEPTH: usize = 4;
+/// A link of an exscan's chain takes in a whole fragment before it passes that on, so fragments stand for chunks.
+const EXSCAN_CHAIN: Pipelining = Pipelining::Fixed {
+    threshold: 0,
+    fragment_bytes: 128 << 10,
+    min_fragments: 1,
+    depth: DEFAULT_DEPTH,
+    order: Order::Ordered,
+};
 
 pub(crate) fn for_call(policy: &Policy, team: Group, shape: Shape, choice: Choice) -> Pipeline {
     let tuning = policy.tuning;
@@ -19,6 +27,7 @@ pub(crate) fn for_call(policy: &Policy, team: Group, shape: Shape, choice: Choic
         (Bcast, AlgorithmId::TwoStep) => tuning.bcast_2step,
         (Reduce, AlgorithmId::TwoStep) => tuning.reduce_2step,
         (Reduce, AlgorithmId::Srg) => tuning.reduce_srg,
+        (Exscan, AlgorithmId::Chain) => EXSCAN_CHAIN,
         (Allreduce | Bcast | Reduce, _) => Pipelining::Auto,
         // These work on a copy of the input.
         (ReduceScatter, AlgorithmId::ViaAllreduce) => Pipelining::Auto,

@@ -103,7 +103,7 @@ impl Placeholders {
             blocks.iter().enumerate().map(place).collect()
         };
         let shape = Shape { bytes: self.len_for(call.shape.bytes), ..call.shape };
-        Call { shape, src_blocks: apart(&call.src_blocks), dst_blocks: apart(&call.dst_blocks) }
+        Call { shape, src_blocks: apart(&call.src_blocks), dst_blocks: apart(&call.dst_blocks), ..call.clone() }
     }
 }
 

@@ -142,7 +142,10 @@ impl Policy<'_> {
             return None;
         }
         let problem = query.problem(self.network);
-        let set_radix = self.tuning.radix[collective as usize].map(|radix| radix as usize);
+        let set_radix = self.tuning.radix.get(collective as usize).copied().flatten().map(|radix| radix as usize);
+        if precision == Precision::NonCommutative && collective.reduces() {
+            return self.best_in_rank_order(algorithm, &problem, set_radix);
+        }
         let with = |radix| timed(algorithm, &problem, radix);
         if self.tuning.reproducible && precision != Precision::Exact && collective.reduces() {
             return (algorithm.folding == Folding::Canonical).then(|| with(2));
@@ -152,6 +155,22 @@ impl Policy<'_> {
             return Some(with(group.size)).filter(|choice| choice.folds_once(group.size));
         }
         set_radix.map(with).or_else(|| fastest_radix(algorithm, &problem))
+    }
+
+    fn best_in_rank_order(
+        &self,
+        algorithm: &'static Algorithm,
+        problem: &Problem,
+        set_radix: Option<usize>,
+    ) -> Option<Choice> {
+        // The canonical tree is not in rank order, but one fold from left to right is as reproducible.
+        if self.tuning.reproducible {
+            return (algorithm.folding == Folding::Once).then(|| timed(algorithm, problem, 2));
+        }
+        let with = |radix| timed(algorithm, problem, radix);
+        let keeps_order = |choice: &Choice| (algorithm.keeps_order)(&Problem { radix: choice.radix, ..*problem });
+        let set = set_radix.filter(|_| algorithm.has_radix).map(with).filter(keeps_order);
+        set.or_else(|| fastest(radices_of(algorithm).map(with).filter(keeps_order)))
     }
 }
 
@@ -178,6 +197,7 @@ impl<'a> Query<'a> {
             count: split.parts(),
             smallest: split.smallest_part(),
             largest: split.largest_part(),
+            are_consecutive: split.has_consecutive_parts(),
         });
         // Under UCX each rank has a worker of its own, and may have a device of its own.
         let has_parallel_rails = network == TransportName::Ucp;
@@ -208,8 +228,11 @@ fn flat_micros(problem: &Problem) -> f64 {
 }
 
 fn fastest_radix(algorithm: &'static Algorithm, problem: &Problem) -> Option<Choice> {
-    let radices = if algorithm.has_radix { &RADICES[..] } else { &RADICES[..1] };
-    fastest(radices.iter().map(|radix| timed(algorithm, problem, *radix)))
+    fastest(radices_of(algorithm).map(|radix| timed(algorithm, problem, radix)))
+}
+
+fn radices_of(algorithm: &Algorithm) -> impl Iterator<Item = usize> {
+    RADICES.into_iter().take(if algorithm.has_radix { RADICES.len() } else { 1 })
 }
 
 fn timed(algorithm: &'static Algorithm, problem: &Problem, radix: usize) -> Choice {

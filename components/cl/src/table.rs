@@ -4,7 +4,9 @@ use allhands_schedule::Collective::{self, *};
 use allhands_settings::AlgorithmId::{self, *};
 
 use crate::Group;
-use crate::basic::{allgather, allreduce, alltoall, bcast, gather, reduce, reduce_scatter, scatter};
+use crate::basic::{
+    allgather, allreduce, alltoall, bcast, gather, neighbor, reduce, reduce_scatter, scan, scatter, tree,
+};
 use crate::blocks::Args;
 use crate::cost::Problem;
 use crate::hier;
@@ -54,6 +56,8 @@ pub struct Algorithm {
     pub collectives: &'static [Collective],
     pub(crate) has_radix: bool,
     pub(crate) folding: Folding,
+    /// Whether it combines the contributions in rank order, as an operation that does not commute needs.
+    pub(crate) keeps_order: fn(&Problem) -> bool,
     /// Whether it streams data along a path, so that each hop adds the time of one chunk.
     pub(crate) relays: bool,
     pub(crate) build: fn(&mut Planner, Group, Args),
@@ -86,6 +90,7 @@ const fn basic(
         collectives,
         has_radix: false,
         folding: Folding::Any,
+        keeps_order: |_| false,
         relays: false,
         build,
         cost,
@@ -114,24 +119,37 @@ impl Algorithm {
     const fn folding(self, folding: Folding) -> Self {
         Self { folding, ..self }
     }
+
+    const fn in_order_if(self, keeps_order: fn(&Problem) -> bool) -> Self {
+        Self { keeps_order, ..self }
+    }
+
+    /// A hierarchical one also needs parts that follow each other.
+    const fn in_order(self) -> Self {
+        match self.layer {
+            Layer::Basic => self.in_order_if(|_| true),
+            Layer::Hier => self.in_order_if(|p| p.parts().are_consecutive),
+        }
+    }
 }
 
 const ALLGATHERS: &[Collective] = &[Allgather, Allgatherv];
+const SCANS: &[Collective] = &[Scan, Exscan];
 const REDUCE_SCATTERS: &[Collective] = &[ReduceScatter, ReduceScatterv];
 
 /// Every algorithm. Among equally fast ones, the earlier is chosen.
 #[rustfmt::skip]
 pub static ALGORITHMS: &[Algorithm] = &[
     basic(&[Allreduce, Barrier], Knomial, allreduce::knomial, allreduce::knomial_cost,
-        "recursive exchange of whole vectors").with_radix().folding(Folding::Canonical),
+        "recursive exchange of whole vectors").with_radix().folding(Folding::Canonical).in_order_if(allreduce::is_all_core),
     basic(&[Allreduce, Barrier], Tree, allreduce::tree, allreduce::tree_cost,
-        "up a k-nomial tree and down again").with_radix().relaying(),
+        "up a k-nomial tree and down again").with_radix().relaying().in_order(),
     basic(&[Allreduce], Linear, allreduce::linear, allreduce::linear_cost,
-        "each rank reduces one block from all, and sends it to all").folding(Folding::Once),
+        "each rank reduces one block from all, and sends it to all").folding(Folding::Once).in_order(),
     basic(&[Allreduce], SraKnomial, allreduce::scatter_reduce_allgather, allreduce::scatter_reduce_allgather_cost,
         "reduce-scatter and allgather in logarithmic rounds"),
     basic(&[Allreduce], Halving, allreduce::halving, allreduce::halving_cost,
-        "recursive halving and doubling, in the reproducible order").folding(Folding::Canonical),
+        "recursive halving and doubling, in the reproducible order").folding(Folding::Canonical).in_order_if(allreduce::is_all_core),
     basic(&[Allreduce], Ring, allreduce::ring, allreduce::ring_cost,
         "reduce-scatter and allgather round a ring"),
 
@@ -143,13 +161,13 @@ pub static ALGORITHMS: &[Algorithm] = &[
         "streamed along a chain").relaying(),
 
     basic(&[Reduce, Fanin], Knomial, reduce::knomial, reduce::knomial_cost,
-        "streamed up a k-nomial tree").with_radix().relaying(),
+        "streamed up a k-nomial tree").with_radix().relaying().in_order(),
     basic(&[Reduce], Srg, reduce::scatter_reduce_gather, reduce::scatter_reduce_gather_cost,
-        "each rank reduces one block for the root").folding(Folding::Once),
+        "each rank reduces one block for the root").folding(Folding::Once).in_order(),
     basic(&[Reduce], Chain, reduce::chain, reduce::chain_cost,
-        "streamed along a chain").relaying(),
+        "streamed along a chain").relaying().in_order(),
     basic(&[Reduce], ViaAllreduce, reduce::by_allreduce, reduce::by_allreduce_cost,
-        "an allreduce, for the reproducible order").folding(Folding::Canonical),
+        "an allreduce, for the reproducible order").folding(Folding::Canonical).in_order(),
 
     basic(ALLGATHERS, Linear, allgather::linear, allgather::linear_cost,
         "each rank sends its block to all"),
@@ -159,13 +177,13 @@ pub static ALGORITHMS: &[Algorithm] = &[
         "blocks travel round a ring"),
 
     basic(REDUCE_SCATTERS, Linear, reduce_scatter::linear, reduce_scatter::linear_cost,
-        "each rank reduces its block from all").folding(Folding::Once),
+        "each rank reduces its block from all").folding(Folding::Once).in_order(),
     basic(REDUCE_SCATTERS, Knomial, reduce_scatter::halving, reduce_scatter::halving_cost,
         "recursive halving, at any team size"),
     basic(REDUCE_SCATTERS, Ring, reduce_scatter::ring, reduce_scatter::ring_cost,
         "partial results travel round a ring"),
     basic(REDUCE_SCATTERS, ViaAllreduce, reduce_scatter::by_allreduce, reduce::by_allreduce_cost,
-        "an allreduce, for the reproducible order").folding(Folding::Canonical),
+        "an allreduce, for the reproducible order").folding(Folding::Canonical).in_order(),
 
     basic(&[Alltoall, Alltoallv], Pairwise, alltoall::pairwise, alltoall::pairwise_cost,
         "each block goes straight to its rank"),
@@ -181,14 +199,23 @@ pub static ALGORITHMS: &[Algorithm] = &[
     basic(&[Scatter], Knomial, scatter::knomial, gather::knomial_cost,
         "bundles go down a k-nomial tree").with_radix(),
 
+    basic(SCANS, Linear, scan::linear, scan::linear_cost,
+        "each rank sends its vector to all later ones").folding(Folding::Once).in_order(),
+    basic(SCANS, Knomial, scan::doubling, scan::doubling_cost,
+        "recursive doubling, at any team size").folding(Folding::Canonical).in_order(),
+    basic(SCANS, Chain, scan::chain, tree::chain_cost,
+        "streamed along a chain").relaying().in_order(),
+    basic(&[NeighborAlltoallv], Linear, neighbor::linear, neighbor::linear_cost,
+        "each block goes straight to its neighbour"),
+
     hier(&[Allreduce, Barrier], Rab, hier::allreduce::rab, hier::allreduce::rab_cost,
-        "node reduce, leaders' allreduce, node broadcast"),
+        "node reduce, leaders' allreduce, node broadcast").in_order(),
     hier(&[Allreduce], SplitRail, hier::allreduce::split_rail, hier::allreduce::split_rail_cost,
-        "node reduce-scatter, an allreduce for each local rank, node allgather"),
+        "node reduce-scatter, an allreduce for each local rank, node allgather").in_order(),
     hier(&[Bcast, Fanout], TwoStep, hier::rooted::bcast, hier::rooted::two_step_cost,
         "leaders' broadcast, node broadcast"),
     hier(&[Reduce, Fanin], TwoStep, hier::rooted::reduce, hier::rooted::two_step_cost,
-        "node reduce, leaders' reduce"),
+        "node reduce, leaders' reduce").in_order(),
     hier(&[Gather], TwoStep, hier::rooted::gather, hier::rooted::bundled_cost,
         "node gather, then one bundle from each leader"),
     hier(&[Scatter], TwoStep, hier::rooted::scatter, hier::rooted::bundled_cost,
@@ -198,7 +225,7 @@ pub static ALGORITHMS: &[Algorithm] = &[
     hier(ALLGATHERS, Relay, hier::allgather::relay, hier::allgather::relay_cost,
         "each block goes to one rank of each node, which passes it on"),
     hier(REDUCE_SCATTERS, Rrs, hier::reduce_scatter::rrs, hier::reduce_scatter::rrs_cost,
-        "node reduce, leaders' reduce-scatter, node scatter"),
+        "node reduce, leaders' reduce-scatter, node scatter").in_order(),
     hier(REDUCE_SCATTERS, Relay, hier::reduce_scatter::relay, hier::allgather::relay_cost,
         "one rank of each node reduces the node's share of a block for its owner"),
     hier(&[Alltoall, Alltoallv], NodeSplit, hier::alltoall::node_split, hier::alltoall::node_split_cost,

@@ -25,6 +25,8 @@ pub struct Topology {
     pub(crate) smallest_part: usize,
     /// The ranks in the largest part.
     pub(crate) largest_part: usize,
+    /// Whether each part holds consecutive members.
+    pub(crate) has_consecutive_parts: bool,
 }
 
 /// How a set of ranks is spread over nodes.
@@ -53,12 +55,21 @@ impl Topology {
         let link = Link { medium: if level == Some(0) { Medium::Network } else { Medium::Shared }, oversubscription };
         let (parts, places) = level.map(|level| partition(&members, |rank| location(rank)[level])).unwrap_or_default();
         if parts.iter().all(|part| part.len() == 1) {
-            return Self { members, link, parts: Vec::new(), places: Vec::new(), smallest_part: 1, largest_part: 1 };
+            return Self {
+                members,
+                link,
+                parts: Vec::new(),
+                places: Vec::new(),
+                smallest_part: 1,
+                largest_part: 1,
+                has_consecutive_parts: true,
+            };
         }
         let smallest_part = parts.iter().map(Vec::len).min().unwrap_or(1);
         let largest_part = parts.iter().map(Vec::len).max().unwrap_or(1);
         let parts = parts.into_iter().map(|part| Self::new(part, locations, oversubscription)).collect();
-        Self { members, link, parts, places, smallest_part, largest_part }
+        let has_consecutive_parts = places.is_sorted_by_key(|place| place.part);
+        Self { members, link, parts, places, smallest_part, largest_part, has_consecutive_parts }
     }
 
     /// The ranks, in team order.

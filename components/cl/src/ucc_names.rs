@@ -19,7 +19,7 @@ fn ucc_algorithms(layer: Layer, collective: Collective) -> &'static [AlgorithmId
         (_, Allgatherv | ReduceScatter) => &[Ring, Knomial],
         (_, ReduceScatterv) => &[Ring],
         (_, Barrier | Fanin | Fanout | Gather) => &[Knomial],
-        (_, Gatherv | Scatter | Scatterv) => &[],
+        (_, Gatherv | Scatter | Scatterv | Scan | Exscan | NeighborAlltoallv) => &[],
     }
 }
 
@@ -44,7 +44,7 @@ pub(crate) fn resolve(layer: Layer, collective: Collective, choice: &AlgorithmCh
 
 /// Whether a rule asks for UCC's one-sided alltoallv, which gives the displacements another meaning.
 pub fn names_one_sided_alltoallv(tuning: &Tuning) -> bool {
-    let rules = tuning.ucp_rules.iter().filter(|rule| rule.collectives().any(|collective| collective == Alltoallv));
+    let rules = tuning.ucp_rules.iter().filter(|rule| rule.all_collectives().any(|collective| collective == Alltoallv));
     rules.filter_map(|rule| id_of(Layer::Basic, Alltoallv, rule.algorithm.as_ref()?)).any(|id| id == OneSided)
 }
 
@@ -76,12 +76,16 @@ pub fn check_algorithm_names(tuning: &Tuning) -> Result<(), UnknownAlgorithm> {
     for (setting, layer, rules) in settings {
         for rule in rules {
             let Some(choice) = &rule.algorithm else { continue };
-            let is_known_to = |layer| rule.collectives().any(|collective| id_of(layer, collective, choice).is_some());
+            let is_known_to =
+                |layer| rule.all_collectives().any(|collective| id_of(layer, collective, choice).is_some());
             // `UCC_TUNE` hands one rule to every component, and it need suit only one of them.
             let is_inherited = tuning.hier_rules.contains(rule) && tuning.basic_rules.contains(rule);
             if !(is_known_to(layer) || is_inherited && (is_known_to(Layer::Hier) || is_known_to(Layer::Basic))) {
-                let mut valid: Vec<_> =
-                    rule.collectives().flat_map(|collective| ids(layer, collective)).map(AlgorithmId::name).collect();
+                let mut valid: Vec<_> = rule
+                    .all_collectives()
+                    .flat_map(|collective| ids(layer, collective))
+                    .map(AlgorithmId::name)
+                    .collect();
                 valid.sort_unstable();
                 valid.dedup();
                 return Err(UnknownAlgorithm { setting, rule: rule.to_string(), valid });

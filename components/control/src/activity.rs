@@ -48,8 +48,7 @@ impl Activity {
     }
 
     fn look_up_latest_call(&mut self, now: Time, teams: &dyn Teams) {
-        let latest_call =
-            teams.by_latest_call().first().and_then(|team| Some((*team, teams.history(*team).last()?.id)));
+        let latest_call = teams.by_latest_call().first().and_then(|team| Some((*team, teams.latest_call(*team)?.id)));
         let is_recent = self.looked_at.replace(now).is_some_and(|at| now < at + SURVEY_SERIES_GAP);
         if std::mem::replace(&mut self.latest_call, latest_call) != latest_call && is_recent {
             self.busy_until = now + BUSY_EXPIRY;

@@ -4,70 +4,14 @@ use std::fmt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-use allhands_kernels::{Datatype, Op};
-use allhands_schedule::Collective;
 use serde::{Deserialize, Serialize};
 
-/// As many calls as a rank can run ahead of a peer on its node.
-const LENGTH: usize = 64;
+use crate::description::Description;
 
 // A record's id is either this bit with a digest, or a call's sequence number above the number of its post.
 const TAGGED: u64 = 1 << 63;
 const POST_BITS: u32 = 24;
 const POST_MASK: u64 = (1 << POST_BITS) - 1;
-
-/// The arguments that all ranks must agree on, in two words, so that recording a call costs little.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Description {
-    /// From the lowest bit: the collective (4 bits), the op (4), the datatype (8), a digest (16) and the root (32).
-    packed: u64,
-    bytes: u64,
-}
-
-impl Description {
-    /// `reduction` is there for a predefined type. `detail` is a digest of whatever else must match.
-    pub fn new(
-        collective: Collective,
-        root: u32,
-        bytes: usize,
-        reduction: Option<(Datatype, Op)>,
-        detail: u64,
-    ) -> Self {
-        let (datatype, op) = reduction.map_or((0xff, 0xf), |(datatype, op)| (datatype as u64, op as u64));
-        let packed = collective as u64 | op << 4 | datatype << 8 | (detail >> 48) << 16 | u64::from(root) << 32;
-        Self { packed, bytes: bytes as u64 }
-    }
-
-    /// All its bits.
-    pub fn words(self) -> [u64; 2] {
-        [self.packed, self.bytes]
-    }
-
-    pub(crate) fn collective(self) -> Collective {
-        Collective::ALL[self.packed as usize & 0xf]
-    }
-
-    fn reduction(self) -> Option<(Datatype, Op)> {
-        let op = Op::ALL.get((self.packed >> 4) as usize & 0xf)?;
-        let datatype = Datatype::ALL.get((self.packed >> 8) as usize & 0xff)?;
-        Some((*datatype, *op))
-    }
-}
-
-impl fmt::Display for Description {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.collective())?;
-        match self.reduction() {
-            Some((datatype, op)) => write!(f, " of {} {datatype}, op {op}", self.bytes / datatype.size() as u64)?,
-            None if self.bytes > 0 => write!(f, " of {} bytes", self.bytes)?,
-            None => {}
-        }
-        if self.collective().is_rooted() {
-            write!(f, ", root {}", self.packed >> 32)?;
-        }
-        Ok(())
-    }
-}
 
 /// One init or post of one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,33 +68,37 @@ impl Record {
 
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.place(), self.description)
+        match self.description.point_to_point() {
+            Some(_) => write!(f, "{}", self.description),
+            None => write!(f, "{} ({})", self.place(), self.description),
+        }
     }
 }
 
-/// A ring of records. One thread writes, at the cost of a few plain stores, and any other may read.
-pub struct History {
+/// A ring of records. One thread writes, at the cost of a few plain stores, and any other may read. By default it
+/// has as many calls as a rank can run ahead of a peer on its node.
+pub struct History<const LENGTH: usize = 64> {
     count: AtomicU64,
     /// One more than is ever read, since that one may be half written.
     records: [[AtomicU64; 3]; LENGTH],
 }
 
-impl Default for History {
+impl<const LENGTH: usize> Default for History<LENGTH> {
     fn default() -> Self {
         Self { count: AtomicU64::new(0), records: std::array::from_fn(|_| Default::default()) }
     }
 }
 
-impl History {
+impl<const LENGTH: usize> History<LENGTH> {
     /// Adds a record in place of the oldest.
     #[inline]
     pub fn push(&self, record: Record) {
         let count = self.count.load(Relaxed);
         fence(Release);
-        let [id, packed, bytes] = &self.records[count as usize % LENGTH];
-        id.store(record.id, Relaxed);
-        packed.store(record.description.packed, Relaxed);
-        bytes.store(record.description.bytes, Relaxed);
+        let [first, second] = record.description.words();
+        for (word, value) in self.records[count as usize % LENGTH].iter().zip([record.id, first, second]) {
+            word.store(value, Relaxed);
+        }
         self.count.store(count + 1, Release);
     }
 
@@ -166,7 +114,7 @@ impl History {
     }
 
     fn read(&self, place: usize) -> Record {
-        let [id, packed, bytes] = self.records[place % LENGTH].each_ref().map(|word| word.load(Relaxed));
-        Record { id, description: Description { packed, bytes } }
+        let [id, words @ ..] = self.records[place % LENGTH].each_ref().map(|word| word.load(Relaxed));
+        Record { id, description: Description::from_words(words) }
     }
 }

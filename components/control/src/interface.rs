@@ -102,11 +102,11 @@ pub struct Wait {
     pub team: TeamKey,
     /// The post.
     pub call: Record,
-    /// The ranks that make the call: the team, or a subset of it.
+    /// The ranks that make the call: the team, a subset of it, or the ends of point-to-point messages.
     pub callers: Arc<[Rank]>,
     /// The time since it last moved.
     pub blocked_for: Duration,
-    /// The peers that it waits for.
+    /// The peers that it waits for. A receive from any source waits for all other members, and any one will do.
     pub awaited: Vec<Awaited>,
     /// Why it must fail, if that is known already.
     pub trouble: Option<Trouble>,
@@ -128,6 +128,21 @@ pub enum Trouble {
     TimedOut(Duration),
     /// Its schedule has stopped.
     Fault(Fault),
+    /// It is a receive, and has matched a message that it cannot take.
+    Misfit(Misfit),
+}
+
+/// A point-to-point message that is too long for its receive, or ends within an element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Misfit {
+    /// Who has sent it.
+    pub sender: Rank,
+    /// Its bytes.
+    pub len: usize,
+    /// The bytes in the receive's buffer.
+    pub room: usize,
+    /// The bytes in one of its elements.
+    pub element: usize,
 }
 
 /// Something that has happened.

@@ -21,6 +21,7 @@
 //! |---|---|
 //! | `overlay` | Which ranks are neighbours, and the next hop towards any other |
 //! | `links`, `dialer` | The open connections, and the attempts to open more |
+//! | `data_links` | Has the lower of two ranks open their connection for TCP data |
 //! | `notices` | Floods deaths and team errors to the whole job |
 //! | `queries` | Asks one rank for its latest calls on a team |
 //! | `surveys` | Collects an answer from every rank |
@@ -32,6 +33,8 @@
 
 mod activity;
 mod confirmation;
+mod data_links;
+mod description;
 mod dialer;
 mod error;
 mod history;
@@ -49,10 +52,12 @@ mod team;
 mod timers;
 mod waits;
 
+pub use description::{Description, PointToPoint, Side};
 pub use error::{ErrorKind, TeamError};
-pub use history::{Description, History, Record};
+pub use history::{History, Record};
 pub use interface::{
-    Action, Awaited, Config, DialError, Event, LinkEnd, LinkId, PeerState, Process, Purpose, Time, Trouble, Wait,
+    Action, Awaited, Config, DialError, Event, LinkEnd, LinkId, Misfit, PeerState, Process, Purpose, Time, Trouble,
+    Wait,
 };
 pub use message::{Message, Participation};
 pub use plane::ControlPlane;

@@ -55,6 +55,11 @@ pub(crate) enum Body {
     StallReported {
         id: SurveyId,
     },
+    /// Asks the lower rank `to` to open the data connection.
+    DialRequest {
+        from: Rank,
+        to: Rank,
+    },
     ParticipationQuery {
         from: Rank,
         to: Rank,
@@ -86,9 +91,9 @@ impl Body {
                 let members = replies.teams.iter().flat_map(|team| team.members.iter());
                 replies.ranks.iter().flat_map(RankStatus::named_ranks).chain(members).all(is_rank)
             }
-            Self::ParticipationQuery { from, to, .. } | Self::ParticipationAnswer { from, to, .. } => {
-                is_rank(from) && is_rank(to)
-            }
+            Self::DialRequest { from, to }
+            | Self::ParticipationQuery { from, to, .. }
+            | Self::ParticipationAnswer { from, to, .. } => is_rank(from) && is_rank(to),
         }
     }
 }

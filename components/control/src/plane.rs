@@ -6,6 +6,7 @@ use allhands_schedule::Rank;
 
 use crate::activity::Activity;
 use crate::confirmation::Confirmation;
+use crate::data_links::DataLinks;
 use crate::dialer::Dialer;
 use crate::history::Record;
 use crate::interface::{Action, Config, DialError, Event, LinkEnd, LinkId, PeerState, Purpose, Time, Wait};
@@ -31,6 +32,7 @@ pub struct ControlPlane {
     config: Config,
     links: Links,
     dialer: Dialer,
+    data_links: DataLinks,
     notices: Notices,
     queries: Queries,
     surveys: Surveys,
@@ -56,6 +58,7 @@ impl ControlPlane {
         Self {
             links: Links::new(Overlay::new(config.rank, size)),
             dialer: Dialer::new(config.clone()),
+            data_links: DataLinks::new(config.rank),
             notices: Notices::default(),
             queries: Queries::default(),
             surveys: Surveys::new(config.rank, size),
@@ -121,8 +124,7 @@ impl ControlPlane {
             }
             Event::Abort { team, error } => self.notices.fail_team(team, error, now, &mut self.links),
             Event::DeclareDead(peer) => self.note_death(peer, None, now),
-            Event::NeedData(peer) if self.notices.has_gone(peer) => {}
-            Event::NeedData(peer) => self.dialer.want(peer, Purpose::Data, now),
+            Event::NeedData(peer) => self.want_data_link(peer, now),
             Event::AskParticipation { peer, team, call, token } => self.ask_participation(peer, team, call, token, now),
             Event::AskStatus => self.surveys.request(Topic::Status, now),
             Event::Close => {
@@ -164,6 +166,12 @@ impl ControlPlane {
         }
     }
 
+    fn want_data_link(&mut self, peer: Rank, now: Time) {
+        if !self.notices.has_gone(peer) {
+            self.data_links.want(peer, now, &mut self.dialer, &mut self.links);
+        }
+    }
+
     fn handle_dial_failure(&mut self, peer: Rank, purpose: Purpose, error: DialError, now: Time) {
         let state = self.dialer.note_failure(peer, purpose, &error, now);
         if self.starting.as_ref().is_some_and(|unreached| unreached.contains(&peer)) {
@@ -198,7 +206,7 @@ impl ControlPlane {
         }
         self.notices.set_state(link.peer, PeerState::Alive, now, &mut self.links);
         if link.purpose == Purpose::Data {
-            return;
+            return self.data_links.note_connected(link.peer);
         }
         self.links.add(link);
         self.links.send(link.peer, self.notices.all());
@@ -299,6 +307,7 @@ impl ControlPlane {
                     self.note_stall_report();
                 }
             }
+            Body::DialRequest { from, to } if to == me => self.want_data_link(from, now),
             Body::ParticipationQuery { from, to, token, team, call } if to == me => {
                 let participation = own_participation(teams, team, call);
                 self.links.route(from, Body::ParticipationAnswer { from: me, to: from, token, participation });
@@ -307,7 +316,9 @@ impl ControlPlane {
                 self.unanswered.note_answer(from);
                 self.links.act(Action::Participation { peer: from, token, participation });
             }
-            Body::ParticipationQuery { to, .. } | Body::ParticipationAnswer { to, .. } => {
+            Body::DialRequest { to, .. }
+            | Body::ParticipationQuery { to, .. }
+            | Body::ParticipationAnswer { to, .. } => {
                 self.links.route(to, body);
             }
         }
@@ -366,6 +377,7 @@ impl ControlPlane {
         {
             self.waits.forget_stall_report();
         }
+        self.data_links.ask_again(&wait, now, &mut self.links);
         let mut parts = Parts {
             config: &self.config,
             links: &mut self.links,
@@ -415,7 +427,7 @@ impl ControlPlane {
         let position = |team: &TeamKey| {
             let history = teams.history(*team);
             let sequence = history.iter().filter_map(|record| record.sequence()).max().unwrap_or(0);
-            Some(Position { team: *team, last: *history.last()?, sequence })
+            Some(Position { team: *team, last: teams.latest_call(*team)?, sequence })
         };
         let used = teams.by_latest_call();
         let positions: Vec<_> = used.iter().take(MAX_POSITIONS).filter_map(position).collect();

@@ -29,8 +29,11 @@ pub trait Teams {
     /// A team that exists here, or did a short while ago.
     fn info(&self, team: TeamKey) -> Option<TeamInfo>;
 
-    /// The latest calls on the team, oldest first.
+    /// The latest collectives on the team, oldest first.
     fn history(&self, team: TeamKey) -> Vec<Record>;
+
+    /// The latest call on the team. Unlike the history, this may be a send or a receive.
+    fn latest_call(&self, team: TeamKey) -> Option<Record>;
 
     /// Why the team has failed, if it has.
     fn error(&self, team: TeamKey) -> Option<TeamError>;

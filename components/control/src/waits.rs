@@ -8,8 +8,10 @@
 //! that the peer has left, or that it made another call. A peer that does not answer is probed. So is one that has
 //! arrived and still sends nothing, since the overlay may lead around a cut that the data cannot. The more ranks wait
 //! for such a peer, the less often each of them probes it.
+//!
+//! Sends and receives are in no history, so their peers always count as having arrived.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
@@ -90,6 +92,8 @@ struct Blocked {
     trouble_since: Option<Time>,
     suspicion: Option<Suspicion>,
     coverage: Coverage,
+    /// For a receive from any source: the members whose hosts say that they are no longer there.
+    departed: BTreeSet<Rank>,
 }
 
 #[derive(Default)]
@@ -107,6 +111,7 @@ impl Waits {
             trouble_since: None,
             suspicion: None,
             coverage: Coverage::Unseen,
+            departed: BTreeSet::new(),
         });
         blocked.wait = wait;
         blocked.reported_at = now;
@@ -131,7 +136,9 @@ impl Waits {
         let differs = |theirs: &Record| own.iter().any(|ours| ours.id == theirs.id && ours != theirs);
         for (_, blocked) in self.0.range_mut((team, 0)..=(team, u64::MAX)) {
             let Some(contact) = blocked.contacts.get_mut(&peer) else { continue };
-            let has_arrived = history.iter().any(|record| record.is_at_or_after(blocked.wait.call.id));
+            let call = blocked.wait.call;
+            let has_arrived = call.description.point_to_point().is_some()
+                || history.iter().any(|record| record.is_at_or_after(call.id));
             let answer = if has_arrived { PeerAnswer::Arrived } else { PeerAnswer::NotArrived };
             if contact.answer.replace(answer) != Some(answer) {
                 let earliest = blocked.reported_at + DIRECT_CHECK.saturating_sub(blocked.wait.blocked_for);
@@ -236,11 +243,17 @@ pub(crate) fn direct_check_time(config: &Config, peer: Rank, waiters: u32, now: 
     config.is_remote(peer).then(|| now + DIRECT_CHECK_SPACING * place)
 }
 
+/// Whether a peer has left in good order, and none of its data can still be on the way.
+fn has_left(peer: &Awaited, now: Time, notices: &Notices) -> bool {
+    let is_grace_over = notices.lost_since(peer.rank).is_some_and(|since| now >= since + LOSS_GRACE);
+    is_grace_over && notices.state(peer.rank) == PeerState::Left && !peer.is_connected
+}
+
 impl Blocked {
     fn expired(&self) -> Option<Duration> {
         match self.wait.trouble {
             Some(Trouble::TimedOut(limit)) => Some(limit),
-            Some(Trouble::Fault(_)) | None => None,
+            Some(Trouble::Fault(_) | Trouble::Misfit(_)) | None => None,
         }
     }
 
@@ -261,11 +274,17 @@ impl Blocked {
                 return is_grace_over.then(|| self.explain_lost_connection(peer, wording, now, parts.notices));
             }
             Some(Trouble::Fault(fault)) => return Some(wording.fault(self.wait.call, fault)),
+            Some(Trouble::Misfit(misfit)) => return Some(wording.message_misfit(self.wait.call, misfit)),
             Some(Trouble::TimedOut(limit)) if in_trouble_for >= Some(DIAGNOSIS_LIMIT) => {
                 return Some(wording.unexplained_timeout(self.wait.call, limit));
             }
             Some(Trouble::TimedOut(_)) => parts.surveys.request(Topic::Timeout, now),
             None => {}
+        }
+        if self.wait.call.description.takes_any_source()
+            && let Some(last) = self.forget_departed_senders(now, parts)
+        {
+            return Some(wording.no_sender_left(self.wait.call, last));
         }
         if self.wait.blocked_for >= LOSS_GRACE
             && let Some((peer, loss)) = self.lost_peer(now, parts.notices)
@@ -284,16 +303,25 @@ impl Blocked {
     }
 
     /// A dead caller fails the call even if it waits for another. One that left in good order matters only if the call
-    /// waits for it, and none of its data can still be on the way.
+    /// waits for it.
     fn lost_peer(&self, now: Time, notices: &Notices) -> Option<(Rank, Loss)> {
         if let Some(dead) = self.dead_caller(now.saturating_sub(LOSS_GRACE), notices) {
             return Some((dead, Loss::Dead));
         }
-        let has_left = |peer: &&Awaited| {
-            let is_grace_over = notices.lost_since(peer.rank).is_some_and(|since| now >= since + LOSS_GRACE);
-            is_grace_over && notices.state(peer.rank) == PeerState::Left && !peer.is_connected
+        self.wait.awaited.iter().find(|peer| has_left(peer, now, notices)).map(|peer| (peer.rank, Loss::Left))
+    }
+
+    /// A receive from any source can do without members that have finished. Gives one of those if no other is left.
+    fn forget_departed_senders(&mut self, now: Time, parts: &Parts) -> Option<Rank> {
+        let is_refused = |peer: &&Rank| {
+            let proof = parts.dialer.get(**peer, Purpose::Probe).and_then(|dial| dial.unreachable.as_ref());
+            proof.is_some_and(|proof| proof.is_refused)
         };
-        self.wait.awaited.iter().find(has_left).map(|peer| (peer.rank, Loss::Left))
+        self.departed.extend(self.contacts.keys().filter(is_refused));
+        self.contacts.retain(|peer, _| !self.departed.contains(peer) && !parts.notices.has_gone(*peer));
+        let first = self.wait.awaited.first().map(|peer| peer.rank);
+        self.wait.awaited.retain(|peer| !self.departed.contains(&peer.rank) && !has_left(peer, now, parts.notices));
+        first.filter(|_| self.wait.awaited.is_empty() && self.wait.blocked_for >= LOSS_GRACE)
     }
 
     /// The caller that died first, since the others may have followed it.
@@ -333,6 +361,7 @@ impl Blocked {
             });
             self.next_turn += 1;
         }
+        contacts.remove(&parts.config.rank);
         for &peer in contacts.keys() {
             parts.queries.note_asker(parts.config.rank, peer, now);
             parts.links.route(peer, Body::Query { target: peer, team: self.wait.team });

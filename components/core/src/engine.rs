@@ -12,9 +12,10 @@ use crate::error::Error;
 use crate::job::Job;
 use crate::lock::{Guard, Lock};
 use crate::plan::PlanCache;
+use crate::point_to_point::{Receipt, Receive, Send};
 use crate::progress::{Handover, NETWORK_POLL_WEIGHT, POLLS_BEFORE_YIELD, Pacer, Pass, Queue, Sleepers};
 use crate::request::{Driver, PendingCallback, RequestStatus, Requests, Status, Turn};
-use crate::team::{Registry, TeamTable};
+use crate::team::{Registry, TeamState, TeamTable};
 
 /// How often in a row a post on a shared core may yield before it returns. An MPI's own wait loop would waste a time
 /// slice at the end.
@@ -106,11 +107,7 @@ impl Engine {
         requests.start(request.index, teams)?;
         let state = requests.state(request.index);
         let should_linger = state.will_wait && queue.is_empty();
-        let patience = match should_linger && !engine.pacer.shares_core() {
-            true if state.prepared.uses_network => POLLS_BEFORE_YIELD / NETWORK_POLL_WEIGHT,
-            true => POLLS_BEFORE_YIELD,
-            false => 0,
-        };
+        let patience = if should_linger { engine.patience(state.uses_network()) } else { 0 };
         let turn = queue.submit(request.index, patience, requests);
         // The turn may have taken news for the sleepers' calls, and a new call needs someone to drive it.
         if sleepers.wake() {
@@ -134,6 +131,31 @@ impl Engine {
             request.owner.linger(&request);
         }
         Ok(())
+    }
+
+    /// Sends a message without a request if that can be done at once, and says whether it has.
+    #[inline]
+    pub fn try_send(&self, team: &TeamState, tag: u64, send: Send) -> bool {
+        self.parts.lock().as_mut().is_some_and(|parts| parts.requests.try_send(&mut parts.teams, team, tag, send))
+    }
+
+    /// Receives a message without a request, if it comes soon. That is tried only while nothing else runs, so that no
+    /// other call or thread is kept waiting.
+    #[inline]
+    pub fn try_receive(&self, team: &TeamState, tag: u64, receive: Receive) -> Option<Receipt> {
+        let mut guard = self.parts.lock();
+        let Parts { teams, requests, .. } = guard.as_mut().filter(|parts| parts.queue.is_empty())?;
+        requests.try_receive(teams, team, tag, receive, |uses_network| self.patience(uses_network))
+    }
+
+    /// How often a caller that only waits may poll in vain under the lock.
+    #[inline]
+    fn patience(&self, uses_network: bool) -> u32 {
+        match self.pacer.shares_core() {
+            true => 0,
+            false if uses_network => POLLS_BEFORE_YIELD / NETWORK_POLL_WEIGHT,
+            false => POLLS_BEFORE_YIELD,
+        }
     }
 
     /// Stops the request if it is running, and frees it. On return nothing uses its buffers.

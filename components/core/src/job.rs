@@ -43,4 +43,10 @@ impl Job {
     pub fn size(&self) -> usize {
         self.processes.len()
     }
+
+    /// Whether a rank is on another node.
+    #[inline]
+    pub fn is_remote(&self, rank: Rank) -> bool {
+        self.locations[rank as usize][0] != self.locations[self.rank as usize][0]
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! A [`Context`] joins a job and owns the transports. A [`Team`] is an ordered set of its ranks. [`Team::init`] turns
 //! an [`Operation`] into a [`Request`], which [`Context::progress`] moves along once it is posted.
+//! [`Team::init_point_to_point`] does the same for a send or a receive.
 //!
 //! Each part uses only those below it. `docs/architecture.md` follows a request through them.
 //!
@@ -34,6 +35,7 @@ mod lock;
 mod log;
 mod operation;
 mod plan;
+pub mod point_to_point;
 mod progress;
 mod progress_thread;
 mod request;
@@ -43,11 +45,11 @@ mod team;
 mod trace;
 mod waiting;
 
-pub use allhands_cl::Aliasing;
+pub use allhands_cl::{Aliasing, Neighbors};
 #[cfg(feature = "cuda")]
 pub use allhands_cuda as cuda;
-pub use allhands_kernels::{Datatype, Op};
-pub use allhands_schedule::{Collective, Extent, Rank, RankBuffers, Region, Sharing, Slot, Span};
+pub use allhands_kernels::{Datatype, LOCATED_BYTES, Op};
+pub use allhands_schedule::{Collective, Extent, Rank, RankBuffers, Region, Sharing, Slot, Span, UccCollective};
 pub use allhands_settings as settings;
 pub use allhands_tl::shm::SharedMemory;
 pub use bootstrap::{Oob, Solo};

@@ -1,9 +1,9 @@
 //! Stands in for `device` in a build without CUDA. Its types have no values, so the code that uses them is left out.
 
 use allhands_control::Record;
-use allhands_schedule::{CallId, Executor, Fault, Progress, Schedule};
+use allhands_schedule::{CallId, Executor, Fault, Progress};
 
-use crate::plan::Prepared;
+use crate::plan::Steps;
 use crate::trace::coll_trace::OnDevice;
 
 pub(crate) enum DeviceRun {}
@@ -17,13 +17,7 @@ impl DeviceRun {
         match *self {}
     }
 
-    pub fn advance(
-        &mut self,
-        _: &mut Schedule,
-        _: &Prepared,
-        _: Record,
-        _: &mut impl Executor,
-    ) -> Result<Progress, Fault> {
+    pub fn advance(&mut self, _: Steps, _: Record, _: &mut impl Executor) -> Result<Progress, Fault> {
         match *self {}
     }
 

@@ -1,10 +1,11 @@
 //! A collective call, as a caller describes it.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allhands_cl::{Aliasing, Counts};
-use allhands_kernels::{Datatype, Op};
+use allhands_cl::{Aliasing, Counts, Neighbors};
+use allhands_kernels::{Datatype, LOCATED_BYTES, Op, Reducer};
 use allhands_schedule::{Collective, Region, Span};
 
 use crate::error::Error;
@@ -17,16 +18,25 @@ pub trait CustomType: Send + Sync {
     /// Whether it has a reduction.
     fn reduces(&self) -> bool;
 
+    /// Whether the reduction may take its operands in any order. If not, `left` is always that of the lower ranks.
+    fn commutes(&self) -> bool {
+        true
+    }
+
     /// Combines two vectors of one length into `result`, which may be `left`, and says whether that worked. It runs
     /// inside progress, and must not call the library.
     fn reduce(&self, left: Region, right: Region, result: Region) -> bool;
 }
 
-/// What a buffer holds. Unless the call reduces, only traces look at it.
+/// What a buffer holds. Unless the call reduces or it is [`Bool`](Self::Bool), only traces look at it.
 #[derive(Clone, Copy)]
 pub enum Element<'a> {
     /// One of the predefined types.
     Builtin(Datatype),
+    /// A byte that is 0 or 1. All ranks must say so, and then no call writes any other value.
+    Bool,
+    /// A value of this type with its location, as [`LOCATED_BYTES`] describes.
+    Located(Datatype),
     /// The caller's own, which brings its operation along.
     Custom(&'a Arc<dyn CustomType>),
 }
@@ -37,7 +47,30 @@ impl Element<'_> {
     pub fn size(self) -> usize {
         match self {
             Self::Builtin(datatype) => datatype.size(),
+            Self::Bool => 1,
+            Self::Located(_) => LOCATED_BYTES,
             Self::Custom(custom) => custom.size(),
+        }
+    }
+
+    /// The kernel for a predefined operation, if that is defined on these elements.
+    pub fn reducer(self, op: Op) -> Option<Reducer> {
+        match self {
+            Self::Builtin(datatype) => Reducer::new(datatype, op),
+            Self::Bool => Reducer::of_bools(op),
+            Self::Located(value) => Reducer::of_located(value, op),
+            Self::Custom(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Element<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Builtin(datatype) => write!(f, "{datatype}"),
+            Self::Bool => f.write_str("bool"),
+            Self::Located(value) => write!(f, "{value}_located"),
+            Self::Custom(_) => f.write_str("generic"),
         }
     }
 }
@@ -78,7 +111,7 @@ pub struct Operation<'a> {
     pub collective: Collective,
     /// The root's index in the team, or in the subset if there is one; zero if there is no root.
     pub root: usize,
-    /// The whole vector of an allreduce, bcast or reduce; one block otherwise, for a v-form this rank's own.
+    /// The whole vector of an allreduce, bcast, reduce or scan; one block otherwise, for a v-form this rank's own.
     pub bytes: usize,
     /// Whether the input is in `dst`.
     pub aliasing: Aliasing,
@@ -94,6 +127,8 @@ pub struct Operation<'a> {
     pub src_blocks: &'a [Span],
     /// Each rank's block of the output, where a v-form has them.
     pub dst_blocks: &'a [Span],
+    /// Whose those blocks are in a neighbour exchange.
+    pub neighbors: &'a Neighbors<'a>,
     /// Whether to look where the buffers are. Otherwise they are the host's.
     pub may_be_on_device: bool,
     /// Matches the call by this number instead of by its place among the team's calls.
@@ -125,6 +160,7 @@ impl Operation<'_> {
             dst: Region::default(),
             src_blocks: &[],
             dst_blocks: &[],
+            neighbors: &Neighbors::NONE,
             may_be_on_device: false,
             tag: None,
             subset: None,
@@ -137,6 +173,11 @@ impl Operation<'_> {
 
     #[inline]
     pub(crate) fn counts(&self) -> Counts<'_> {
-        Counts { bytes: self.bytes, src_blocks: self.src_blocks, dst_blocks: self.dst_blocks }
+        Counts {
+            bytes: self.bytes,
+            src_blocks: self.src_blocks,
+            dst_blocks: self.dst_blocks,
+            neighbors: *self.neighbors,
+        }
     }
 }

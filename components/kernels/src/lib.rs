@@ -11,6 +11,7 @@ mod extended;
 mod float16;
 mod fold;
 mod isa;
+mod located;
 mod names;
 mod prefetch;
 mod reducer;
@@ -21,6 +22,7 @@ mod tests;
 
 pub use copy::copy;
 pub use isa::instruction_set;
+pub use located::LOCATED_BYTES;
 pub use names::{Datatype, Op};
 pub use prefetch::{prefetch, prefetch_for_write};
 pub use reducer::Reducer;

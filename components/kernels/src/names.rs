@@ -100,9 +100,9 @@ named_enum! {
         Bor = "bor",
         /// Bitwise exclusive or.
         Bxor = "bxor",
-        /// Maximum with its location. Defined for no datatype.
+        /// Maximum of values that come with a location. A NaN wins, and of equal values the lowest location.
         Maxloc = "maxloc",
-        /// Minimum with its location. Defined for no datatype.
+        /// Minimum of values that come with a location. A NaN wins, and of equal values the lowest location.
         Minloc = "minloc",
         /// Sum divided by the number of contributions.
         Avg = "avg",

@@ -7,6 +7,7 @@ use crate::extended::Extended;
 use crate::float16::{Bfloat, Half};
 use crate::fold::{Blocks, Fold, edge, pair};
 use crate::isa::{Isa, baseline, compiled_for};
+use crate::located::{Located, Maxloc, Minloc};
 use crate::names::{Datatype, Op};
 use crate::sink::{BLOCK, Sink, Sinks};
 
@@ -91,6 +92,16 @@ macro_rules! complex {
     };
 }
 
+macro_rules! located {
+    ($op:expr, $value:ty) => {
+        match $op {
+            Op::Minloc => reducer!(Located<$value>, Minloc),
+            Op::Maxloc => reducer!(Located<$value>, Maxloc),
+            _ => None,
+        }
+    };
+}
+
 impl Reducer {
     /// The reducer for a pair, or `None` if the pair is undefined.
     ///
@@ -98,6 +109,30 @@ impl Reducer {
     /// and `Avg`. `Float128` and `Float128Complex` are defined on x86-64 only.
     pub fn new(datatype: Datatype, op: Op) -> Option<Self> {
         Self::with(Isa::best(), datatype, op)
+    }
+
+    /// The reducer for [values with locations](crate::LOCATED_BYTES): `Minloc` or `Maxloc` of real numbers of up to 8 bytes.
+    pub fn of_located(value: Datatype, op: Op) -> Option<Self> {
+        match value {
+            Datatype::Int8 => located!(op, i8),
+            Datatype::Int16 => located!(op, i16),
+            Datatype::Int32 => located!(op, i32),
+            Datatype::Int64 => located!(op, i64),
+            Datatype::Uint8 => located!(op, u8),
+            Datatype::Uint16 => located!(op, u16),
+            Datatype::Uint32 => located!(op, u32),
+            Datatype::Uint64 => located!(op, u64),
+            Datatype::Float16 => located!(op, Half),
+            Datatype::Float32 => located!(op, f32),
+            Datatype::Float64 => located!(op, f64),
+            Datatype::Bfloat16 => located!(op, Bfloat),
+            _ => None,
+        }
+    }
+
+    /// The reducer for bytes that are 0 or 1: the logical and the bitwise operations, `Min` and `Max`.
+    pub fn of_bools(op: Op) -> Option<Self> {
+        Self::new(Datatype::Uint8, op).filter(|_| !matches!(op, Op::Sum | Op::Prod))
     }
 
     /// Folding with the result needs a processor that has `isa`.

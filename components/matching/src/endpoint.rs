@@ -7,6 +7,7 @@ use allhands_schedule::{
 use slab::Slab;
 
 use crate::closed_teams::ClosedTeams;
+use crate::mailbox::Mailbox;
 use crate::operations::{Operations, State};
 use crate::peers::Peers;
 use crate::{Data, Event, Link, Memory, Next, Placement, SendBuffers};
@@ -28,6 +29,9 @@ pub struct Endpoint<L> {
     pub(crate) closed_teams: ClosedTeams,
     /// The unexpected messages and the requests that all peers have together.
     pub(crate) early_entries: usize,
+    pub(crate) mailbox: Mailbox,
+    /// Kept so that a poll for any source allocates nothing.
+    pub(crate) senders: Vec<Rank>,
     send_buffers: Slab<Buffer>,
 }
 
@@ -40,6 +44,8 @@ impl<L: Link> Endpoint<L> {
             operations: Operations::default(),
             closed_teams: ClosedTeams::default(),
             early_entries: 0,
+            mailbox: Mailbox::default(),
+            senders: Vec::new(),
             send_buffers: Slab::new(),
         }
     }
@@ -60,6 +66,11 @@ impl<L: Link> Endpoint<L> {
         !self.operations.is_empty()
     }
 
+    /// Whether all that a peer has sent has been read, and nothing more will come.
+    pub fn has_lost(&self, peer: Rank) -> bool {
+        self.peers.peek(peer).is_some_and(|peer| peer.fault.is_some())
+    }
+
     /// A poll in which every awaited peer has its turn, after which no pending operation has overlooked anything.
     pub fn poll_all(&mut self) {
         self.link.poll();
@@ -73,6 +84,9 @@ impl<L: Link> Endpoint<L> {
 
     #[inline(never)]
     fn take_turns(&mut self, most: usize) {
+        if self.mailbox.awaits_any_source() {
+            self.read_from_any();
+        }
         for _ in 0..self.peers.active_count().min(most) {
             if let Some(peer) = self.peers.next_turn() {
                 self.visit(peer);
@@ -189,7 +203,7 @@ impl<L: Link + SendBuffers> Transport for Endpoint<L> {
     #[inline]
     fn poll(&mut self) {
         self.link.poll();
-        if self.link.may_have_events() || self.peers.active_count() > 0 {
+        if self.link.may_have_events() || self.peers.active_count() > 0 || self.mailbox.awaits_any_source() {
             self.take_turns(TURNS_IN_POLL);
         }
     }
@@ -227,7 +241,8 @@ impl<L: Link + SendBuffers> Transport for Endpoint<L> {
                 self.peers.get(operation.peer, &self.link).posted.remove(&operation.header.tag);
                 self.operations.end(id, State::Received(Err(Fault::Cancelled)));
             }
-            State::Sent(_) | State::Received(_) => {}
+            State::Unmatched { .. } => self.fail_unmatched(id, Fault::Cancelled),
+            State::Offered | State::Sent(_) | State::Received(_) => {}
         }
     }
 
@@ -266,7 +281,13 @@ impl<L: Link + SendBuffers> Transport for Endpoint<L> {
     }
 
     fn close_team(&mut self, team: u64) {
-        if !self.closed_teams.insert(team) || self.early_entries == 0 {
+        if !self.closed_teams.insert(team) {
+            return;
+        }
+        for (sender, message) in self.mailbox.take_messages_of_team(team) {
+            self.discard_unmatched(sender, &message);
+        }
+        if self.early_entries == 0 {
             return;
         }
         for rank in self.peers.iter().map(|peer| peer.rank).collect::<Vec<_>>() {

@@ -13,14 +13,18 @@
 //!    ◄─────────────── Credit ──   once half of the share has been taken
 //!    ◄────────────── Request ──   for a posted receive whose message cannot go eagerly
 //!    ── Requested ────────────►   counts against nothing, since its receive is waiting
+//!    ── Short ────────────────►   a point-to-point message, which counts as an eager one does
+//!    ── Offer ────────────────►   any other, whose data then goes as above
 //! ```
 
 mod closed_teams;
 mod endpoint;
 mod flow;
 mod link;
+mod mailbox;
 mod operations;
 mod peers;
+mod point_to_point;
 mod receiving;
 mod sending;
 

@@ -19,13 +19,29 @@ pub enum Kind {
     Request,
     /// Lets the peer send more eagerly. The new limit is in the place of the signature.
     Credit,
+    /// A point-to-point message with its data, which is sent within the sender's share.
+    Short,
+    /// Says that the data of a point-to-point message follows as a stream.
+    Offer,
 }
 
 impl Kind {
     /// Every kind, in the order of their numbers on a wire.
-    pub const ALL: [Self; 4] = [Self::Eager, Self::Requested, Self::Request, Self::Credit];
+    pub const ALL: [Self; 6] = [Self::Eager, Self::Requested, Self::Request, Self::Credit, Self::Short, Self::Offer];
 
-    /// Whether it is for a receive. The others are the endpoint's own.
+    /// Whether it counts against its sender's share.
+    #[inline]
+    pub fn is_eager(self) -> bool {
+        matches!(self, Self::Eager | Self::Short)
+    }
+
+    /// Whether its receiver may not know whom it will come from.
+    #[inline]
+    pub fn is_point_to_point(self) -> bool {
+        matches!(self, Self::Short | Self::Offer)
+    }
+
+    /// Whether it is for the receive with its tag.
     #[inline]
     pub fn has_data(self) -> bool {
         matches!(self, Self::Eager | Self::Requested)
@@ -134,6 +150,9 @@ pub trait Link {
 
     /// The next message from a peer. An error means that no more will come.
     fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault>;
+
+    /// For a receive from any source: adds the peers for which `receive` may have a message. It connects to none.
+    fn find_senders(&mut self, senders: &mut Vec<Rank>);
 
     /// A short cut for the smallest calls: sends host memory at once if that is cheap, and says whether it has.
     #[inline]

@@ -38,6 +38,12 @@ pub(crate) enum State {
     Fetching {
         payload: u64,
     },
+    /// A point-to-point receive without a message, from this rank or from any.
+    Unmatched {
+        from: Option<Rank>,
+    },
+    /// One that has matched the offer in its header.
+    Offered,
     Sent(Result<(), Fault>),
     Received(Result<(Placement, u64), Fault>),
 }

@@ -29,6 +29,14 @@ pub(crate) struct Peer {
     /// Why nothing more will come from it.
     pub fault: Option<Fault>,
 
+    /// The point-to-point messages that it has been sent, and those from it that have been put in order.
+    pub messages_sent: u64,
+    pub messages_ordered: u64,
+    /// Those that have come before an earlier one, by their numbers.
+    pub overtakers: HashMap<u64, Message>,
+    /// The receives in the mailbox that name it.
+    pub unmatched_receives: usize,
+
     is_active: bool,
 }
 
@@ -48,7 +56,7 @@ impl Peer {
     /// Whether an operation waits for something that the peer will send.
     #[inline]
     pub fn is_awaited(&self) -> bool {
-        !self.posted.is_empty() || !self.waiting.is_empty()
+        !self.posted.is_empty() || !self.waiting.is_empty() || self.unmatched_receives > 0
     }
 }
 
@@ -78,6 +86,11 @@ impl Peers {
     #[inline(always)]
     pub fn known(&mut self, rank: Rank) -> Option<&mut Peer> {
         self.known.get_mut((*self.places.get(rank as usize)? as usize).wrapping_sub(1))
+    }
+
+    /// The same, to look at.
+    pub fn peek(&self, rank: Rank) -> Option<&Peer> {
+        self.known.get((*self.places.get(rank as usize)? as usize).wrapping_sub(1))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Peer> {
@@ -122,6 +135,10 @@ impl Peers {
             posted: HashMap::default(),
             unexpected: HashMap::default(),
             fault: None,
+            messages_sent: 0,
+            messages_ordered: 0,
+            overtakers: HashMap::default(),
+            unmatched_receives: 0,
             is_active: false,
         });
         self.places[rank as usize] = self.known.len() as u32;

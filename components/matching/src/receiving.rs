@@ -88,7 +88,7 @@ impl<L: Link> Endpoint<L> {
 
     /// Reads a peer's messages for as long as an operation waits for one.
     pub(crate) fn read_while_awaited(&mut self, from: Rank) {
-        while self.peers.get(from, &self.link).is_awaited() {
+        while self.peers.get(from, &self.link).is_awaited() || self.mailbox.awaits_any_source() {
             match self.next_message(from) {
                 Ok(Some(message)) => self.dispatch(from, message),
                 Ok(None) => return,
@@ -114,14 +114,14 @@ impl<L: Link> Endpoint<L> {
     }
 
     #[inline]
-    fn next_message(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
+    pub(crate) fn next_message(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
         let peer = self.peers.get(from, &self.link);
         if let Some(fault) = peer.fault {
             return Err(fault);
         }
         let message = self.link.receive(from).inspect_err(|fault| peer.fault = Some(*fault))?;
         if let Some(Message { envelope, .. }) = &message
-            && envelope.kind == Kind::Eager
+            && envelope.kind.is_eager()
         {
             peer.inflow.arrived += cost(envelope.len);
             if peer.inflow.has_stalled() {
@@ -132,10 +132,11 @@ impl<L: Link> Endpoint<L> {
     }
 
     #[inline(never)]
-    fn dispatch(&mut self, from: Rank, message: Message) {
+    pub(crate) fn dispatch(&mut self, from: Rank, message: Message) {
         let Header { tag, signature } = message.envelope.header;
         match message.envelope.kind {
             Kind::Eager | Kind::Requested => return self.match_data(from, message),
+            Kind::Short | Kind::Offer => return self.put_in_order(from, message),
             Kind::Request => self.handle_request(from, tag),
             Kind::Credit => self.handle_credit(from, signature),
         }
@@ -159,9 +160,9 @@ impl<L: Link> Endpoint<L> {
     }
 
     #[inline]
-    fn return_credit(&mut self, from: Rank, message: &Message) {
+    pub(crate) fn return_credit(&mut self, from: Rank, message: &Message) {
         let peer = self.peers.get(from, &self.link);
-        if message.envelope.kind == Kind::Eager
+        if message.envelope.kind.is_eager()
             && let Some(limit) = peer.inflow.take(cost(message.envelope.len), peer.share)
         {
             self.send_control(from, Kind::Credit, Header { tag: Tag::default(), signature: limit });
@@ -194,5 +195,6 @@ impl<L: Link> Endpoint<L> {
         for (_, id) in peer.waiting.drain() {
             self.operations.end(id, State::Sent(Err(fault)));
         }
+        self.fail_unmatched_from(from, fault);
     }
 }

@@ -11,9 +11,9 @@ use crate::Slot;
 pub enum Extent {
     /// There is no such buffer.
     Absent,
-    /// The whole vector of an allreduce, bcast or reduce, and otherwise this rank's own block.
+    /// The whole vector of an allreduce, bcast, reduce or scan, and otherwise this rank's own block.
     One,
-    /// One block for each rank.
+    /// One block for each rank, or in a neighbour exchange for each neighbour.
     PerRank,
 }
 
@@ -77,11 +77,12 @@ impl Collective {
         let (input, output, sharing) = match self {
             //                                 input          output         in place
             Allgather | Allgatherv         => (All(One),      All(PerRank),  OnRequest(Dst)),
-            Allreduce                      => (All(One),      All(One),      OnRequest(Dst)),
+            Allreduce | Scan | Exscan      => (All(One),      All(One),      OnRequest(Dst)),
             Alltoall | Alltoallv           => (All(PerRank),  All(PerRank),  OnRequest(Dst)),
             Barrier | Fanin | Fanout       => (Nobody,        Nobody,        Never),
             Bcast                          => (Root(One),     All(One),      Always),
             Gather | Gatherv               => (All(One),      Root(PerRank), OnRequest(Dst)),
+            NeighborAlltoallv              => (All(PerRank),  All(PerRank),  Never),
             Reduce                         => (All(One),      Root(One),     OnRequest(Dst)),
             ReduceScatter | ReduceScatterv => (All(PerRank),  All(One),      OnRequest(Dst)),
             Scatter | Scatterv             => (Root(PerRank), All(One),      OnRequest(Src)),
@@ -198,6 +199,7 @@ mod tests {
             (Gather,        [(1, 5), (0, 5),   (1, 0), (1, 0)]),
             (Reduce,        [(1, 1), (0, 1),   (1, 0), (1, 0)]),
             (ReduceScatter, [(5, 1), (0, 5),   (5, 1), (0, 5)]),
+            (Scan,          [(1, 1), (0, 1),   (1, 1), (0, 1)]),
             (Scatter,       [(5, 1), (5, 0),   (0, 1), (0, 1)]),
         ];
         for (collective, blocks) in expected {

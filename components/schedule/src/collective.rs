@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A kind of collective. The discriminant is its bit number in UCC's ABI.
+/// A kind of collective. The first are those that [UCC has](crate::UccCollective), in its order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Collective {
     /// Every rank gets one equal block from every rank.
@@ -37,6 +37,12 @@ pub enum Collective {
     Scatter,
     /// [`Scatter`](Self::Scatter) with blocks of any size and place.
     Scatterv,
+    /// Every rank gets the reduction of the inputs up to its own.
+    Scan,
+    /// Every rank but the first gets the reduction of the inputs before its own.
+    Exscan,
+    /// [`Alltoallv`](Self::Alltoallv) in which each rank has blocks only for its neighbours.
+    NeighborAlltoallv,
 }
 
 use Collective::*;
@@ -44,9 +50,10 @@ use Collective::*;
 impl Collective {
     /// Every kind, indexed by discriminant.
     #[rustfmt::skip]
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 19] = [
         Allgather, Allgatherv, Allreduce, Alltoall, Alltoallv, Barrier, Bcast, Fanin,
         Fanout, Gather, Gatherv, Reduce, ReduceScatter, ReduceScatterv, Scatter, Scatterv,
+        Scan, Exscan, NeighborAlltoallv,
     ];
 
     /// The name used in settings and on the command line.
@@ -55,6 +62,7 @@ impl Collective {
         [
             "allgather", "allgatherv", "allreduce", "alltoall", "alltoallv", "barrier", "bcast", "fanin",
             "fanout", "gather", "gatherv", "reduce", "reduce_scatter", "reduce_scatterv", "scatter", "scatterv",
+            "scan", "exscan", "neighbor_alltoallv",
         ][self as usize]
     }
 
@@ -66,7 +74,7 @@ impl Collective {
     /// Whether the call takes a reduction operation.
     #[inline]
     pub const fn reduces(self) -> bool {
-        self.is_in(const { set_of(&[Allreduce, Reduce, ReduceScatter, ReduceScatterv]) })
+        self.is_in(const { set_of(&[Allreduce, Reduce, ReduceScatter, ReduceScatterv, Scan, Exscan]) })
     }
 
     /// Whether the call takes a root.
@@ -84,20 +92,26 @@ impl Collective {
     /// Whether blocks have their own sizes: the v-forms.
     #[inline]
     pub const fn is_uneven(self) -> bool {
-        self.is_in(const { set_of(&[Allgatherv, Alltoallv, Gatherv, ReduceScatterv, Scatterv]) })
+        self.is_in(const { set_of(&[Allgatherv, Alltoallv, Gatherv, ReduceScatterv, Scatterv, NeighborAlltoallv]) })
+    }
+
+    /// Whether it is one of the two scans.
+    #[inline]
+    pub const fn is_scan(self) -> bool {
+        matches!(self, Scan | Exscan)
     }
 
     /// One shift, where a `match` would take several branches in every call.
     #[inline]
-    const fn is_in(self, set: u16) -> bool {
-        set >> self as u16 & 1 != 0
+    const fn is_in(self, set: u32) -> bool {
+        set >> self as u32 & 1 != 0
     }
 }
 
-const fn set_of(kinds: &[Collective]) -> u16 {
+const fn set_of(kinds: &[Collective]) -> u32 {
     match kinds {
         [] => 0,
-        [first, rest @ ..] => 1 << *first as u16 | set_of(rest),
+        [first, rest @ ..] => 1 << *first as u32 | set_of(rest),
     }
 }
 

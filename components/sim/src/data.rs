@@ -41,6 +41,8 @@ pub struct Sum {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Value {
     pub contributions: Contributions,
+    /// The first and the last member, if it combines those and all between them in rank order.
+    pub in_order: Option<(u32, u32)>,
     pub divisions: u8,
     pub sum: Sum,
     pub hops: Hops,
@@ -63,7 +65,13 @@ impl Run {
     /// A member's input, where the caller put it.
     pub fn input(post: u64, member: usize, bytes: Range<usize>) -> Self {
         let sum = Sum { order: mix(0, member as u64), folds: 0, was_undivided: false };
-        let value = Value { contributions: Contributions::of(post, member), divisions: 0, sum, hops: Hops::default() };
+        let value = Value {
+            contributions: Contributions::of(post, member),
+            in_order: Some((member as u32, member as u32)),
+            divisions: 0,
+            sum,
+            hops: Hops::default(),
+        };
         Self { start: bytes.start, len: bytes.len(), origin: bytes.start, value }
     }
 
@@ -89,6 +97,10 @@ impl Run {
             return Err(Violation::UnlikeOperands);
         }
         value.contributions = value.contributions.plus(addend.contributions);
+        value.in_order = match (value.in_order, addend.in_order) {
+            (Some((first, before)), Some((after, last))) if before + 1 == after => Some((first, last)),
+            _ => None,
+        };
         value.sum = Sum {
             order: mix(value.sum.order, addend.sum.order),
             folds: value.sum.folds.max(addend.sum.folds),

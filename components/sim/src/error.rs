@@ -38,6 +38,8 @@ pub enum Violation {
     Misdivided { at: usize, found: u8, expected: u8 },
     #[error("it adds in another order than another rank, or than an earlier post")]
     OrderDiffers,
+    #[error("it combines the inputs of an operation that does not commute out of rank order")]
+    OutOfOrder,
     #[error("it reads memory that holds no valid data")]
     UninitialisedRead,
     #[error("it writes to an input or a gap, at byte {at}")]

@@ -40,6 +40,10 @@ impl Link for SimulatedLink {
         self.world.borrow_mut().receive(from, self.me)
     }
 
+    fn find_senders(&mut self, senders: &mut Vec<Rank>) {
+        senders.extend(self.world.borrow().senders_to(self.me));
+    }
+
     fn fetch(
         &mut self,
         _: Rank,

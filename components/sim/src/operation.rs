@@ -31,10 +31,12 @@ pub struct Operation {
     pub average: bool,
     /// What each rank asks for, wherever the collective allows it.
     pub aliasing: Vec<Aliasing>,
+    /// In a neighbour exchange, how far ahead in the team the target of each block is. They wrap round.
+    pub offsets: Vec<isize>,
 }
 
 impl Operation {
-    /// Equal blocks in separate buffers, with root zero and exact arithmetic.
+    /// Equal blocks in separate buffers, with root zero and exact arithmetic. The neighbours are those of a ring.
     pub fn new(collective: Collective, count: usize, element: usize) -> Self {
         Self {
             collective,
@@ -45,6 +47,7 @@ impl Operation {
             precision: Precision::Exact,
             average: false,
             aliasing: vec![Aliasing::Separate],
+            offsets: vec![1, -1],
         }
     }
 
@@ -54,7 +57,7 @@ impl Operation {
     }
 
     pub(crate) fn is_average(&self) -> bool {
-        self.average && self.collective.reduces()
+        self.average && self.collective.reduces() && !self.collective.is_scan()
     }
 
     /// The size of the vector, or of a member's block.
@@ -72,11 +75,17 @@ impl Operation {
         self.bytes(if is_symmetric { from + to } else { 2 * from + to })
     }
 
+    /// The members that a member's blocks go to, or with a `direction` of -1 come from.
+    pub(crate) fn neighbors(&self, member: usize, direction: isize, ranks: usize) -> Vec<usize> {
+        let at = |offset: &isize| (member as isize + direction * offset).rem_euclid(ranks as isize) as usize;
+        self.offsets.iter().map(at).collect()
+    }
+
     pub(crate) fn aliasing_of(&self, member: usize) -> Aliasing {
         use Collective::*;
         match (self.collective, self.aliasing[member % self.aliasing.len()]) {
             (ReduceScatter | ReduceScatterv, aliasing) => aliasing,
-            (Bcast | Fanout, _) | (_, Aliasing::Separate) => Aliasing::Separate,
+            (Bcast | Fanout | NeighborAlltoallv, _) | (_, Aliasing::Separate) => Aliasing::Separate,
             (kind, _) if kind.is_rooted() && member != self.root => Aliasing::Separate,
             _ => Aliasing::InPlace,
         }

@@ -11,7 +11,8 @@ use crate::{Operation, Violation};
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Source {
     Member(usize),
-    All,
+    /// The reduction of this many, from the first member on.
+    First(usize),
 }
 
 /// A range of the output and what it must hold.
@@ -31,11 +32,18 @@ pub(crate) struct Role {
 
 /// The roles of all members.
 pub(crate) fn roles(operation: &Operation, ranks: usize) -> Vec<Role> {
-    let has_blocks = !matches!(operation.collective, Allreduce | Barrier | Bcast | Fanout | Reduce | Fanin);
+    let has_blocks = !matches!(
+        operation.collective,
+        Allreduce | Barrier | Bcast | Fanout | Reduce | Fanin | Scan | Exscan | NeighborAlltoallv
+    );
     let blocks = operation.blocks(Slot::Dst, if has_blocks { ranks } else { 0 }, |member| operation.bytes(member));
     let mut team = Team { operation, ranks, blocks, outgoing: Vec::new() };
     if matches!(operation.collective, Alltoall | Alltoallv) {
         let of = |from| operation.blocks(team.input_slot(from), ranks, |to| operation.bytes_between(from, to));
+        team.outgoing = (0..ranks).map(of).collect();
+    }
+    if operation.collective == NeighborAlltoallv {
+        let of = |from| operation.blocks(Slot::Src, operation.offsets.len(), |block| operation.bytes(2 * from + block));
         team.outgoing = (0..ranks).map(of).collect();
     }
     (0..ranks).map(|me| team.role(me)).collect()
@@ -46,7 +54,7 @@ struct Team<'a> {
     ranks: usize,
     /// Each member's block, in a buffer that holds them all.
     blocks: Vec<Span>,
-    /// The blocks of an alltoall, by sender.
+    /// The blocks of an alltoall or a neighbour exchange, by sender.
     outgoing: Vec<Vec<Span>>,
 }
 
@@ -58,17 +66,21 @@ impl Team<'_> {
         let mut call = Call::from(Shape {
             collective,
             root: if collective.is_rooted() { root as u32 } else { 0 },
-            bytes: if collective == Alltoallv { 0 } else { self.operation.bytes(me) },
+            bytes: if matches!(collective, Alltoallv | NeighborAlltoallv) { 0 } else { self.operation.bytes(me) },
             element: self.operation.grain() as u32,
             precision: if collective.reduces() { precision } else { Precision::Exact },
             average: self.operation.is_average(),
             aliasing: self.operation.aliasing_of(me),
         });
-        if matches!(collective, Alltoallv | ReduceScatterv | Scatterv) {
+        if matches!(collective, Alltoallv | NeighborAlltoallv | ReduceScatterv | Scatterv) {
             call.src_blocks.clone_from(&inputs);
         }
-        if matches!(collective, Alltoallv | Allgatherv | Gatherv) {
+        if matches!(collective, Alltoallv | NeighborAlltoallv | Allgatherv | Gatherv) {
             call.dst_blocks = outputs.iter().map(|output| output.span).collect();
+        }
+        if collective == NeighborAlltoallv {
+            call.targets = self.operation.neighbors(me, 1, self.ranks);
+            call.sources = self.operation.neighbors(me, -1, self.ranks);
         }
         Role { call, inputs, outputs }
     }
@@ -78,11 +90,11 @@ impl Team<'_> {
         match self.operation.collective {
             Bcast | Fanout | Scatter | Scatterv if me != self.operation.root => vec![],
             Bcast | Fanout => vec![self.vector(me, Slot::Dst)],
-            Allreduce | Barrier | Reduce | Fanin => vec![self.vector(me, self.input_slot(me))],
+            Allreduce | Barrier | Reduce | Fanin | Scan | Exscan => vec![self.vector(me, self.input_slot(me))],
             Allgather | Allgatherv | Gather | Gatherv => vec![self.gathered(me)],
             Scatter | Scatterv => all_blocks(Slot::Src),
             ReduceScatter | ReduceScatterv => all_blocks(self.input_slot(me)),
-            Alltoall | Alltoallv => self.outgoing[me].clone(),
+            Alltoall | Alltoallv | NeighborAlltoallv => self.outgoing[me].clone(),
         }
     }
 
@@ -100,17 +112,31 @@ impl Team<'_> {
             Reduce | Fanin | Gather | Gatherv if me != root => vec![],
             Bcast | Fanout if me == root => vec![],
             Scatter | Scatterv if aliasing == Aliasing::InPlace => vec![],
-            Allreduce | Barrier | Reduce | Fanin => one(vector, Source::All, 0),
+            Allreduce | Barrier | Reduce | Fanin => one(vector, Source::First(self.ranks), 0),
+            Exscan if me == 0 => vec![],
+            Exscan => one(vector, Source::First(me), 0),
+            Scan => one(vector, Source::First(me + 1), 0),
             Bcast | Fanout => one(vector, Source::Member(root), 0),
             Scatter | Scatterv => one(vector, Source::Member(root), self.blocks[me].offset),
             ReduceScatter | ReduceScatterv => {
                 let own = self.blocks[me];
-                one(if aliasing == Aliasing::InPlace { own } else { vector }, Source::All, own.offset)
+                one(if aliasing == Aliasing::InPlace { own } else { vector }, Source::First(self.ranks), own.offset)
             }
             Allgather | Allgatherv | Gather | Gatherv => from_each(&self.blocks, &|from| self.gathered(from)),
             Alltoall | Alltoallv => {
                 let incoming = self.operation.blocks(Slot::Dst, self.ranks, |from| self.outgoing[from][me].len);
                 from_each(&incoming, &|from| self.outgoing[from][me])
+            }
+            NeighborAlltoallv => {
+                let sources = self.operation.neighbors(me, -1, self.ranks);
+                let sent = |block: usize| self.outgoing[sources[block]][block];
+                let incoming = self.operation.blocks(Slot::Dst, sources.len(), |block| sent(block).len);
+                let expect = |(block, span): (usize, Span)| Expected {
+                    span,
+                    source: Source::Member(sources[block]),
+                    origin: sent(block).offset,
+                };
+                incoming.into_iter().enumerate().map(expect).collect()
             }
         }
     }

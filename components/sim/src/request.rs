@@ -3,6 +3,7 @@
 //! The simulation polls it before each `start`, when it must do nothing, and then until it has finished. Its inputs are
 //! valid only in between, so a read that is early or late is caught.
 
+use allhands_cl::Precision;
 use allhands_matching::Endpoint;
 use allhands_schedule::{Buffers, CallId, Plan, Progress, Schedule, Slot};
 
@@ -20,17 +21,20 @@ pub(crate) type Sums = Vec<(usize, Sum)>;
 /// One post of a job.
 pub(crate) struct Post {
     pub call: CallId,
-    /// The inputs of all members together.
-    everyone: Contributions,
+    /// For each member, its input together with all before it.
+    prefixes: Vec<Contributions>,
 }
 
 impl Post {
     pub fn new(job: usize, post: usize, ranks: usize) -> Self {
         let name = ((job as u64) << 32) + post as u64 + 1;
-        let inputs = (0..ranks).map(|member| Contributions::of(name, member));
+        let add = |sum: &mut Contributions, member| {
+            *sum = sum.plus(Contributions::of(name, member));
+            Some(*sum)
+        };
         Self {
             call: CallId { team: job as u64, name, signature: !name },
-            everyone: inputs.fold(Default::default(), Contributions::plus),
+            prefixes: (0..ranks).scan(Contributions::default(), add).collect(),
         }
     }
 }
@@ -132,8 +136,12 @@ impl<'a> Request<'a> {
             let runs = world.memory.peek(region);
             match output.source {
                 Source::Member(member) => output.check(&runs, Contributions::of(post.call.name, member), 0)?,
-                Source::All => {
-                    output.check(&runs, post.everyone, divisions)?;
+                Source::First(members) => {
+                    output.check(&runs, post.prefixes[members - 1], divisions)?;
+                    let must_keep_order = self.job.operation.precision == Precision::NonCommutative;
+                    if must_keep_order && runs.iter().any(|run| run.value.in_order.is_none()) {
+                        return Err(Violation::OutOfOrder);
+                    }
                     sums.extend(runs.iter().map(|run| (run.origin, run.value.sum)));
                 }
             }

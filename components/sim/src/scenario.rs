@@ -14,12 +14,12 @@ const MOST_RANKS: usize = 1 << 16;
 const MOST_TASKS: usize = 1 << 22;
 const MOST_CHUNKS: usize = 1 << 27;
 
-/// One call on a whole machine, with root zero, equal blocks and exact arithmetic.
+/// One call on a whole machine, with root zero, equal blocks, a ring's neighbours and exact arithmetic.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     /// The kind.
     pub collective: Collective,
-    /// The elements in the vector of an allreduce, bcast or reduce, and otherwise in one block.
+    /// The elements in the vector of an allreduce, bcast, reduce or scan, and otherwise in one block.
     pub count: usize,
     /// The bytes in an element.
     pub element: usize,
@@ -52,8 +52,11 @@ impl Scenario {
             format!("a node has up to {} levels of at least one domain each, not {levels:?}", LEVELS - 1),
         )?;
         require(u32::try_from(element).is_ok_and(|bytes| bytes > 0), format!("no element has {element} bytes"))?;
-        let blocks =
-            if collective.is_dataless() || matches!(collective, Allreduce | Bcast | Reduce) { 1 } else { ranks };
+        let blocks = match collective {
+            NeighborAlltoallv => 2,
+            Allreduce | Bcast | Reduce | Scan | Exscan | Barrier | Fanin | Fanout => 1,
+            _ => ranks,
+        };
         require(
             count.saturating_mul(element).saturating_mul(blocks) <= MOST_BYTES >> 6,
             format!("a simulated buffer holds less than {} GiB", (MOST_BYTES + 1) >> 36),

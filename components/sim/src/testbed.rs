@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use allhands_matching::Endpoint;
-use allhands_schedule::{Fault, Rank, Region};
+use allhands_schedule::{Executor, Fault, Rank, Region};
 
 use crate::data::{Contributions, Run, covers};
+use crate::executor::SimulatedExecutor;
 use crate::world::World;
 use crate::{Delivery, Layout, SimulatedLink, Violation};
 
@@ -23,6 +24,11 @@ impl Testbed {
     /// A rank's transport. Each rank may have only one.
     pub fn endpoint(&self, rank: Rank) -> Endpoint<SimulatedLink> {
         SimulatedLink::endpoint(&self.0, rank)
+    }
+
+    /// What copies a rank's data.
+    pub fn executor(endpoint: &mut Endpoint<SimulatedLink>) -> impl Executor<Transport = Endpoint<SimulatedLink>> {
+        SimulatedExecutor { endpoint, element: 1 }
     }
 
     /// Uninitialised memory at a virtual address, which must never be dereferenced.

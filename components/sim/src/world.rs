@@ -94,7 +94,9 @@ impl World {
     /// The ends of a message with data that was sent and not consumed, if there is one.
     pub fn leftover(&self) -> Option<(Rank, Rank)> {
         let mut payloads = self.payloads.iter().map(|(_, payload)| payload);
-        payloads.find(|payload| payload.envelope.kind.has_data()).map(|payload| (payload.from, payload.to))
+        payloads
+            .find(|payload| payload.envelope.kind.has_data() || payload.envelope.kind.is_point_to_point())
+            .map(|payload| (payload.from, payload.to))
     }
 
     /// Why a rank's link to a peer is broken, if it is.
@@ -158,6 +160,11 @@ impl World {
             Some(fault) if self.connection(from, to).slots_used == 0 => Err(fault),
             _ => Ok(self.next_arrived(from, to)),
         }
+    }
+
+    pub fn senders_to(&self, rank: Rank) -> impl Iterator<Item = Rank> {
+        let connections = self.inboxes[rank as usize].connections.iter();
+        connections.filter(|(_, connection)| !connection.arrived.is_empty()).map(|(from, _)| *from)
     }
 
     fn next_arrived(&mut self, from: Rank, to: Rank) -> Option<Message> {

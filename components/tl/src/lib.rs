@@ -3,6 +3,7 @@
 mod buffer;
 mod doorbell;
 mod links;
+mod loopback;
 pub mod os;
 pub mod shm;
 pub mod tcp;

@@ -14,6 +14,7 @@ use foldhash::HashMap;
 
 use crate::buffer::BufferPool;
 use crate::doorbell::Doorbell;
+use crate::loopback::Loopback;
 use crate::shm::Shm;
 
 /// A link between nodes.
@@ -47,8 +48,10 @@ enum Asked {
     AllPeers,
 }
 
-/// All links of one context. A rank's data for itself never gets here: plans copy it.
+/// All links of one context.
 pub struct Links {
+    rank: Rank,
+    loopback: Loopback,
     shm: Shm,
     network: Option<Box<dyn Network>>,
     asked: Asked,
@@ -61,9 +64,11 @@ pub struct Links {
 
 impl Links {
     /// `network` must be there if any peer is missing from `shm`.
-    pub fn new(shm: Shm, network: Option<Box<dyn Network>>) -> Self {
+    pub fn new(rank: Rank, shm: Shm, network: Option<Box<dyn Network>>) -> Self {
         Self {
             doorbell: Arc::new(Doorbell::open(network.as_ref().and_then(|network| network.descriptor()))),
+            rank,
+            loopback: Loopback::default(),
             shm,
             network,
             asked: Asked::Nothing,
@@ -132,13 +137,16 @@ impl Links {
         self.asked != Asked::OnePeer(peer) && self.poll_network()
     }
 
-    fn send_on_network(
+    fn send_outside_shm(
         &mut self,
         to: Rank,
         envelope: &Envelope,
         data: Data,
         operation: Option<OperationId>,
     ) -> Result<Transfer, Fault> {
+        if to == self.rank {
+            return self.loopback.send(envelope, data.region).map(|()| Transfer::Done);
+        }
         match self.network_mut().send(to, envelope, data, operation)? {
             Transfer::Busy if self.poll_network() => self.network_mut().send(to, envelope, data, operation),
             transfer => Ok(transfer),
@@ -146,16 +154,23 @@ impl Links {
     }
 
     #[inline(never)]
-    fn read_from_network(&self, from: Rank, payload: u64) -> Borrowed<'_> {
-        self.network().read(from, payload)
+    fn read_outside_shm(&self, from: Rank, payload: u64) -> Borrowed<'_> {
+        if from == self.rank { self.loopback.read(payload) } else { self.network().read(from, payload) }
     }
 
     #[inline(never)]
-    fn release_to_network(&mut self, from: Rank, payload: u64) -> Result<(), Fault> {
+    fn release_outside_shm(&mut self, from: Rank, payload: u64) -> Result<(), Fault> {
+        if from == self.rank {
+            self.loopback.release(payload);
+            return Ok(());
+        }
         self.network_mut().release(from, payload)
     }
 
-    fn receive_from_network(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
+    fn receive_outside_shm(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
+        if from == self.rank {
+            return Ok(self.loopback.receive());
+        }
         match self.network_mut().receive(from)? {
             None if self.ask_for_news(from) => self.network_mut().receive(from),
             message => Ok(message),
@@ -165,7 +180,11 @@ impl Links {
 
 impl Link for Links {
     fn share(&self, peer: Rank) -> Share {
-        if self.shm.index(peer).is_some() { self.shm.share } else { self.network().share(peer) }
+        match self.shm.index(peer) {
+            Some(_) => self.shm.share,
+            None if peer == self.rank => Loopback::share(),
+            None => self.network().share(peer),
+        }
     }
 
     fn send(
@@ -175,7 +194,7 @@ impl Link for Links {
         data: Data,
         operation: Option<OperationId>,
     ) -> Result<Transfer, Fault> {
-        let Some(peer) = self.shm.index(to) else { return self.send_on_network(to, envelope, data, operation) };
+        let Some(peer) = self.shm.index(to) else { return self.send_outside_shm(to, envelope, data, operation) };
         let transfer = self.shm.outbox.send(peer, envelope, data, operation)?;
         if transfer != Transfer::Busy {
             self.shm.sleep_words.wake(peer, &self.doorbell);
@@ -186,7 +205,16 @@ impl Link for Links {
     fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
         match self.shm.index(from) {
             Some(peer) => self.shm.inbox.receive(peer, from),
-            None => self.receive_from_network(from),
+            None => self.receive_outside_shm(from),
+        }
+    }
+
+    fn find_senders(&mut self, senders: &mut Vec<Rank>) {
+        senders.extend(self.loopback.has_message().then_some(self.rank));
+        senders.extend(self.shm.senders());
+        if self.network.is_some() {
+            self.poll_network();
+            self.network_mut().find_senders(senders);
         }
     }
 
@@ -223,13 +251,13 @@ impl Link for Links {
     fn read(&self, from: Rank, payload: u64) -> Borrowed<'_> {
         match self.shm.index(from) {
             Some(peer) => self.shm.inbox.read(peer, payload),
-            None => self.read_from_network(from, payload),
+            None => self.read_outside_shm(from, payload),
         }
     }
 
     #[inline(always)]
     fn release(&mut self, from: Rank, payload: u64) -> Result<(), Fault> {
-        let Some(peer) = self.shm.index(from) else { return self.release_to_network(from, payload) };
+        let Some(peer) = self.shm.index(from) else { return self.release_outside_shm(from, payload) };
         let outcome = self.shm.inbox.release(peer, from, payload);
         self.shm.sleep_words.wake(peer, &self.doorbell);
         outcome
@@ -262,7 +290,7 @@ impl Link for Links {
     }
 
     fn reaches_device_memory(&self, peer: Rank) -> bool {
-        self.shm.index(peer).is_none() && self.network().reaches_device_memory(peer)
+        peer != self.rank && self.shm.index(peer).is_none() && self.network().reaches_device_memory(peer)
     }
 }
 

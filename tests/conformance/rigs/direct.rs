@@ -67,6 +67,10 @@ impl Link for DirectLink {
         self.links.receive(from)
     }
 
+    fn find_senders(&mut self, senders: &mut Vec<Rank>) {
+        self.links.find_senders(senders);
+    }
+
     fn fetch(
         &mut self,
         from: Rank,

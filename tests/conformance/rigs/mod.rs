@@ -178,7 +178,7 @@ impl Setup {
             Link::TcpTinyBuffers => tcp::networks(ranks, share, true),
             Link::Ucx | Link::UcxEager | Link::UcxRendezvous => ucx::networks(ranks, share),
         };
-        let links = networks.into_iter().map(|network| Links::new(Shm::default(), Some(network)));
+        let links = (0..).zip(networks).map(|(rank, network)| Links::new(rank, Shm::default(), Some(network)));
         self.start_on(links.collect(), Host::default())
     }
 

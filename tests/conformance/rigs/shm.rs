@@ -30,6 +30,6 @@ pub fn start(setup: Setup, ranks: usize) -> (Job, Backing) {
         Memory::SharedHeap => Host::with_heaps(segments.into_iter().map(Heap::new).collect()),
         _ => Host::default(),
     };
-    let links = links.into_iter().map(|link| Links::new(link, None)).collect();
+    let links = (0..).zip(links).map(|(rank, link)| Links::new(rank, link, None)).collect();
     (setup.start_on(links, host), Backing { file, trimmers })
 }

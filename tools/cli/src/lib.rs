@@ -1,5 +1,6 @@
 //! What the `allhands` command shares with other benchmarks: the measuring loop, its flags and its Ctrl-C.
 
+pub mod elements;
 pub mod exit;
 pub mod flags;
 pub mod interrupt;

@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 
-use allhands::{Collective, Context, Datatype, Op};
 use allhands::{Config, Identity, Rendezvous};
+use allhands::{Context, Datatype, Op};
+use allhands_cli::elements::Elements;
 use allhands_cli::perf::{Backend, Buffers, Call, Memory, Method, Runner, measure};
 use allhands_cli::world::World;
-use allhands_kernels::Reducer;
+use allhands_core::Collective;
 use anyhow::Result;
 
 /// Runs `work` on a thread for each rank.
@@ -25,26 +26,35 @@ fn on_ranks(name: &str, size: usize, work: impl Fn(&World) + Sync) {
     });
 }
 
-fn call(world: &World, collective: Collective, datatype: Datatype, op: Op) -> Call {
+fn call(world: &World, collective: Collective, elements: Elements) -> Call {
     let rank = world.team.rank();
     let ranks = world.team.size();
-    Call { collective, count: 1100, datatype, op, in_place: false, persistent: false, root: 1, rank, ranks }
+    Call { collective, count: 1100, elements, in_place: false, persistent: false, root: 1, rank, ranks }
 }
 
 fn method() -> Method {
     Method { warmup: 0, iterations: 1, root_shift: 0, buffer_sets: 1, seed: 7, memory: Memory::default() }
 }
 
+fn all_elements() -> impl Iterator<Item = Elements> {
+    let pairs = Datatype::ALL.into_iter().flat_map(|datatype| Op::ALL.map(|op| (datatype, op)));
+    let typed = pairs.flat_map(|(datatype, op)| [Elements::Numbers(datatype, op), Elements::Located(datatype, op)]);
+    typed.chain(Op::ALL.map(Elements::Bools)).chain([Elements::AffineMaps]).filter(|elements| elements.is_defined())
+}
+
 #[test]
 fn every_defined_reduction_passes() {
     for size in [3, 18] {
         on_ranks("reductions", size, |world| {
-            let pairs = Datatype::ALL.into_iter().flat_map(|datatype| Op::ALL.map(|op| (datatype, op)));
             // Only the narrow types come near the limits of their range and precision.
-            let pairs = pairs.filter(|(datatype, _)| size < 16 || datatype.size() <= 2);
-            for (datatype, op) in pairs.filter(|(datatype, op)| Reducer::new(*datatype, *op).is_some()) {
-                let outcome = measure(world, world, call(world, Collective::Allreduce, datatype, op), &method());
-                assert!(outcome.is_ok(), "{op} of {datatype}: {outcome:?}");
+            for elements in all_elements().filter(|elements| size < 16 || elements.size() <= 2) {
+                let is_average = elements.op() == Some(Op::Avg);
+                for collective in
+                    [Collective::Allreduce, Collective::Exscan].into_iter().take(2 - usize::from(is_average))
+                {
+                    let outcome = measure(world, world, call(world, collective, elements), &method());
+                    assert!(outcome.is_ok(), "{collective} of {elements:?}: {outcome:?}");
+                }
             }
         });
     }
@@ -98,7 +108,7 @@ fn a_wrong_result_fails_every_rank_and_is_explained_once() {
             for (correct_runs, fault) in
                 [(0, do_nothing as fn(&Runner, &Buffers) -> _), (1, do_nothing), (1, flip_last_bit)]
             {
-                let call = call(world, collective, Datatype::Float32, Op::Sum);
+                let call = call(world, collective, Elements::Numbers(Datatype::Float32, Op::Sum));
                 let error = measure(world, &Faulty { world, correct_runs, fault }, call, &method()).unwrap_err();
                 let mut explanations = [u64::from(format!("{error:#}").contains("1100 float32 is wrong: on rank"))];
                 world.allreduce(Op::Sum, &mut explanations).unwrap();

@@ -6,6 +6,7 @@ use std::ffi::c_int;
 use std::time::Duration;
 
 use allhands_core::Collective::{self, *};
+use allhands_core::UccCollective;
 use allhands_core::{Aliasing, Callback, Datatype, Element, Error, Op, Operation, Region, Slot, Subset, Team};
 
 use crate::abi::{ActiveSet, Buffer, CollArgs, Info, Status};
@@ -44,8 +45,8 @@ impl Arguments {
     pub fn collective(&self) -> Result<Collective, Error> {
         // SAFETY: every call has a type.
         let bit = unsafe { (*self.args).coll_type };
-        let collective = Collective::ALL.get(bit.trailing_zeros() as usize).filter(|_| bit.is_power_of_two());
-        collective.copied().ok_or_else(|| unknown("collective type", bit.into()))
+        let collective = UccCollective::ALL.get(bit.trailing_zeros() as usize).filter(|_| bit.is_power_of_two());
+        collective.map(|kind| (*kind).into()).ok_or_else(|| unknown("collective type", bit.into()))
     }
 
     /// Reads all but the buffers. Another thread of a threaded caller may be waiting for the post to return, so such a

@@ -77,6 +77,11 @@ fn core_size(ranks: usize, radix: usize) -> usize {
     ranks - ranks % radix.pow(ranks.ilog(radix))
 }
 
+/// Without ranks past the core, [`knomial`] keeps rank order, and so does [`halving`].
+pub fn is_all_core(p: &Problem) -> bool {
+    core_size(p.ranks, p.radix) == p.ranks
+}
+
 /// Ranks past the core hand their vector to a partner in it, and get the result back.
 fn within_core(b: &mut Builder, group: Group, core: usize, src: Span, dst: Span, run: impl FnOnce(&mut Builder, Span)) {
     if group.size == 1 {

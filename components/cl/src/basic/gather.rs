@@ -24,7 +24,7 @@ pub fn linear_cost(p: &Problem) -> f64 {
     p.time(Load { rounds: 1.0, messages: p.n() - 1.0, received: p.foreign_bytes(), busy: 2.0 / p.n(), ..Load::NONE })
 }
 
-pub fn knomial(p: &mut Planner, group: Group, Args { root, src, dst, radix }: Args) {
+pub fn knomial(p: &mut Planner, group: Group, Args { root, src, dst, radix, .. }: Args) {
     let b = &mut p.builder;
     let tree = Tree::knomial(group, root, radix);
     let bundle = Bundle::new(b, &tree, src.whole().len);

@@ -5,14 +5,27 @@ use allhands_schedule::Collective;
 pub use super::bcast::scatter_allgather_cost as scatter_reduce_gather_cost;
 pub use super::tree::chain_cost;
 use super::tree::{self, Tree};
-use crate::Group;
 use crate::blocks::Args;
 use crate::cost::{Load, Problem};
 use crate::planner::Planner;
+use crate::{Group, Precision};
 
 pub fn knomial(p: &mut Planner, group: Group, args: Args) {
+    up_a_tree(p, group, args, |root| Tree::knomial(group, root, args.radix));
+}
+
+/// Only a tree from the first rank keeps rank order. Where that matters, that rank passes the result on to the root.
+fn up_a_tree(p: &mut Planner, group: Group, args: Args, tree_from: impl Fn(usize) -> Tree) {
     let (src, dst) = args.vectors();
-    Tree::knomial(group, args.root, args.radix).reduce(&mut p.builder, src, dst);
+    if args.root == 0 || p.shape.precision != Precision::NonCommutative {
+        return tree_from(args.root).reduce(&mut p.builder, src, dst);
+    }
+    let mut tree = tree_from(0);
+    tree.parent.get_or_insert(group.rank(args.root));
+    tree.reduce(&mut p.builder, src, dst);
+    if group.me == args.root {
+        p.builder.recv(group.rank(0), dst);
+    }
 }
 
 pub fn knomial_cost(p: &Problem) -> f64 {
@@ -20,8 +33,7 @@ pub fn knomial_cost(p: &Problem) -> f64 {
 }
 
 pub fn chain(p: &mut Planner, group: Group, args: Args) {
-    let (src, dst) = args.vectors();
-    Tree::chain(group, args.root).reduce(&mut p.builder, src, dst);
+    up_a_tree(p, group, args, |root| Tree::chain(group, root));
 }
 
 /// The root reduces no block, as it must already take in the whole result.

@@ -16,7 +16,7 @@ pub fn linear(p: &mut Planner, group: Group, Args { root, src, dst, .. }: Args) 
     p.builder.copy(src.at(root), dst.whole());
 }
 
-pub fn knomial(p: &mut Planner, group: Group, Args { root, src, dst, radix }: Args) {
+pub fn knomial(p: &mut Planner, group: Group, Args { root, src, dst, radix, .. }: Args) {
     let b = &mut p.builder;
     let tree = Tree::knomial(group, root, radix);
     let bundle = Bundle::new(b, &tree, dst.whole().len);

@@ -6,7 +6,7 @@ use crate::cost::{Load, Parts, Problem, default_fragment_bytes};
 use crate::{Link, Medium};
 
 impl Problem {
-    pub(super) fn parts(&self) -> Parts {
+    pub(crate) fn parts(&self) -> Parts {
         self.parts.expect("a hierarchical algorithm is costed only for a group with parts")
     }
 

@@ -2,7 +2,8 @@
 
 use allhands_schedule::Rank;
 
-use crate::history::{Description, Record};
+use crate::description::Description;
+use crate::history::Record;
 use crate::surveys::Snapshot;
 use crate::team::TeamInfo;
 

@@ -8,7 +8,7 @@ use super::disagreement::Disagreement;
 use super::names;
 use crate::error::{ErrorKind, TeamError};
 use crate::history::Record;
-use crate::interface::Config;
+use crate::interface::{Config, Misfit};
 use crate::team::TeamInfo;
 
 /// A mismatch lists at most this many different calls.
@@ -56,7 +56,7 @@ impl<'a> Wording<'a> {
             "mismatch on {} in {} ({}): {} disagrees with the others",
             names::team(self.team),
             Record { id: *call, description: usual }.place(),
-            usual.collective(),
+            usual.name(),
             self.rank(odd_rank),
         );
         for group in groups.iter().rev().take(MAX_GROUPS) {
@@ -78,6 +78,30 @@ impl<'a> Wording<'a> {
             self.rank(self.config.rank),
         );
         self.error(ErrorKind::Mismatch, Some(sender), message)
+    }
+
+    pub fn message_misfit(&self, call: Record, Misfit { sender, len, room, element }: Misfit) -> TeamError {
+        let why = match len > room {
+            true => format!("has room for only {room}"),
+            false => format!("expects elements of {element} bytes"),
+        };
+        let message = format!(
+            "mismatch on {} in {call}: {} sent {len} bytes, but {} {why}",
+            names::team(self.team),
+            self.rank(sender),
+            self.rank(self.config.rank),
+        );
+        self.error(ErrorKind::Mismatch, Some(sender), message)
+    }
+
+    /// `departed` is one of the members that have gone.
+    pub fn no_sender_left(&self, call: Record, departed: Rank) -> TeamError {
+        let message = format!(
+            "lost a peer on {}: {} waits in {call}, but all other members have exited or destroyed their contexts",
+            names::team(self.team),
+            self.rank(self.config.rank),
+        );
+        self.error(ErrorKind::PeerLost, Some(departed), message)
     }
 
     pub(super) fn timeout(&self, call: Record, limit: Duration, late: Option<Rank>, explanation: &str) -> TeamError {

@@ -84,6 +84,10 @@ fn explain_stall(graph: &WaitGraph, shortest: Duration) -> Option<(String, Expla
     let explanation = graph.explain(roots);
     let headline = match &explanation.cycle[..] {
         [] => format!("stall for {seconds:.0} s: {}", first_causes(graph, &explanation)),
+        [(_, rank)] => {
+            let name = names::rank_in_full(graph.config, *rank);
+            format!("deadlock for {seconds:.0} s: {name} waits, and no other rank can end that")
+        }
         cycle => {
             let listed = cycle.iter().take(MAX_LINES).map(|(_, rank)| names::rank_in_full(graph.config, *rank));
             format!("deadlock for {seconds:.0} s: {} wait for each other", listed.collect::<Vec<_>>().join(" and "))
@@ -101,6 +105,11 @@ fn first_causes(graph: &WaitGraph, explanation: &Explanation) -> String {
         (0, _) if !graph.snapshot.ranks.contains_key(rank) => format!("{name} {}", activity(graph, *rank)),
         (0, Arrival::Arrived) => format!("{name} has arrived, but does not make progress"),
         (0, Arrival::Absent | Arrival::Unknown) => format!("{name} has not arrived"),
+        (0, Arrival::HasNotSent) => format!("{name} has not sent"),
+        (0, Arrival::HasNotReceived) => format!("{name} has not received"),
+        (others, _) if explanation.first_causes.iter().all(|(_, each)| *each == Arrival::HasNotSent) => {
+            format!("{name} and {others} more have not sent")
+        }
         (others, _) => format!("{name} and {others} more have not arrived or do not make progress"),
     }
 }

@@ -3,12 +3,16 @@
 //! A blocked call is held up by the members that have not arrived, and by any other rank that its waiters still expect
 //! data from. Such a rank may be blocked in another call, and so on. The chain ends at a first cause, a rank that waits
 //! for nobody, or it comes round to itself, which is a deadlock.
+//!
+//! A send or a receive is held up by its peer alone. Those that look alike count as one call, and so do a team's
+//! receives from any source, which keeps the graph small when thousands wait in the same way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use allhands_schedule::Rank;
 
+use crate::description::{Description, PointToPoint, Side};
 use crate::history::Record;
 use crate::interface::Config;
 use crate::message::{RankStatus, WaitStatus};
@@ -36,6 +40,28 @@ pub(super) enum Arrival {
     Absent,
     /// Its reply does not say, or it gave none.
     Unknown,
+    /// A receive waits for its message.
+    HasNotSent,
+    /// A send waits for its receive.
+    HasNotReceived,
+}
+
+/// What the waits that are one call in the graph have in common, besides their team.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum CallKey {
+    Collective(u64),
+    PointToPoint(Description),
+    AnySource,
+}
+
+impl CallKey {
+    fn of(Record { id, description }: Record) -> Self {
+        match description.point_to_point() {
+            None => Self::Collective(id),
+            Some(PointToPoint { peer: None, .. }) => Self::AnySource,
+            Some(_) => Self::PointToPoint(description),
+        }
+    }
 }
 
 /// Where the chains from some calls lead.
@@ -54,8 +80,8 @@ pub(crate) struct WaitGraph<'a> {
     pub(super) dead: BTreeSet<Rank>,
     pub(super) left: BTreeSet<Rank>,
     pub(super) calls: Vec<BlockedCall<'a>>,
-    /// Each call's place in `calls`, by its team and id.
-    indices: BTreeMap<(TeamKey, u64), usize>,
+    /// Each call's place in `calls`, by its team.
+    indices: BTreeMap<(TeamKey, CallKey), usize>,
     /// The calls in which each rank is waiting, unless it is busy with others.
     waits_of: BTreeMap<Rank, Vec<usize>>,
     /// For each call, the number of calls between it and a first cause. A deadlocked one has none.
@@ -78,7 +104,7 @@ impl<'a> WaitGraph<'a> {
         for status in snapshot.ranks.values() {
             for wait in status.waits.iter().filter(|wait| wait.is_polled()) {
                 let Some(team) = snapshot.teams.get(&wait.team) else { continue };
-                let index = *graph.indices.entry((wait.team, wait.call.id)).or_insert(graph.calls.len());
+                let index = *graph.indices.entry((wait.team, CallKey::of(wait.call))).or_insert(graph.calls.len());
                 if index == graph.calls.len() {
                     graph.calls.push(BlockedCall::new(team, wait));
                 }
@@ -89,7 +115,11 @@ impl<'a> WaitGraph<'a> {
             }
         }
         for call in &mut graph.calls {
-            call.find_blockers(snapshot);
+            match call.call.description.point_to_point() {
+                None => call.find_blockers(snapshot),
+                Some(PointToPoint { peer: None, .. }) => call.find_possible_senders(&graph.left),
+                Some(transfer) => call.find_other_ends(transfer, snapshot),
+            }
         }
         graph.depths = graph.find_depths();
         graph
@@ -151,7 +181,7 @@ impl<'a> WaitGraph<'a> {
 
     fn has_last_made_blocked_call(&self, rank: Rank) -> bool {
         let latest = self.snapshot.ranks.get(&rank).and_then(|status| status.positions.first());
-        latest.is_some_and(|position| self.indices.contains_key(&(position.team, position.last.id)))
+        latest.is_some_and(|position| self.indices.contains_key(&(position.team, CallKey::of(position.last))))
     }
 
     /// Goes backwards from the calls at which a chain ends, so that each edge is looked at once.
@@ -219,17 +249,36 @@ impl<'a> BlockedCall<'a> {
     fn find_blockers(&mut self, snapshot: &Snapshot) {
         for member in self.team.members.iter().filter(|member| !self.waiters.contains(member)) {
             let arrival = snapshot.ranks.get(member).map_or(Arrival::Unknown, |status| self.arrival(status));
-            // A rank that polls another call drives this one too, so if it has arrived it holds nothing up.
-            let is_polling =
-                snapshot.ranks.get(member).is_some_and(|status| status.waits.iter().any(|wait| wait.is_polled()));
             let holds_up = match arrival {
                 Arrival::Absent => !self.is_on_subset || self.awaited.contains(member),
-                Arrival::Unknown => self.awaited.contains(member),
-                Arrival::Arrived => self.awaited.contains(member) && !is_polling,
+                Arrival::Arrived => self.awaited.contains(member) && !is_polling(*member, snapshot),
+                _ => self.awaited.contains(member),
             };
             if holds_up {
                 self.blockers.insert(*member, arrival);
             }
+        }
+    }
+
+    /// Any other rank that a sendrecv waits for is its receiver.
+    fn find_other_ends(&mut self, PointToPoint { side, peer, .. }: PointToPoint, snapshot: &Snapshot) {
+        for &rank in &self.awaited {
+            let arrival = match side {
+                Side::MatchedReceive if peer == Some(rank) && is_polling(rank, snapshot) => continue,
+                Side::MatchedReceive if peer == Some(rank) => Arrival::Arrived,
+                Side::Receive if peer == Some(rank) => Arrival::HasNotSent,
+                _ => Arrival::HasNotReceived,
+            };
+            self.blockers.insert(rank, arrival);
+        }
+    }
+
+    /// If all that are left wait in the same way, one of them stands for all.
+    fn find_possible_senders(&mut self, left: &BTreeSet<Rank>) {
+        let others = self.team.members.iter().filter(|member| !self.waiters.contains(member) && !left.contains(member));
+        self.blockers.extend(others.map(|member| (*member, Arrival::HasNotSent)));
+        if self.blockers.is_empty() {
+            self.blockers.extend(self.waiters.first().map(|waiter| (*waiter, Arrival::HasNotSent)));
         }
     }
 
@@ -248,4 +297,9 @@ impl<'a> BlockedCall<'a> {
             _ => Arrival::Unknown,
         }
     }
+}
+
+/// A rank that polls one call drives its others too, so it holds up none at which it has arrived.
+fn is_polling(rank: Rank, snapshot: &Snapshot) -> bool {
+    snapshot.ranks.get(&rank).is_some_and(|status| status.waits.iter().any(|wait| wait.is_polled()))
 }

@@ -19,6 +19,10 @@ pub enum Algorithm {
     FlatBroadcast { root: usize },
     /// The root waits for all.
     FlatGather { root: usize },
+    /// A short message, which needs only a connection.
+    Send { to: usize },
+    /// `None` is any source. Its round then ends with the first message.
+    Receive { from: Option<usize> },
 }
 
 impl Algorithm {
@@ -33,6 +37,8 @@ impl Algorithm {
             Self::FlatBroadcast { root } => vec![receive(vec![root])],
             Self::FlatGather { root } if root == me => vec![receive(others())],
             Self::FlatGather { root } => vec![send(vec![root])],
+            Self::Send { to } => vec![send(vec![to])],
+            Self::Receive { from } => vec![receive(from.map_or_else(others, |from| vec![from]))],
         }
     }
 }

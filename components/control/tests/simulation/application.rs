@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use allhands_control::{
-    Awaited, Config, Description, ErrorKind, Event, Record, TeamKey, Teams, Time, Trouble, Wait, aborted,
+    Awaited, Config, Description, ErrorKind, Event, PointToPoint, Record, Side, TeamKey, Teams, Time, Trouble, Wait,
+    aborted,
 };
 use allhands_kernels::{Datatype, Op};
 use allhands_schedule::{Collective, Fault, Rank};
@@ -17,6 +18,8 @@ use crate::reactor::Reactor;
 const BLOCKED_AFTER: Duration = Duration::from_millis(100);
 const WATCHDOG_TICK: Duration = Duration::from_millis(50);
 const FLUSH_POLL: Duration = Duration::from_millis(10);
+/// That of all sends and receives. A rank may have only one message on its way to another.
+const TAG: u64 = 7;
 
 /// A program is a list of these. At its end the rank lives on and makes no more calls.
 #[derive(Clone, Copy, Debug)]
@@ -53,8 +56,19 @@ impl Call {
         Self { team, algorithm, count: 100, timeout: None, untested_for: Duration::ZERO }
     }
 
-    fn description(self) -> Description {
+    fn is_point_to_point(self) -> bool {
+        matches!(self.algorithm, Algorithm::Send { .. } | Algorithm::Receive { .. })
+    }
+
+    fn takes_any_source(self) -> bool {
+        self.algorithm == Algorithm::Receive { from: None }
+    }
+
+    fn description(self, members: &[Rank]) -> Description {
+        let message = |side, peer: Option<usize>| PointToPoint { side, peer: peer.map(|peer| members[peer]), tag: TAG };
         let (collective, root, reduction) = match self.algorithm {
+            Algorithm::Send { to } => return message(Side::Send, Some(to)).into(),
+            Algorithm::Receive { from } => return message(Side::Receive, from).into(),
             Algorithm::RecursiveDoubling | Algorithm::Tree | Algorithm::FlatAllreduce => {
                 (Collective::Allreduce, 0, Some((Datatype::Int32, Op::Sum)))
             }
@@ -141,7 +155,13 @@ impl Application {
     }
 
     fn post(&mut self, call: Call, is_waited_for: bool, reactor: &mut Reactor, network: &mut Network, now: Time) {
-        let record = reactor.registry.record(call.team, call.description());
+        let description = call.description(&reactor.registry.teams[&call.team].info.members);
+        let record = if call.is_point_to_point() {
+            let serial = u64::from(reactor.config.rank) << 32 | self.absences.len() as u64;
+            reactor.registry.record_point_to_point(call.team, description, serial)
+        } else {
+            reactor.registry.record(call.team, description)
+        };
         let team = &reactor.registry.teams[&call.team];
         let rounds = call.algorithm.rounds(team.team_rank, team.info.members.len()).into();
         let mut request = Request {
@@ -210,7 +230,18 @@ impl Request {
         now: Time,
     ) {
         let members = reactor.registry.teams[&self.call.team].info.members.clone();
-        let chunk = Chunk { sender: reactor.config.rank, team: self.call.team, call: self.record };
+        let message = Record { id: TAG, description: PointToPoint { side: Side::Send, peer: None, tag: TAG }.into() };
+        let call = if self.call.is_point_to_point() { message } else { self.record };
+        let chunk = Chunk { sender: reactor.config.rank, team: self.call.team, call };
+        if self.call.takes_any_source() {
+            let first = received.range((chunk.team, TAG, 0)..=(chunk.team, TAG, Rank::MAX)).next();
+            if let Some((&key, _)) = first {
+                received.remove(&key);
+                self.rounds.clear();
+                self.note_move(reactor, network, now);
+            }
+            return;
+        }
         while self.fault.is_none()
             && let Some(round) = self.rounds.front_mut()
         {
@@ -225,7 +256,7 @@ impl Request {
             });
             let mut awaited = round.sends.iter().chain(&round.receives).map(|peer| members[*peer]);
             for peer in awaited.clone() {
-                reactor.need_data_link(peer, network, now);
+                reactor.need_data_link(peer, matches!(self.call.algorithm, Algorithm::Send { .. }), network, now);
             }
             self.fault = self.fault.or(awaited.find(|peer| reactor.has_lost_data_link(*peer)).map(Fault::Lost));
             let after = round.sends.len() + round.receives.len();
@@ -263,13 +294,16 @@ impl Request {
         let unsent = round.sends.iter().filter(|peer| !round.receives.contains(peer));
         let peers = round.receives.iter().chain(unsent).map(|peer| callers[*peer]);
         let expired = self.call.timeout.filter(|limit| now >= self.posted_at + *limit);
+        let is_connected =
+            |rank| reactor.has_data_link(rank) && !(self.call.takes_any_source() && reactor.has_lost_data_link(rank));
+        let names_its_peer = self.call.is_point_to_point() && !self.call.takes_any_source();
         Wait {
             team: self.call.team,
             call: self.record,
             blocked_for: now - self.moved_at,
-            awaited: peers.map(|rank| Awaited { rank, is_connected: reactor.has_data_link(rank) }).collect(),
+            awaited: peers.clone().map(|rank| Awaited { rank, is_connected: is_connected(rank) }).collect(),
             trouble: self.fault.map(Trouble::Fault).or(expired.map(Trouble::TimedOut)),
-            callers,
+            callers: if names_its_peer { peers.collect() } else { callers.clone() },
         }
     }
 }

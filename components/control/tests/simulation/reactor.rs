@@ -143,9 +143,11 @@ impl Reactor {
         true
     }
 
-    /// Two ranks share one connection, which the lower opens when it first waits for the other.
-    pub fn need_data_link(&mut self, peer: Rank, network: &mut Network, now: Time) {
-        if self.uses_tcp(peer, network) && self.config.rank < peer && self.needed_data_links.insert(peer) {
+    /// Two ranks share one connection, which the lower opens when it first waits for the other. The higher asks for that
+    /// if it has a message that `is_unexpected`.
+    pub fn need_data_link(&mut self, peer: Rank, is_unexpected: bool, network: &mut Network, now: Time) {
+        let must_act = self.config.rank < peer || is_unexpected && !self.has_data_link(peer);
+        if self.uses_tcp(peer, network) && must_act && self.needed_data_links.insert(peer) {
             self.handle(Event::NeedData(peer), network, now);
         }
     }

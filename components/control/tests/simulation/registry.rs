@@ -10,6 +10,7 @@ pub struct Membership {
     /// When the team failed here, and why.
     pub failure: Option<(Time, TeamError)>,
     history: Box<History>,
+    latest_call: Option<Record>,
     calls: u64,
 }
 
@@ -21,7 +22,10 @@ pub struct Registry {
 
 impl Registry {
     pub fn join(&mut self, info: TeamInfo, team_rank: usize) {
-        self.teams.insert(info.key, Membership { info, team_rank, failure: None, history: Box::default(), calls: 0 });
+        self.teams.insert(
+            info.key,
+            Membership { info, team_rank, failure: None, history: Box::default(), latest_call: None, calls: 0 },
+        );
     }
 
     /// Records the team's next call. They count from 1.
@@ -30,6 +34,16 @@ impl Registry {
         membership.calls += 1;
         let record = Record { id: Record::ordered_id(membership.calls, 0), description };
         membership.history.push(record);
+        self.note_latest(team, record)
+    }
+
+    /// Records a send or a receive, whose `serial` is unique in the job.
+    pub fn record_point_to_point(&mut self, team: TeamKey, description: Description, serial: u64) -> Record {
+        self.note_latest(team, Record { id: Record::tagged_id(serial), description })
+    }
+
+    fn note_latest(&mut self, team: TeamKey, record: Record) -> Record {
+        self.teams.get_mut(&team).expect("only members call").latest_call = Some(record);
         self.by_latest_call.retain(|other| *other != team);
         self.by_latest_call.insert(0, team);
         record
@@ -50,6 +64,10 @@ impl Teams for Registry {
 
     fn history(&self, team: TeamKey) -> Vec<Record> {
         self.teams.get(&team).map_or_else(Vec::new, |membership| membership.history.latest())
+    }
+
+    fn latest_call(&self, team: TeamKey) -> Option<Record> {
+        self.teams.get(&team)?.latest_call
     }
 
     fn error(&self, team: TeamKey) -> Option<TeamError> {

@@ -112,7 +112,7 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
         log,
         heap: node.heap,
     };
-    let router = Router::new(Links::new(node.shm, transport), profiles.len());
+    let router = Router::new(Links::new(rank, node.shm, transport), profiles.len());
     Ok(Joined { job, control, reactor, registry, router })
 }
 

@@ -3,6 +3,7 @@
 use allhands_cl::Aliasing;
 use allhands_cuda::nccl::{self, Function};
 use allhands_cuda::{Allocation, Error, Kernel, MAX_POINTERS};
+use allhands_schedule::{Collective, Region};
 use allhands_settings::{Memory, Rule, TransportName};
 
 use super::blocks::Blocks;
@@ -17,8 +18,8 @@ const CUDA_SCORE: u32 = 40;
 const NCCL_SCORE: u32 = 20;
 
 #[derive(Default)]
-pub(super) struct DeviceCall {
-    pub blocks: Blocks,
+pub(crate) struct DeviceCall {
+    pub(super) blocks: Blocks,
     /// Where the input and the output begin, if on a GPU.
     pub starts: [Option<Allocation>; 2],
     /// Set if the call may be fused.
@@ -61,6 +62,17 @@ impl DeviceCall {
         Ok(Some(Self { blocks, starts, kernel, nccl }))
     }
 
+    /// The same for the buffers of a send and a receive, which are always staged.
+    pub fn of_messages(regions: [Region; 2]) -> Result<Option<Self>, Error> {
+        let mut starts = [None; 2];
+        for (start, region) in starts.iter_mut().zip(regions).filter(|(_, region)| !region.is_empty()) {
+            *start = Allocation::at(region.address())?;
+        }
+        let [input, output] = regions.map(|region| region.address()..region.address() + region.len());
+        let blocks = Blocks { inputs: vec![input], outputs: vec![output] };
+        Ok(starts.iter().any(Option::is_some).then_some(Self { blocks, starts, kernel: None, nccl: None }))
+    }
+
     pub fn has_fast_route(&self) -> bool {
         self.kernel.is_some() || self.nccl.is_some()
     }
@@ -75,6 +87,7 @@ fn routes(job: &Job, prepared: &Prepared, operation: &Operation, memory: Memory)
     let Operation { collective, aliasing, .. } = *operation;
     let layout = &prepared.layout;
     let reduction = match operation.element {
+        _ if collective.is_scan() || collective == Collective::NeighborAlltoallv => return Routes::default(),
         _ if !collective.reduces() => None,
         Element::Builtin(datatype) if !layout.tuning.reproducible && aliasing != Aliasing::InPlaceAtStart => {
             Some((datatype, operation.op))

@@ -28,6 +28,7 @@ mod state;
 mod status_query;
 mod work;
 
+pub(crate) use call::DeviceCall;
 pub(crate) use run::DeviceRun;
 pub use state::DeviceUsage;
 pub(crate) use state::SharedDeviceState;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use allhands_control::Record;
 use allhands_cuda::{self as cuda, Context, Copies, Event, Fence, Gate, StagedExecutor};
-use allhands_schedule::{CallId, Executor, Fault, Progress, Schedule};
+use allhands_schedule::{CallId, Executor, Fault, PointToPoint, Progress};
 
 use super::call::{DeviceCall, memory_of};
 use super::call_context::CallContext;
@@ -19,9 +19,7 @@ use super::placement::BufferPlacement;
 use super::state::{DeviceState, SharedDeviceState};
 use super::status_query::Registration;
 use crate::error::Error;
-use crate::job::Job;
-use crate::operation::Operation;
-use crate::plan::Prepared;
+use crate::plan::Steps;
 use crate::team::TeamState;
 use crate::trace::coll_trace::{self, OnDevice};
 
@@ -60,20 +58,17 @@ pub(crate) struct DeviceRun {
 }
 
 impl DeviceRun {
-    /// `None` if the buffers are the host's. `first_post` is the id of its record, if that is known.
+    /// `first_post` is the id of its record, if that is known.
     pub fn new(
-        state: impl FnOnce() -> SharedDeviceState,
-        job: &Job,
+        state: SharedDeviceState,
         team: &Arc<TeamState>,
-        prepared: &Prepared,
-        operation: &Operation,
+        call: DeviceCall,
         first_post: Option<u64>,
-    ) -> Result<Option<Box<Self>>, Error> {
-        let Some(call) = DeviceCall::new(job, prepared, operation)? else { return Ok(None) };
-        let mut run = Self::on_host(state(), team);
+    ) -> Box<Self> {
+        let mut run = Self::on_host(state, team);
         run.early_registration = first_post.filter(|_| call.has_fast_route()).map(|id| Registration::new(team, id));
         run.call = call;
-        Ok(Some(run))
+        run
     }
 
     /// For a call on host buffers that is posted on a stream.
@@ -141,18 +136,17 @@ impl DeviceRun {
         }
     }
 
-    /// Stands in for [`Schedule::advance`].
+    /// Stands in for [`Steps::advance`].
     #[inline(never)]
     pub fn advance(
         &mut self,
-        schedule: &mut Schedule,
-        prepared: &Prepared,
+        steps: Steps,
         record: Record,
-        host: &mut impl Executor,
+        host: &mut impl Executor<Transport: PointToPoint>,
     ) -> Result<Progress, Fault> {
         let shared = self.state.clone();
         let mut state = shared.lock();
-        match self.step(&mut state, schedule, prepared, record, host) {
+        match self.step(&mut state, steps, record, host) {
             Ok(Progress::Finished) => {
                 self.end(&mut state);
                 Ok(Progress::Finished)
@@ -180,16 +174,15 @@ impl DeviceRun {
     fn step(
         &mut self,
         state: &mut DeviceState,
-        schedule: &mut Schedule,
-        prepared: &Prepared,
+        mut steps: Steps,
         record: Record,
-        host: &mut impl Executor,
+        host: &mut impl Executor<Transport: PointToPoint>,
     ) -> Result<Progress, PostError> {
         let Self { team, call, gate, copies, .. } = self;
         self.phase = match (&mut self.phase, &self.placement) {
             (Phase::Posted { fence: Some(fence), .. }, _) if !fence.has_passed()? => return Ok(Progress::Blocked),
-            (Phase::Posted { registration, .. }, Some(placement)) => match registration.take() {
-                Some(registration) => {
+            (Phase::Posted { registration, .. }, Some(placement)) => match (registration.take(), steps) {
+                (Some(registration), Steps::Collective(schedule, prepared)) => {
                     let mut cx = CallContext {
                         state,
                         team,
@@ -201,9 +194,10 @@ impl DeviceRun {
                     };
                     Phase::Negotiation(Box::new(Negotiation::open(&mut cx, registration)))
                 }
-                None => Phase::AtGate,
+                _ => Phase::AtGate,
             },
             (Phase::Negotiation(negotiation), Some(placement)) => {
+                let Steps::Collective(schedule, prepared) = steps else { unreachable!("only collectives negotiate") };
                 let mut cx =
                     CallContext { state, team, prepared, id: schedule.call(), call, placement, gate: gate.as_ref() };
                 match negotiation.advance(&mut cx, host.transport())? {
@@ -216,17 +210,15 @@ impl DeviceRun {
                 Phase::AtGate
             }
             (Phase::AtGate, _) if gate.as_ref().map_or(Ok(true), Gate::is_reached)? => Phase::Staging,
-            (Phase::Staging, None) => return Ok(schedule.advance(&prepared.plan, host)?),
+            (Phase::Staging, None) => return Ok(steps.advance(host)?),
             (Phase::Staging, Some(placement)) => {
                 let worker = &mut state.workers[placement.worker];
                 // A reduction reads everything on the host anyway. Once streams are held, work in the caller's
                 // context may be held up, and that is where a transport would do its own.
-                let may_expose = !prepared.call.shape.collective.reduces()
-                    && gate.is_none()
-                    && placement.worker == placement.caller_worker;
+                let may_expose = !steps.reduces() && gate.is_none() && placement.worker == placement.caller_worker;
                 let view = placement.view();
                 let mut executor = StagedExecutor { host, worker, view, copies, may_expose, error: None };
-                let progress = schedule.advance(&prepared.plan, &mut executor);
+                let progress = steps.advance(&mut executor);
                 match (executor.error, progress) {
                     (Some(error), _) => return Err(error.into()),
                     (None, Ok(Progress::Finished)) => worker.write_back(self.name)?,

@@ -1,24 +1,25 @@
-//! The handle of one collective call.
+//! The handle of one call.
 
 use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::operation::Hooks;
+use crate::point_to_point::Receipt;
 use crate::request::{Driver, RequestStatus, Requests, Status};
 use crate::waiting::drive_until;
 
-/// A collective that can be posted any number of times. Dropping it while it runs aborts its team.
+/// A call that can be posted any number of times. Dropping it while it runs aborts its team.
 pub struct Request(pub(super) Arc<RequestStatus<Engine>>);
 
 impl Request {
-    /// Starts the collective. It never blocks, but a small one may finish, and its callback run, before this returns.
+    /// Starts the call. It never blocks, but a small one may finish, and its callback run, before this returns.
     #[inline]
     pub fn post(&self) -> Result<(), Error> {
         Engine::post(&self.0, false)
     }
 
-    /// Starts the collective and waits for it.
+    /// Starts the call and waits for it.
     #[inline]
     pub fn run(&self) -> Result<(), Error> {
         Engine::post(&self.0, true)?;
@@ -29,6 +30,12 @@ impl Request {
     #[inline]
     pub fn status(&self) -> Status {
         self.0.get()
+    }
+
+    /// What a receive that is done has got. It means nothing for any other request.
+    #[inline]
+    pub fn receipt(&self) -> Receipt {
+        self.0.receipt()
     }
 
     /// Makes progress once, and says whether the request has stopped running.

@@ -8,6 +8,7 @@ use super::request::Request;
 use crate::engine::{Engine, Parts};
 use crate::error::{Error, ErrorKind};
 use crate::operation::Operation;
+use crate::point_to_point::{PointToPoint, Receipt};
 use crate::team::{TeamOptions, TeamState};
 
 /// A team. Creating and dropping one are local and immediate; its requests may outlive it.
@@ -77,6 +78,37 @@ impl Team {
             parts.requests.init(&self.engine, &mut parts.teams, &mut parts.plans, self.index, operation)
         };
         self.engine.with(init)?.map(Request)
+    }
+
+    /// Prepares a send, a receive or one of each. Messages take their places in the order of matching at each post.
+    pub fn init_point_to_point(&self, call: &PointToPoint) -> Result<Request, Error> {
+        let init = |parts: &mut Parts| parts.requests.init_transfer(&self.engine, &mut parts.teams, self.index, call);
+        self.engine.with(init)?.map(Request)
+    }
+
+    /// Runs such a call to its end. Short messages mostly need no request for that.
+    #[inline]
+    pub fn run_point_to_point(&self, mut call: PointToPoint) -> Result<Receipt, Error> {
+        if !call.may_be_on_device {
+            // Nothing is sent if the receive will be refused.
+            let has_valid_source = call.receive.and_then(|receive| receive.from).is_none_or(|from| from < self.size());
+            call.send.take_if(|send| has_valid_source && self.engine.try_send(&self.state, call.tag, *send));
+            let done = match (call.send, call.receive) {
+                (None, None) => Some(Receipt::default()),
+                (None, Some(receive)) => self.engine.try_receive(&self.state, call.tag, receive),
+                (Some(_), _) => None,
+            };
+            if let Some(receipt) = done {
+                return Ok(receipt);
+            }
+        }
+        self.run_with_request(&PointToPoint { will_wait: true, ..call })
+    }
+
+    #[inline(never)]
+    fn run_with_request(&self, call: &PointToPoint) -> Result<Receipt, Error> {
+        let request = self.init_point_to_point(call)?;
+        request.run().map(|()| request.receipt())
     }
 
     /// Counts and traces a call that the caller itself could not turn into an operation.

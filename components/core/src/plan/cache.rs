@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use allhands_cl::Resizer;
+use allhands_schedule::Collective;
 use foldhash::fast::RandomState;
 use lru::LruCache;
 
@@ -98,13 +99,20 @@ fn pattern(resizer: Option<&Resizer>, operation: &Operation) -> u64 {
 fn key(layout: &Layout, operation: &Operation) -> Key {
     let Operation { collective, root, aliasing, op, .. } = *operation;
     let element = match operation.element {
-        Element::Builtin(datatype) => datatype as u64,
-        Element::Custom(custom) => (custom.size() as u64) << 6 | u64::from(custom.reduces()) << 5 | 0x1f,
+        Element::Builtin(datatype) => (datatype as u64) << 2,
+        Element::Located(value) => (value as u64) << 2 | 1,
+        Element::Bool => 2,
+        Element::Custom(custom) => {
+            (custom.size() as u64) << 4 | u64::from(custom.commutes()) << 3 | u64::from(custom.reduces()) << 2 | 3
+        }
     };
-    let kind = collective as u64 | (aliasing as u64) << 4 | (op as u64) << 8 | element << 12;
-    let size = match collective.is_uneven() {
-        true => operation.counts().size_class(collective).number(),
-        false => operation.bytes as u64,
+    let kind = collective as u64 | (aliasing as u64) << 5 | (op as u64) << 8 | element << 12;
+    let size = match collective {
+        _ if !collective.is_uneven() => operation.bytes as u64,
+        Collective::NeighborAlltoallv => {
+            mix(digest_of(operation.neighbors), operation.counts().size_class(collective).number())
+        }
+        _ => operation.counts().size_class(collective).number(),
     };
     [layout.id, size, kind, root as u64]
 }

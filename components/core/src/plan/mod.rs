@@ -2,7 +2,9 @@
 
 mod cache;
 mod prepared;
+mod steps;
 
 pub(crate) use cache::PlanCache;
-pub(crate) use prepared::Prepared;
 pub use prepared::precision;
+pub(crate) use prepared::{Prepared, UNCACHEABLE_BYTES};
+pub(crate) use steps::Steps;

@@ -15,7 +15,7 @@ use crate::operation::{Element, Operation};
 use crate::team::Layout;
 
 /// An output of this size outgrows a core's share of any cache, so it is written without being fetched first.
-const UNCACHEABLE_BYTES: usize = 8 << 20;
+pub(crate) const UNCACHEABLE_BYTES: usize = 8 << 20;
 /// An element must fit in the smallest chunk that any transport takes.
 const MAX_ELEMENT_BYTES: usize = 64 << 10;
 
@@ -49,10 +49,11 @@ impl Prepared {
     }
 
     fn serves_counts(&self, operation: &Operation) -> bool {
-        match &self.resizer {
+        let has_counts = match &self.resizer {
             Some(resizer) => resizer.fits(operation.counts()),
             None => self.has_counts_of(operation),
-        }
+        };
+        has_counts && self.call.neighbors() == *operation.neighbors
     }
 
     #[inline]
@@ -81,7 +82,7 @@ impl Prepared {
         self.extents = resizer.resize(plan, operation.counts());
         self.final_store = final_store(call.shape, self.extents);
         if !call.shared_blocks().is_empty() {
-            (self.description, self.signature) = describe(layout, call, operation.bytes, self.reduction);
+            (self.description, self.signature) = describe(layout, call, operation, self.reduction);
         }
         Ok(())
     }
@@ -90,16 +91,26 @@ impl Prepared {
     pub(super) fn new(job: &Job, layout: &Arc<Layout>, operation: &Operation) -> Result<Self, Error> {
         let ranks = layout.members().len();
         let (shape, reduction) = shape(operation, ranks)?;
-        let call = Call { shape, src_blocks: operation.src_blocks.to_vec(), dst_blocks: operation.dst_blocks.to_vec() };
+        let call = Call {
+            shape,
+            src_blocks: operation.src_blocks.to_vec(),
+            dst_blocks: operation.dst_blocks.to_vec(),
+            targets: operation.neighbors.targets.to_vec(),
+            sources: operation.neighbors.sources.to_vec(),
+        };
         call.counts().check(shape, layout.me, ranks).map_err(Error::invalid)?;
-        let undefined = |(datatype, op)| Error::unsupported(format!("{op} is not defined on {datatype}"));
-        let kernel = reduction.or(shape.collective.is_dataless().then_some((Datatype::Uint8, Op::Bor)));
-        let reducer = kernel.map(|pair| Reducer::new(pair.0, pair.1).ok_or_else(|| undefined(pair))).transpose()?;
+        let Operation { element, op, .. } = *operation;
+        let undefined = || Error::unsupported(format!("{op} is not defined on {element}"));
+        let reducer = match reduction {
+            Some(_) => Some(element.reducer(op).ok_or_else(undefined)?),
+            None if shape.collective.is_dataless() => Reducer::new(Datatype::Uint8, Op::Bor),
+            None => None,
+        };
         let policy = Policy { tuning: &layout.tuning, network: job.network.unwrap_or(TransportName::Tcp) };
         let (Planned { plan, choice }, resizer) =
             policy.plan_for_any_counts(layout.group(), &call).map_err(|refusal| Error::unsupported(refusal.0))?;
 
-        let (description, signature) = describe(layout, &call, operation.bytes, reduction);
+        let (description, signature) = describe(layout, &call, operation, reduction);
         let extents = call.extents(layout.me, ranks);
         let uses_network = layout.group().link().medium == Medium::Network;
         Ok(Self {
@@ -120,11 +131,19 @@ impl Prepared {
 }
 
 /// Also gives the signature.
-fn describe(layout: &Layout, call: &Call, bytes: usize, reduction: Option<(Datatype, Op)>) -> (Description, u64) {
-    let Shape { collective, root, element, .. } = call.shape;
+fn describe(
+    layout: &Layout,
+    call: &Call,
+    operation: &Operation,
+    reduction: Option<(Datatype, Op)>,
+) -> (Description, u64) {
+    let Shape { collective, root, element, precision, .. } = call.shape;
+    let is_bool = matches!(operation.element, Element::Bool);
+    let arithmetic =
+        u64::from(element) << 2 | u64::from(precision == Precision::NonCommutative) << 1 | u64::from(is_bool);
     let lens = call.shared_blocks().iter().map(|block| block.len as u64);
-    let detail = lens.fold(mix(layout.tuning_digest, element.into()), mix);
-    let bytes = if collective.is_uneven() { call.shared_bytes(layout.members().len()) } else { bytes };
+    let detail = lens.fold(mix(layout.tuning_digest, arithmetic), mix);
+    let bytes = if collective.is_uneven() { call.shared_bytes(layout.members().len()) } else { operation.bytes };
     let description = Description::new(collective, root, bytes, reduction, detail);
     (description, description.words().into_iter().fold(detail, mix))
 }
@@ -166,8 +185,14 @@ fn shape(operation: &Operation, ranks: usize) -> Result<(Shape, Option<(Datatype
                 "an element of a reduction may have at most {MAX_ELEMENT_BYTES} bytes"
             )));
         }
-        Element::Custom(_) => (Precision::Full, None),
+        Element::Custom(custom) if custom.commutes() => (Precision::Full, None),
+        Element::Custom(_) => (Precision::NonCommutative, None),
+        _ if op == Op::Avg && collective.is_scan() => {
+            return Err(Error::unsupported(format!("avg is not defined for a {collective}")));
+        }
         Element::Builtin(datatype) => (precision(datatype, op), Some((datatype, op))),
+        Element::Bool => (Precision::Exact, Some((Datatype::Uint8, op))),
+        Element::Located(value) => (Precision::Exact, Some((value, op))),
     };
     Ok((
         Shape { element: element.size() as u32, precision, average: reduction.is_some() && op == Op::Avg, ..plain },

@@ -14,8 +14,7 @@ use allhands_schedule::Rank;
 use foldhash::HashMap;
 
 use crate::control::Control;
-use crate::request::{Driver, RequestState, Requests};
-use crate::team::Layout;
+use crate::request::{Driver, Peers, RequestState, Requests};
 
 const TICK: Duration = Duration::from_millis(20);
 /// A request that has not moved for this long is blocked.
@@ -83,7 +82,8 @@ enum Priority {
 struct Reported {
     serial: u64,
     team: TeamKey,
-    layout: u64,
+    /// See [`Peers::group`].
+    group: u64,
     call: u64,
     priority: Priority,
     next_report: Duration,
@@ -99,10 +99,15 @@ struct Tick {
 }
 
 impl Tick {
-    fn has_dead_member(&mut self, layout: &Layout) -> bool {
+    fn has_dead_member(&mut self, peers: &Peers) -> bool {
         let is_dead = |rank| self.lost_peers.get(rank) == Some(&PeerState::Dead);
-        !self.lost_peers.is_empty()
-            && *self.has_dead_member.entry(layout.id).or_insert_with(|| layout.members().iter().any(is_dead))
+        match peers {
+            _ if self.lost_peers.is_empty() => false,
+            Peers::Members(layout) | Peers::AnyMember(layout) => {
+                *self.has_dead_member.entry(layout.id).or_insert_with(|| layout.members().iter().any(is_dead))
+            }
+            Peers::Ends(ends) => ends.iter().flatten().any(is_dead),
+        }
     }
 }
 
@@ -229,7 +234,7 @@ impl Watchdog {
 
         let blocked_for = now - times.moved;
         let expired = state.timeout.or(self.default_timeout).filter(|limit| now - times.posted >= *limit);
-        let trouble = state.fault.map(Trouble::Fault).or(expired.map(Trouble::TimedOut));
+        let trouble = state.trouble().or(expired.map(Trouble::TimedOut));
         if trouble.is_none() && blocked_for < QUIET {
             self.release(watched);
             return None;
@@ -241,7 +246,7 @@ impl Watchdog {
         let now = tick.now;
         let state = requests.state(watched.index);
         let Some((blocked_for, trouble)) = self.examine(now, watched, state) else { return };
-        let priority = if trouble.is_some() || tick.has_dead_member(&state.prepared.layout) {
+        let priority = if trouble.is_some() || tick.has_dead_member(&state.peers()) {
             Priority::Doomed
         } else if watched.serial == tick.newest_serial {
             Priority::Newest
@@ -283,7 +288,7 @@ impl Watchdog {
         self.reported.push(Reported {
             serial: watched.serial,
             team: state.team.key,
-            layout: state.prepared.layout.id,
+            group: state.peers().group(),
             call: state.record.id,
             priority,
             next_report,
@@ -298,7 +303,8 @@ impl Watchdog {
             Priority::Doomed => alike.next().is_none(),
             Priority::Newest => true,
             Priority::Ordinary => {
-                let in_group = alike.filter(|other| other.layout == state.prepared.layout.id);
+                let group = state.peers().group();
+                let in_group = alike.filter(|other| other.group == group);
                 self.reported.len() < MAX_REPORTED && in_group.count() < MAX_REPORTED_IN_GROUP
             }
         }
@@ -316,15 +322,22 @@ fn describe<Owner>(
     trouble: Option<Trouble>,
     requests: &Requests<Owner>,
 ) -> Wait {
-    let mut peers: Vec<_> = state.schedule.awaited().collect();
-    peers.sort_unstable();
-    peers.dedup();
+    let mut awaited = state.awaited();
+    awaited.sort_unstable();
+    awaited.dedup();
+    let peers = state.peers();
+    // The end of one connection is no fault for a receive from any source, so the transport will not report it.
+    let is_silent_about = |rank| matches!(peers, Peers::AnyMember(_)) && requests.has_lost(rank);
+    let describe = |rank| Awaited { rank, is_connected: requests.is_connected(rank) && !is_silent_about(rank) };
     Wait {
         team: state.team.key,
-        call: state.record,
-        callers: state.prepared.layout.shared_members(),
+        call: state.current_record(),
+        callers: match peers {
+            Peers::Members(layout) | Peers::AnyMember(layout) => layout.shared_members(),
+            Peers::Ends(_) => awaited[..].into(),
+        },
         blocked_for,
-        awaited: peers.into_iter().map(|rank| Awaited { rank, is_connected: requests.is_connected(rank) }).collect(),
+        awaited: awaited.into_iter().map(describe).collect(),
         trouble,
     }
 }

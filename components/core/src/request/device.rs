@@ -5,18 +5,42 @@ use std::sync::Arc;
 use allhands_cuda::{self as cuda, Gate, GatePool};
 
 use super::lifecycle::{Requests, announce_error};
-use crate::device::{DeviceRun, DeviceUsage, SharedDeviceState};
+use crate::device::{DeviceCall, DeviceRun, DeviceUsage, SharedDeviceState};
 use crate::error::Error;
 use crate::operation::Operation;
+use crate::point_to_point::PointToPoint;
 
 impl<Owner> Requests<Owner> {
     /// Gives a new request its device part, if its buffers need one. After an error the request is gone.
     #[inline(never)]
     pub(super) fn attach_device(&mut self, index: usize, operation: &Operation) -> Result<(), Error> {
         let state = &mut self.pool[index].state;
-        let devices = || self.devices.get_or_insert_with(|| SharedDeviceState::new(&self.job, &self.control)).clone();
-        match DeviceRun::new(devices, &self.job, &state.team, &state.prepared, operation, state.identity.init_id()) {
-            Ok(device) => state.device = device,
+        let collective = state.work.collective();
+        let first_post = collective.identity.init_id();
+        let call = DeviceCall::new(&self.job, &collective.prepared, operation);
+        self.attach(index, call, first_post)
+    }
+
+    /// The same for a point-to-point call.
+    #[inline(never)]
+    pub(super) fn attach_device_to_transfer(&mut self, index: usize, call: &PointToPoint) -> Result<(), Error> {
+        let regions = [call.send.map(|send| send.data), call.receive.map(|receive| receive.buffer)];
+        self.attach(index, DeviceCall::of_messages(regions.map(Option::unwrap_or_default)), None)
+    }
+
+    fn attach(
+        &mut self,
+        index: usize,
+        call: Result<Option<DeviceCall>, cuda::Error>,
+        first_post: Option<u64>,
+    ) -> Result<(), Error> {
+        match call.map_err(Error::from) {
+            Ok(None) => {}
+            Ok(Some(call)) => {
+                let devices = self.devices.get_or_insert_with(|| SharedDeviceState::new(&self.job, &self.control));
+                let state = &mut self.pool[index].state;
+                state.device = Some(DeviceRun::new(devices.clone(), &state.team, call, first_post));
+            }
             Err(error) => {
                 self.fail_on_device(index, &error);
                 self.pool.give_back(index);

@@ -9,11 +9,11 @@ use crate::operation::CustomType;
 use crate::plan::Prepared;
 
 /// How a call combines its data.
-#[derive(Clone, Copy)]
 enum Arithmetic<'a> {
     None,
     Builtin(&'a Reducer),
-    Custom(&'a dyn CustomType),
+    /// With the memory in which it keeps its running result.
+    Custom(&'a dyn CustomType, &'a mut Vec<u128>),
 }
 
 pub(super) struct HostExecutor<'a> {
@@ -22,8 +22,6 @@ pub(super) struct HostExecutor<'a> {
     team_size: u32,
     /// How to write results that the plan does not read again.
     final_store: Store,
-    /// Where a custom reduction keeps its running result.
-    accumulator: &'a mut Vec<u128>,
 }
 
 impl<'a> HostExecutor<'a> {
@@ -36,7 +34,7 @@ impl<'a> HostExecutor<'a> {
     ) -> Self {
         let arithmetic = match (&prepared.reducer, custom_type) {
             (Some(reducer), _) => Arithmetic::Builtin(reducer),
-            (None, Some(custom)) => Arithmetic::Custom(custom),
+            (None, Some(custom)) => Arithmetic::Custom(custom, accumulator),
             (None, None) => Arithmetic::None,
         };
         Self {
@@ -44,8 +42,12 @@ impl<'a> HostExecutor<'a> {
             arithmetic,
             team_size: prepared.layout.members().len() as u32,
             final_store: prepared.final_store,
-            accumulator,
         }
+    }
+
+    #[inline]
+    pub fn without_arithmetic(router: &'a mut Router, final_store: Store) -> Self {
+        Self { router, arithmetic: Arithmetic::None, team_size: 1, final_store }
     }
 }
 
@@ -67,7 +69,7 @@ impl Executor for HostExecutor<'_> {
             send_buffer.map(|buffer| Sink { at: buffer.start(), store: self.router.link().send_buffer_store() });
         let (Some(first), second) = (output.or(send_buffer), output.and(send_buffer)) else { return Ok(()) };
         let start_of = |operand| start_of(self.router, operand, bytes);
-        let source = match (inputs, self.arithmetic) {
+        let source = match (inputs, &mut self.arithmetic) {
             ([only], _) if !divide => start_of(only),
             (_, Arithmetic::Builtin(reducer)) => {
                 let fold = |starts: &[*const u8]| {
@@ -81,8 +83,8 @@ impl Executor for HostExecutor<'_> {
                 }
                 return Ok(());
             }
-            (_, Arithmetic::Custom(custom)) => {
-                fold_custom(custom, inputs.iter().map(start_of), bytes, self.accumulator)?
+            (_, Arithmetic::Custom(custom, accumulator)) => {
+                fold_custom(*custom, inputs.iter().map(start_of), bytes, accumulator)?
             }
             (_, Arithmetic::None) => unreachable!("only reductions fold"),
         };

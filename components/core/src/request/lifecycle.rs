@@ -1,6 +1,6 @@
 //! The life of a request.
 //!
-//! The engine calls [`Requests::init`] once. For each post it calls [`Requests::start`], and progress then calls
+//! The engine calls [`Requests::init`] or [`Requests::init_transfer`] once. For each post it calls [`Requests::start`], and progress then calls
 //! [`Requests::poll`] and [`Requests::turn`] until that says finished. [`Requests::fail`] and [`Requests::withdraw`]
 //! cancel a post, which can take time. [`Requests::finalize`] comes last. A request's status leaves "running" only once
 //! nothing uses its buffers, and its callback is handed back to run after the engine's lock is released.
@@ -8,13 +8,14 @@
 use std::sync::Arc;
 
 use allhands_control::{Record, TeamKey};
-use allhands_schedule::{Progress, Rank, Transport};
+use allhands_schedule::{CallId, Progress, Rank, Transport};
 use allhands_settings::Level;
 use allhands_tl::Router;
 
 use super::pool::{Pool, Slot};
-use super::state::RequestState;
+use super::state::{RequestState, Work};
 use super::status::{DONE, READY, RUNNING, RequestStatus, Status};
+use super::transfer::Messages;
 use crate::control::Control;
 #[cfg(feature = "cuda")]
 use crate::device::SharedDeviceState;
@@ -22,6 +23,7 @@ use crate::error::{Error, ErrorKind};
 use crate::job::Job;
 use crate::operation::{Callback, Hooks, Operation};
 use crate::plan::PlanCache;
+use crate::point_to_point::PointToPoint;
 use crate::tally::Tally;
 use crate::team::{TeamState, TeamTable};
 use crate::trace::{Observer, coll_trace};
@@ -65,7 +67,7 @@ pub(crate) struct Requests<Owner> {
     pub(super) job: Arc<Job>,
     pub(super) control: Control,
     /// Before the pool, so that it is dropped before any scratch that it may still use.
-    router: Router,
+    pub(super) router: Router,
     pub(super) pool: Pool<Owner>,
     /// Made by the first call on GPU memory.
     #[cfg(feature = "cuda")]
@@ -104,6 +106,11 @@ impl<Owner> Requests<Owner> {
     /// Whether the transport will itself report when a peer's data has run out.
     pub fn is_connected(&self, peer: Rank) -> bool {
         self.router.link().is_connected(peer)
+    }
+
+    /// Whether all of a peer's data has been read, and no more will come.
+    pub fn has_lost(&self, peer: Rank) -> bool {
+        self.router.has_lost(peer)
     }
 
     /// For a rank that closes: the peers whose hosts may still lack data that it has sent.
@@ -164,8 +171,12 @@ impl<Owner> Requests<Owner> {
             }
         };
         let Slot { status, state } = &mut self.pool[index];
-        state.team_index = team;
-        state.identity = teams.sequence(team).identify(operation, state.prepared.signature);
+        state.set_team(teams.state(team), team);
+        state.will_wait = operation.will_wait;
+        state.timeout = operation.timeout;
+        state.callback = operation.callback;
+        let collective = state.work.collective();
+        collective.identity = teams.sequence(team).identify(operation, collective.prepared.signature);
         status.set(READY);
         #[cfg(feature = "cuda")]
         if operation.may_be_on_device && allhands_cuda::is_loaded() {
@@ -174,18 +185,43 @@ impl<Owner> Requests<Owner> {
         teams.add_user(team);
 
         // Peers take a call that is recorded but not negotiated for one on host buffers, so this follows the above.
-        let Slot { status, state } = &self.pool[index];
-        if let Some(id) = state.identity.init_id() {
-            teams.record(&state.team, Record { id, description: state.prepared.description });
+        let Slot { status, state } = &mut self.pool[index];
+        let collective = state.work.collective();
+        if let Some(id) = collective.identity.init_id() {
+            teams.record(&state.team, Record { id, description: collective.prepared.description });
         }
         if !state.team.is_internal {
             self.tally.served[operation.collective as usize] += 1;
             if self.job.log.traces(Level::Info) {
                 let on_device = state.device.as_ref().map(|device| device.describe());
-                coll_trace::init(&self.job, &state.team, operation, &state.prepared, status.address(), on_device);
+                coll_trace::init(&self.job, &state.team, operation, &collective.prepared, status.address(), on_device);
             }
         }
         Ok(status.clone())
+    }
+
+    pub fn init_transfer(
+        &mut self,
+        owner: &Arc<Owner>,
+        teams: &mut TeamTable,
+        team: usize,
+        call: &PointToPoint,
+    ) -> Result<Arc<RequestStatus<Owner>>, Error> {
+        let messages = Messages::new(&self.job, teams.state(team), call)?;
+        let index = self.pool.take_for_transfer(owner, teams.state(team));
+        let Slot { status, state } = &mut self.pool[index];
+        state.set_team(teams.state(team), team);
+        state.will_wait = call.will_wait;
+        state.timeout = call.timeout;
+        state.callback = call.callback;
+        state.work.transfer().messages = messages;
+        status.set(READY);
+        #[cfg(feature = "cuda")]
+        if call.may_be_on_device && allhands_cuda::is_loaded() {
+            self.attach_device_to_transfer(index, call)?;
+        }
+        teams.add_user(team);
+        Ok(self.pool[index].status.clone())
     }
 
     /// Counts and traces a call that is not served.
@@ -226,10 +262,16 @@ impl<Owner> Requests<Owner> {
             return Err(error);
         }
 
-        let (call, id) = teams.sequence(state.team_index).name_post(&mut state.identity);
-        state.record = Record { id, description: state.prepared.description };
-        state.schedule.arm(&state.prepared.plan, state.buffers);
-        state.schedule.start(&state.prepared.plan, call);
+        state.is_handed_over = false;
+        let Work::Collective(collective) = &mut state.work else {
+            start_transfer(state, teams, &mut self.router);
+            status.set(RUNNING);
+            return Ok(());
+        };
+        let (call, id) = teams.sequence(state.team_index).name_post(&mut collective.identity);
+        state.record = Record { id, description: collective.prepared.description };
+        collective.schedule.arm(&collective.prepared.plan, collective.buffers);
+        collective.schedule.start(&collective.prepared.plan, call);
         if let Some(device) = &mut state.device {
             device.start(call, state.record);
         }
@@ -237,11 +279,11 @@ impl<Owner> Requests<Owner> {
         if state.record.is_own_post() {
             teams.record(&state.team, state.record);
         }
-        state.is_handed_over = false;
         status.set(RUNNING);
 
         if self.observer.is_active() && !state.team.is_internal {
-            state.observation = self.observer.begin(&state.team, &state.prepared, state.record, &state.schedule);
+            state.observation =
+                self.observer.begin(&state.team, &collective.prepared, state.record, &collective.schedule);
             if self.job.log.traces(Level::Debug) {
                 coll_trace::step("post", &self.job, &state.team, state.record, status.address());
             }
@@ -325,7 +367,7 @@ impl<Owner> Requests<Owner> {
     #[inline]
     pub fn finalize(&mut self, index: usize, teams: &mut TeamTable) {
         let Slot { status, state } = &self.pool[index];
-        if self.job.log.traces(Level::Debug) && !state.team.is_internal {
+        if self.job.log.traces(Level::Debug) && !state.team.is_internal && matches!(state.work, Work::Collective(_)) {
             coll_trace::step("finalize", &self.job, &state.team, state.record, status.address());
         }
         if let Some(team) = teams.remove_user(state.team_index) {
@@ -353,7 +395,12 @@ impl<Owner> Requests<Owner> {
     /// Ends a post whose schedule has finished.
     #[inline(always)]
     fn complete(&mut self, index: usize) -> Option<PendingCallback> {
-        let state = &mut self.pool[index].state;
+        let Slot { status, state } = &mut self.pool[index];
+        if let Work::Transfer(transfer) = &state.work
+            && let Some(receipt) = transfer.receipt(&state.team)
+        {
+            status.set_receipt(receipt);
+        }
         // A peer that has failed since the post may have changed memory that this rank read in place.
         if let Some(error) = state.team.error().cloned() {
             return self.conclude_with(index, error);
@@ -406,6 +453,17 @@ impl<Owner> Requests<Owner> {
     }
 }
 
+/// Its messages take their places in the order of matching now, even if a GPU has yet to produce the data.
+#[inline(never)]
+fn start_transfer(state: &mut RequestState, teams: &mut TeamTable, router: &mut Router) {
+    let transfer = state.work.transfer();
+    state.fault = transfer.start(router, state.device.is_none()).err();
+    state.record = teams.record_point_to_point(&state.team, transfer.description());
+    if let Some(device) = &mut state.device {
+        device.start(CallId { team: state.team.key, name: state.record.id, signature: 0 }, state.record);
+    }
+}
+
 #[cold]
 fn advance_observed(
     state: &mut RequestState,
@@ -418,7 +476,8 @@ fn advance_observed(
     let before = observer.now();
     let progress = state.advance(router, may_take_fast_path && !follows_stages, &mut 0);
     if let Some(observation) = state.observation.as_mut().filter(|_| progress != Progress::Blocked) {
-        observer.note_stages(observation, &state.prepared.plan, &state.schedule, before);
+        let collective = state.work.collective();
+        observer.note_stages(observation, &collective.prepared.plan, &collective.schedule, before);
     }
     progress
 }

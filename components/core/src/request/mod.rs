@@ -3,21 +3,26 @@
 //! | Module | Job |
 //! |---|---|
 //! | `status` | The word that a caller polls |
-//! | `state` | A request's plan, buffers and schedule |
+//! | `collective`, `transfer` | What is particular to a collective, and to a point-to-point call |
+//! | `state` | What all requests have |
 //! | `pool` | Keeps states and their memory from one call to the next |
 //! | `lifecycle` | Init, start, a turn, completion and finalize |
+//! | `short_messages` | Blocking sends and receives that need no request |
 //! | `executor` | Runs a schedule's tasks on host memory |
 //! | `device` | Hands calls on GPU memory over to [`crate::device`] |
 
+mod collective;
 #[cfg(feature = "cuda")]
 mod device;
 mod executor;
 mod lifecycle;
 mod pool;
+mod short_messages;
 mod state;
 mod status;
+mod transfer;
 
 pub(crate) use lifecycle::{Driver, PendingCallback, Requests, Turn};
-pub(crate) use state::RequestState;
+pub(crate) use state::{Peers, RequestState};
 pub(crate) use status::RequestStatus;
 pub use status::Status;

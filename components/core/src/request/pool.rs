@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use allhands_schedule::Token;
 
-use super::state::RequestState;
+use super::collective::CollectiveState;
+use super::state::{RequestState, Work};
 use super::status::RequestStatus;
+use super::transfer::TransferState;
 use crate::error::Error;
 use crate::operation::Operation;
 use crate::plan::Prepared;
@@ -25,7 +27,8 @@ pub(super) struct Slot<Owner> {
 
 pub(super) struct Pool<Owner> {
     slots: Vec<Slot<Owner>>,
-    idle: Vec<usize>,
+    idle_collectives: Vec<usize>,
+    idle_transfers: Vec<usize>,
     spare_bytes: usize,
 }
 
@@ -34,10 +37,10 @@ impl<Owner> Pool<Owner> {
         let mut slots = Vec::with_capacity(PREALLOCATED);
         // The compiler would otherwise ask for zeroed pages, and leave them untouched.
         std::hint::black_box(slots.spare_capacity_mut()).fill_with(MaybeUninit::zeroed);
-        Self { slots, idle: Vec::new(), spare_bytes: 0 }
+        Self { slots, idle_collectives: Vec::new(), idle_transfers: Vec::new(), spare_bytes: 0 }
     }
 
-    /// Loads a call into an idle slot, and gives its index.
+    /// Loads a collective into an idle slot, and gives its index.
     #[inline(always)]
     pub fn take(
         &mut self,
@@ -46,32 +49,43 @@ impl<Owner> Pool<Owner> {
         prepared: &Arc<Prepared>,
         operation: &Operation,
     ) -> Result<usize, Error> {
-        let index = self.idle.pop().unwrap_or_else(|| self.grow(owner, team, prepared));
-        let state = &mut self.slots[index].state;
-        self.spare_bytes -= state.spare_bytes();
-        if let Err(error) = state.load(team, prepared, operation) {
+        let new = |index| Work::Collective(CollectiveState::new(index, prepared.clone()));
+        let index = self.idle_collectives.pop().unwrap_or_else(|| self.grow(owner, team, new));
+        let collective = self.slots[index].state.work.collective();
+        self.spare_bytes -= collective.spare_bytes();
+        if let Err(error) = collective.load(prepared, operation) {
             self.give_back(index);
             return Err(error);
         }
         Ok(index)
     }
 
+    /// The index of an idle slot for a point-to-point call.
+    #[inline]
+    pub fn take_for_transfer(&mut self, owner: &Arc<Owner>, team: &Arc<TeamState>) -> usize {
+        let new = |index| Work::Transfer(Box::new(TransferState::new(index)));
+        self.idle_transfers.pop().unwrap_or_else(|| self.grow(owner, team, new))
+    }
+
     #[inline(always)]
     pub fn give_back(&mut self, index: usize) {
         let state = &mut self.slots[index].state;
         state.unload();
-        if self.spare_bytes + state.spare_bytes() > MAX_SPARE_BYTES {
-            state.drop_spare_memory();
+        let Work::Collective(collective) = &mut state.work else { return self.idle_transfers.push(index) };
+        if self.spare_bytes + collective.spare_bytes() > MAX_SPARE_BYTES {
+            collective.drop_spare_memory();
         }
-        self.spare_bytes += state.spare_bytes();
-        self.idle.push(index);
+        self.spare_bytes += collective.spare_bytes();
+        self.idle_collectives.push(index);
     }
 
-    /// Passes a completion on. One that is no request's is dropped.
+    /// Passes a completion on to a schedule. A transfer looks for itself, and one that is no request's is dropped.
     #[inline]
     pub fn wake(&mut self, token: Token) {
-        if let Some(slot) = self.slots.get_mut(token.owner as usize) {
-            slot.state.schedule.wake(token);
+        if let Some(slot) = self.slots.get_mut(token.owner as usize)
+            && let Work::Collective(collective) = &mut slot.state.work
+        {
+            collective.schedule.wake(token);
         }
     }
 
@@ -81,10 +95,10 @@ impl<Owner> Pool<Owner> {
     }
 
     #[cold]
-    fn grow(&mut self, owner: &Arc<Owner>, team: &Arc<TeamState>, prepared: &Arc<Prepared>) -> usize {
+    fn grow(&mut self, owner: &Arc<Owner>, team: &Arc<TeamState>, work: impl FnOnce(usize) -> Work) -> usize {
         let index = self.slots.len();
         let status = Arc::new(RequestStatus::new(owner.clone(), index));
-        self.slots.push(Slot { status, state: RequestState::new(index, team.clone(), prepared.clone()) });
+        self.slots.push(Slot { status, state: RequestState::new(team.clone(), work(index)) });
         index
     }
 }

@@ -1,8 +1,10 @@
 //! What a request's handle points at.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicUsize};
+
+use crate::point_to_point::Receipt;
 
 // The values of `ucc_status_t`. Every error is negative.
 pub(super) const DONE: i32 = 0;
@@ -29,11 +31,13 @@ pub(crate) struct RequestStatus<Owner> {
     code: AtomicI32,
     pub index: usize,
     pub owner: Arc<Owner>,
+    /// The [`Receipt`] of a receive. It is here so that it can be read without the lock, and after the context has closed.
+    receipt: [AtomicUsize; 2],
 }
 
 impl<Owner> RequestStatus<Owner> {
     pub(super) fn new(owner: Arc<Owner>, index: usize) -> Self {
-        Self { code: AtomicI32::new(READY), index, owner }
+        Self { code: AtomicI32::new(READY), index, owner, receipt: Default::default() }
     }
 
     #[inline]
@@ -49,6 +53,19 @@ impl<Owner> RequestStatus<Owner> {
     #[inline]
     pub(super) fn set(&self, code: i32) {
         self.code.store(code, Release);
+    }
+
+    /// For a receive that is done.
+    #[inline]
+    pub fn receipt(&self) -> Receipt {
+        Receipt { from: self.receipt[0].load(Relaxed), bytes: self.receipt[1].load(Relaxed) }
+    }
+
+    /// It comes before the code, which publishes it.
+    #[inline]
+    pub(super) fn set_receipt(&self, Receipt { from, bytes }: Receipt) {
+        self.receipt[0].store(from, Relaxed);
+        self.receipt[1].store(bytes, Relaxed);
     }
 
     /// What coll-trace shows as `req`.

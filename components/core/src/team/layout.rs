@@ -25,6 +25,7 @@ pub(crate) struct Layout {
     pub tuning: Tuning,
     pub tuning_digest: u64,
     shared_members: OnceLock<Arc<[Rank]>>,
+    indices: OnceLock<HashMap<Rank, usize>>,
 }
 
 impl Layout {
@@ -48,7 +49,15 @@ impl Layout {
             false => job.settings.tuning.clone(),
         };
         tuning.reproducible |= is_reproducible;
-        Ok(Self { id, topology, me, tuning_digest: digest_of(&tuning), tuning, shared_members: OnceLock::new() })
+        Ok(Self {
+            id,
+            topology,
+            me,
+            tuning_digest: digest_of(&tuning),
+            tuning,
+            shared_members: OnceLock::new(),
+            indices: OnceLock::new(),
+        })
     }
 
     #[inline]
@@ -59,6 +68,15 @@ impl Layout {
     /// The members, for the control plane's thread. A team whose calls never block needs no such copy.
     pub fn shared_members(&self) -> Arc<[Rank]> {
         self.shared_members.get_or_init(|| self.members().into()).clone()
+    }
+
+    /// The index of a rank that is a member.
+    #[inline]
+    pub fn member_of(&self, rank: Rank) -> usize {
+        if self.members().get(rank as usize) == Some(&rank) {
+            return rank as usize;
+        }
+        self.indices.get_or_init(|| self.members().iter().copied().zip(0..).collect())[&rank]
     }
 
     pub fn group(&self) -> Group<'_> {

@@ -91,6 +91,10 @@ impl Teams for Registry {
         self.find(team).map(|team| team.history.latest()).unwrap_or_default()
     }
 
+    fn latest_call(&self, team: TeamKey) -> Option<Record> {
+        self.find(team)?.latest_record()
+    }
+
     fn error(&self, team: TeamKey) -> Option<TeamError> {
         Some(self.find(team)?.error()?.to_team_error())
     }

@@ -13,6 +13,7 @@ use crate::error::Error;
 
 /// A name is cut off after this many characters.
 const MAX_NAME_CHARS: usize = 128;
+const READ_ATTEMPTS: usize = 100;
 
 pub(crate) struct TeamState {
     pub key: TeamKey,
@@ -26,6 +27,10 @@ pub(crate) struct TeamState {
     pub(super) error: OnceLock<Error>,
     has_announced_error: AtomicBool,
     pub(super) history: History,
+    /// Sends and receives have a history of their own, so that they cannot push collectives out of that.
+    point_to_point: History<4>,
+    /// Whether the latest call was one of those.
+    is_latest_point_to_point: AtomicBool,
     /// Orders the teams of a context by their latest calls. It is zero before the first.
     pub(super) latest_call: AtomicU64,
     negotiations: Mutex<HashSet<u64>>,
@@ -42,6 +47,8 @@ impl TeamState {
             error: OnceLock::new(),
             has_announced_error: AtomicBool::new(false),
             history: History::default(),
+            point_to_point: History::default(),
+            is_latest_point_to_point: AtomicBool::new(false),
             latest_call: AtomicU64::new(0),
             negotiations: Mutex::default(),
         }
@@ -86,6 +93,23 @@ impl TeamState {
     #[inline]
     pub(super) fn record(&self, record: Record, serial: u64) {
         self.history.push(record);
+        self.is_latest_point_to_point.store(false, Relaxed);
         self.latest_call.store(serial, Relaxed);
+    }
+
+    /// The same for a send or a receive.
+    #[inline]
+    pub(super) fn record_point_to_point(&self, record: Record, serial: u64) {
+        self.point_to_point.push(record);
+        self.is_latest_point_to_point.store(true, Relaxed);
+        self.latest_call.store(serial, Relaxed);
+    }
+
+    pub(super) fn latest_record(&self) -> Option<Record> {
+        if !self.is_latest_point_to_point.load(Relaxed) {
+            return self.history.latest().pop();
+        }
+        // A read gives nothing only if writes have overtaken it.
+        std::iter::repeat_with(|| self.point_to_point.latest().pop()).take(READ_ATTEMPTS).flatten().next()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allhands_control::{Record, TeamKey};
+use allhands_control::{Description, Record, TeamKey};
 use allhands_schedule::Rank;
 use slab::Slab;
 
@@ -107,6 +107,15 @@ impl TeamTable {
     pub fn record(&mut self, team: &TeamState, record: Record) {
         self.records += 1;
         team.record(record, self.records);
+    }
+
+    /// Notes a send or a receive as the team's latest call. No other rank has a record with its id.
+    #[inline]
+    pub fn record_point_to_point(&mut self, team: &TeamState, description: Description) -> Record {
+        self.records += 1;
+        let record = Record { id: Record::tagged_id(mix(self.job.rank.into(), self.records)), description };
+        team.record_point_to_point(record, self.records);
+        record
     }
 
     #[inline]

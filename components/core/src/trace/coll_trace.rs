@@ -11,7 +11,7 @@ use allhands_settings::{Level, Memory};
 use crate::error::{Error, ErrorKind};
 use crate::job::Job;
 use crate::log::COLL;
-use crate::operation::{Element, Operation};
+use crate::operation::Operation;
 use crate::plan::Prepared;
 use crate::team::TeamState;
 
@@ -164,7 +164,7 @@ fn title(operation: &Operation) -> String {
 }
 
 fn buffers(operation: &Operation, prepared: &Prepared, memory: [Memory; 2]) -> String {
-    let datatype = if let Element::Builtin(datatype) = operation.element { datatype.name() } else { "generic" };
+    let datatype = operation.element;
     let count = |bytes: usize| (bytes / operation.element.size()).to_string();
     let dst_name = if operation.collective == Collective::Bcast { "src" } else { "dst" };
     let slots = [(Slot::Src, "src", operation.src), (Slot::Dst, dst_name, operation.dst)];

@@ -2,6 +2,7 @@
 
 mod copies;
 mod folds;
+mod locations;
 mod oracle;
 mod values;
 

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 use std::{fmt, str::FromStr};
 
-use allhands_schedule::Collective;
+use allhands_schedule::{Collective, UccCollective};
 
 use super::algorithm::AlgorithmChoice;
 use super::numbers::{count_range, parse_size, show_size, whole};
@@ -26,7 +26,8 @@ pub struct Rule {
 
 impl Rule {
     /// Whether the rule applies to a call.
-    pub fn covers(&self, collective: Collective, bytes: usize, memory: Memory, team_size: usize) -> bool {
+    pub fn covers(&self, collective: impl Into<Collective>, bytes: usize, memory: Memory, team_size: usize) -> bool {
+        let collective = collective.into();
         // A range that ends at `inf` holds every size from its start on.
         let bytes = bytes.min(usize::MAX - 1);
         admits(&self.collectives, |&named| named == collective)
@@ -43,8 +44,13 @@ impl Rule {
     }
 
     /// The collectives that the rule names, or all if it names none.
-    pub fn collectives(&self) -> impl Iterator<Item = Collective> {
+    pub fn all_collectives(&self) -> impl Iterator<Item = Collective> {
         Collective::ALL.into_iter().filter(|kind| admits(&self.collectives, |named| named == kind))
+    }
+
+    /// Those of them that UCC has.
+    pub fn collectives(&self) -> impl Iterator<Item = UccCollective> {
+        self.all_collectives().filter_map(|kind| UccCollective::ALL.get(kind as usize).copied())
     }
 
     /// Fields come in any order, so each is recognised by its form. Returns whether one of its kind came before.

@@ -27,14 +27,18 @@ fn a_rule_covers_only_calls_that_meet_every_field() {
     let rule: Rule = "@Ring:[2-4,8]:0-4k,1m-inf:AllReduce,bcast:inf:host,cuda-managed".parse().unwrap();
     assert_eq!((rule.score, &rule.algorithm), (Some(u32::MAX), &Some(AlgorithmChoice::Name("ring".to_owned()))));
     assert_eq!(rule.to_string(), "allreduce,bcast:0-4k,1m-inf:host,cuda_managed:[2-4,8]:inf:@ring");
-    assert_eq!(rule.collectives().collect::<Vec<_>>(), [Allreduce, Bcast]);
+    assert_eq!(rule.all_collectives().collect::<Vec<_>>(), [Allreduce, Bcast]);
     assert!(rule.covers(Allreduce, 4095, Host, 4) && rule.covers(Bcast, usize::MAX, CudaManaged, 8));
     assert!(!rule.covers(Reduce, 0, Host, 4) && !rule.covers(Bcast, 4096, Host, 4));
     assert!(!rule.covers(Bcast, 0, Cuda, 4) && !rule.covers(Bcast, 0, Host, 5));
 
     let open: Rule = "@1".parse().unwrap();
     assert_eq!((open.score, &open.algorithm), (None, &Some(AlgorithmChoice::Index(1))));
-    assert!(open.collectives().eq(Collective::ALL) && open.covers(Reduce, 9, Cuda, 1));
+    assert!(
+        open.all_collectives().eq(Collective::ALL)
+            && open.collectives().count() == 16
+            && open.covers(Reduce, 9, Cuda, 1)
+    );
 }
 
 #[test]

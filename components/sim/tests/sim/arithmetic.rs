@@ -6,7 +6,7 @@ use allhands_cl::{Layer, Precision};
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::Order;
 use allhands_settings::Tuning;
-use allhands_sim::{Layout, Operation, Simulation, Sum};
+use allhands_sim::{Error, Job, Layout, Operation, Simulation, Sum, Violation};
 use fastrand::Rng;
 
 use crate::cases::*;
@@ -19,7 +19,7 @@ fn sums(rng: &mut Rng, layout: &Layout, operation: &Operation, tuning: &Tuning) 
 
 /// On a vector of about `bytes`.
 fn reduction(rng: &mut Rng, collective: Collective, ranks: usize, bytes: usize, precision: Precision) -> Operation {
-    let count = bytes.div_ceil(if matches!(collective, Allreduce | Reduce) { 4 } else { 4 * ranks });
+    let count = bytes.div_ceil(if matches!(collective, Allreduce | Reduce | Scan | Exscan) { 4 } else { 4 * ranks });
     Operation { precision, average: false, ..random_operation(rng, collective, ranks, count, 4) }
 }
 
@@ -80,7 +80,7 @@ fn narrow_floats_fold_once_within_a_node() {
 #[test]
 fn every_algorithm_averages_and_float16_never_stores_a_whole_sum() {
     let rng = &mut Rng::with_seed(4);
-    for (algorithm, collective) in rows().filter(|(_, collective)| collective.reduces()) {
+    for (algorithm, collective) in rows().filter(|(_, collective)| collective.reduces() && !collective.is_scan()) {
         for (ranks, bytes) in [(4, 1500 * KIB), (5, 4), (15, 1000), (28, 100)] {
             // Across nodes, a narrow type rules out no algorithm.
             let layout = Layout::of_nodes((0..ranks).map(|rank| rank % 3));
@@ -94,5 +94,51 @@ fn every_algorithm_averages_and_float16_never_stores_a_whole_sum() {
                 assert!(precision != Precision::Float16 || !could_overflow, "{collective}@{}", job.choice);
             }
         }
+    }
+}
+
+/// Every run checks the order. An algorithm that cannot keep it must give way, even if a rule names it.
+#[test]
+fn operations_that_do_not_commute_keep_rank_order() {
+    let rng = &mut Rng::with_seed(5);
+    let mut served = BTreeSet::new();
+    for (algorithm, collective) in rows().filter(|(_, collective)| collective.reduces()) {
+        let random = (1..=20).map(|ranks| random_layout(rng, ranks, false));
+        for layout in random.collect::<Vec<_>>().into_iter().chain(placements()) {
+            let bytes = pick(rng, &[4, 1000, 700 * KIB]);
+            let operation = reduction(rng, collective, layout.ranks(), bytes, Precision::NonCommutative);
+            let mut tuning = forcing(algorithm, collective);
+            tuning.radix = [pick(rng, &[None, Some(2), Some(3)]); 16];
+            tuning.reproducible = rng.u8(..8) == 0;
+            let (job, _) = check(&layout, &operation, &tuning, Simulation::seeded(rng.u64(..)));
+            served.insert((job.choice.algorithm.layer.name(), job.choice.algorithm.id.name(), collective));
+        }
+    }
+    assert!(served.contains(&("hier", "rab", Allreduce)) && !served.contains(&("basic", "ring", Allreduce)));
+}
+
+#[test]
+fn the_check_of_rank_order_catches_a_ring() {
+    let layout = Layout::even(3, 1);
+    let tuning = Tuning { basic_rules: vec!["@ring".parse().unwrap()], ..Tuning::default() };
+    let commuting = Operation::new(Allreduce, 30, 4);
+    let ordered = Operation { precision: Precision::NonCommutative, ..commuting.clone() };
+    let mut job = Job::on_all(&layout, ordered, &tuning).unwrap();
+    job.plans = Job::on_all(&layout, commuting, &tuning).unwrap().plans;
+    let error = Simulation::PROMPT.run(&layout, &[job]).unwrap_err();
+    assert!(matches!(error, Error::Wrong { violation: Violation::OutOfOrder, .. }), "{error}");
+}
+
+#[test]
+fn reproducible_scans_and_operations_that_do_not_commute_have_one_order() {
+    let rng = &mut Rng::with_seed(6);
+    let tuning = Tuning { reproducible: true, ..Tuning::default() };
+    let scans = [Scan, Exscan].map(|scan| (scan, Precision::Full));
+    for (collective, precision) in REDUCTIONS.map(|kind| (kind, Precision::NonCommutative)).into_iter().chain(scans) {
+        let [first, second] = [(Layout::even(7, 1), 400), (Layout::even(7, 3), MIB)].map(|(layout, bytes)| {
+            let operation = reduction(rng, collective, 7, bytes, precision);
+            sums(rng, &layout, &operation, &tuning)
+        });
+        assert_eq!(first, second, "{collective}");
     }
 }

@@ -81,6 +81,9 @@ pub fn random_operation(
     operation.spacing = Spacing { gap: rng.usize(..3), reversed: rng.bool() };
     operation.aliasing = (0..pick(rng, &[1, 1, 5])).map(|_| pick(rng, &ALIASINGS)).collect();
     operation.average = rng.u8(..4) == 0;
+    if collective == Collective::NeighborAlltoallv {
+        operation.offsets = (0..rng.usize(..7)).map(|_| rng.isize(-3..=3)).collect();
+    }
     operation
 }
 

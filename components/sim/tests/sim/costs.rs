@@ -12,7 +12,7 @@ use crate::cases::*;
 
 /// The count of 4-byte elements for a vector, or all blocks together, of about `bytes`.
 fn count(collective: Collective, ranks: usize, bytes: usize) -> usize {
-    bytes.div_ceil(if matches!(collective, Allreduce | Bcast | Reduce) { 4 } else { 4 * ranks })
+    bytes.div_ceil(if matches!(collective, Allreduce | Bcast | Reduce | Scan | Exscan) { 4 } else { 4 * ranks })
 }
 
 fn report(collective: Collective, bytes: usize, ranks: usize, nodes: usize, levels: &[u32]) -> Report {
@@ -114,7 +114,7 @@ fn hierarchical_forms_cross_between_two_nodes_once() {
 
 #[test]
 fn small_calls_cross_between_two_nodes_in_one_message_each_way() {
-    for collective in Collective::ALL.into_iter().filter(|kind| !matches!(kind, Gatherv | Scatterv)) {
+    for collective in rows().filter(|(algorithm, _)| algorithm.layer == Layer::Hier).map(|(_, kind)| kind) {
         let report = report(collective, 4, 16, 2, &[]);
         assert!(is_near(report.levels[0].messages, 1.0), "{collective}: {report}");
     }
@@ -176,5 +176,23 @@ fn a_plan_grows_with_the_logarithm_of_the_team() {
                 "{nodes}x{each}, {bytes}: {tasks}, {peers}"
             );
         }
+    }
+}
+
+#[test]
+fn a_neighbour_exchange_costs_the_same_in_any_team() {
+    for (ranks, nodes) in [(27, 3), (4096, 64)] {
+        let operation = Operation { offsets: vec![1, -1, 3, -3, 9, -9], ..Operation::new(NeighborAlltoallv, 100, 8) };
+        let (job, outcome) = check(&Layout::even(ranks, nodes), &operation, &Tuning::default(), Simulation::PROMPT);
+        assert!(job.plans.iter().all(|plan| plan.graph(0).tasks().len() == 12 && plan.scratch_bytes() == 0));
+        assert_eq!(outcome.traffic.levels.last().unwrap().messages, 6 * ranks);
+    }
+}
+
+#[test]
+fn a_scan_of_thousands_takes_logarithmic_rounds() {
+    for collective in [Scan, Exscan] {
+        let report = report(collective, 8, 4096, 64, &[]);
+        assert!(report.levels.iter().all(|level| level.rounds.counted <= 13), "{report}");
     }
 }

@@ -6,5 +6,6 @@ mod costs;
 mod detection;
 mod mixes;
 mod pacing;
+mod point_to_point;
 mod report;
 mod sweep;

@@ -82,6 +82,12 @@ impl Inbox {
         Next::Taken(ring.consumer.take())
     }
 
+    /// Whether a message has come, or none can before `receive` has made room.
+    pub fn has_news(&self, peer: usize) -> bool {
+        let Ring { consumer, slots, .. } = &self.rings[peer];
+        consumer.has_arrived(&slots[consumer.slot()].flag) || consumer.blocks_sender()
+    }
+
     pub fn receive(&mut self, peer: usize, from: Rank) -> Result<Option<Message>, Fault> {
         let ring = &mut self.rings[peer];
         let place = ring.consumer.slot();

@@ -31,8 +31,10 @@ use sleep::SleepWords;
 
 /// The shared-memory link.
 pub struct Shm {
-    /// Each context rank's index on this node.
+    /// Each peer's index on this node, by its rank.
     indices: Vec<Option<u16>>,
+    /// The other way round.
+    ranks: Vec<Option<Rank>>,
     pub(crate) share: Share,
     pub(crate) inbox: Inbox,
     pub(crate) outbox: Outbox,
@@ -44,6 +46,7 @@ impl Default for Shm {
     fn default() -> Self {
         Self {
             indices: Vec::new(),
+            ranks: Vec::new(),
             share: Share::of(0, 1),
             inbox: Inbox::default(),
             outbox: Outbox::default(),
@@ -56,8 +59,10 @@ impl Shm {
     /// `ranks` has an entry for each that the segment was laid out for. Those without a rank are reached some other
     /// way. The others may be `budget` bytes ahead together.
     pub fn new(segment: &Arc<Segment>, ranks: &[Option<Rank>], budget: usize) -> Self {
+        let mut ranks = ranks.to_vec();
+        ranks[segment.me] = None;
         let mut indices = vec![None; ranks.iter().flatten().max().map_or(0, |last| *last as usize + 1)];
-        for (index, rank) in (0..).zip(ranks) {
+        for (index, rank) in (0..).zip(&ranks) {
             if let Some(rank) = rank {
                 indices[*rank as usize] = Some(index);
             }
@@ -65,6 +70,7 @@ impl Shm {
         let share = Share::of(budget, ranks.len() - 1);
         Self {
             indices,
+            ranks,
             share,
             inbox: Inbox::new(segment),
             outbox: Outbox::new(segment),
@@ -77,7 +83,12 @@ impl Shm {
         self.outbox.trimmer()
     }
 
-    /// The index of `rank` on this node, if it is here.
+    /// The peers whose rings should be read.
+    pub(crate) fn senders(&self) -> impl Iterator<Item = Rank> {
+        self.ranks.iter().enumerate().filter_map(|(peer, rank)| rank.filter(|_| self.inbox.has_news(peer)))
+    }
+
+    /// The index of another rank on this node, if it is here.
     #[inline(always)]
     pub(crate) fn index(&self, rank: Rank) -> Option<usize> {
         self.indices.get(rank as usize).copied().flatten().map(usize::from)

@@ -14,7 +14,7 @@ pub(super) const INLINE: usize = 384;
 /// What the words of [`Slot::tiny`] hold if the payload is not in the slot.
 const OFFSET: usize = 0;
 const IS_REVOKED: usize = 1;
-const KIND_BITS: u32 = 2;
+const KIND_BITS: u32 = 3;
 
 /// The flag has a fixed place that no payload ever takes.
 #[repr(C, align(64))]
@@ -35,7 +35,7 @@ impl Slot {
         let (chunk, len_and_kind) = halves(chunk_len_and_kind);
         let tag = Tag { team, call, fragment, lane, chunk };
         Envelope {
-            kind: Kind::ALL[len_and_kind as usize % (1 << KIND_BITS)],
+            kind: Kind::ALL[(len_and_kind as usize % (1 << KIND_BITS)).min(Kind::ALL.len() - 1)],
             header: Header { tag, signature },
             len: (len_and_kind >> KIND_BITS) as usize,
         }

@@ -1,8 +1,9 @@
 //! The link between nodes that needs nothing installed.
 //!
 //! Two ranks share one connection. The lower one opens it when it first has something to send to the other or to
-//! receive from it, so there is never a race between two. A [`Connector`] does the connecting and the handshake, away
-//! from the thread that makes progress. One `epoll` call tells which connections have news, and no other is touched.
+//! receive from it, so there is never a race between two. The higher one asks for that when it has a point-to-point
+//! message, which the lower may not expect. A [`Connector`] does the connecting and the handshake, away from the thread
+//! that makes progress. One `epoll` call tells which connections have news, and no other is touched.
 
 mod connection;
 mod reader;
@@ -28,7 +29,7 @@ const EVENTS_IN_POLL: usize = 64;
 
 /// Opens connections between the ranks of a job, without blocking its caller.
 pub trait Connector: Send {
-    /// Starts to connect to a peer, and goes on trying until that works.
+    /// Starts to connect to a higher rank, or has a lower one connect to this, and goes on trying until that works.
     fn connect(&self, peer: Rank);
 
     /// A non-blocking connection that is ready for data, whichever end has asked for it.
@@ -40,7 +41,8 @@ pub struct Tcp {
     rank: Rank,
     share: Share,
     connector: Box<dyn Connector>,
-    dialled: HashSet<Rank>,
+    /// The peers that the connector has been told of.
+    wanted: HashSet<Rank>,
     /// Whether a connection has been missed since the latest sleep. No descriptor tells of a new one.
     awaits_connection: bool,
     connections: HashMap<Rank, Connection>,
@@ -59,7 +61,7 @@ impl Tcp {
             rank,
             share,
             connector,
-            dialled: HashSet::default(),
+            wanted: HashSet::default(),
             awaits_connection: false,
             connections: HashMap::default(),
             transferring: Vec::new(),
@@ -70,8 +72,17 @@ impl Tcp {
         })
     }
 
+    /// Unless it `is_unexpected`, a lower rank will connect by itself.
     #[cold]
-    fn connect(&mut self, peer: Rank) -> Result<(), Fault> {
+    fn connect(&mut self, peer: Rank, is_unexpected: bool) -> Result<(), Fault> {
+        self.adopt_connections()?;
+        if (self.rank < peer || is_unexpected) && !self.connections.contains_key(&peer) && self.wanted.insert(peer) {
+            self.connector.connect(peer);
+        }
+        Ok(())
+    }
+
+    fn adopt_connections(&mut self) -> Result<(), Fault> {
         while let Some((peer, socket)) = self.connector.next_connection() {
             if !self.connections.contains_key(&peer) {
                 let source = &mut SourceFd(&socket.as_raw_fd());
@@ -81,9 +92,6 @@ impl Tcp {
             }
         }
         self.awaits_connection = true;
-        if self.rank < peer && self.dialled.insert(peer) {
-            self.connector.connect(peer);
-        }
         Ok(())
     }
 
@@ -107,7 +115,7 @@ impl Link for Tcp {
         operation: Option<OperationId>,
     ) -> Result<Transfer, Fault> {
         let Some(Connection { socket, writer, .. }) = self.connections.get_mut(&to) else {
-            return self.connect(to).map(|()| Transfer::Busy);
+            return self.connect(to, envelope.kind.is_point_to_point()).map(|()| Transfer::Busy);
         };
         let transfer = writer.send(socket, envelope, data.region, operation, &mut self.events)?;
         if transfer == Transfer::InFlight {
@@ -119,8 +127,14 @@ impl Link for Tcp {
     fn receive(&mut self, from: Rank) -> Result<Option<Message>, Fault> {
         match self.connections.get_mut(&from) {
             Some(Connection { socket, reader, .. }) => reader.receive(socket, &mut self.payloads, &mut self.events),
-            None => self.connect(from).map(|()| None),
+            None => self.connect(from, false).map(|()| None),
         }
+    }
+
+    fn find_senders(&mut self, senders: &mut Vec<Rank>) {
+        // A connection that cannot be watched is dropped, and its peer finds it lost.
+        let _ = self.adopt_connections();
+        senders.extend(self.connections.iter().filter(|(_, each)| each.reader.has_news()).map(|(peer, _)| *peer));
     }
 
     fn fetch(

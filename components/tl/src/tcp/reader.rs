@@ -84,6 +84,11 @@ impl Reader {
         Self { peer, is_readable: true, has_end: false, ahead, unread: 0..0, incoming: None, fault: None }
     }
 
+    /// Whether `receive` may give something that it has not given before.
+    pub fn has_news(&self) -> bool {
+        self.fault.is_none() && (self.is_readable || self.has_end || !self.unread.is_empty())
+    }
+
     pub fn receive(
         &mut self,
         socket: &Socket,

@@ -65,6 +65,11 @@ impl Inbox {
         }
     }
 
+    pub fn senders_with_news(&self) -> impl Iterator<Item = Rank> {
+        let has_news = |sender: &Sender| !sender.messages.is_empty() || sender.fault.is_some();
+        self.senders.iter().filter(move |(_, sender)| has_news(sender)).map(|(rank, _)| *rank)
+    }
+
     /// Says whether the descriptor is kept.
     fn enqueue(&mut self, from: Rank, envelope: Envelope, arrival: Arrival) -> Result<bool, Fault> {
         let len = envelope.len;

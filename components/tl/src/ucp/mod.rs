@@ -115,6 +115,10 @@ impl Link for Ucp {
         lock(&self.state).receive(from)
     }
 
+    fn find_senders(&mut self, senders: &mut Vec<Rank>) {
+        senders.extend(lock(&self.state).inbox.senders_with_news());
+    }
+
     fn fetch(
         &mut self,
         from: Rank,

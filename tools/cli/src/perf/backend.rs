@@ -1,15 +1,19 @@
 //! A library whose collectives can be timed, and Allhands as one, through its public API.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
-use allhands::Collective::*;
 use allhands::cuda::RawStream;
-use allhands::{BufferMut, Datatype, InPlace, Op, Raw, Source, Team};
+use allhands::{BufferMut, CustomOp, Datatype, InPlace, Neighbors, Op, Reduction, Source, Team};
+use allhands_core::Collective::*;
 use anyhow::Result;
 
 use super::buffer::Address;
 use super::{Buffers, Call};
+use crate::elements::{AffineMap, compose};
 use crate::world::World;
+
+static COMPOSITION: LazyLock<CustomOp<AffineMap>> = LazyLock::new(|| CustomOp::non_commutative(compose));
 
 /// Makes one call, and returns when it is complete.
 pub type Runner<'a> = Box<dyn Fn() -> Result<()> + 'a>;
@@ -38,20 +42,41 @@ impl Backend for World {
     }
 
     fn prepare<'a>(&'a self, call: Call, buffers: &'a Buffers) -> Result<Runner<'a>> {
-        // SAFETY: the runner borrows the buffers, and waits for each call that it starts.
-        let (src, dst, stream) = unsafe { (buffers.src.address(), buffers.dst.address(), buffers.dst.stream()) };
-        let [src, dst] = [src, dst].map(|address| Raw(address, call.datatype));
-        let way = Way { team: &self.team, call, stream };
-        match call.collective {
-            Barrier => way.runner(|_| allhands::Call::barrier()),
-            Fanin => way.runner(move |_| allhands::Call::fanin(call.root)),
-            Fanout => way.runner(move |_| allhands::Call::fanout(call.root)),
-            Bcast => way.runner(move |_| allhands::Call::bcast(dst, call.root)),
-            Scatter | Scatterv if call.is_in_place() => way.runner(move |counts| describe(call, counts, InPlace, src)),
-            _ if call.is_in_place() => way.runner(move |counts| describe(call, counts, InPlace, dst)),
-            _ => way.runner(move |counts| describe(call, counts, src, dst)),
+        match call.elements.op() {
+            Some(op) => prepare::<Datatype>(&self.team, call, buffers, op),
+            None => prepare::<AffineMap>(&self.team, call, buffers, &*COMPOSITION),
         }
     }
+}
+
+fn prepare<'a, T: Copy + 'static>(
+    team: &'a Team,
+    call: Call,
+    buffers: &'a Buffers,
+    op: impl for<'l> Reduction<'l, T> + Copy + 'a,
+) -> Result<Runner<'a>> {
+    // SAFETY: the runner borrows the buffers, and waits for each call that it starts.
+    let [src, dst] = [&buffers.src, &buffers.dst].map(|buffer| unsafe { buffer.address::<T>(call.elements) });
+    // SAFETY: as above.
+    let way = Way { team, call, stream: unsafe { buffers.dst.stream() } };
+    match call.collective {
+        Barrier => way.runner(|_| allhands::Call::barrier()),
+        Fanin => way.runner(move |_| allhands::Call::fanin(call.root)),
+        Fanout => way.runner(move |_| allhands::Call::fanout(call.root)),
+        Bcast => way.runner(move |_| allhands::Call::bcast(dst, call.root)),
+        NeighborAlltoallv => way.runner(move |Lists { counts, neighbors: [targets, sources] }| {
+            allhands::Call::neighbor_alltoallv(src, counts, dst, counts, Neighbors::new(targets, sources))
+        }),
+        Scatter | Scatterv if call.is_in_place() => way.runner(move |lists| describe(call, lists, InPlace, src, op)),
+        _ if call.is_in_place() => way.runner(move |lists| describe(call, lists, InPlace, dst, op)),
+        _ => way.runner(move |lists| describe(call, lists, src, dst, op)),
+    }
+}
+
+/// What a call borrows.
+struct Lists {
+    counts: Vec<usize>,
+    neighbors: [[usize; 2]; 2],
 }
 
 /// How a call is to be made.
@@ -62,15 +87,14 @@ struct Way<'a> {
 }
 
 impl<'a> Way<'a> {
-    /// `describe` gets the counts of a v-form.
     fn runner<S: Source<D::Item> + 'static, D: BufferMut + 'static>(
         self,
-        describe: impl Fn(&[usize]) -> allhands::Call<'_, S, D> + 'a,
+        describe: impl Fn(&Lists) -> allhands::Call<'_, S, D> + 'a,
     ) -> Result<Runner<'a>> {
         let Self { team, call, stream } = self;
-        let counts = vec![call.count; call.ranks];
+        let lists = Lists { counts: vec![call.count; call.blocks()], neighbors: call.neighbors() };
         if call.persistent {
-            let request = RefCell::new(team.persistent(describe(&counts))?);
+            let request = RefCell::new(team.persistent(describe(&lists))?);
             return Ok(Box::new(move || {
                 let mut request = request.borrow_mut();
                 Ok(match stream {
@@ -81,21 +105,22 @@ impl<'a> Way<'a> {
         }
         Ok(Box::new(move || {
             Ok(match stream {
-                Some(stream) => allhands::scope(|scope| team.start_on(scope, stream, describe(&counts)).map(drop)),
-                None => team.run(describe(&counts)),
+                Some(stream) => allhands::scope(|scope| team.start_on(scope, stream, describe(&lists)).map(drop)),
+                None => team.run(describe(&lists)),
             }?)
         }))
     }
 }
 
-/// For the collectives that have an input and an output.
+/// For the collectives whose input may be in place.
 #[inline]
-fn describe<S: Source<Datatype>>(
-    Call { collective, op, root, .. }: Call,
-    counts: &[usize],
+fn describe<'l, T, S: Source<T>>(
+    Call { collective, root, .. }: Call,
+    Lists { counts, .. }: &'l Lists,
     src: S,
-    dst: Raw<Address>,
-) -> allhands::Call<'_, S, Raw<Address>> {
+    dst: Address<T>,
+    op: impl Reduction<'l, T>,
+) -> allhands::Call<'l, S, Address<T>> {
     match collective {
         Allgather => allhands::Call::allgather(src, dst),
         Allgatherv => allhands::Call::allgatherv(src, dst, counts),
@@ -109,6 +134,8 @@ fn describe<S: Source<Datatype>>(
         ReduceScatterv => allhands::Call::reduce_scatterv(src, counts, dst, op),
         Scatter => allhands::Call::scatter(src, dst, root),
         Scatterv => allhands::Call::scatterv(src, counts, dst, root),
-        Barrier | Bcast | Fanin | Fanout => unreachable!("{collective} has no two buffers"),
+        Scan => allhands::Call::scan(src, dst, op),
+        Exscan => allhands::Call::exscan(src, dst, op),
+        Barrier | Bcast | Fanin | Fanout | NeighborAlltoallv => unreachable!("{collective} has no in-place form"),
     }
 }

@@ -1,14 +1,16 @@
 //! The benchmark's memory. Nothing else in it knows where a buffer lives.
 
 use std::alloc::{self, Layout};
+use std::marker::PhantomData;
 
-use allhands::{Context, SharedBuffer, View};
+use allhands::{Buffer as _, Context, Pod, Raw, SharedBuffer, View};
 use allhands_core::cuda::{DeviceMemory, RawStream, Stream};
 use allhands_core::{Region, Slot};
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
 use super::gpu::Gpu;
+use crate::elements::{AffineMap, Elements};
 
 const PAGE: usize = 4096;
 
@@ -59,13 +61,13 @@ pub struct Buffer {
     owner: Owner,
 }
 
-/// A [`Buffer`] as the library takes it.
+/// A [`Buffer`] as the library takes it, with elements of `T`.
 #[derive(Clone, Copy)]
-pub(super) struct Address(View);
+pub(super) struct Address<T>(View, PhantomData<T>);
 
 // SAFETY: whoever has made it has promised that.
-unsafe impl allhands::Buffer for Address {
-    type Item = u8;
+unsafe impl<T> allhands::Buffer for Address<T> {
+    type Item = T;
 
     #[inline]
     fn view(&self) -> View {
@@ -74,7 +76,7 @@ unsafe impl allhands::Buffer for Address {
 }
 
 // SAFETY: as above.
-unsafe impl allhands::BufferMut for Address {
+unsafe impl<T> allhands::BufferMut for Address<T> {
     #[inline]
     fn view_mut(&mut self) -> View {
         self.0
@@ -158,12 +160,20 @@ impl Buffer {
 
     /// # Safety
     /// As for [`region`](Self::region).
-    pub(super) unsafe fn address(&self) -> Address {
-        Address(if self.is_on_device() {
-            View::anywhere(self.start, self.len)
-        } else {
-            View::new(self.start, self.len)
-        })
+    pub(super) unsafe fn address<T>(&self, elements: Elements) -> Address<T> {
+        let bytes = self.view::<u8>();
+        let view = match elements {
+            Elements::Numbers(datatype, _) => Raw(Address::<u8>(bytes, PhantomData), datatype).view(),
+            Elements::Bools(_) => bytes.as_bools(),
+            Elements::Located(value, _) => bytes.as_located(value),
+            Elements::AffineMaps => self.view::<AffineMap>(),
+        };
+        Address(view, PhantomData)
+    }
+
+    fn view<T: Pod>(&self) -> View {
+        let view = if self.is_on_device() { View::anywhere } else { View::new };
+        view(self.start.cast_const().cast::<T>(), self.len / size_of::<T>())
     }
 
     /// Whether it is in a GPU's memory.

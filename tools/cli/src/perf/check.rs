@@ -3,7 +3,7 @@
 use allhands_core::Span;
 use anyhow::{Result, bail};
 
-use super::call::Piece;
+use super::call::{Piece, Source};
 use super::pattern::Pattern;
 use super::{Buffer, Buffers, Call};
 
@@ -15,7 +15,7 @@ const STALE: u8 = 0xa5;
 pub(super) fn fill(pattern: &Pattern, buffers: &Buffers) -> Result<()> {
     let Span { slot, offset, len } = pattern.call.input();
     repeat(&buffers.dst, 0, buffers.dst.len(), &[STALE])?;
-    repeat(buffers.slot(slot), offset, len, &pattern.period(Some(pattern.call.rank), 0))
+    repeat(buffers.slot(slot), offset, len, &pattern.period(Source::Rank(pattern.call.rank), 0))
 }
 
 /// Zeros stay zeros, whereas other data that is reduced in place again and again becomes infinite.
@@ -25,7 +25,7 @@ pub(super) fn clear(buffers: &Buffers) -> Result<()> {
 }
 
 pub(super) fn verify(pattern: &Pattern, buffers: &Buffers) -> Result<()> {
-    let Call { rank, datatype, .. } = pattern.call;
+    let Call { rank, elements, .. } = pattern.call;
     let block = pattern.call.bytes();
     for Piece { place, from, origin } in pattern.call.output() {
         let expected = tile(&pattern.period(from, origin), block);
@@ -35,9 +35,9 @@ pub(super) fn verify(pattern: &Pattern, buffers: &Buffers) -> Result<()> {
             let len = expected.len().min(block - done);
             buffers.dst.read(start, &mut found[..len])?;
             if let Some(at) = pattern.first_difference(&found[..len], &expected[..len]) {
-                let element = at - at % datatype.size();
-                let [found, expected] = [&found, &expected].map(|bytes| &bytes[element..][..datatype.size()]);
-                let index = (start + at) / datatype.size();
+                let element = at - at % elements.size();
+                let [found, expected] = [&found, &expected].map(|bytes| &bytes[element..][..elements.size()]);
+                let index = (start + at) / elements.size();
                 bail!("on rank {rank}, element {index} has the bytes {found:02x?} instead of {expected:02x?}");
             }
         }

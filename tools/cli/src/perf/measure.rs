@@ -104,11 +104,11 @@ pub fn measure(world: &World, backend: &dyn Backend, call: Call, method: &Method
 
 fn checked_run(world: &World, backend: &dyn Backend, variant: &Variant, seed: u64) -> Result<()> {
     let pattern = Pattern { call: variant.call, seed };
-    let Call { collective, count, datatype, .. } = variant.call;
+    let Call { collective, count, elements, .. } = variant.call;
     world.agree(check::fill(&pattern, variant.buffers))?;
     // The barrier lets a backend finish its sends before the ranks go on to calls of another library.
     let outcome = (variant.run)().and_then(|()| backend.any(false));
-    let wrong = || format!("{}'s {collective} of {count} {datatype} is wrong", backend.name());
+    let wrong = || format!("{}'s {collective} of {count} {elements} is wrong", backend.name());
     world.agree(outcome.and_then(|_| check::verify(&pattern, variant.buffers).with_context(wrong)))
 }
 

@@ -94,9 +94,10 @@ impl Options {
     pub fn calls(&self, rank: usize, ranks: usize) -> Vec<Call> {
         let calls = self.ranged();
         let Self { in_place, persistent, root, .. } = *self;
-        let Calls { datatype, op, .. } = calls;
-        let call =
-            |collective, count| Call { collective, count, datatype, op, in_place, persistent, root, rank, ranks };
+        let call = |collective, count| {
+            let elements = calls.elements(collective);
+            Call { collective, count, elements, in_place, persistent, root, rank, ranks }
+        };
         let of =
             |collective: Collective| calls.counts(collective).into_iter().map(move |count| call(collective, count));
         calls.collectives().into_iter().flat_map(of).collect()

@@ -29,9 +29,9 @@ struct Series {
 pub(super) fn draw(table: &Table, rows: &[Row]) -> Result<Option<String>> {
     let series = series(table, rows);
     let Some(first) = series.first() else { return Ok(None) };
-    let Call { ranks, datatype, .. } = first.points[0].0;
+    let Call { ranks, elements, .. } = first.points[0].0;
     let memory = table.options.memory.name();
-    let title = format!("{} on {}, {datatype}, {memory} memory", counted(ranks, "rank"), counted(table.nodes, "node"));
+    let title = format!("{} on {}, {elements}, {memory} memory", counted(ranks, "rank"), counted(table.nodes, "node"));
     let legend_rows = series.len().div_ceil(LEGEND_COLUMNS);
     let height = PANEL_HEIGHT + LEGEND_ROW_HEIGHT * (legend_rows as u32 + 1);
 

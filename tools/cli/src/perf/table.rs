@@ -28,8 +28,8 @@ impl Table<'_> {
             ("Ranks:", call.ranks.to_string()),
             ("Nodes:", self.nodes.to_string()),
             ("Memory type:", self.options.memory.name().to_owned()),
-            ("Datatype:", when(!call.collective.is_dataless(), call.datatype.to_string())),
-            ("Reduction:", when(call.collective.reduces(), call.op.to_string())),
+            ("Datatype:", when(!call.collective.is_dataless(), call.elements.to_string())),
+            ("Reduction:", when(call.collective.reduces(), call.elements.op_name().to_owned())),
             ("Inplace:", when(call.can_be_in_place(), u8::from(call.in_place).to_string())),
             ("Persistent:", u8::from(call.persistent).to_string()),
             ("Warmup:", String::new()),
@@ -53,7 +53,7 @@ impl Table<'_> {
         let figure = |value: f64| format!("{value:.2}");
         let times = [ours.avg, ours.min, ours.max];
         let count = if self.options.ucc_counts { call.input_count() } else { call.count };
-        let mut row = Vec::from([count, count * call.datatype.size()].map(|size| if_data(size.to_string())));
+        let mut row = Vec::from([count, count * call.elements.size()].map(|size| if_data(size.to_string())));
         row.extend(times.map(figure));
         if self.options.full {
             row.extend(times.map(|micros| if_data(figure(bandwidth(call, micros)))));

@@ -58,17 +58,16 @@ fn damaged_messages_panic_nothing() {
                 let (rank, peer) = (job.any_rank(), job.any_rank());
                 if step % 20 == 0 && rank != peer {
                     job.tell(rank, Event::AskStatus);
+                    job.tell(rank, Event::NeedData(peer));
                     job.tell(
                         rank,
                         Event::AskParticipation { peer, team: WORLD, call: Record::ordered_id(1, 0), token: 1 },
                     );
                 }
                 job.pass(seconds(0.005));
-                let Some(message) = job.log(peer).sent.as_ref().and_then(|sent| sent.last()) else { continue };
                 // Most seeds damage one kind, since a false notice of death soon leaves a job with nothing to do.
-                if seed % 10 != 9 && u64::from(message[0]) != seed % 10 {
-                    continue;
-                }
+                let is_wanted = |message: &&Vec<u8>| seed % 12 == 11 || u64::from(message[0]) == seed % 12;
+                let Some(message) = job.log(peer).sent.iter().flatten().rfind(is_wanted) else { continue };
                 let bytes = damage(message, &mut random);
                 kinds.extend(Message::decode(&bytes).map(|_| bytes[0]));
                 job.with_reactor(rank, |reactor, network, now| reactor.inject(&bytes, &mut random, network, now));
@@ -76,5 +75,6 @@ fn damaged_messages_panic_nothing() {
             job.pass(seconds(3.0));
         });
     }
-    assert_eq!(kinds.len(), 9, "not every kind of message was tried: {kinds:?}");
+    // The job is too short for the word that a stall has been reported.
+    assert_eq!(kinds.len(), 10, "not every kind of message was tried: {kinds:?}");
 }

@@ -6,6 +6,7 @@ mod healthy;
 mod hot_spots;
 mod mismatches;
 mod outages;
+mod point_to_point;
 mod random_faults;
 mod stalls;
 mod start;

@@ -5,13 +5,13 @@ use allhands_control::Event;
 use super::*;
 use crate::job::WORLD;
 
-const GO_ON: &str = "the calls go on waiting";
+pub(super) const GO_ON: &str = "the calls go on waiting";
 
-fn start_with_reports(setup: Setup) -> Job {
+pub(super) fn start_with_reports(setup: Setup) -> Job {
     Job::start(Setup { stall_report: Some(seconds(1.0)), ..setup })
 }
 
-fn lines(lines: &[&str]) -> String {
+pub(super) fn lines(lines: &[&str]) -> String {
     lines.join("\n  ")
 }
 
@@ -20,7 +20,7 @@ fn all_wait_for(job: &Job, rank: Rank, call: &str) -> String {
 }
 
 /// The job's reports, with `N` for the seconds, which depend on how long the survey took.
-fn reports(job: &Job) -> Vec<String> {
+pub(super) fn reports(job: &Job) -> Vec<String> {
     let without_seconds = |report: &str| {
         let (kind, rest) = report.split_once(" for ").unwrap();
         let (count, rest) = rest.split_once(" s: ").unwrap();

@@ -1,9 +1,10 @@
 //! The cluster that `simulate` and `info` are asked about.
 
+use allhands_cli::elements::Elements;
 use allhands_cli::flags::number;
 use allhands_cli::words::counted;
+use allhands_core::Collective;
 use allhands_core::settings::{Config, TeamFacts, Tuning};
-use allhands_core::{Collective, Datatype};
 use allhands_sim::Layout;
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -41,8 +42,8 @@ impl Cluster {
     }
 
     /// Such as `allreduce of 128 float32 on 4 ranks, 2 nodes`.
-    pub fn describe(&self, collective: Collective, count: usize, datatype: Datatype) -> String {
-        let data = if collective.is_dataless() { String::new() } else { format!(" of {count} {datatype}") };
+    pub fn describe(&self, collective: Collective, count: usize, elements: Elements) -> String {
+        let data = if collective.is_dataless() { String::new() } else { format!(" of {count} {elements}") };
         format!("{collective}{data} on {}, {}", counted(self.ranks, "rank"), counted(self.nodes, "node"))
     }
 }

@@ -23,11 +23,12 @@ pub fn main(Flags { cluster, calls }: &Flags) -> Result<()> {
     let config = crate::invocation::config()?;
     let Cluster { ranks, nodes } = *cluster;
     let tuning = cluster.tuning(&config)?;
-    let element = calls.datatype.size();
     for collective in calls.collectives() {
+        let elements = calls.elements(collective);
+        let element = elements.size();
         for count in calls.counts(collective) {
             let scenario = Scenario { collective, count, element, ranks, nodes, levels: Cluster::levels(&config) };
-            let title = cluster.describe(collective, count, calls.datatype);
+            let title = cluster.describe(collective, count, elements);
             let report = scenario.report(&tuning).context(title.clone())?;
             writeln!(io::stdout(), "{title}\n{report}\n")?;
         }

@@ -2,8 +2,10 @@
 
 use std::ffi::{c_int, c_void};
 
-use allhands::{Collective, Datatype, Op};
+use allhands::{Datatype, Op};
+use allhands_cli::elements::Elements;
 use allhands_cli::perf::{Backend, Buffers, Call, Runner};
+use allhands_core::Collective;
 use anyhow::{Context, Result, bail, ensure};
 use mpi::collective::SystemOperation;
 use mpi::ffi::*;
@@ -58,10 +60,15 @@ impl Arguments {
         let reduces = call.collective.reduces();
         // A call that only moves data moves bytes, so MPI need not have its datatype.
         let count = if reduces { call.count } else { call.bytes() };
-        let datatype = datatype(if reduces { call.datatype } else { Datatype::Uint8 })?;
-        let op = op(if reduces { call.op } else { Op::Bor })?;
+        let (datatype, op) = match call.elements {
+            _ if !reduces => (datatype(Datatype::Uint8)?, op(Op::Bor)?),
+            Elements::Numbers(numbers, reduction) => (datatype(numbers)?, op(reduction)?),
+            // MPI defines only the logical operations on its own bool.
+            Elements::Bools(reduction) => (datatype(Datatype::Uint8)?, op(reduction)?),
+            other => bail!("MPI is not timed on {}, since its elements are laid out otherwise", other.op_name()),
+        };
         let int = |number: usize| c_int::try_from(number).context("MPI counts in 32 bits; lower -e");
-        let blocks = 0..if call.collective.is_uneven() { call.ranks } else { 0 };
+        let blocks = 0..if call.collective.is_uneven() { call.blocks() } else { 0 };
         let offsets: Vec<_> = blocks.map(|rank| int(rank * count)).collect::<Result<_>>()?;
         // SAFETY: the regions go only to blocking calls.
         let [src, dst] = [&buffers.src, &buffers.dst].map(|buffer| unsafe { buffer.region() }.start().cast());
@@ -76,6 +83,8 @@ impl Arguments {
         let count = int(count)?;
         let root = int(call.root)?;
         let counts = vec![count; offsets.len()];
+        let communicator =
+            if collective == Collective::NeighborAlltoallv { ring(call, communicator)? } else { communicator };
         Ok(Self { collective, src, dst, count, counts, offsets, datatype, op, root, communicator })
     }
 
@@ -103,9 +112,47 @@ impl Arguments {
                 ReduceScatterv => MPI_Reduce_scatter(src, dst, counts, kind, op, all),
                 Scatter => MPI_Scatter(src, count, kind, dst, count, kind, root, all),
                 Scatterv => MPI_Scatterv(src, counts, offsets, kind, dst, count, kind, root, all),
+                Scan => MPI_Scan(src, dst, count, kind, op, all),
+                Exscan => MPI_Exscan(src, dst, count, kind, op, all),
+                NeighborAlltoallv => {
+                    MPI_Neighbor_alltoallv(src, counts, offsets, kind, dst, counts, offsets, kind, all)
+                }
             }
         }
     }
+}
+
+impl Drop for Arguments {
+    fn drop(&mut self) {
+        if self.collective == Collective::NeighborAlltoallv {
+            // SAFETY: `ring` has made it, and no call is running on it.
+            unsafe { MPI_Comm_free(&mut self.communicator) };
+        }
+    }
+}
+
+/// A communicator with the call's neighbours.
+fn ring(call: Call, all: MPI_Comm) -> Result<MPI_Comm> {
+    let [targets, sources] = call.neighbors().map(|ranks| ranks.map(|rank| rank as c_int));
+    let weights = [1; 2].as_ptr();
+    let mut ring = all;
+    // SAFETY: each list has the two entries that the call is told of.
+    let status = unsafe {
+        MPI_Dist_graph_create_adjacent(
+            all,
+            2,
+            sources.as_ptr(),
+            weights,
+            2,
+            targets.as_ptr(),
+            weights,
+            RSMPI_INFO_NULL,
+            0,
+            &mut ring,
+        )
+    };
+    ensure!(status == 0, "MPI cannot make a ring: status {status}");
+    Ok(ring)
 }
 
 fn datatype(datatype: Datatype) -> Result<MPI_Datatype> {

@@ -32,14 +32,15 @@ pub fn explain(Flags { cluster, oversubscription, calls }: &Flags, config: &Conf
     let names_ucx = config.settings().transports.names(TransportName::Ucp);
     let policy = Policy { tuning: &tuning, network: if names_ucx { TransportName::Ucp } else { TransportName::Tcp } };
     for collective in calls.collectives() {
+        let elements = calls.elements(collective);
         for count in calls.counts(collective) {
-            let mut call = choices::call(collective, count * calls.datatype.size(), cluster.ranks);
+            let mut call = choices::call(collective, count * elements.size(), cluster.ranks);
             if collective.reduces() {
-                call.shape.element = calls.datatype.size() as u32;
-                call.shape.precision = allhands_core::precision(calls.datatype, calls.op);
-                call.shape.average = calls.op == Op::Avg;
+                call.shape.element = elements.size() as u32;
+                call.shape.precision = elements.precision();
+                call.shape.average = elements.op() == Some(Op::Avg);
             }
-            let title = cluster.describe(collective, count, calls.datatype);
+            let title = cluster.describe(collective, count, elements);
             writeln!(io::stdout(), "{title}: {}", explanation(&policy, topology.group(0), &call))?;
         }
     }

@@ -1,9 +1,10 @@
 //! Times each algorithm of one collective against the library's own choice.
 
-use allhands::{Collective, Context, Error};
+use allhands::{Context, Error};
 use allhands_cl::{Algorithm, Layer, algorithms_for};
 use allhands_cli::perf::{Call, Memory, Method, measure};
 use allhands_cli::world::World;
+use allhands_core::Collective;
 use allhands_core::settings::Config;
 use anyhow::Result;
 

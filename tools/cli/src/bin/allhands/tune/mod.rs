@@ -14,7 +14,7 @@ use allhands_cli::output::{cannot_write, check_writable};
 use allhands_cli::perf::{Call, Memory};
 use allhands_cli::words::{counted, short_size, shown};
 use allhands_cli::world::World;
-use allhands_core::Collective::{Alltoallv, Gatherv, Scatterv};
+use allhands_core::Collective::{Alltoallv, Gatherv, NeighborAlltoallv, Scatterv};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use comparison::{Comparison, Faster, Outcome};
@@ -69,28 +69,32 @@ pub fn main(flags: &Flags) -> Result<()> {
 impl Flags {
     /// Ranks do not agree on the size of the calls that are left out, so no rule could tell their sizes apart.
     fn calls(&self, world: &World) -> Vec<Call> {
-        let Calls { datatype, op, .. } = self.calls;
         let rank = world.team.rank();
         let ranks = world.team.size();
         let call = |collective, count| Call {
             collective,
             count,
-            datatype,
-            op,
+            elements: self.calls.elements(collective),
             in_place: false,
             persistent: false,
             root: 0,
             rank,
             ranks,
         };
-        let tunable =
-            self.calls.collectives().into_iter().filter(|kind| !matches!(kind, Alltoallv | Gatherv | Scatterv));
+        let tunable = self
+            .calls
+            .collectives()
+            .into_iter()
+            .filter(|kind| !matches!(kind, Alltoallv | Gatherv | Scatterv | NeighborAlltoallv));
         tunable.flat_map(|kind| self.calls.counts(kind).into_iter().map(move |count| call(kind, count))).collect()
     }
 
     fn check(&self, calls: &[Call], ranks: usize) -> Result<()> {
         ensure!(ranks > 1, "one rank has nothing to tune; pass --ranks N, or start this under mpirun or srun");
-        ensure!(!calls.is_empty(), "alltoallv, gatherv and scatterv cannot be tuned by size; name another collective");
+        ensure!(
+            !calls.is_empty(),
+            "neighbor_alltoallv, alltoallv, gatherv and scatterv cannot be tuned by size; name another collective"
+        );
         self.check_output()
     }
 

@@ -1,0 +1,147 @@
+//! A request's part that is particular to a collective: its plan, its buffers and its schedule.
+
+use std::sync::Arc;
+
+use allhands_control::Record;
+use allhands_schedule::{Buffers, Fault, Progress, Region, Schedule};
+use allhands_tl::Router;
+
+use super::executor::HostExecutor;
+use crate::device::DeviceRun;
+use crate::error::{Error, ErrorKind};
+use crate::operation::{CustomType, Element, Operation};
+use crate::plan::{Prepared, Steps};
+use crate::team::CallIdentity;
+
+/// A barrier's one-byte input and output come first in the scratch.
+const TOKEN_BYTES: usize = 16;
+/// How many resizable plans a state keeps beside the one that it uses.
+const SPARE_PLANS: usize = 4;
+
+pub(super) struct CollectiveState {
+    pub prepared: Arc<Prepared>,
+    pub identity: CallIdentity,
+    pub buffers: Buffers,
+    pub custom_type: Option<Arc<dyn CustomType>>,
+    pub schedule: Schedule,
+
+    scratch: Vec<u8>,
+    accumulator: Vec<u128>,
+    /// Its own copies of resizable plans, latest last.
+    spare_plans: Vec<Arc<Prepared>>,
+    spare_plan_bytes: usize,
+}
+
+impl CollectiveState {
+    #[cold]
+    pub fn new(index: usize, prepared: Arc<Prepared>) -> Self {
+        Self {
+            prepared,
+            identity: CallIdentity::default(),
+            buffers: Buffers::default(),
+            custom_type: None,
+            schedule: Schedule::of(index as u32),
+            scratch: Vec::new(),
+            accumulator: Vec::new(),
+            spare_plans: Vec::new(),
+            spare_plan_bytes: 0,
+        }
+    }
+
+    /// Takes on a call.
+    #[inline(always)]
+    pub fn load(&mut self, prepared: &Arc<Prepared>, operation: &Operation) -> Result<(), Error> {
+        if !Arc::ptr_eq(&self.prepared, prepared) && !self.prepared.has_resizer_of(prepared) {
+            self.switch_plan(prepared);
+        }
+        if prepared.resizer.is_some() && !self.prepared.has_counts_of(operation) {
+            Arc::make_mut(&mut self.prepared).resize(operation)?;
+        }
+        let prepared = &*self.prepared;
+        let extents = prepared.extents;
+        let needed = TOKEN_BYTES + prepared.plan.scratch_bytes();
+        if self.scratch.len() < needed {
+            self.grow_scratch(needed)?;
+        }
+        // SAFETY: the scratch is this state's own, and stays as it is until the state takes on another call.
+        let scratch = unsafe { Region::new(self.scratch.as_mut_ptr(), needed) };
+        let (src, dst) = match operation.collective.is_dataless() {
+            true => (scratch.part(0, 1), scratch.part(1, 1)),
+            false => (operation.src, operation.dst),
+        };
+        if src.len() < extents[0] || dst.len() < extents[1] {
+            return Err(too_short(src, dst, extents));
+        }
+        self.buffers = Buffers::new(src, dst, scratch.skip(TOKEN_BYTES));
+        if let Element::Custom(custom) = operation.element {
+            self.custom_type = Some(custom.clone());
+        }
+        Ok(())
+    }
+
+    /// Gives every ready task one turn.
+    #[inline(always)]
+    pub fn advance(
+        &mut self,
+        router: &mut Router,
+        device: Option<(&mut DeviceRun, Record)>,
+        may_take_fast_path: bool,
+        patience: &mut u32,
+    ) -> Result<Progress, Fault> {
+        let Self { prepared, schedule, .. } = self;
+        let mut executor = HostExecutor::new(router, prepared, self.custom_type.as_deref(), &mut self.accumulator);
+        match device {
+            Some((device, record)) => device.advance(Steps::Collective(schedule, prepared), record, &mut executor),
+            None if may_take_fast_path => schedule.advance_fast_path(&prepared.plan, &mut executor, patience),
+            None => schedule.advance(&prepared.plan, &mut executor),
+        }
+    }
+
+    /// The memory that it keeps only to spare later calls an allocation.
+    #[inline]
+    pub fn spare_bytes(&self) -> usize {
+        self.scratch.len() + self.spare_plan_bytes
+    }
+
+    #[cold]
+    pub fn drop_spare_memory(&mut self) {
+        self.scratch = Vec::new();
+        self.spare_plans.clear();
+        self.spare_plan_bytes = 0;
+    }
+
+    #[inline]
+    fn switch_plan(&mut self, prepared: &Arc<Prepared>) {
+        if prepared.resizer.is_none() && self.prepared.resizer.is_none() {
+            self.prepared = prepared.clone();
+            return;
+        }
+        let spare = self.spare_plans.iter().position(|spare| spare.has_resizer_of(prepared));
+        let new = spare.map_or_else(|| prepared.clone(), |place| self.spare_plans.remove(place));
+        let old = std::mem::replace(&mut self.prepared, new);
+        if old.resizer.is_some() {
+            if self.spare_plans.len() == SPARE_PLANS {
+                self.spare_plans.remove(0);
+            }
+            self.spare_plans.push(old);
+        }
+        self.spare_plan_bytes = self.spare_plans.iter().map(|spare| size_of_val(spare.plan.graph(0).tasks())).sum();
+    }
+
+    #[cold]
+    fn grow_scratch(&mut self, bytes: usize) -> Result<(), Error> {
+        self.scratch = Vec::new();
+        let short = |_| Error::new(ErrorKind::OutOfMemory, format!("no memory for {bytes} bytes of scratch"));
+        self.scratch.try_reserve_exact(bytes).map_err(short)?;
+        self.scratch.resize(bytes, 0);
+        Ok(())
+    }
+}
+
+#[cold]
+fn too_short(src: Region, dst: Region, [src_needed, dst_needed]: [usize; 2]) -> Error {
+    Error::invalid(match src.len() < src_needed {
+        true => format!("the input has {} bytes, but the call needs {src_needed}", src.len()),
+        false => format!("the output has {} bytes, but the call needs {dst_needed}", dst.len()),
+    })
+}
