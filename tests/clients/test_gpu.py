@@ -7,6 +7,10 @@ from harness import BENCH, LIBRARY, ROOT, UCX_FOLDERS, compile_c, compile_for_om
 
 ALLHANDS = LIBRARY.with_name("allhands")
 ROUTES = re.compile(r"on the GPU: (\d+) fused, (\d+) by NCCL, (\d+) staged")
+FUSED = (
+    "allgather,allgatherv,allreduce,alltoall,alltoallv,barrier,bcast,fanin,fanout,"
+    "gather,gatherv,reduce,reduce_scatter,reduce_scatterv,scatter,scatterv"
+)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +67,8 @@ def test_thread_local_data_leaves_nccl_its_stack(fake, tmp_path):
 
 @pytest.mark.parametrize("flags", [(), ("--gpu", "3"), ("--gpu", "-1", "-T", "-p")])
 def test_perftest_checks_every_collective(fake, flags):
-    assert routes_used(perftest("-c", "all", *flags, env=fake).succeeded()) == [{"fused"}] * 3
+    assert routes_used(perftest("-c", FUSED, *flags, env=fake).succeeded()) == [{"fused"}] * 3
+    assert routes_used(perftest("-c", "scan,exscan,neighbor_alltoallv", *flags, env=fake).succeeded()) == [{"staged"}] * 3
 
 
 def test_a_fallback_is_traced_with_its_reason(fake):

@@ -157,4 +157,4 @@ def test_a_team_from_an_rsmpi_communicator(mpi_tools):
 def test_the_mpi_is_checked_and_timed_beside_us(mpi_tools, flags):
     output = under_mpirun(mpi_tools / "allhands-mpi-perftest", "-c", "all", "-b", 3000, "-n", 2, "-w", 0, "--json", *flags)
     rows = document(output)["rows"]
-    assert [(row["library"], row["nodes"]) for row in rows] == [("allhands", 2), ("MPI", 2)] * 16
+    assert [(row["library"], row["nodes"]) for row in rows] == [("allhands", 2), ("MPI", 2)] * 19

@@ -224,7 +224,7 @@ def test_a_closed_pipe_ends_it_quietly():
         ("-c allreduse", "allgather, allgatherv, allreduce"),
         ("-d float", "float16, float32"),
         ("-m rocm", "host"),
-        ("-o band", "sum, prod, max, min, avg"),
+        ("-o band", "sum, prod, max, min, maxloc, minloc, avg"),
         ("-b 1x", "such as 128, 4k or 1M"),
         ("-b 8 -e 4", "-b 8 is more than -e 4"),
         ("-n 0", "from 1 to"),
