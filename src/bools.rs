@@ -5,7 +5,7 @@ use crate::{Buffer, BufferMut, View};
 /// A reference to a slice, an array or a `Vec` of `bool`, or such a `Vec`. A reference to one `bool` needs no wrapper.
 ///
 /// All ranks of a collective must pass bools. The logical and the bitwise [`Op`](crate::Op)s reduce them, and so do
-/// `Min` and `Max`. A receive cannot take them, since its sender could send other bytes.
+/// `Min` and `Max`. A receive and an alltoallv cannot take them, since a sender's mistake could leave other bytes there.
 ///
 /// ```
 /// # use allhands::*; let world = Context::from_env()?.world();

@@ -10,8 +10,10 @@ use crate::{BufferMut, Receipt, Source, View};
 /// Inside a `MaybeUninit` it tells nothing. The buffers leak unless they are taken back.
 pub(crate) struct InFlight<S, D> {
     buffers: MaybeUninit<(S, D)>,
-    /// A pointer, so that the types which give buffers back need no bounds.
-    note_receipt: fn(&mut D, core::Receipt),
+    /// A pointer, so that the types which give buffers back need no bounds. It takes a `D`, but does not name that type,
+    /// which would make them invariant.
+    note_receipt: unsafe fn(*mut (), core::Receipt, usize),
+    element_bytes: usize,
 }
 
 /// Where a call's buffers lie.
@@ -32,7 +34,8 @@ impl<S, D> InFlight<S, D> {
         // SAFETY: `new` initialised it.
         let buffers = unsafe { self.buffers.assume_init_mut() };
         if request.status() == Status::Done {
-            (self.note_receipt)(&mut buffers.1, request.receipt());
+            // SAFETY: this is a `D`, at most with shorter lifetimes.
+            unsafe { (self.note_receipt)((&raw mut buffers.1).cast(), request.receipt(), self.element_bytes) };
         }
         buffers
     }
@@ -60,8 +63,8 @@ impl<S, D> InFlight<S, D> {
 impl<S: Source<D::Item>, D: BufferMut> InFlight<S, D> {
     #[inline]
     pub fn new(src: S, dst: D) -> Self {
-        let note_receipt = |dst: &mut D, receipt| dst.note_receipt(Receipt::new(receipt, dst.view()));
-        Self { buffers: MaybeUninit::new((src, dst)), note_receipt }
+        let element_bytes = dst.view().element_bytes;
+        Self { buffers: MaybeUninit::new((src, dst)), note_receipt: note_receipt::<D>, element_bytes }
     }
 
     /// # Safety
@@ -72,4 +75,11 @@ impl<S: Source<D::Item>, D: BufferMut> InFlight<S, D> {
         let (src, dst) = unsafe { self.buffers.assume_init_mut() };
         Views { src: src.input(), dst: dst.view_mut() }
     }
+}
+
+/// # Safety
+/// `dst` is exclusive, and a `D` but for its lifetimes. Only `Received` takes note, by setting a field of its own.
+unsafe fn note_receipt<D: BufferMut>(dst: *mut (), receipt: core::Receipt, element_bytes: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { &mut *dst.cast::<D>() }.note_receipt(Receipt::new(receipt, element_bytes));
 }

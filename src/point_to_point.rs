@@ -47,8 +47,8 @@ pub struct Receipt {
 
 impl Receipt {
     #[inline]
-    pub(crate) fn new(receipt: core::Receipt, dst: View) -> Self {
-        Self { source: receipt.from, len: receipt.bytes / dst.element_bytes }
+    pub(crate) fn new(receipt: core::Receipt, element_bytes: usize) -> Self {
+        Self { source: receipt.from, len: receipt.bytes / element_bytes }
     }
 }
 
@@ -182,6 +182,7 @@ impl Team {
         let Call { src, mut dst, arguments } = call;
         let view = dst.view_mut();
         // SAFETY: the buffers are dropped only after it has returned.
-        unsafe { arguments.run(self.core(), Input::input(&src), view) }.map(|receipt| Receipt::new(receipt, view))
+        unsafe { arguments.run(self.core(), Input::input(&src), view) }
+            .map(|receipt| Receipt::new(receipt, view.element_bytes))
     }
 }

@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use allhands_core::Request;
 use slab::Slab;
 
-use crate::call::Usage;
+use crate::call::{Arguments, Usage};
 #[cfg(feature = "cuda")]
 use crate::cuda::RawStream;
 use crate::in_flight::InFlight;
@@ -19,8 +19,9 @@ type Running = Slab<Started>;
 
 struct Started {
     request: Request,
-    /// Keeps the context open.
-    _team: Team,
+    /// It also keeps the context open.
+    team: Team,
+    is_point_to_point: bool,
 }
 
 thread_local! {
@@ -37,6 +38,9 @@ pub struct Scope<'scope, 'env: 'scope> {
 
 /// Runs `body`, and then waits for every call that was [started](Team::start) in it, even if it fails or panics. The
 /// error is the body's, or else that of a call which nobody waited for.
+///
+/// A body that fails or panics may have left out what a send or a receive waits for. So if one of those is still running
+/// then, its team is aborted.
 ///
 /// ```
 /// # use allhands::*; let world = Context::from_env()?.world();
@@ -94,11 +98,9 @@ pub fn try_scope<'env, R, E: From<Error>>(
     body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R, E>,
 ) -> Result<R, E> {
     let scope = Scope { running: RefCell::new(SPARE.try_with(Cell::take).unwrap_or_default()), lifetimes: PhantomData };
-    let _on_unwind = Drain(&scope.running);
-    let outcome = body(&scope);
-    let drained = drain(&scope.running);
-    let value = outcome?;
-    drained?;
+    let _on_failure = Drain(&scope.running);
+    let value = body(&scope)?;
+    drain(&scope.running)?;
     Ok(value)
 }
 
@@ -111,6 +113,11 @@ struct Drain<'a>(&'a RefCell<Running>);
 
 impl Drop for Drain<'_> {
     fn drop(&mut self) {
+        for Started { request, team, is_point_to_point } in self.0.borrow().iter().map(|(_, started)| started) {
+            if *is_point_to_point && request.test() == Ok(false) {
+                team.abort("a scope failed while a send or a receive was running");
+            }
+        }
         let _ = drain(self.0);
         let _ = SPARE.try_with(|spare| spare.set(self.0.take()));
     }
@@ -183,12 +190,22 @@ impl Team {
             call.arguments.init(self.core(), views.src, views.dst, Usage::default())?
         };
         post(&request)?;
-        let key = scope.running.borrow_mut().insert(Started { request, _team: self.clone() });
+        let is_point_to_point = matches!(call.arguments, Arguments::PointToPoint(_));
+        let key = scope.running.borrow_mut().insert(Started { request, team: self.clone(), is_point_to_point });
         Ok(Pending { running: &scope.running, key, in_flight })
     }
 }
 
 /// A call that [`Team::start`] has started. If this is dropped, the call goes on and its scope waits for it.
+///
+/// It is covariant, as a tuple of its buffers is:
+///
+/// ```
+/// # use allhands::*;
+/// fn shorten<'a, 'b: 'a>(call: Pending<'a, InPlace, &'b mut [f32]>) -> Pending<'a, InPlace, &'a mut [f32]> {
+///     call
+/// }
+/// ```
 pub struct Pending<'scope, S, D> {
     running: &'scope RefCell<Running>,
     key: usize,

@@ -8,6 +8,7 @@ use allhands_core::{Aliasing, Operation, RankBuffers, Request, Slot, Span, Team}
 
 use super::blocks::Owners;
 use super::{Parameters, Usage};
+use crate::buffer::Kind;
 use crate::reduction::Arithmetic;
 use crate::{Error, Result, View};
 
@@ -113,6 +114,10 @@ impl Parameters<'_> {
         check_elements(src.unwrap_or(dst), dst).map_err(refuse)?;
         if !collective.is_uneven() {
             return team.init(&Operation { bytes: operands.even_bytes().map_err(refuse)?, ..operation });
+        }
+        // Between nodes a small block's length is not checked, and the rest of one that is too short holds any bytes.
+        if collective == allhands_core::Collective::Alltoallv && dst.kind == Kind::Bool {
+            return Err(refuse(Error::invalid("dst cannot hold bools; exchange them as u8")));
         }
         let mut spans = SPANS.try_with(Cell::take).unwrap_or_default();
         spans.clear();

@@ -41,6 +41,8 @@ impl<D: BufferMut> Call<'_, InPlace, Received<D>> {
     /// Receives the next message with this tag from a member, or from [`AnySource`](crate::AnySource). A message may be
     /// shorter than `dst`, and then leaves the rest alone. One that is longer fails the team.
     ///
+    /// Its [`Request`](crate::Request) is not cancel-safe: once dropped, it still takes the next message.
+    ///
     /// ```
     /// # use allhands::*; let world = Context::from_env()?.world();
     /// let receiving = world.submit(Call::recv(vec![0; 8], AnySource, 7))?;

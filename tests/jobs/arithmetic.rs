@@ -205,6 +205,10 @@ fn bools_stay_bools() {
         assert_eq!(world.allreduce_one(true, Op::Sum).unwrap_err().kind(), ErrorKind::Unsupported);
 
         let mut flags = [false; 4];
+        let ones = vec![1; world.size()];
+        let error = world.run(Call::alltoallv(Bools(&[true; 4]), &ones, Bools(&mut flags), &ones)).unwrap_err();
+        assert!(error.kind() == ErrorKind::InvalidArgument && error.to_string().contains("bools"), "{error}");
+
         let outcome =
             if me == 0 { world.bcast(&mut [2u8; 4], 0) } else { world.run(Call::bcast(Bools(&mut flags), 0)) };
         assert_eq!(outcome.and_then(|()| world.barrier()).unwrap_err().kind(), ErrorKind::Mismatch);

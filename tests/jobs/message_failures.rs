@@ -1,5 +1,6 @@
 //! Sends and receives fail and stall with the same reports as collectives.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -166,4 +167,51 @@ fn messages_for_a_destroyed_team_are_dropped() {
     });
     let job = job.env("ALLHANDS_UNEXPECTED_LIMIT", "200k").env("ALLHANDS_TIMEOUT", 20);
     side_by_side(&placements(&job), 1, |job| drop(job.pass()));
+}
+
+#[test]
+fn a_scope_that_fails_does_not_wait_for_its_messages() {
+    let job = job(|context| {
+        let world = context.world();
+        for (should_panic, should_send) in [(false, false), (true, false), (false, true)] {
+            let team = world.duplicate()?;
+            let (next, previous) = crate::messages::ring(&team);
+            let mut buffer = vec![0u8; 20 << 20];
+            world.barrier()?;
+            let outcome = catch_unwind(AssertUnwindSafe(|| {
+                allhands::try_scope(|scope| -> Result<(), Box<dyn std::error::Error>> {
+                    // A faster rank may have aborted the team already.
+                    let _ = match should_send {
+                        true => team.start(scope, Call::send(&buffer, next, 0)).map(drop),
+                        false => team.start(scope, Call::recv(&mut buffer, previous, 0)).map(drop),
+                    };
+                    if should_panic { resume_unwind(Box::new(())) } else { Err("no input".into()) }
+                })
+            }));
+            assert_eq!(outcome.ok().map(|it| it.unwrap_err().to_string()), (!should_panic).then(|| "no input".into()));
+            assert!(team.barrier().unwrap_err().to_string().contains("a scope failed"));
+        }
+        world.barrier()
+    });
+    side_by_side(&placements(&job), 3, |job| drop(job.pass()));
+}
+
+#[test]
+fn dropping_a_persistent_receive_withdraws_it_and_loses_no_later_message() {
+    let job = job(|context| {
+        let world = context.world();
+        let (next, previous) = crate::messages::ring(&world);
+        for from in [AnySource, Sender::Member(previous)] {
+            let mut receive = world.persistent(Call::recv(vec![0], from, 5))?;
+            receive.start()?;
+            drop(receive);
+            world.barrier()?;
+            let mut got = [0];
+            world.sendrecv(&[world.rank()], next, &mut got, previous, 5)?;
+            assert_eq!(got, [previous]);
+            world.barrier()?;
+        }
+        Ok(())
+    });
+    side_by_side(&placements(&job), 3, |job| drop(job.pass()));
 }

@@ -1,5 +1,7 @@
 //! What is particular to the exchange with neighbours. The sweeps over all collectives check its data.
 
+use std::time::Duration;
+
 use allhands::{Call, ErrorKind, Neighbors, Result};
 
 use crate::harness::job;
@@ -72,4 +74,18 @@ fn a_block_of_another_size_is_a_mismatch() {
         context.world().barrier()
     });
     job.env("ALLHANDS_TIMEOUT", 20).pass_on(&["3", "1+1+1"]);
+}
+
+#[test]
+fn a_stall_on_lists_that_do_not_match_points_at_them() {
+    let job = job(|context| {
+        let world = context.world();
+        let sources = [1 - world.rank()];
+        let mut dst = [0];
+        let call = Call::neighbor_alltoall(&[0; 0], &mut dst, Neighbors::new(&[], &sources));
+        let error = world.run(call.timeout(Duration::from_secs(1))).unwrap_err();
+        assert!(error.to_string().contains("counts or neighbours do not match"), "{error}");
+        Ok(())
+    });
+    job.pass_on(&["2"]);
 }

@@ -82,6 +82,12 @@ impl Description {
         self.point_to_point().is_some_and(|call| call.peer.is_none())
     }
 
+    /// Whether each rank passes counts that no other rank sees.
+    pub(crate) fn has_own_counts(self) -> bool {
+        use Collective::*;
+        matches!(self.collective(), Some(Alltoallv | Gatherv | Scatterv | NeighborAlltoallv))
+    }
+
     fn collective(self) -> Option<Collective> {
         Collective::ALL.get((self.packed & KIND_MASK) as usize).copied()
     }

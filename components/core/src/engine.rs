@@ -8,7 +8,7 @@ use std::thread::Thread;
 use allhands_tl::{Doorbell, Router};
 
 use crate::control::Control;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::job::Job;
 use crate::lock::{Guard, Lock};
 use crate::plan::PlanCache;
@@ -171,6 +171,21 @@ impl Engine {
         self.is_busy.store(!queue.is_empty(), Relaxed);
         drop(guard);
         self.finalize_when_drained(index);
+    }
+
+    #[cold]
+    pub fn withdraw_receive(&self, index: usize) {
+        let mut guard = self.parts.lock();
+        let Some(Parts { requests, queue, .. }) = &mut *guard else { return };
+        if !requests.only_awaits_match(index) {
+            return;
+        }
+        let error = Error::new(ErrorKind::Aborted, "the receive was withdrawn");
+        let Turn::Finished(callback) = requests.fail(index, error) else { return };
+        queue.remove(index);
+        self.is_busy.store(!queue.is_empty(), Relaxed);
+        drop(guard);
+        callback.into_iter().for_each(PendingCallback::run);
     }
 
     #[inline]

@@ -79,6 +79,8 @@ named_enum! {
 
 named_enum! {
     /// How a reduction combines elements. The discriminant is UCC's index.
+    ///
+    /// A result of only one term, as at the start of a scan, is that term unchanged, also under a logical operation.
     Op {
         /// Sum. Integers wrap.
         Sum = "sum",

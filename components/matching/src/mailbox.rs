@@ -6,6 +6,9 @@ use allhands_schedule::{MatchKey, OperationId, Rank};
 
 use crate::Message;
 
+/// A program may use each tag only once, so the turns are forgotten when there are more.
+const MAX_TURNS: usize = 4096;
+
 #[derive(Default)]
 pub(crate) struct Mailbox {
     /// By key, source and serial.
@@ -14,8 +17,10 @@ pub(crate) struct Mailbox {
     from_any: usize,
     /// By key, sender and sequence number.
     messages: BTreeMap<(MatchKey, Rank, u64), Message>,
-    /// Receives from any source go through the senders in a circle, from this one on, so that none is starved.
-    pub next_turn: Rank,
+    /// A key's receives from any source go through the senders in a circle, from this one on, so that none is starved.
+    turns: BTreeMap<MatchKey, Rank>,
+    /// That of the latest key that was received from any source.
+    next_turn: Rank,
 }
 
 impl Mailbox {
@@ -30,13 +35,34 @@ impl Mailbox {
     }
 
     pub fn add_receive(&mut self, key: MatchKey, from: Option<Rank>, serial: u64, id: OperationId) {
-        self.from_any += usize::from(from.is_none());
+        if from.is_none() {
+            self.from_any += 1;
+            self.next_turn = self.turn_of(key);
+        }
         self.receives.insert((key, from, serial), id);
     }
 
     pub fn remove_receive(&mut self, key: MatchKey, from: Option<Rank>, serial: u64) {
         self.from_any -= usize::from(from.is_none());
         self.receives.remove(&(key, from, serial));
+    }
+
+    /// The sender to read from first.
+    pub fn next_turn(&self) -> Rank {
+        self.next_turn
+    }
+
+    /// For a receive from any source that has got this sender's message.
+    pub fn end_turn(&mut self, key: MatchKey, sender: Rank) {
+        if self.turns.len() > MAX_TURNS {
+            self.turns.clear();
+        }
+        self.next_turn = sender + 1;
+        self.turns.insert(key, self.next_turn);
+    }
+
+    fn turn_of(&self, key: MatchKey) -> Rank {
+        self.turns.get(&key).copied().unwrap_or(self.next_turn)
     }
 
     /// The oldest receive that a message matches.
@@ -61,7 +87,7 @@ impl Mailbox {
         let first = |lowest, highest| self.messages.range((key, lowest, 0)..=(key, highest, u64::MAX)).next();
         let (&place, _) = match from {
             Some(sender) => first(sender, sender),
-            None => first(self.next_turn, Rank::MAX).or_else(|| first(0, Rank::MAX)),
+            None => first(self.turn_of(key), Rank::MAX).or_else(|| first(0, Rank::MAX)),
         }?;
         self.messages.remove(&place).map(|message| (place.1, message))
     }

@@ -142,6 +142,11 @@ impl<L: Link + SendBuffers> PointToPoint for Endpoint<L> {
 }
 
 impl<L: Link> Endpoint<L> {
+    /// Whether cancelling this receive would lose no message.
+    pub fn is_unmatched(&self, receive: OperationId) -> bool {
+        matches!(self.operations[receive].state, State::Unmatched { .. })
+    }
+
     /// Takes a short message or an offer from the link, and matches all that are then in order.
     pub(crate) fn put_in_order(&mut self, from: Rank, message: Message) {
         if message.envelope.kind == Kind::Offer {
@@ -168,7 +173,7 @@ impl<L: Link> Endpoint<L> {
     pub(crate) fn read_from_any(&mut self) {
         let mut senders = std::mem::take(&mut self.senders);
         self.link.find_senders(&mut senders);
-        senders.sort_unstable_by_key(|sender| sender.wrapping_sub(self.mailbox.next_turn));
+        senders.sort_unstable_by_key(|sender| sender.wrapping_sub(self.mailbox.next_turn()));
         for sender in senders.drain(..) {
             self.read_while_awaited(sender);
         }
@@ -222,7 +227,7 @@ impl<L: Link> Endpoint<L> {
     fn give_to_receive(&mut self, id: OperationId, sender: Rank, message: &Message) {
         let operation = &mut self.operations[id];
         if let State::Unmatched { from: None } = operation.state {
-            self.mailbox.next_turn = sender + 1;
+            self.mailbox.end_turn(key_of(&operation.header), sender);
         }
         operation.peer = sender;
         operation.header = message.envelope.header;

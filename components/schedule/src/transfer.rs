@@ -10,7 +10,7 @@ use crate::cursor::{Counts, Cursor};
 use crate::stream::{Step, Stream, release_one};
 use crate::{
     Buffers, CallId, Chunk, Combine, Executor, Fault, Input, Lane, MAX_SHORT_BYTES, MatchKey, Matched, Offer, Operand,
-    Pending, PointToPoint, Progress, Rank, Region, Slot, Span, Status, Streaming, Task, Token, Transport,
+    OperationId, Pending, PointToPoint, Progress, Rank, Region, Slot, Span, Status, Streaming, Task, Token, Transport,
 };
 
 /// A message to send.
@@ -138,6 +138,11 @@ impl Transfer {
     #[inline]
     pub fn receipt(&self) -> Option<Receipt> {
         self.receipt
+    }
+
+    /// The receive's operation, until [`advance`](Self::advance) has seen it matched.
+    pub fn posted_match(&self) -> Option<OperationId> {
+        self.unmatched.as_ref().map(|(_, receive)| receive.id())
     }
 
     /// Whether the send has not finished.

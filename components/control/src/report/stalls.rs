@@ -98,7 +98,10 @@ fn explain_stall(graph: &WaitGraph, shortest: Duration) -> Option<(String, Expla
 
 fn first_causes(graph: &WaitGraph, explanation: &Explanation) -> String {
     let Some((rank, arrival)) = explanation.first_causes.first() else {
-        return "no rank is missing, so a link or a GPU is slow".to_owned();
+        let has_own_counts =
+            explanation.calls.iter().any(|index| graph.calls[*index].call.description.has_own_counts());
+        let other_cause = if has_own_counts { "the ranks' counts or neighbours do not match, or " } else { "" };
+        return format!("no rank is missing, so {other_cause}a link or a GPU is slow");
     };
     let name = names::rank_in_full(graph.config, *rank);
     match (explanation.first_causes.len() - 1, arrival) {

@@ -67,6 +67,14 @@ impl Request {
         engine.progress_thread.get().is_some()
     }
 
+    /// Fails the request if it only waits for a message to be matched. Its team goes on.
+    #[inline]
+    pub fn withdraw_receive(&self) {
+        if self.status() == Status::Running {
+            self.0.owner.withdraw_receive(self.0.index);
+        }
+    }
+
     /// Adds work to each post.
     pub fn set_hooks(&self, hooks: Box<dyn Hooks>) {
         let _ = self.with_requests(|requests, index| requests.set_hooks(index, hooks));

@@ -103,6 +103,13 @@ impl<Owner> Requests<Owner> {
         self.pool[index].status.get() == Status::Running
     }
 
+    /// Whether it is a running receive that no message has matched, and sends nothing.
+    pub fn only_awaits_match(&self, index: usize) -> bool {
+        let Work::Transfer(state) = &self.state(index).work else { return false };
+        let receive = state.transfer.posted_match().filter(|_| self.is_running(index) && !state.transfer.is_sending());
+        receive.is_some_and(|receive| self.router.is_unmatched(receive))
+    }
+
     /// Whether the transport will itself report when a peer's data has run out.
     pub fn is_connected(&self, peer: Rank) -> bool {
         self.router.link().is_connected(peer)

@@ -232,6 +232,31 @@ fn senders_take_turns_at_a_receive_from_any_source() {
 }
 
 #[test]
+fn each_tag_has_its_own_turn() {
+    let rng = &mut Rng::with_seed(7);
+    let sender =
+        |tag| [vec![Step::Send { to: 0, tag, len: 8 }; 20], vec![Step::Send { to: 0, tag: 9, len: 8 }]].concat();
+    let receive = |tag| vec![Step::Receive { from: None, tag }, Step::WaitForAll];
+    let receiver = [receive(9).repeat(3), [receive(1), receive(2)].concat().repeat(20), receive(1).repeat(20)].concat();
+    let job = assert_delivers(vec![receiver, sender(1), sender(1), sender(2)], Delivery::PROMPT, rng);
+    let with_tag_1 = job.processes[0].started.iter().filter(|it| it.tag == 1);
+    let sources: Vec<_> = with_tag_1.map(|it| it.transfer.receipt().unwrap().from).collect();
+    assert!(sources.windows(2).all(|pair| pair[0] != pair[1]), "{sources:?}");
+}
+
+#[test]
+fn the_older_receive_matches_first_whether_or_not_it_names_its_source() {
+    let rng = &mut Rng::with_seed(8);
+    for sources in [[None, Some(1)], [Some(1), None]] {
+        let mut receiver = sources.map(|from| Step::Receive { from, tag: 0 }).to_vec();
+        receiver.push(Step::Send { to: 1, tag: 1, len: 0 });
+        let mut sender = vec![Step::Receive { from: Some(0), tag: 1 }, Step::WaitForAll];
+        sender.extend([10, 20].map(|len| Step::Send { to: 0, tag: 0, len }));
+        assert_delivers(vec![receiver, sender], Delivery::PROMPT, rng);
+    }
+}
+
+#[test]
 fn a_message_that_is_too_long_is_a_mismatch() {
     let programs = vec![vec![Step::Send { to: 1, tag: 0, len: ROOM + 1 }], vec![Step::Receive { from: None, tag: 0 }]];
     assert_eq!(Job::new(programs, Delivery::PROMPT, 0).run(&mut Rng::with_seed(6)), Err(Fault::Mismatch(0)));
