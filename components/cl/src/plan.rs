@@ -23,10 +23,10 @@ impl Policy<'_> {
         Ok(self.plan_with(self.choose(team, call)?, team, call))
     }
 
-    /// Each rendezvous of UCX takes several small messages besides the data. Our TCP has no such cost, and is faster
+    /// Each rendezvous of UCX or an MPI takes several small messages besides the data. Our TCP has no such cost, and is faster
     /// with messages that stay in cache.
     pub(crate) fn prefers_large_messages(&self) -> bool {
-        self.network == TransportName::Ucp
+        self.network != TransportName::Tcp
     }
 
     pub(crate) fn plan_with(&self, choice: Choice, team: Group, call: &Call) -> Planned {

@@ -36,7 +36,8 @@ impl Record {
     }
 
     /// The call's place in the team's order, unless it is tagged.
-    pub(crate) fn sequence(self) -> Option<u64> {
+    #[inline]
+    pub fn sequence(self) -> Option<u64> {
         (self.id & TAGGED == 0).then_some(self.id >> POST_BITS)
     }
 

@@ -1,5 +1,6 @@
 //! What ranks tell each other.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use allhands_schedule::Rank;
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::TeamError;
 use crate::history::Record;
-use crate::team::{TeamInfo, TeamKey};
+use crate::team::{TeamInfo, TeamKey, Teams};
 use crate::timers::{BLOCKED_AGAIN, POLLING_EXPIRY};
 
 /// A control message. A driver only carries it.
@@ -178,9 +179,31 @@ pub(crate) struct RankStatus {
     pub left: Vec<Rank>,
     /// A digest of the causes in the latest stall report that it printed, if that stall goes on here.
     pub last_report: Option<u64>,
+    /// Where the program has made the calls in this reply, as far as that is known.
+    pub sites: Vec<CallsOfSite>,
+}
+
+/// The calls that come from one place in the program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CallsOfSite {
+    site: Arc<str>,
+    team: TeamKey,
+    calls: Vec<u64>,
 }
 
 impl RankStatus {
+    pub fn note_site(&mut self, team: TeamKey, call: Record, teams: &dyn Teams) {
+        let Some(site) = teams.call_site(team, call) else { return };
+        match self.sites.iter_mut().find(|known| known.team == team && known.site == site) {
+            Some(known) => known.calls.push(call.id),
+            None => self.sites.push(CallsOfSite { site, team, calls: vec![call.id] }),
+        }
+    }
+
+    pub fn site_of(&self, team: TeamKey, call: u64) -> Option<&str> {
+        self.sites.iter().find(|known| known.team == team && known.calls.contains(&call)).map(|known| &*known.site)
+    }
+
     fn named_ranks(&self) -> impl Iterator<Item = &Rank> {
         self.waits.iter().flat_map(|wait| &wait.awaited).chain(&self.left).chain([&self.rank])
     }

@@ -410,10 +410,14 @@ impl ControlPlane {
         let rank = self.config.rank;
         let replies = match topic {
             Topic::Mismatch(team) if teams.info(team).is_none() => return,
-            Topic::Mismatch(team) => Replies {
-                ranks: vec![RankStatus { rank, history: self.recall(team, teams), ..RankStatus::default() }],
-                teams: Vec::new(),
-            },
+            Topic::Mismatch(team) => {
+                let mut status = RankStatus { rank, ..RankStatus::default() };
+                for call in self.recall(team, teams) {
+                    status.history.push(call);
+                    status.note_site(team, call, teams);
+                }
+                Replies { ranks: vec![status], teams: Vec::new() }
+            }
             Topic::Stall | Topic::Timeout | Topic::Status => self.status(topic, now, teams),
         };
         if let (Topic::Stall, Some(limit)) = (topic, self.config.stall_report) {
@@ -433,7 +437,7 @@ impl ControlPlane {
         let positions: Vec<_> = used.iter().take(MAX_POSITIONS).filter_map(position).collect();
         let latest_call = positions.first().map(|position| (position.team, position.last.id));
         let has_advanced = topic == Topic::Stall && self.activity.note_survey(now, teams);
-        let status = RankStatus {
+        let mut status = RankStatus {
             rank: self.config.rank,
             waits: self.waits.statuses(now, |team| Some(teams.info(team)?.members.len())),
             has_just_moved: self.unblocked_at.is_some_and(|at| now < at + BLOCKED_AGAIN),
@@ -443,7 +447,13 @@ impl ControlPlane {
             history: Vec::new(),
             left: self.notices.left().collect(),
             last_report: self.last_report.filter(|(_, at)| self.waits.is_blocked_since(*at)).map(|(digest, _)| digest),
+            sites: Vec::new(),
         };
+        let waits = status.waits.iter().map(|wait| (wait.team, wait.call));
+        let latest = status.positions.first().map(|position| (position.team, position.last));
+        for (team, call) in waits.chain(latest).collect::<Vec<_>>() {
+            status.note_site(team, call, teams);
+        }
         let mentioned = status.waits.iter().map(|wait| wait.team).chain(used.first().copied());
         Replies { teams: mentioned.filter_map(|team| teams.info(team)).collect(), ranks: vec![status] }
     }
@@ -525,7 +535,7 @@ impl ControlPlane {
                 wording.mismatch(&found)
             }
             Some(_) => return,
-            None => wording.misfit(call, suspicion.peer),
+            None => wording.misfit(call, suspicion.peer, teams.call_site(team, call).as_deref()),
         };
         self.notices.fail_team(team, error, now, &mut self.links);
     }

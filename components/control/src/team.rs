@@ -35,6 +35,11 @@ pub trait Teams {
     /// The latest call on the team. Unlike the history, this may be a send or a receive.
     fn latest_call(&self, team: TeamKey) -> Option<Record>;
 
+    /// Where the program has made a call, if its way in knows. The first look at a site may be slow.
+    fn call_site(&self, _team: TeamKey, _call: Record) -> Option<Arc<str>> {
+        None
+    }
+
     /// Why the team has failed, if it has.
     fn error(&self, team: TeamKey) -> Option<TeamError>;
 

@@ -263,7 +263,8 @@ impl Blocked {
         }
         if let Some(suspicion) = &self.suspicion {
             parts.surveys.request(Topic::Mismatch(self.wait.team), now);
-            return (now >= suspicion.since + DIAGNOSIS_LIMIT).then(|| wording.misfit(self.wait.call, suspicion.peer));
+            return (now >= suspicion.since + DIAGNOSIS_LIMIT)
+                .then(|| wording.misfit(self.wait.call, suspicion.peer, None));
         }
         let in_trouble_for = self.wait.trouble.map(|_| now - *self.trouble_since.get_or_insert(now));
         match self.wait.trouble {

@@ -11,6 +11,7 @@ use crate::control::Control;
 use crate::error::{Error, ErrorKind};
 use crate::job::Job;
 use crate::lock::{Guard, Lock};
+use crate::operation::Repetition;
 use crate::plan::PlanCache;
 use crate::point_to_point::{Receipt, Receive, Send};
 use crate::progress::{Handover, NETWORK_POLL_WEIGHT, POLLS_BEFORE_YIELD, Pacer, Pass, Queue, Sleepers};
@@ -101,9 +102,22 @@ impl Engine {
     /// for a moment if the caller `waits_here`, and otherwise longer, since other loops are slow.
     #[inline]
     pub fn post(request: &Arc<RequestStatus<Self>>, waits_here: bool) -> Result<(), Error> {
+        Self::post_as(request, None, waits_here)
+    }
+
+    /// The same, but as a new call if there is a `repetition`.
+    #[inline]
+    pub fn post_as(
+        request: &Arc<RequestStatus<Self>>,
+        repetition: Option<&Repetition>,
+        waits_here: bool,
+    ) -> Result<(), Error> {
         let engine = &*request.owner;
         let mut guard = engine.parts.lock();
         let Parts { teams, requests, queue, sleepers, handover, .. } = guard.as_mut().ok_or_else(Error::closed)?;
+        if let Some(repetition) = repetition {
+            requests.renew(request.index, teams, repetition)?;
+        }
         requests.start(request.index, teams)?;
         let state = requests.state(request.index);
         let should_linger = state.will_wait && queue.is_empty();
@@ -192,6 +206,21 @@ impl Engine {
     pub fn progress(&self) {
         if self.is_busy() {
             self.progress_when_busy();
+        }
+    }
+
+    /// Makes progress until the request has stopped running, and never sleeps. `when_idle` gets the count of the polls
+    /// since anything moved.
+    #[inline]
+    pub fn poll_until_done(&self, request: &RequestStatus<Self>, mut when_idle: impl FnMut(u32)) {
+        let mut idle_polls = 0u32;
+        while request.get() == Status::Running {
+            if self.progress_when_busy() == Activity::Moved {
+                idle_polls = 0;
+            } else {
+                idle_polls = idle_polls.wrapping_add(1);
+                when_idle(idle_polls);
+            }
         }
     }
 

@@ -23,6 +23,7 @@
 //! | `job` | What is settled at set-up |
 
 mod bootstrap;
+mod call_site;
 mod control;
 #[cfg_attr(not(feature = "cuda"), path = "no_device.rs")]
 mod device;
@@ -34,6 +35,7 @@ mod job;
 mod lock;
 mod log;
 mod operation;
+mod packing;
 mod plan;
 pub mod point_to_point;
 mod progress;
@@ -53,6 +55,7 @@ pub use allhands_schedule::{Collective, Extent, Rank, RankBuffers, Region, Shari
 pub use allhands_settings as settings;
 pub use allhands_tl::shm::SharedMemory;
 pub use bootstrap::{Oob, Solo};
+pub use call_site::CallSite;
 pub use control::{RunningJob, running_jobs, to_publish};
 #[cfg(feature = "cuda")]
 pub use device::DeviceUsage;
@@ -60,8 +63,9 @@ pub use error::{Error, ErrorKind};
 pub use handles::{Context, Request, Team};
 pub use job::Options;
 pub use log::{report, report_notes};
-pub use operation::{Callback, CustomType, Element, Hooks, Operation, Subset};
-pub use plan::precision;
+pub use operation::{Callback, CustomType, Element, Hooks, Operation, Repetition, Subset};
+pub use packing::{Packing, stand_in};
+pub use plan::{MAX_ELEMENT_BYTES, precision};
 pub use request::Status;
 pub use stamp::{BUILD, Stamp};
 pub use tally::Tally;

@@ -8,6 +8,7 @@ use allhands_cl::{Aliasing, Counts, Neighbors};
 use allhands_kernels::{Datatype, LOCATED_BYTES, Op, Reducer};
 use allhands_schedule::{Collective, Region, Span};
 
+use crate::call_site::CallSite;
 use crate::error::Error;
 
 /// A datatype that the caller defines.
@@ -20,6 +21,11 @@ pub trait CustomType: Send + Sync {
 
     /// Whether the reduction may take its operands in any order. If not, `left` is always that of the lower ranks.
     fn commutes(&self) -> bool {
+        true
+    }
+
+    /// Whether the progress thread may run the reduction.
+    fn is_thread_safe(&self) -> bool {
         true
     }
 
@@ -143,6 +149,8 @@ pub struct Operation<'a> {
     pub timeout: Option<Duration>,
     /// See [`Callback`].
     pub callback: Option<Callback>,
+    /// Where the program makes the call.
+    pub site: Option<CallSite>,
 }
 
 impl Operation<'_> {
@@ -168,6 +176,7 @@ impl Operation<'_> {
             will_wait: false,
             timeout: None,
             callback: None,
+            site: None,
         }
     }
 
@@ -180,4 +189,12 @@ impl Operation<'_> {
             neighbors: *self.neighbors,
         }
     }
+}
+
+/// What differs from one call to the next when a request is [repeated](crate::Request::repeat).
+pub struct Repetition {
+    /// Another input and output in host memory, for a request without hooks or packings.
+    pub buffers: Option<[Region; 2]>,
+    /// Where the program makes the call.
+    pub site: Option<CallSite>,
 }

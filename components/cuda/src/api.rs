@@ -69,6 +69,7 @@ functions! {
     cuMemFree_v2(address: CUdeviceptr);
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     cuMemHostAlloc(start: *mut *mut c_void, len: usize, flags: c_uint);
+    cuMemcpy2DUnaligned_v2(copy: *const CUDA_MEMCPY2D);
     cuMemcpyAsync(to: CUdeviceptr, from: CUdeviceptr, len: usize, stream: CUstream);
     cuMemcpyDtoH_v2(to: *mut c_void, from: CUdeviceptr, len: usize);
     cuMemcpyHtoD_v2(to: CUdeviceptr, from: *const c_void, len: usize);

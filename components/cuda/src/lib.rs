@@ -6,6 +6,7 @@
 
 mod api;
 mod context;
+mod copier;
 mod driver;
 mod error;
 mod fence;
@@ -24,6 +25,7 @@ mod stream;
 mod worker;
 
 pub use context::Context;
+pub use copier::{Copier, Rows};
 pub use driver::{device_count, driver_version};
 pub use error::Error;
 pub use fence::{Fence, FenceEvents};

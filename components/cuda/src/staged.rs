@@ -72,7 +72,7 @@ impl<E: Executor> Executor for StagedExecutor<'_, E> {
         let mut copies = SmallVec::<[_; 4]>::new();
         for input in pass.inputs {
             inputs.push(Operand::Local(match input {
-                Operand::Local(region) if self.is_on_device(*region) => {
+                Operand::Local(region) if self.is_opaque(*region) => {
                     copies.push(self.fetch(*region)?);
                     region_of(copies.last_mut().expect("it was just pushed"))
                 }
@@ -84,7 +84,7 @@ impl<E: Executor> Executor for StagedExecutor<'_, E> {
                 }
             }));
         }
-        let on_device = pass.output.filter(|output| self.is_on_device(*output));
+        let on_device = pass.output.filter(|output| self.is_opaque(*output));
         let mut result = on_device.map(|output| (output.address(), self.take_buffer(output.len())));
         let output = result.as_mut().map(|(_, copy)| region_of(copy)).or(pass.output);
         self.host.combine(Combine { inputs: &inputs, output, ..pass })?;
@@ -98,7 +98,7 @@ impl<E: Executor> Executor for StagedExecutor<'_, E> {
         Ok(())
     }
 
-    fn is_on_device(&self, region: Region) -> bool {
+    fn is_opaque(&self, region: Region) -> bool {
         !region.is_empty() && self.view.range_at(region.address()).is_some()
     }
 

@@ -46,9 +46,9 @@ pub(crate) unsafe fn copy_with(isa: Isa, from: *const u8, first: Sink, second: O
 
 /// A copy. Its methods take ranges that must lie within all of its buffers.
 #[derive(Clone, Copy)]
-struct Transfer {
-    from: *const u8,
-    sinks: Sinks,
+pub(crate) struct Transfer {
+    pub from: *const u8,
+    pub sinks: Sinks,
 }
 
 impl Loop for Transfer {
@@ -56,22 +56,31 @@ impl Loop for Transfer {
 
     #[inline(always)]
     unsafe fn run<const WIDTH: usize>(operands: &Self, start: usize, end: usize) {
-        // SAFETY: the three parts divide `start..end`.
-        unsafe {
-            if end - start <= 2 * BLOCK {
-                return operands.short(start, end);
-            }
-            let body = start + operands.sinks.head();
-            let tail = end - (end - body) % BLOCK;
-            operands.tiny(start, body);
-            operands.blocks::<WIDTH>(body, tail);
-            operands.short(tail, end);
+        // SAFETY: the contract is the caller's.
+        unsafe { operands.any::<WIDTH>(start, end) };
+        if end - start > 2 * BLOCK {
+            operands.sinks.fence();
         }
-        operands.sinks.fence();
     }
 }
 
 impl Transfer {
+    /// Copies a range of any length. A fence must follow one of more than two blocks.
+    #[inline(always)]
+    pub unsafe fn any<const WIDTH: usize>(self, start: usize, end: usize) {
+        // SAFETY: the three parts divide `start..end`.
+        unsafe {
+            if end - start <= 2 * BLOCK {
+                return self.short(start, end);
+            }
+            let body = start + self.sinks.head();
+            let tail = end - (end - body) % BLOCK;
+            self.tiny(start, body);
+            self.blocks::<WIDTH>(body, tail);
+            self.short(tail, end);
+        }
+    }
+
     /// Copies at most a line.
     #[inline(always)]
     unsafe fn tiny(self, start: usize, end: usize) {
@@ -119,7 +128,7 @@ impl Transfer {
         let mut offset = if goes_backwards { end - BLOCK } else { start };
         let step = if goes_backwards { BLOCK.wrapping_neg() } else { BLOCK };
         for _ in 0..(end - start) / BLOCK {
-            // SAFETY: the block lies in the range, and `run` fences it.
+            // SAFETY: the block lies in the range, and the caller of `any` fences it.
             unsafe { self.sinks.write_block::<WIDTH, _>(offset, self.from.add(offset).cast::<Block>().read()) };
             offset = offset.wrapping_add(step);
         }

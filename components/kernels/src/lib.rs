@@ -1,4 +1,4 @@
-//! The loops that touch payload: [`copy`] and [`Reducer::fold`].
+//! The loops that touch payload: [`copy`], [`RowCopy`] and [`Reducer::fold`].
 //!
 //! Both make one pass over memory, write to one or two [`Sink`]s and assume no alignment. Each is written once and
 //! compiled for several instruction sets, of which the widest that the processor has is chosen at run time.
@@ -16,6 +16,7 @@ mod names;
 mod prefetch;
 mod reducer;
 mod registers;
+mod rows;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -26,4 +27,5 @@ pub use located::LOCATED_BYTES;
 pub use names::{Datatype, Op};
 pub use prefetch::{prefetch, prefetch_for_write};
 pub use reducer::Reducer;
+pub use rows::RowCopy;
 pub use sink::{Sink, Store};

@@ -37,9 +37,10 @@ pub trait Executor {
     /// Runs one pass.
     fn combine(&mut self, pass: Combine<'_>) -> Result<(), Fault>;
 
-    /// Whether a region is GPU memory. Only [`combine`](Self::combine) touches that, unless it has been exposed.
+    /// Whether only [`combine`](Self::combine) can touch a region, unless it has been exposed: it is GPU memory, or
+    /// stands for a buffer with gaps.
     #[inline]
-    fn is_on_device(&self, _region: Region) -> bool {
+    fn is_opaque(&self, _region: Region) -> bool {
         false
     }
 

@@ -111,7 +111,7 @@ impl<E: Executor> Stream<'_, E> {
         let Self { task, .. } = *self;
         let is_only_stored = task.inputs.len() == 1 && !task.divide && task.offset_of(chunk + 1) <= self.limit;
         Ok(match task.output.filter(|_| is_only_stored).map(|output| self.locate(output, chunk)) {
-            Some(output) if !self.executor.is_on_device(output) => Destination::Host(output),
+            Some(output) if !self.executor.is_opaque(output) => Destination::Host(output),
             Some(output) if self.executor.expose(output, &[source])? => Destination::Device(output),
             _ => Destination::Chunk(task.len_of(chunk)),
         })
@@ -133,7 +133,7 @@ impl<E: Executor> Stream<'_, E> {
                 Status::Complete(Received::Chunk(chunk)) => Operand::Chunk(chunk),
                 Status::Complete(Received::InDestination) => {
                     let output = self.locate(task.output.expect("only an output is a destination"), chunk);
-                    if self.executor.is_on_device(output) {
+                    if self.executor.is_opaque(output) {
                         self.executor.note_device_write(output)?;
                     }
                     self.cursor.counts.is_in_output = true;
@@ -200,7 +200,7 @@ impl<E: Executor> Stream<'_, E> {
     /// How a result can be sent from where it is kept. On a GPU it must be there already.
     #[inline]
     fn source(&mut self, result: Region, is_finished: bool) -> Result<Option<Source<'static>>, Fault> {
-        Ok(match self.executor.is_on_device(result) {
+        Ok(match self.executor.is_opaque(result) {
             true => {
                 (is_finished && self.executor.expose(result, &self.task.targets)?).then_some(Source::Device(result))
             }

@@ -33,6 +33,7 @@ mod values;
 
 pub use config::{Config, Note};
 pub use error::{Error, Invalid, printable};
+pub use names::EXEC_PID;
 pub use render::markdown_table;
 pub use section::TeamFacts;
 pub use settings::{Settings, Tuning};

@@ -3,11 +3,14 @@
 use crate::components::{COMPONENTS, component_prefix};
 use crate::table::{Setting, TABLE};
 
+/// The process that `allhands exec` has become.
+pub const EXEC_PID: &str = "ALLHANDS_EXEC_PID";
+
 /// Hints that clients always pass, what launchers tell a rank, and what environment modules export.
 #[rustfmt::skip]
 const HARMLESS: &[&str] = &[
     "UCC_ESTIMATED_NUM_EPS", "UCC_ESTIMATED_NUM_PPN", "UCC_NODE_LOCAL_ID",
-    "ALLHANDS_RANK", "ALLHANDS_SIZE", "ALLHANDS_JOB",
+    "ALLHANDS_RANK", "ALLHANDS_SIZE", "ALLHANDS_JOB", EXEC_PID,
     "UCC_DIR", "UCC_HOME", "UCC_ROOT", "UCC_VERSION",
 ];
 

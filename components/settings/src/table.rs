@@ -112,7 +112,7 @@ pub(crate) static TABLE: &[Setting] = &[
     row("UCC_CLS", "basic,hier", "The layers to use: `basic` (flat algorithms), `hier` (hierarchical ones) or `all`.",
         enable_layers).ignoring(transports::lacking),
     row("UCC_TLS", "all",
-        "The transports to use: `all`, a list of `self`, `shm`, `tcp`, `ucp`, `cuda` and `nccl`, or `^list` to exclude.",
+        "The transports to use: `all`, a list of `self`, `shm`, `tcp`, `ucp`, `mpi`, `cuda` and `nccl`, or `^list` to exclude.",
         allow_transports).listing_transports(),
     row("UCC_CL_BASIC_TLS", "all", "Narrows `UCC_TLS`, for the `hier` layer too unless that has a list of its own.",
         |settings, text| narrow_transports(settings, Layer::Basic, text))
@@ -161,7 +161,7 @@ pub(crate) static TABLE: &[Setting] = &[
     row("ALLHANDS_SUMMARY", "n", "Print the number of served and declined calls at the end.",
         store!(summary = boolean)),
     row("ALLHANDS_PROGRESS_THREAD", "auto",
-        "Whether a thread moves started calls along while the program does not. `auto` is `y` in Rust and `n` in the C ABI.",
+        "Whether a thread moves started calls along while the program does not. `auto` is `y` in Rust, `n` in the C ABI, and under a preloaded MPI `y` unless that is Open MPI.",
         store!(progress_thread = boolean_or_auto)),
     row("ALLHANDS_TRACE_DIR", "", "A directory for timelines of the collectives.", store!(trace_dir = optional)),
     row("ALLHANDS_NODES", "",

@@ -1,9 +1,10 @@
-//! The transport layer. Shared memory, TCP and UCX are links that know no algorithm; [`Links`] picks one for each peer.
+//! The transport layer. Shared memory, TCP, UCX and an MPI are links that know no algorithm; [`Links`] picks one for each peer.
 
 mod buffer;
 mod doorbell;
 mod links;
 mod loopback;
+pub mod mpi;
 pub mod os;
 pub mod shm;
 pub mod tcp;

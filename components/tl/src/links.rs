@@ -38,6 +38,11 @@ pub trait Network: Link + Send {
 
     /// For a rank that closes: the peers whose hosts may still lack the data of a send that has completed.
     fn undelivered(&mut self) -> Vec<Rank>;
+
+    /// Whether a thread of ours may use it while the program's own threads run.
+    fn allows_progress_thread(&self) -> bool {
+        true
+    }
 }
 
 /// What has been asked of the network since the latest poll of all links.
@@ -103,6 +108,11 @@ impl Links {
     /// See [`Network::undelivered`]. What is in shared memory outlasts its sender.
     pub fn undelivered(&mut self) -> Vec<Rank> {
         self.network.as_mut().map(|network| network.undelivered()).unwrap_or_default()
+    }
+
+    /// See [`Network::allows_progress_thread`].
+    pub fn allows_progress_thread(&self) -> bool {
+        self.network.as_ref().is_none_or(|network| network.allows_progress_thread())
     }
 
     /// How the send buffer that was taken last is best written.

@@ -159,6 +159,16 @@ Code cuMemsetD8_v2(uintptr_t, char byte, size_t) { HEALTHY; return byte ? INVALI
 Code cuMemsetD32_v2(uintptr_t address, uint32_t word, size_t count) { return fill(address, word, count); }
 Code cuMemcpyHtoD_v2(uintptr_t to, char *from, size_t len) { HEALTHY; return transfer_in_turn(guard, behind(to, len), from, len); }
 Code cuMemcpyDtoH_v2(char *to, uintptr_t from, size_t len) { HEALTHY; return transfer_in_turn(guard, to, behind(from, len), len); }
+struct Side2D { size_t x, y; unsigned memory; char *host; uintptr_t device; void *array; size_t pitch; };
+struct Copy2D { Side2D from, to; size_t width, height; };
+Code cuMemcpy2DUnaligned_v2(Copy2D *copy) {
+    HEALTHY;
+    if (copy->from.pitch < copy->width || copy->to.pitch < copy->width) return INVALID_VALUE;
+    auto row = [&](Side2D &side, size_t y) { return side.memory == 1 ? side.host + y * side.pitch : behind(side.device + y * side.pitch, copy->width); };
+    for (size_t y = 0; y < copy->height; y++)
+        if (Code code = transfer_in_turn(guard, row(copy->to, y), row(copy->from, y), copy->width)) return code;
+    return OK;
+}
 Code cuMemcpy(char *to, char *from, size_t len) {
     HEALTHY;
     auto anywhere = [&](char *start) { return allocation_at(uintptr_t(start)) ? behind(uintptr_t(start), len) : start; };

@@ -11,6 +11,8 @@ use crate::team::TeamInfo;
 pub(super) struct Group {
     pub description: Description,
     pub ranks: Vec<Rank>,
+    /// Where the first of them has made the call.
+    pub site: Option<String>,
 }
 
 /// A call on which members differ.
@@ -38,7 +40,11 @@ impl Disagreement {
             let Some(record) = status.history.iter().find(|record| record.id == call) else { continue };
             match groups.iter_mut().find(|group| group.description == record.description) {
                 Some(group) => group.ranks.push(status.rank),
-                None => groups.push(Group { description: record.description, ranks: vec![status.rank] }),
+                None => groups.push(Group {
+                    description: record.description,
+                    ranks: vec![status.rank],
+                    site: status.site_of(team.key, call).map(str::to_owned),
+                }),
             }
         }
         groups.sort_by_key(|group| std::cmp::Reverse(group.ranks.len()));

@@ -64,16 +64,18 @@ impl<'a> Wording<'a> {
             if group.description != usual && group.description.to_string() == usual.to_string() {
                 message += ", with other block sizes or settings";
             }
+            message += &names::origin(group.site.as_deref());
         }
         self.error(ErrorKind::Mismatch, Some(odd_rank), message)
     }
 
     /// A mismatch that the members' histories do not show.
-    pub fn misfit(&self, call: Record, sender: Rank) -> TeamError {
+    pub fn misfit(&self, call: Record, sender: Rank, site: Option<&str>) -> TeamError {
         let message = format!(
-            "mismatch on {} in {call}: what {} sent does not fit\n  {} expected other data: the two give different \
+            "mismatch on {} in {call}{}: what {} sent does not fit\n  {} expected other data: the two give different \
              sizes for a block, or differed in a call too long ago to recall",
             names::team(self.team),
+            names::origin(site),
             self.rank(sender),
             self.rank(self.config.rank),
         );
@@ -138,7 +140,7 @@ impl<'a> Wording<'a> {
     pub fn fault(&self, call: Record, fault: Fault) -> TeamError {
         let me = self.config.rank;
         match fault {
-            Fault::Mismatch(peer) => self.misfit(call, peer),
+            Fault::Mismatch(peer) => self.misfit(call, peer, None),
             Fault::Lost(peer) => self.failure(ErrorKind::PeerLost, call, peer, "has closed or lost its connection"),
             Fault::Garbled(peer) => self.failure(ErrorKind::Io, call, peer, "sent a damaged message"),
             Fault::Revoked(peer) => {

@@ -43,6 +43,11 @@ pub(super) fn team(team: &TeamInfo) -> String {
     }
 }
 
+/// What follows a call whose site is known: such as `, from MPI_Bcast in main`.
+pub(super) fn origin(site: Option<&str>) -> String {
+    site.map_or(String::new(), |site| format!(", from {site}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -9,6 +9,7 @@ use super::errors::Wording;
 use super::names;
 use super::wait_graph::{Arrival, BlockedCall, Explanation, WaitGraph};
 use crate::error::TeamError;
+use crate::history::Record;
 use crate::message::WaitStatus;
 use crate::team::TeamKey;
 
@@ -124,7 +125,7 @@ fn details(graph: &WaitGraph, explanation: &Explanation) -> String {
         text += &format!("\n  {} {}", names::rank_in_full(graph.config, *rank), activity(graph, *rank));
     }
     for index in explanation.calls.iter().take(MAX_LINES) {
-        text += &format!("\n  {}", who_waits_for_whom(&graph.calls[*index]));
+        text += &format!("\n  {}", who_waits_for_whom(graph, &graph.calls[*index]));
     }
     if explanation.calls.len() > MAX_LINES {
         text += &format!("\n  {} more calls are blocked", explanation.calls.len() - MAX_LINES);
@@ -132,14 +133,16 @@ fn details(graph: &WaitGraph, explanation: &Explanation) -> String {
     text
 }
 
-fn who_waits_for_whom(call: &BlockedCall) -> String {
+fn who_waits_for_whom(graph: &WaitGraph, call: &BlockedCall) -> String {
     let waiters = names::ranks(call.waiters.iter().copied());
     let verb = if call.waiters.len() == 1 { "waits" } else { "wait" };
     let blockers = match call.blockers.is_empty() {
         true => String::new(),
         false => format!(" for {}", names::ranks(call.blockers.keys().copied())),
     };
-    format!("{waiters} {verb}{blockers} in {} on {}", call.call, names::team(call.team))
+    let site =
+        call.waiters.iter().find_map(|rank| graph.snapshot.ranks.get(rank)?.site_of(call.team.key, call.call.id));
+    format!("{waiters} {verb}{blockers} in {} on {}{}", call.call, names::team(call.team), names::origin(site))
 }
 
 /// What a rank is in, or last did.
@@ -151,18 +154,18 @@ fn activity(graph: &WaitGraph, rank: Rank) -> String {
             (false, false) => "does not answer".to_owned(),
         };
     };
-    let on_team =
-        |key| graph.snapshot.teams.get(&key).map_or(String::new(), |team| format!(" on {}", names::team(team)));
+    let in_full = |key, call: Record| {
+        let team = graph.snapshot.teams.get(&key).map_or(String::new(), |team| format!(" on {}", names::team(team)));
+        format!("{call}{team}{}", names::origin(status.site_of(key, call.id)))
+    };
     let describe = |wait: &WaitStatus| match wait.is_polled() {
-        true => {
-            format!("has waited for {:.0} s in {}{}", wait.blocked_for.as_secs_f64(), wait.call, on_team(wait.team))
-        }
-        false => format!("has posted {}{}, and does not test it", wait.call, on_team(wait.team)),
+        true => format!("has waited for {:.0} s in {}", wait.blocked_for.as_secs_f64(), in_full(wait.team, wait.call)),
+        false => format!("has posted {}, and does not test it", in_full(wait.team, wait.call)),
     };
     let waits = if status.is_busy { &[] } else { &status.waits[..] };
     match (waits, status.positions.first()) {
         ([], None) => "has made no call".to_owned(),
-        ([], Some(position)) => format!("last did {}{}", position.last, on_team(position.team)),
+        ([], Some(position)) => format!("last did {}", in_full(position.team, position.last)),
         (waits, _) => waits.iter().map(describe).collect::<Vec<_>>().join("; "),
     }
 }

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use allhands_matching::Share;
 use allhands_schedule::Rank;
 use allhands_settings::{Settings, TransportName};
+use allhands_tl::mpi::Mpi;
 use allhands_tl::tcp::Tcp;
 use allhands_tl::ucp::{self, Ucp, Worker};
 use allhands_tl::{Network, os};
@@ -27,29 +28,37 @@ pub(super) fn join(
     settings: &Settings,
     log: &Log,
 ) -> Result<(TransportName, Box<dyn Network>), Error> {
-    let [allows_tcp, allows_ucp] =
-        [TransportName::Tcp, TransportName::Ucp].map(|name| settings.transports.allows(name));
-    if !allows_tcp && !allows_ucp {
+    let Settings { transports, .. } = settings;
+    let mpi = oob.message_passing().filter(|_| transports.allows(TransportName::Mpi));
+    let fallback = match mpi {
+        Some(_) => Some(TransportName::Mpi),
+        None => Some(TransportName::Tcp).filter(|tcp| transports.allows(*tcp)),
+    };
+    let allows_ucp = transports.allows(TransportName::Ucp);
+    if fallback.is_none() && !allows_ucp {
         return Err(Error::invalid(
             "UCC_TLS allows no transport between some ranks; add shm for ranks on one node, and tcp or ucp for others",
         ));
     }
     let share = Share::of(profile::unexpected_limit(profiles), profiles.len() - 1);
-    let mut ucp = if allows_ucp { join_ucx(oob, share, settings, log)? } else { None };
+    let mut ucp = if allows_ucp { join_ucx(oob, share, fallback, settings, log)? } else { None };
     // Only now, since UCX has no other ports than those of its range, which ours may come from too.
     publish_addresses(oob, control, profiles, settings)?;
     if let Some(link) = &mut ucp {
         let reached = reach_next_node(link, oob.rank(), profiles, nodes, settings);
-        if let Some(cause) = reached.as_ref().err().filter(|_| allows_tcp) {
-            log.warn(format_args!("{}", fallback_note(oob.rank(), cause)));
+        if let (Err(cause), Some(fallback)) = (&reached, fallback) {
+            log.warn(format_args!("{}", fallback_note(oob.rank(), fallback, cause)));
         }
-        let has_reached = if allows_tcp { Ok(reached.is_ok()) } else { reached.map(|()| true) };
+        let has_reached = if fallback.is_some() { Ok(reached.is_ok()) } else { reached.map(|()| true) };
         if agree(oob, 1, has_reached)?.contains(&false) {
             ucp = None;
         }
     }
     if let Some(ucp) = ucp {
         return Ok((TransportName::Ucp, Box::new(ucp)));
+    }
+    if let Some(calls) = mpi {
+        return Ok((TransportName::Mpi, Box::new(Mpi::new(calls, oob.rank() as Rank, oob.size(), share))));
     }
     let tcp = Tcp::new(oob.rank() as Rank, Box::new(control.clone()), share).map_err(Error::from);
     agree(oob, 0, tcp.as_ref().map(drop).map_err(Error::clone))?;
@@ -78,8 +87,14 @@ fn reach_next_node(
 }
 
 /// Gives `None` on all ranks if any has no use for UCX.
-fn join_ucx(oob: &mut dyn Oob, share: Share, settings: &Settings, log: &Log) -> Result<Option<Ucp>, Error> {
-    let opened = open_ucx(oob, settings, log);
+fn join_ucx(
+    oob: &mut dyn Oob,
+    share: Share,
+    fallback: Option<TransportName>,
+    settings: &Settings,
+    log: &Log,
+) -> Result<Option<Ucp>, Error> {
+    let opened = open_ucx(oob, fallback, settings, log);
     let address_len = |opened: &Option<(Worker, Vec<u8>)>| opened.as_ref().map_or(0, |(_, address)| address.len());
     let lens = agree(oob, NUMBER_BYTES, opened.as_ref().map(address_len).map_err(Error::clone))?;
     let Some((worker, address)) = opened?.filter(|_| !lens.contains(&0)) else { return Ok(None) };
@@ -97,21 +112,29 @@ fn join_ucx(oob: &mut dyn Oob, share: Share, settings: &Settings, log: &Log) -> 
     ucp.map(Some)
 }
 
-/// This rank's worker and its address, if UCX was asked for or does RDMA here. Failing is an error only without TCP.
-fn open_ucx(oob: &dyn Oob, settings: &Settings, log: &Log) -> Result<Option<(Worker, Vec<u8>)>, Error> {
-    let has_fallback = settings.transports.allows(TransportName::Tcp);
-    let is_asked_for = settings.transports.names(TransportName::Ucp) || !has_fallback;
+/// This rank's worker and its address, if UCX was asked for or does RDMA here. Failing is an error only without a
+/// fallback.
+fn open_ucx(
+    oob: &dyn Oob,
+    fallback: Option<TransportName>,
+    settings: &Settings,
+    log: &Log,
+) -> Result<Option<(Worker, Vec<u8>)>, Error> {
+    let is_asked_for = settings.transports.names(TransportName::Ucp) || fallback.is_none();
     if !is_asked_for && !ucp::has_rdma_hardware() {
         return Ok(None);
     }
     let worker = Worker::open(settings.ucx_library.as_deref(), oob.size());
-    let cause = match worker.and_then(|worker| worker.address().map(|address| (worker, address))) {
-        Ok((worker, address)) if is_asked_for || worker.findings().has_rdma() => return Ok(Some((worker, address))),
-        Ok((worker, _)) => worker.findings().to_string(),
-        Err(error) if has_fallback => error.to_string(),
-        Err(error) => return Err(error.into()),
-    };
-    let note = fallback_note(oob.rank(), &cause);
+    let (cause, fallback) =
+        match (worker.and_then(|worker| worker.address().map(|address| (worker, address))), fallback) {
+            (Ok((worker, _)), Some(fallback)) if !is_asked_for && !worker.findings().has_rdma() => {
+                (worker.findings().to_string(), fallback)
+            }
+            (Ok(opened), _) => return Ok(Some(opened)),
+            (Err(error), Some(fallback)) => (error.to_string(), fallback),
+            (Err(error), None) => return Err(error.into()),
+        };
+    let note = fallback_note(oob.rank(), fallback, &cause);
     match is_asked_for {
         true => log.warn(format_args!("{note}")),
         false => log.with(|| tracing::info!("{note}")),
@@ -119,8 +142,8 @@ fn open_ucx(oob: &dyn Oob, settings: &Settings, log: &Log) -> Result<Option<(Wor
     Ok(None)
 }
 
-fn fallback_note(rank: usize, cause: &dyn Display) -> String {
-    format!("the job uses tcp, not ucp, because of rank {rank} on {}: {cause}", log::host())
+fn fallback_note(rank: usize, fallback: TransportName, cause: &dyn Display) -> String {
+    format!("the job uses {fallback}, not ucp, because of rank {rank} on {}: {cause}", log::host())
 }
 
 /// Listens on TCP, and tells the control plane where every rank does.

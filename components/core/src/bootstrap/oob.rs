@@ -1,5 +1,6 @@
 //! The caller's out-of-band exchange, and rounds on it in which all ranks succeed or fail together.
 
+use allhands_tl::mpi::MessagePassing;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -21,6 +22,13 @@ pub trait Oob {
 
     /// Gives every rank's `mine` in rank order, back to back. All ranks pass the same length.
     fn allgather(&mut self, mine: &[u8]) -> Result<Vec<u8>, Error>;
+
+    /// The point-to-point calls of an MPI with these ranks, which may carry the data between nodes. All ranks or none
+    /// have them.
+    #[doc(hidden)]
+    fn message_passing(&mut self) -> Option<Box<dyn MessagePassing>> {
+        None
+    }
 }
 
 /// A job of one process.

@@ -37,7 +37,7 @@ pub(super) struct Profile {
 }
 
 pub(super) fn shared_settings(config: &Config, settings: &Settings) -> [u64; 3] {
-    let transports = [TransportName::Shm, TransportName::Tcp, TransportName::Ucp];
+    let transports = [TransportName::Shm, TransportName::Tcp, TransportName::Ucp, TransportName::Mpi];
     let transports = transports.map(|name| (settings.transports.allows(name), settings.transports.names(name)));
     let mut sections = config.section_tunings();
     sections.retain(|(_, tuning)| *tuning != settings.tuning);

@@ -62,7 +62,8 @@ impl Context {
         // The first look is slow, and pins the library that was loaded last: best while the program is starting.
         #[cfg(feature = "cuda")]
         allhands_cuda::is_loaded();
-        let has_progress_thread = job.settings.progress_thread.unwrap_or(options.has_progress_thread);
+        let has_progress_thread = job.settings.progress_thread.unwrap_or(options.has_progress_thread)
+            && router.link().allows_progress_thread();
         // SAFETY: the caller's promise is the one that the engine needs, where we add no thread of our own.
         let engine = unsafe { Engine::new(&job, control, registry, router, is_threaded || has_progress_thread) };
         let mut context = Self { job, engine: Arc::new(engine), reactor: Some(reactor), progress_thread: None };
@@ -110,6 +111,17 @@ impl Context {
     #[inline]
     pub fn progress(&self) {
         self.engine.progress();
+    }
+
+    /// Whether any request is running.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.engine.is_busy()
+    }
+
+    /// Whether a thread moves the requests along while no caller does.
+    pub fn has_progress_thread(&self) -> bool {
+        self.progress_thread.is_some()
     }
 
     /// The calls served and declined so far.

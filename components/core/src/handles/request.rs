@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::operation::Hooks;
+use crate::operation::{Hooks, Repetition};
+use crate::packing::Packing;
 use crate::point_to_point::Receipt;
 use crate::request::{Driver, RequestStatus, Requests, Status};
 use crate::waiting::drive_until;
@@ -24,6 +25,24 @@ impl Request {
     pub fn run(&self) -> Result<(), Error> {
         Engine::post(&self.0, true)?;
         self.wait()
+    }
+
+    /// Starts the call for a caller that goes on to wait for it at once.
+    #[inline]
+    pub fn post_to_wait(&self) -> Result<(), Error> {
+        Engine::post(&self.0, true)
+    }
+
+    /// Whether [`repeat`](Self::repeat) would do all that a new init does.
+    pub fn is_repeatable(&self) -> bool {
+        self.with_requests(|requests, index| requests.is_repeatable(index)).unwrap_or(false)
+    }
+
+    /// Starts a [repeatable](Self::is_repeatable) request as the team's next call, for a caller that goes on to wait. That
+    /// spares the call its init and its release, and peers cannot tell.
+    #[inline]
+    pub fn repeat(&self, repetition: &Repetition) -> Result<(), Error> {
+        Engine::post_as(&self.0, Some(repetition), true)
     }
 
     /// Where the request stands. This makes no progress.
@@ -56,6 +75,19 @@ impl Request {
         self.outcome().map(drop)
     }
 
+    /// The same for a caller that has other work to keep going, and so never sleeps. After each poll in which nothing
+    /// has moved, `when_idle` gets the count of such polls in a row.
+    #[inline]
+    pub fn wait_with(&self, when_idle: impl FnMut(u32)) -> Result<(), Error> {
+        self.0.owner.poll_until_done(&self.0, when_idle);
+        self.outcome().map(drop)
+    }
+
+    /// Why the latest post has failed. It is known while the status still waits for the buffers to come back.
+    pub fn failure(&self) -> Option<Error> {
+        self.with_requests(|requests, index| requests.error(index)).ok()?
+    }
+
     /// For a caller that will wait for the callback: has the progress thread take over at once. Says whether there is one.
     pub fn hand_over(&self) -> bool {
         let engine = &self.0.owner;
@@ -78,6 +110,11 @@ impl Request {
     /// Adds work to each post.
     pub fn set_hooks(&self, hooks: Box<dyn Hooks>) {
         let _ = self.with_requests(|requests, index| requests.set_hooks(index, hooks));
+    }
+
+    /// Says where the data of the input and of the output lies, if the operation had a [`stand_in`](crate::stand_in).
+    pub fn set_packings(&self, packings: [Option<Box<dyn Packing>>; 2]) {
+        let _ = self.with_requests(|requests, index| requests.set_packings(index, packings));
     }
 
     /// Gives the request up for a pointer to its 32-bit `ucc_status_t`.

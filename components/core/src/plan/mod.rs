@@ -5,6 +5,6 @@ mod prepared;
 mod steps;
 
 pub(crate) use cache::PlanCache;
-pub use prepared::precision;
+pub use prepared::{MAX_ELEMENT_BYTES, precision};
 pub(crate) use prepared::{Prepared, UNCACHEABLE_BYTES};
 pub(crate) use steps::Steps;

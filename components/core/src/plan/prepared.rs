@@ -17,7 +17,7 @@ use crate::team::Layout;
 /// An output of this size outgrows a core's share of any cache, so it is written without being fetched first.
 pub(crate) const UNCACHEABLE_BYTES: usize = 8 << 20;
 /// An element must fit in the smallest chunk that any transport takes.
-const MAX_ELEMENT_BYTES: usize = 64 << 10;
+pub const MAX_ELEMENT_BYTES: usize = 64 << 10;
 
 /// A call's plan, and its other constant parts.
 #[derive(Clone)]

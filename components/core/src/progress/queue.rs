@@ -192,7 +192,12 @@ impl Queue {
     #[inline]
     fn visit<Owner>(&mut self, place: usize, requests: &mut Requests<Owner>, pass: &mut Pass) -> bool {
         let watched = &mut self.running[place];
-        if requests.driver == Driver::ThreadOfSerialClient && requests.state(watched.index).needs_client_to_move() {
+        let needs_caller = match requests.driver {
+            Driver::Caller => false,
+            Driver::Thread => requests.state(watched.index).has_serial_reduction(),
+            Driver::ThreadOfSerialClient => requests.state(watched.index).needs_client_to_move(),
+        };
+        if needs_caller {
             return false;
         }
         watched.fast_turns_left = watched.fast_turns_left.saturating_sub(1);

@@ -7,6 +7,8 @@ use allhands_schedule::{Buffers, Fault, Progress, Region, Schedule};
 use allhands_tl::Router;
 
 use super::executor::HostExecutor;
+use super::packed::{PackedBuffers, PackingExecutor};
+use crate::call_site::CallSite;
 use crate::device::DeviceRun;
 use crate::error::{Error, ErrorKind};
 use crate::operation::{CustomType, Element, Operation};
@@ -23,6 +25,8 @@ pub(super) struct CollectiveState {
     pub identity: CallIdentity,
     pub buffers: Buffers,
     pub custom_type: Option<Arc<dyn CustomType>>,
+    pub packed: Option<Box<PackedBuffers>>,
+    pub site: Option<CallSite>,
     pub schedule: Schedule,
 
     scratch: Vec<u8>,
@@ -40,6 +44,8 @@ impl CollectiveState {
             identity: CallIdentity::default(),
             buffers: Buffers::default(),
             custom_type: None,
+            packed: None,
+            site: None,
             schedule: Schedule::of(index as u32),
             scratch: Vec::new(),
             accumulator: Vec::new(),
@@ -57,25 +63,31 @@ impl CollectiveState {
         if prepared.resizer.is_some() && !self.prepared.has_counts_of(operation) {
             Arc::make_mut(&mut self.prepared).resize(operation)?;
         }
-        let prepared = &*self.prepared;
-        let extents = prepared.extents;
-        let needed = TOKEN_BYTES + prepared.plan.scratch_bytes();
+        let needed = TOKEN_BYTES + self.prepared.plan.scratch_bytes();
         if self.scratch.len() < needed {
             self.grow_scratch(needed)?;
         }
-        // SAFETY: the scratch is this state's own, and stays as it is until the state takes on another call.
-        let scratch = unsafe { Region::new(self.scratch.as_mut_ptr(), needed) };
-        let (src, dst) = match operation.collective.is_dataless() {
-            true => (scratch.part(0, 1), scratch.part(1, 1)),
-            false => (operation.src, operation.dst),
-        };
-        if src.len() < extents[0] || dst.len() < extents[1] {
-            return Err(too_short(src, dst, extents));
-        }
-        self.buffers = Buffers::new(src, dst, scratch.skip(TOKEN_BYTES));
+        self.set_buffers(operation.src, operation.dst)?;
+        self.site = operation.site;
         if let Element::Custom(custom) = operation.element {
             self.custom_type = Some(custom.clone());
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn set_buffers(&mut self, src: Region, dst: Region) -> Result<(), Error> {
+        let Prepared { call, plan, extents, .. } = &*self.prepared;
+        // SAFETY: `load` has made the scratch this long, and it stays as it is until the state takes on another call.
+        let scratch = unsafe { Region::new(self.scratch.as_mut_ptr(), TOKEN_BYTES + plan.scratch_bytes()) };
+        let (src, dst) = match call.shape.collective.is_dataless() {
+            true => (scratch.part(0, 1), scratch.part(1, 1)),
+            false => (src, dst),
+        };
+        if src.len() < extents[0] || dst.len() < extents[1] {
+            return Err(too_short(src, dst, *extents));
+        }
+        self.buffers = Buffers::new(src, dst, scratch.skip(TOKEN_BYTES));
         Ok(())
     }
 
@@ -92,6 +104,7 @@ impl CollectiveState {
         let mut executor = HostExecutor::new(router, prepared, self.custom_type.as_deref(), &mut self.accumulator);
         match device {
             Some((device, record)) => device.advance(Steps::Collective(schedule, prepared), record, &mut executor),
+            None if self.packed.is_some() => advance_packed(schedule, prepared, executor, self.packed.as_deref_mut()),
             None if may_take_fast_path => schedule.advance_fast_path(&prepared.plan, &mut executor, patience),
             None => schedule.advance(&prepared.plan, &mut executor),
         }
@@ -136,6 +149,17 @@ impl CollectiveState {
         self.scratch.resize(bytes, 0);
         Ok(())
     }
+}
+
+#[inline(never)]
+fn advance_packed(
+    schedule: &mut Schedule,
+    prepared: &Prepared,
+    host: HostExecutor,
+    buffers: Option<&mut PackedBuffers>,
+) -> Result<Progress, Fault> {
+    let buffers = buffers.expect("the call has packed buffers");
+    schedule.advance(&prepared.plan, &mut PackingExecutor { host, buffers })
 }
 
 #[cold]

@@ -49,6 +49,11 @@ impl<'a> HostExecutor<'a> {
     pub fn without_arithmetic(router: &'a mut Router, final_store: Store) -> Self {
         Self { router, arithmetic: Arithmetic::None, team_size: 1, final_store }
     }
+
+    #[inline(always)]
+    pub fn store_for(&self, is_final: bool) -> Store {
+        if is_final { self.final_store } else { Store::Cached }
+    }
 }
 
 impl Executor for HostExecutor<'_> {
@@ -61,7 +66,7 @@ impl Executor for HostExecutor<'_> {
 
     #[inline(always)]
     fn combine(&mut self, Combine { inputs, output, send_buffer, divide, is_final }: Combine<'_>) -> Result<(), Fault> {
-        let store = if is_final { self.final_store } else { Store::Cached };
+        let store = self.store_for(is_final);
         let send_buffer = send_buffer.map(|buffer| self.router.fill(buffer));
         let Some(bytes) = output.map(Region::len).or(send_buffer.map(|buffer| buffer.bytes())) else { return Ok(()) };
         let output = output.map(|region| Sink { at: region.start(), store });

@@ -12,6 +12,8 @@ use allhands_schedule::{CallId, Progress, Rank, Transport};
 use allhands_settings::Level;
 use allhands_tl::Router;
 
+use super::collective::CollectiveState;
+use super::packed::PackedBuffers;
 use super::pool::{Pool, Slot};
 use super::state::{RequestState, Work};
 use super::status::{DONE, READY, RUNNING, RequestStatus, Status};
@@ -21,7 +23,8 @@ use crate::control::Control;
 use crate::device::SharedDeviceState;
 use crate::error::{Error, ErrorKind};
 use crate::job::Job;
-use crate::operation::{Callback, Hooks, Operation};
+use crate::operation::{Callback, Hooks, Operation, Repetition};
+use crate::packing::Packing;
 use crate::plan::PlanCache;
 use crate::point_to_point::PointToPoint;
 use crate::tally::Tally;
@@ -194,9 +197,7 @@ impl<Owner> Requests<Owner> {
         // Peers take a call that is recorded but not negotiated for one on host buffers, so this follows the above.
         let Slot { status, state } = &mut self.pool[index];
         let collective = state.work.collective();
-        if let Some(id) = collective.identity.init_id() {
-            teams.record(&state.team, Record { id, description: collective.prepared.description });
-        }
+        record_init(teams, &state.team, collective);
         if !state.team.is_internal {
             self.tally.served[operation.collective as usize] += 1;
             if self.job.log.traces(Level::Info) {
@@ -205,6 +206,30 @@ impl<Owner> Requests<Owner> {
             }
         }
         Ok(status.clone())
+    }
+
+    /// A call on a GPU is negotiated at its init, and coll-trace has a line for each init.
+    pub fn is_repeatable(&self, index: usize) -> bool {
+        let state = self.state(index);
+        matches!(&state.work, Work::Collective(collective) if collective.identity.is_ordered_and_single())
+            && state.device.is_none()
+            && !self.job.log.traces(Level::Info)
+    }
+
+    /// Does what an init would for a repeatable request.
+    #[inline(always)]
+    pub fn renew(&mut self, index: usize, teams: &mut TeamTable, repetition: &Repetition) -> Result<(), Error> {
+        let Slot { status, state } = &mut self.pool[index];
+        assert!(status.get() != Status::Running);
+        let collective = state.work.collective();
+        if let Some([src, dst]) = repetition.buffers {
+            collective.set_buffers(src, dst)?;
+        }
+        collective.site = repetition.site;
+        collective.identity = teams.sequence(state.team_index).identify_ordered(collective.prepared.signature, false);
+        record_init(teams, &state.team, collective);
+        self.tally.served[collective.prepared.call.shape.collective as usize] += 1;
+        Ok(())
     }
 
     pub fn init_transfer(
@@ -246,6 +271,10 @@ impl<Owner> Requests<Owner> {
         self.pool[index].state.hooks = Some(hooks);
     }
 
+    pub fn set_packings(&mut self, index: usize, packings: [Option<Box<dyn Packing>>; 2]) {
+        self.pool[index].state.work.collective().packed = Some(Box::new(PackedBuffers::new(packings)));
+    }
+
     pub fn note_hand_over(&mut self, index: usize) {
         self.pool[index].state.is_handed_over = true;
     }
@@ -284,13 +313,19 @@ impl<Owner> Requests<Owner> {
         }
         // As at init, this follows the device's part.
         if state.record.is_own_post() {
+            note_site(&state.team, state.record, collective);
             teams.record(&state.team, state.record);
         }
         status.set(RUNNING);
 
         if self.observer.is_active() && !state.team.is_internal {
-            state.observation =
-                self.observer.begin(&state.team, &collective.prepared, state.record, &collective.schedule);
+            state.observation = self.observer.begin(
+                &state.team,
+                &collective.prepared,
+                state.record,
+                &collective.schedule,
+                collective.site,
+            );
             if self.job.log.traces(Level::Debug) {
                 coll_trace::step("post", &self.job, &state.team, state.record, status.address());
             }
@@ -457,6 +492,22 @@ impl<Owner> Requests<Owner> {
         }
         status.set(code);
         state.callback.map(|callback| PendingCallback { callback, code })
+    }
+}
+
+#[inline(always)]
+fn record_init(teams: &mut TeamTable, team: &TeamState, collective: &CollectiveState) {
+    if let Some(id) = collective.identity.init_id() {
+        let record = Record { id, description: collective.prepared.description };
+        note_site(team, record, collective);
+        teams.record(team, record);
+    }
+}
+
+#[inline(always)]
+fn note_site(team: &TeamState, record: Record, collective: &CollectiveState) {
+    if let Some(site) = collective.site {
+        team.sites.note(record, site);
     }
 }
 

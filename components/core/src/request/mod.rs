@@ -9,6 +9,7 @@
 //! | `lifecycle` | Init, start, a turn, completion and finalize |
 //! | `short_messages` | Blocking sends and receives that need no request |
 //! | `executor` | Runs a schedule's tasks on host memory |
+//! | `packed` | The same for buffers with gaps |
 //! | `device` | Hands calls on GPU memory over to [`crate::device`] |
 
 mod collective;
@@ -16,6 +17,7 @@ mod collective;
 mod device;
 mod executor;
 mod lifecycle;
+mod packed;
 mod pool;
 mod short_messages;
 mod state;

@@ -12,7 +12,7 @@ use super::transfer::TransferState;
 use crate::device::DeviceRun;
 use crate::digest::digest_of;
 use crate::error::Error;
-use crate::operation::{Callback, Hooks};
+use crate::operation::{Callback, CustomType, Hooks};
 use crate::team::{Layout, TeamState};
 use crate::trace::Observation;
 
@@ -81,8 +81,14 @@ impl Work {
     }
 
     #[inline]
-    fn has_custom_type(&self) -> bool {
-        matches!(self, Self::Collective(collective) if collective.custom_type.is_some())
+    fn custom_type(&self) -> Option<&dyn CustomType> {
+        let Self::Collective(collective) = self else { return None };
+        collective.custom_type.as_deref()
+    }
+
+    #[inline]
+    fn has_clients_code(&self) -> bool {
+        matches!(self, Self::Collective(collective) if collective.custom_type.is_some() || collective.packed.is_some())
     }
 }
 
@@ -119,7 +125,7 @@ impl RequestState {
     /// Lets go of what belongs to the caller. Most calls have none of it.
     #[inline(always)]
     pub(super) fn unload(&mut self) {
-        if self.work.has_custom_type() || self.hooks.is_some() || self.device.is_some() || self.error.is_some() {
+        if self.work.has_clients_code() || self.hooks.is_some() || self.device.is_some() || self.error.is_some() {
             self.drop_extras();
         }
     }
@@ -128,6 +134,7 @@ impl RequestState {
     fn drop_extras(&mut self) {
         if let Work::Collective(collective) = &mut self.work {
             collective.custom_type = None;
+            collective.packed = None;
         }
         self.hooks = None;
         self.device = None;
@@ -200,7 +207,12 @@ impl RequestState {
 
     /// Whether a turn may run the client's code, or depend on its thread.
     pub fn needs_client_to_move(&self) -> bool {
-        self.work.has_custom_type() || self.is_on_device() || self.is_cancelled
+        self.work.has_clients_code() || self.is_on_device() || self.is_cancelled
+    }
+
+    /// Whether its reduction must run on one of the client's threads.
+    pub fn has_serial_reduction(&self) -> bool {
+        self.work.custom_type().is_some_and(|custom| !custom.is_thread_safe())
     }
 
     /// Whether its completion runs the client's code.

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `layout` | The members, where they sit, and the tuning |
 //! | `state` | What every thread may read: rank, name, error and latest calls |
+//! | `sites` | Where the program has made the latest calls |
 //! | `sequence` | Numbers a team's calls, and names their posts |
 //! | `table` | The engine's teams, which it creates and counts the users of |
 //! | `generations` | Tells teams with the same members apart |
@@ -13,6 +14,7 @@ mod generations;
 mod layout;
 mod registry;
 mod sequence;
+mod sites;
 mod state;
 mod table;
 

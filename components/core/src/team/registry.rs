@@ -95,6 +95,10 @@ impl Teams for Registry {
         self.find(team)?.latest_record()
     }
 
+    fn call_site(&self, team: TeamKey, call: Record) -> Option<Arc<str>> {
+        Some(self.find(team)?.sites.find(call)?.label())
+    }
+
     fn error(&self, team: TeamKey) -> Option<TeamError> {
         Some(self.find(team)?.error()?.to_team_error())
     }

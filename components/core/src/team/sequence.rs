@@ -31,6 +31,10 @@ pub(crate) struct CallIdentity {
 }
 
 impl CallIdentity {
+    pub fn is_ordered_and_single(&self) -> bool {
+        !self.is_tagged && !self.is_persistent
+    }
+
     /// The id of the init's record, which an ordered call has until it is posted.
     #[inline]
     pub fn init_id(&self) -> Option<u64> {
@@ -50,15 +54,14 @@ impl Sequence {
             let number = digest_of(&(operation.tag, operation.subset));
             return CallIdentity { number, is_tagged: true, signature, ..CallIdentity::default() };
         }
+        self.identify_ordered(signature, operation.is_persistent)
+    }
+
+    #[inline(always)]
+    pub fn identify_ordered(&mut self, signature: u64, is_persistent: bool) -> CallIdentity {
         self.ordered_calls += 1;
         self.chain = mix(self.chain, signature);
-        CallIdentity {
-            number: self.ordered_calls,
-            is_tagged: false,
-            is_persistent: operation.is_persistent,
-            signature: self.chain,
-            posts: 0,
-        }
+        CallIdentity { number: self.ordered_calls, is_tagged: false, is_persistent, signature: self.chain, posts: 0 }
     }
 
     /// Names the next post for the transports, and gives the id of its record.

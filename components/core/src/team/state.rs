@@ -9,6 +9,7 @@ use allhands_settings::printable;
 use foldhash::HashSet;
 
 use super::layout::Layout;
+use super::sites::Sites;
 use crate::error::Error;
 
 /// A name is cut off after this many characters.
@@ -27,6 +28,7 @@ pub(crate) struct TeamState {
     pub(super) error: OnceLock<Error>,
     has_announced_error: AtomicBool,
     pub(super) history: History,
+    pub sites: Sites,
     /// Sends and receives have a history of their own, so that they cannot push collectives out of that.
     point_to_point: History<4>,
     /// Whether the latest call was one of those.
@@ -47,6 +49,7 @@ impl TeamState {
             error: OnceLock::new(),
             has_announced_error: AtomicBool::new(false),
             history: History::default(),
+            sites: Sites::default(),
             point_to_point: History::default(),
             is_latest_point_to_point: AtomicBool::new(false),
             latest_call: AtomicU64::new(0),

@@ -12,6 +12,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span};
 
 use super::recorder::Recorder;
+use crate::call_site::CallSite;
 use crate::job::Job;
 use crate::log::COLL;
 use crate::plan::Prepared;
@@ -71,6 +72,7 @@ impl Observer {
         prepared: &Prepared,
         record: Record,
         schedule: &Schedule,
+        site: Option<CallSite>,
     ) -> Option<Box<Observation>> {
         let plan = &prepared.plan;
         let span = tracing::debug_span!(
@@ -89,10 +91,12 @@ impl Observer {
         if span.is_disabled() && self.recorder.is_none() {
             return None;
         }
+        // The first look at a site is slow, and is no part of the call.
+        let site = site.filter(|_| self.recorder.is_some()).map(CallSite::label);
         let now = self.now();
         let post = schedule.call().name;
         if let Some(recorder) = &mut self.recorder {
-            recorder.post(post, now, team, prepared);
+            recorder.post(post, now, team, prepared, site.as_deref());
         }
         let has_stages = plan.fragments() > 1 || plan.graph(0).stages().len() > 1;
         let wants_stages = self.recorder.is_some() || tracing::span_enabled!(target: COLL, Level::TRACE);
@@ -141,6 +145,15 @@ impl Observer {
         let now = self.now();
         if let Some(recorder) = &mut self.recorder {
             recorder.end(observation.post, now, status);
+        }
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        let now = self.now();
+        if let Some(recorder) = &mut self.recorder {
+            recorder.close(now);
         }
     }
 }

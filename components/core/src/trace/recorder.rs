@@ -21,6 +21,7 @@ pub(super) struct Recorder {
     file: TraceFile,
     /// The teams, and their active sets, that have been written, and under which name.
     groups: HashMap<u64, Option<String>>,
+    has_sites: bool,
 }
 
 impl Recorder {
@@ -41,10 +42,10 @@ impl Recorder {
             process.host,
             process.pid,
         ));
-        Some(Self { file, groups: HashMap::default() })
+        Some(Self { file, groups: HashMap::default(), has_sites: false })
     }
 
-    pub fn post(&mut self, post: u64, now: Duration, team: &TeamState, prepared: &Prepared) {
+    pub fn post(&mut self, post: u64, now: Duration, team: &TeamState, prepared: &Prepared, site: Option<&str>) {
         let group = mix(team.key, prepared.layout.id);
         let members = prepared.layout.members();
         let name = team.name();
@@ -54,8 +55,10 @@ impl Recorder {
             self.file.line(format_args!("group\t{group:x}\t{}{named}", members.join(",")));
             self.groups.insert(group, name);
         }
+        self.has_sites |= site.is_some();
+        let (site_key, site) = site.map_or(("", ""), |site| ("\tsite=", site));
         self.file.line(format_args!(
-            "post\t{post:x}\t{}\t{group:x}\t{}\t{}\t{}",
+            "post\t{post:x}\t{}\t{group:x}\t{}\t{}\t{}{site_key}{site}",
             now.as_nanos(),
             prepared.call.shape.collective,
             prepared.call.shared_bytes(members.len()),
@@ -67,6 +70,13 @@ impl Recorder {
         let start = time.start.as_nanos();
         let end = time.end.as_nanos();
         self.file.line(format_args!("stage\t{post:x}\t{start}\t{end}\t{fragment}\t{stage}\t{label}"));
+    }
+
+    /// Only the sites' shares need the run time.
+    pub fn close(&mut self, now: Duration) {
+        if self.has_sites {
+            self.file.line(format_args!("close\t{}", now.as_nanos()));
+        }
     }
 
     pub fn end(&mut self, post: u64, now: Duration, status: i32) {

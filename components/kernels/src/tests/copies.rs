@@ -32,3 +32,18 @@ fn every_length_arrives_whole() {
         check(|from, first, second, len| unsafe { copy_with(isa, from, first, second, len) });
     }
 }
+
+#[test]
+fn rows_of_any_length_leave_the_gaps_alone() {
+    for (len, store) in
+        (1..300).chain([1024, 1500]).flat_map(|len| [(len, crate::Store::Cached), (len, crate::Store::Streaming)])
+    {
+        let source: Vec<u8> = (0..3 * len).map(|index| (index % 251) as u8).collect();
+        let mut target = vec![255; 3 * (len + 5)];
+        let last = Sink { at: target.as_mut_ptr().wrapping_add(2 * (len + 5)), store };
+        let (from_stride, to_stride) = (len as isize, -(len as isize + 5));
+        // SAFETY: both have three rows.
+        unsafe { crate::RowCopy { from: source.as_ptr(), from_stride, to: last, to_stride, len, count: 3 }.run() };
+        assert_eq!(target, source.chunks(len).rev().flat_map(|row| [row, &[255; 5]].concat()).collect::<Vec<_>>());
+    }
+}

@@ -24,15 +24,17 @@ pub enum TransportName {
     Cuda,
     /// NCCL.
     Nccl,
+    /// The point-to-point calls of the MPI that the library is preloaded into.
+    Mpi,
 }
 
 impl TransportName {
     /// Every transport.
-    pub const ALL: [Self; 6] = [Self::SelfLoop, Self::Shm, Self::Tcp, Self::Ucp, Self::Cuda, Self::Nccl];
+    pub const ALL: [Self; 7] = [Self::SelfLoop, Self::Shm, Self::Tcp, Self::Ucp, Self::Cuda, Self::Nccl, Self::Mpi];
 
     /// The name used in settings.
     pub const fn name(self) -> &'static str {
-        ["self", "shm", "tcp", "ucp", "cuda", "nccl"][self as usize]
+        ["self", "shm", "tcp", "ucp", "cuda", "nccl", "mpi"][self as usize]
     }
 }
 
@@ -57,7 +59,7 @@ impl Transports {
         // In UCC a GPU transport stands alone. Ours need a host transport to agree on each call.
         let is_needed_by_gpus = match transport {
             Shm => !self.lists(Tcp) && !self.lists(Ucp),
-            Tcp => !self.lists(Ucp),
+            Tcp => !self.lists(Ucp) && !self.names(Mpi),
             _ => false,
         };
         self.lists(transport) || is_needed_by_gpus && (self.names(Cuda) || self.names(Nccl))

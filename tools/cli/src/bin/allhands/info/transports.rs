@@ -13,6 +13,7 @@ const PROBES: &[(TransportName, Probe)] = &[
     (TransportName::Shm, shared_memory),
     (TransportName::Tcp, tcp),
     (TransportName::Ucp, ucx),
+    (TransportName::Mpi, |_| Ok("between nodes, where liballhands_mpi.so is preloaded".to_owned())),
     (TransportName::Cuda, gpus),
     (TransportName::Nccl, nccl),
 ];
