@@ -21,6 +21,15 @@ def until(condition, limit=30):
     return value
 
 
+def while_stuck(commands):
+    """Runs the commands once the stall has been reported, and then lets the job go on."""
+    script = f'''"$@" >job.log 2>&1 &
+        until grep -q "go on waiting" job.log; do sleep 0.1; done
+        {commands}
+        touch go; wait $!; status=$?; cat job.log; exit $status'''
+    return ["sh", "-c", script, "sh"]
+
+
 class Background(contextlib.AbstractContextManager):
     def __init__(self, *command, env=None, terminal=None):
         """With `terminal`, the descriptor of one, the command runs in its foreground."""

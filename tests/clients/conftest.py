@@ -5,7 +5,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import HERE, INCLUDE, LIBRARY, compile_abi_cases, compile_for_ompi  # noqa: E402
+from harness import HERE, INCLUDE, LIBRARY, ROOT, compile_abi_cases, compile_for_ompi, run  # noqa: E402
 from needs import IS_CI, PREFIX, require  # noqa: E402
 
 
@@ -77,3 +77,11 @@ def programs(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     return compile_abi_cases(tmp_path_factory.mktemp("build") / "cluster", INCLUDE, "cluster")
+
+
+@pytest.fixture(scope="session")
+def fake_gpu(tmp_path_factory):
+    """The variables for the fake driver of tests/gpu."""
+    folder = tmp_path_factory.mktemp("fake-gpu")
+    run(ROOT / "tests/gpu/fake/build", folder).succeeded()
+    return {"LD_LIBRARY_PATH": str(folder), "ALLHANDS_SUMMARY": "y"}

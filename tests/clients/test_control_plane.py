@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from background import while_stuck
 from harness import ALLHANDS, mpirun, run
 from needs import require
 
@@ -16,15 +17,6 @@ MPI_PORTS = {"OMPI_MCA_btl_tcp_port_min_v4": "10000", "OMPI_MCA_btl_tcp_port_ran
 
 def after(commands):
     return ["sh", "-ec", f'{commands}\nexec "$@"', "sh"]
-
-
-def while_stuck(commands):
-    """Runs the commands once the stall has been reported, and then lets the job go on."""
-    script = f'''"$@" >job.log 2>&1 &
-        until grep -q "go on waiting" job.log; do sleep 0.1; done
-        {commands}
-        touch go; wait $!; status=$?; cat job.log; exit $status'''
-    return ["sh", "-c", script, "sh"]
 
 
 def test_200_000_outstanding_calls_finish(programs):

@@ -13,13 +13,6 @@ FUSED = (
 )
 
 
-@pytest.fixture(scope="module")
-def fake(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fake-gpu")
-    run(ROOT / "tests/gpu/fake/build", folder).succeeded()
-    return {"LD_LIBRARY_PATH": str(folder), "ALLHANDS_SUMMARY": "y"}
-
-
 def perftest(*flags, env):
     return run(ALLHANDS, "perftest", "--ranks", 3, "-m", "cuda", "-n", 3, "-w", 0, *flags, env=env)
 
@@ -30,17 +23,17 @@ def routes_used(outcome):
     return [{name for name, calls in zip(names, row, strict=True) if int(calls)} for row in ROUTES.findall(outcome.output)]
 
 
-def test_open_mpi_passes_device_pointers_from_a_driver_loaded_after_mpi_init(fake, tmp_path):
+def test_open_mpi_passes_device_pointers_from_a_driver_loaded_after_mpi_init(fake_gpu, tmp_path):
     collbench = compile_for_ompi(tmp_path / "collbench", BENCH / "collbench.c", "-w", "-lmpi", "-ldl", "-lm")
-    env = {**fake, "COLLBENCH_CUDA": "1", "COLLBENCH_CHECK_ONLY": "1", "UCC_COLL_TRACE": "info"}
+    env = {**fake_gpu, "COLLBENCH_CUDA": "1", "COLLBENCH_CHECK_ONLY": "1", "UCC_COLL_TRACE": "info"}
     outcome = mpirun(2, collbench, "allreduce,bcast,alltoall", "4096", **env).served(2, allreduce=1, bcast=1, alltoall=1)
     assert routes_used(outcome) == [{"fused"}] * 2
     assert re.search(r"Allreduce sum: src=\{\w+, 1024, float32, Cuda\}.*\{TL_CUDA\}", outcome.output)
 
 
-def test_open_mpi_sums_what_a_memset_has_yet_to_write(fake, tmp_path):
+def test_open_mpi_sums_what_a_memset_has_yet_to_write(fake_gpu, tmp_path):
     stale = compile_for_ompi(tmp_path / "stale", ROOT / "tests/gpu/stale.c", f"-I{BENCH}", "-w", "-lmpi", "-ldl")
-    assert "0 of 50 sums are stale" in mpirun(2, stale, **fake).served(2, allreduce=50).output.splitlines()
+    assert "0 of 50 sums are stale" in mpirun(2, stale, **fake_gpu).served(2, allreduce=50).output.splitlines()
 
 
 def test_cases_on_several_nodes_pass_over_ucx():
@@ -50,36 +43,36 @@ def test_cases_on_several_nodes_pass_over_ucx():
     assert re.search(r"^[1-9]\d* cases, 0 failed, 0 left out", outcome.output, re.MULTILINE)
 
 
-def test_a_stub_on_the_library_path_does_not_hide_the_driver(fake, tmp_path):
+def test_a_stub_on_the_library_path_does_not_hide_the_driver(fake_gpu, tmp_path):
     """The toolkit's folder of stubs has a libcuda.so, but no libcuda.so.1."""
     (tmp_path / "stub.c").write_text("int cuInit(void) { return 34; } int cuDriverGetVersion(void) { return 34; }")
     compile_c(tmp_path / "libcuda.so", "-shared", "-fPIC", tmp_path / "stub.c")
-    outcome = perftest(env={**fake, "LD_LIBRARY_PATH": f"{tmp_path}:{fake['LD_LIBRARY_PATH']}"}).succeeded()
+    outcome = perftest(env={**fake_gpu, "LD_LIBRARY_PATH": f"{tmp_path}:{fake_gpu['LD_LIBRARY_PATH']}"}).succeeded()
     assert routes_used(outcome) == [{"fused"}] * 3
 
 
-def test_thread_local_data_leaves_nccl_its_stack(fake, tmp_path):
+def test_thread_local_data_leaves_nccl_its_stack(fake_gpu, tmp_path):
     source = ROOT / "tests/clients/mpi/thread_locals.c"
     compile_c(tmp_path / "locals.so", "-shared", "-fPIC", f"-DTHREAD_LOCAL_BYTES={3 << 20}", source)
-    env = {**fake, "LD_PRELOAD": str(tmp_path / "locals.so"), "UCC_TL_NCCL_TUNE": "inf"}
+    env = {**fake_gpu, "LD_PRELOAD": str(tmp_path / "locals.so"), "UCC_TL_NCCL_TUNE": "inf"}
     assert routes_used(perftest("-d", "int32", env=env).succeeded()) == [{"nccl"}] * 3
 
 
 @pytest.mark.parametrize("flags", [(), ("--gpu", "3"), ("--gpu", "-1", "-T", "-p")])
-def test_perftest_checks_every_collective(fake, flags):
-    assert routes_used(perftest("-c", FUSED, *flags, env=fake).succeeded()) == [{"fused"}] * 3
-    assert routes_used(perftest("-c", "scan,exscan,neighbor_alltoallv", *flags, env=fake).succeeded()) == [{"staged"}] * 3
+def test_perftest_checks_every_collective(fake_gpu, flags):
+    assert routes_used(perftest("-c", FUSED, *flags, env=fake_gpu).succeeded()) == [{"fused"}] * 3
+    assert routes_used(perftest("-c", "scan,exscan,neighbor_alltoallv", *flags, env=fake_gpu).succeeded()) == [{"staged"}] * 3
 
 
-def test_a_fallback_is_traced_with_its_reason(fake):
-    outcome = perftest("--gpu", "0", env={**fake, "ALLHANDS_NODES": "2+1", "UCC_COLL_TRACE": "info"}).succeeded()
+def test_a_fallback_is_traced_with_its_reason(fake_gpu):
+    outcome = perftest("--gpu", "0", env={**fake_gpu, "ALLHANDS_NODES": "2+1", "UCC_COLL_TRACE": "info"}).succeeded()
     assert routes_used(outcome) == [{"staged"}] * 3
     assert "{TL_NCCL}" in outcome.output and "is staged through host memory: no fast route" in outcome.output
 
 
 @pytest.mark.parametrize("gpu", ["-2", "4"])
-def test_perftest_refuses_a_gpu_that_is_not_there(fake, gpu):
-    outcome = perftest("--gpu", gpu, env=fake)
+def test_perftest_refuses_a_gpu_that_is_not_there(fake_gpu, gpu):
+    outcome = perftest("--gpu", gpu, env=fake_gpu)
     assert outcome.code != 0 and "the choices are 0 to 3, or -1 for all" in outcome.output
 
 

@@ -50,8 +50,9 @@ def assert_runs_the_main_job(*perftest):
 
 
 def assert_serves_open_mpi(allhands):
-    outcome = run(allhands, "mpirun", "--launcher", *MPIRUN, "-n", 2, PEERS / "bin/faults.ompi", "sizes", env=YIELDING).succeeded()
-    assert re.search(r"on 2 ranks together, served \d\d+ calls .* declined none", outcome.output)
+    for route in [], ["--ucc"]:
+        outcome = run(allhands, "mpirun", *route, "--launcher", *MPIRUN, "-n", 2, PEERS / "bin/faults.ompi", "sizes", env=YIELDING)
+        assert re.search(r"on 2 ranks together, served \d\d+ calls .* declined none", outcome.succeeded().output)
 
 
 @pytest.fixture(scope="module")

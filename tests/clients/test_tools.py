@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 from background import Background, until
-from harness import ALLHANDS, BENCH, LIBRARY, OMPI, PEERS, run
+from harness import ALLHANDS, BENCH, HERE, LIBRARY, OMPI, PEERS, compile_for_ompi, run
+from mpis import INTEL_MPI, MPICH5, OMPI4, OMPI5
 
 ON_PATH = {"PATH": f"{OMPI}/bin:/usr/bin:/bin:/usr/sbin:/sbin", "OMPI_MCA_mpi_yield_when_idle": "1"}
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
+UCC_MPIRUN = ["mpirun", "--ucc", *MPIRUN[1:]]
+PRELOADED = LIBRARY.with_name("liballhands_mpi.so")
 SIZES = [PEERS / "bin/faults.ompi", "sizes"]
 
 
@@ -51,10 +54,12 @@ def test_a_signal_reaches_the_ranks(launcher, env):
     [([], ["-n", 1, *SIZES, ":", "-n", 3, *SIZES]), ([BENCH / "hosts", "2,2", "--"], ["--tag-output", "-n", 4, *SIZES])],
     ids=["two programs", "two hosts"],
 )
-def test_mpirun_shows_that_we_served(hosts, programs):
-    outcome = run(*hosts, ALLHANDS, *MPIRUN, *programs, env=ON_PATH | {"UCC_COLL_TRACE": "info"}).succeeded()
+@pytest.mark.parametrize("mpirun", [MPIRUN, UCC_MPIRUN], ids=["preloaded", "ucc"])
+def test_mpirun_shows_that_we_served(hosts, programs, mpirun):
+    outcome = run(*hosts, ALLHANDS, *mpirun, *programs, env=ON_PATH | {"UCC_COLL_TRACE": "info"}).succeeded()
     assert "correct up to" in outcome.output
     assert ("CL_HIER" in outcome.output) == bool(hosts)
+    assert ("TL_MPI" in outcome.output) == (bool(hosts) and mpirun is MPIRUN)
     assert re.fullmatch(r"allhands: on 4 ranks together, served \d+ calls \(allreduce \d\d.*\) and declined none", outcome.diagnosis())
     assert not re.search("^allhands: summary", outcome.output, re.MULTILINE)
 
@@ -75,7 +80,51 @@ def test_mpirun_shows_that_we_served(hosts, programs):
 def test_mpirun_keeps_the_users_preload(flags, env, preloads):
     script("show", "echo rank $PMIX_RANK $LD_PRELOAD")
     output = run(ALLHANDS, *MPIRUN, "-n", 1, *flags.split(), env=ON_PATH | env).succeeded().output
-    assert sorted(re.findall(r"^rank \d .*", output, re.MULTILINE)) == [f"rank {n} {text}{LIBRARY}" for n, text in enumerate(preloads)]
+    expected = [f"rank {n} {text}{LIBRARY}:{PRELOADED}" for n, text in enumerate(preloads)]
+    assert sorted(re.findall(r"^rank \d .*", output, re.MULTILINE)) == expected
+
+
+@pytest.mark.parametrize("mpi", [MPICH5, INTEL_MPI], ids=str)
+@pytest.mark.parametrize(
+    ("flags", "env", "preloads"),
+    [
+        ("-genvnone ./show", {"LD_PRELOAD": "libdl.so.2"}, ["libdl.so.2:"]),
+        ("-genv LD_PRELOAD libm.so.6 ./show", {"LD_PRELOAD": "libdl.so.2"}, ["libm.so.6:"]),
+        ("-genv LD_PRELOAD=libm.so.6 ./show : -n 1 ./show", {}, ["libm.so.6:", "libm.so.6:"]),
+        ("./show : -n 1 -env LD_PRELOAD libm.so.6 ./show", {}, ["", "libm.so.6:"]),
+        ("./show -genv LD_PRELOAD libm.so.6", {}, [""]),
+    ],
+)
+def test_mpirun_keeps_the_users_preload_under_hydra(mpi, flags, env, preloads):
+    script("show", "echo rank $PMI_RANK $LD_PRELOAD $UCC_CLS")
+    output = mpi.run(1, *flags.split(), UCC_CLS="basic", **env).succeeded().output
+    expected = [f"rank {n} {text}{PRELOADED} basic" for n, text in enumerate(preloads)]
+    assert sorted(re.findall(r"^rank \d .*", output, re.MULTILINE)) == expected
+
+
+def test_mpirun_leaves_a_programs_arguments_alone():
+    assert MPICH5.run(1, "-enable-x", "echo", "-env", "A", "B", "x").succeeded().output.startswith("-env A B x\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "value"),
+    [("--mca mca_base_env_list A=1 ./show", {}, "1 "), ("./show", {"OMPI_MCA_mca_base_env_list": "A=1"}, "1 "), ("--app app", {}, "")],
+)
+def test_mpirun_exports_through_the_list_under_open_mpi_4(flags, env, value):
+    script("show", "echo rank $A $LD_PRELOAD")
+    Path("app").write_text("-n 1 ./show\n")
+    assert f"rank {value}{LIBRARY}:{PRELOADED}\n" in OMPI4.run(1, *flags.split(), **env).succeeded().output
+
+
+def test_mpirun_gives_another_launcher_its_environment():
+    script("launch", 'exec "$@"')
+    output = run(ALLHANDS, "mpirun", "--launcher", "./launch", "printenv", "LD_PRELOAD").succeeded().output
+    assert output.startswith(f"{PRELOADED}\nallhands: warning: the job never called Allhands")
+
+
+def test_mpirun_still_serves_openshmem():
+    program = compile_for_ompi("./shmem", HERE / "mpi/shmem.c", "-loshmem", "-lmpi")
+    OMPI5.run(3, program, UCX_TLS="sm,self").served(3, barrier=1, allreduce=2, bcast=1, allgather=1, alltoall=1)
 
 
 def test_mpirun_lets_the_users_exports_beat_the_environment():
@@ -86,7 +135,7 @@ def test_mpirun_lets_the_users_exports_beat_the_environment():
 
 
 def test_mpirun_says_when_we_were_never_called():
-    outcome = run(ALLHANDS, *MPIRUN, "--mca", "coll_ucc_enable", 0, "-n", 2, *SIZES, env=ON_PATH).succeeded()
+    outcome = run(ALLHANDS, *UCC_MPIRUN, "--mca", "coll_ucc_enable", 0, "-n", 2, *SIZES, env=ON_PATH).succeeded()
     assert "never called Allhands" in outcome.diagnosis()
 
 
@@ -95,12 +144,13 @@ def test_mpirun_refuses_what_could_not_work():
     script("plain/ompi_info", f'{OMPI}/bin/ompi_info "$@" | grep -v ucc')
     shutil.copy(ALLHANDS, "alone")
     for program, flags, env, message in [
-        (ALLHANDS, ["--launcher", "plain/mpirun"], {}, "has no UCC support"),
-        (ALLHANDS, ["--launcher", PEERS / "mpich/bin/mpirun"], {}, "is not Open MPI"),
+        (ALLHANDS, ["--ucc", "--launcher", "plain/mpirun"], {}, "has no UCC support"),
+        (ALLHANDS, ["--library", LIBRARY, "--launcher", PEERS / "mpich/bin/mpirun"], {}, "is not Open MPI"),
         (ALLHANDS, ["--launcher", "absent"], {}, "absent was not found"),
         (ALLHANDS, ["--library", OMPI / "lib/libucc.so.1"], {}, "is not the libucc.so.1 of Allhands"),
         (ALLHANDS, [], {"UCC_CLS": "nonsense"}, "UCC_CLS"),
-        ("./alone", [], {}, "libucc.so.1 is not beside this program"),
+        ("./alone", ["--ucc"], {}, "libucc.so.1 is not beside this program"),
+        ("./alone", [], {}, "liballhands_mpi.so is not beside this program"),
     ]:
         outcome = run(program, "mpirun", *flags, "-n", 2, "true", env=ON_PATH | env)
         assert outcome.code == 1

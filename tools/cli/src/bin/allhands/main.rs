@@ -2,8 +2,10 @@
 
 mod choices;
 mod cluster;
+mod exec;
 mod info;
 mod invocation;
+mod library;
 mod mpirun;
 mod perftest;
 mod ranks;
@@ -24,8 +26,10 @@ use clap::Parser;
 enum Command {
     /// Check and time collectives
     Perftest(perftest::Flags),
-    /// Run an Open MPI job with its collectives sent to Allhands
+    /// Run an MPI job with its collectives sent to Allhands
     Mpirun(mpirun::Flags),
+    /// Run one process of an MPI job with its collectives sent to Allhands, under any launcher
+    Exec(exec::Flags),
     /// Start the ranks of a program on this host
     Run(run::Flags),
     /// Show what every rank of a running job is doing, and who waits for whom
@@ -44,6 +48,7 @@ fn main() -> ExitCode {
     allhands_cli::exit::conclude(match Command::parse_from(invocation::arguments()) {
         Command::Perftest(flags) => perftest::main(&flags),
         Command::Mpirun(flags) => mpirun::main(&flags),
+        Command::Exec(flags) => exec::main(&flags),
         Command::Run(flags) => run::main(&flags),
         Command::Status(flags) => status::main(&flags),
         Command::Info(flags) => info::main(&flags),

@@ -5,6 +5,7 @@ mod transports;
 
 use std::io::{self, Write};
 
+use crate::library::Library;
 use allhands_cl::{Layer, algorithms_for};
 use allhands_cli::words::shown;
 use allhands_core::{BUILD, Collective, Stamp};
@@ -21,7 +22,7 @@ pub struct Flags {
     /// The transports that can be used here, and why the others cannot
     #[arg(short, long)]
     transports: bool,
-    /// How this program was built, and the library that `allhands mpirun` would use
+    /// How this program was built, and the libucc.so.1 that belongs to it
     #[arg(short, long)]
     build: bool,
     /// The settings in force, as NAME=value
@@ -93,12 +94,12 @@ fn document() -> Value {
             "profile": if cfg!(debug_assertions) { "debug" } else { "release" },
         },
         "kernels": allhands_kernels::instruction_set(),
-        "library": crate::mpirun::find_library().map(|path| path.to_string_lossy().into_owned()),
+        "library": Library::Ucc.find().map(|path| path.to_string_lossy().into_owned()),
     })
 }
 
 fn build() -> String {
-    let library = crate::mpirun::find_library().map_or("not found".to_owned(), |path| shown(&path));
+    let library = Library::Ucc.find().map_or("not found".to_owned(), |path| shown(&path));
     let arch = std::env::consts::ARCH;
     let kernels = allhands_kernels::instruction_set();
     let profile = if cfg!(debug_assertions) { "debug, which is slow" } else { "release" };

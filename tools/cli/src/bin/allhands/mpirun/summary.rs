@@ -1,4 +1,4 @@
-//! Picks the ranks' `ALLHANDS_SUMMARY` lines out of a job's stderr. Open MPI falls back silently, so nothing else
+//! Picks the ranks' `ALLHANDS_SUMMARY` lines out of a job's stderr. An MPI falls back silently, so nothing else
 //! shows who did the work.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 
 use allhands_cli::words::counted;
 use allhands_core::Collective;
+use allhands_core::settings::printable;
 
 const MARK: &str = "allhands: summary: rank ";
 /// A line that is longer than this is not one of ours.
@@ -16,6 +17,15 @@ pub struct Summary {
     ranks: BTreeSet<usize>,
     /// Summed over ranks.
     calls: BTreeMap<Collective, Counts>,
+    served_bytes: u128,
+    /// By the function and the reason.
+    left: BTreeMap<(String, String), Left>,
+}
+
+#[derive(Default)]
+struct Left {
+    calls: usize,
+    bytes: u128,
 }
 
 #[derive(Default)]
@@ -55,13 +65,32 @@ pub fn filter(from: impl Read, mut to: impl Write, is_wanted: bool) -> Summary {
 }
 
 impl Summary {
-    /// What to tell the user. Ranks report as they finalize, so after a failure a missing report means nothing.
-    pub fn message(&self, has_succeeded: bool) -> Option<String> {
-        if self.ranks.is_empty() {
-            let warning = "warning: Open MPI never called Allhands, as far as the ranks' stderr shows. A job needs two \
-                ranks and a collective on a predefined datatype; `--mca coll_ucc_verbose 3` shows what Open MPI decided";
-            return has_succeeded.then(|| warning.to_owned());
+    pub fn is_empty(&self) -> bool {
+        self.ranks.is_empty()
+    }
+
+    /// What to tell the user. Scripts read the last line.
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for ((function, reason), Left { calls, bytes }) in &self.left {
+            lines.push(format!(
+                "left to the MPI: {} of {function} with {bytes} bytes: {reason}",
+                counted(*calls, "call")
+            ));
         }
+        let left_bytes: u128 = self.left.values().map(|left| left.bytes).sum();
+        if left_bytes > 0 {
+            lines.push(format!(
+                "{} of {} bytes went through Allhands",
+                self.served_bytes,
+                self.served_bytes + left_bytes
+            ));
+        }
+        lines.push(self.last_line());
+        lines
+    }
+
+    fn last_line(&self) -> String {
         let list = |pick: fn(&Counts) -> usize| {
             let kinds = self.calls.iter().filter(|(_, calls)| pick(calls) > 0);
             let kinds: Vec<_> = kinds.map(|(collective, calls)| format!("{collective} {}", pick(calls))).collect();
@@ -71,19 +100,31 @@ impl Summary {
         let ranks = counted(self.ranks.len(), "rank");
         let served = list(|calls| calls.served);
         let declined = list(|calls| calls.declined);
-        Some(format!("on {ranks} together, served {served} and declined {declined}"))
+        format!("on {ranks} together, served {served} and declined {declined}")
     }
 
     fn parse_line(&mut self, line: &str) -> Option<()> {
-        let words: Vec<_> = line.split_once(MARK)?.1.split([' ', ':', '\n']).filter(|word| !word.is_empty()).collect();
-        let [rank, collective, served, "served,", declined, "declined"] = words[..] else { return None };
+        let (rank, text) = line.split_once(MARK)?.1.trim_end().split_once(": ")?;
         let number = |word: &str| word.parse::<usize>().ok().filter(|number| *number < 1 << 48);
+        let bytes_of = |word: &str| word.parse::<u64>().ok().map(u128::from);
         let rank = number(rank)?;
-        let served = number(served)?;
-        let declined = number(declined)?;
-        let calls = self.calls.entry(Collective::from_name(collective)?).or_default();
-        calls.served += served;
-        calls.declined += declined;
+        let (text, reason) = text.split_once(" left to the MPI: ").unwrap_or((text, ""));
+        match text.split(' ').collect::<Vec<_>>()[..] {
+            [collective, served, "served,", declined, "declined"] => {
+                let (served, declined) = (number(served)?, number(declined)?);
+                let calls = self.calls.entry(Collective::from_name(collective.strip_suffix(':')?)?).or_default();
+                calls.served += served;
+                calls.declined += declined;
+            }
+            [bytes, "bytes", "served"] => self.served_bytes += bytes_of(bytes)?,
+            [bytes, "bytes", "in", calls, "calls", "of", function] => {
+                let (calls, bytes) = (number(calls)?, bytes_of(bytes)?);
+                let left = self.left.entry((printable(function), printable(reason))).or_default();
+                left.calls += calls;
+                left.bytes += bytes;
+            }
+            _ => return None,
+        }
         self.ranks.insert(rank);
         Some(())
     }

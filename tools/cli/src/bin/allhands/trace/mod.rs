@@ -4,6 +4,7 @@ mod clocks;
 mod delays;
 mod job;
 mod record;
+mod sites;
 mod summary;
 mod text;
 mod timeline;

@@ -53,6 +53,8 @@ pub struct Record {
     pub teams: HashMap<u64, Team>,
     /// The line at which reading stopped, if the file is cut short or damaged.
     pub broken_at: Option<usize>,
+    /// When the context was closed. Only a file with call sites says.
+    pub closed: Option<Nanos>,
 }
 
 /// One rank's part in one run of a collective.
@@ -63,6 +65,8 @@ pub struct Post {
     pub collective: Collective,
     pub bytes: usize,
     pub algorithm: String,
+    /// Where the program has made the call.
+    pub site: Option<String>,
     pub start: Nanos,
     /// `None` if the record ends first.
     pub end: Option<End>,
@@ -133,7 +137,7 @@ impl Record {
     pub fn read(path: &Path) -> Result<Self> {
         let mut file = BufReader::new(File::open(path)?);
         let header = Header::read_from(&mut file)?.context("it is empty")?;
-        let mut record = Self { header, posts: Vec::new(), teams: HashMap::new(), broken_at: None };
+        let mut record = Self { header, posts: Vec::new(), teams: HashMap::new(), broken_at: None, closed: None };
         let mut running = HashMap::new();
         for number in 2.. {
             let (line, is_whole) = next_line(&mut file)?;
@@ -155,13 +159,14 @@ impl Record {
                 let name = named_field(named, "name").filter(|name| !name.is_empty());
                 self.teams.insert(id(team)?, Team { members, name });
             }
-            ["post", name, start, team, collective, bytes, algorithm, ..] => {
+            ["post", name, start, team, collective, bytes, algorithm, ref named @ ..] => {
                 let post = Post {
                     name: id(name)?,
                     team: id(team).filter(|team| self.teams.contains_key(team))?,
                     collective: Collective::from_name(collective)?,
                     bytes: bytes.parse().ok()?,
                     algorithm: printable(algorithm),
+                    site: named_field(named, "site"),
                     start: time(start)?,
                     end: None,
                     stages: Vec::new(),
@@ -183,6 +188,7 @@ impl Record {
                 self.posts[running.remove(&id(name)?)?].end =
                     Some(End { time: time(end)?, status: status.parse().ok()? });
             }
+            ["close", end, ..] => self.closed = Some(time(end)?),
             _ => return None,
         }
         Some(())

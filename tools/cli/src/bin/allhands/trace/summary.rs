@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::delays;
 use super::job::{Call, Job, Part};
 use super::record::{Nanos, Stamp};
+use super::sites::{self, Site};
 use super::unfinished::WaitsFor;
 
 /// Goes up when a field changes its meaning or goes away.
@@ -28,6 +29,10 @@ pub struct Summary<'a> {
     pub ranks: Vec<Process<'a>>,
     /// In the order of their first calls.
     pub teams: Vec<TeamSummary<'a>>,
+    /// See [`sites::run_micros`].
+    pub run_us: f64,
+    /// The most time first.
+    pub sites: Vec<Site<'a>>,
     /// The worst first.
     pub late: Vec<LateRank<'a>>,
     /// The earliest first.
@@ -106,6 +111,8 @@ impl<'a> Summary<'a> {
             notes: &job.notes,
             ranks: ranks.map(|header| Process { rank: header.rank, host: &header.host, pid: header.pid }).collect(),
             teams: by_team.iter().map(|calls| team_summary(calls)).collect(),
+            run_us: sites::run_micros(job),
+            sites: sites::of(job),
             late: Vec::new(),
             unfinished: unfinished(&by_team, header.started),
         };

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use allhands_cli::words::{counted, short_size};
 
+use super::sites::Site;
 use super::summary::{LateRank, Process, SizeClass, Summary, TeamSummary, Unfinished};
 
 /// The most entries in a list of teams, of ranks or of calls.
@@ -24,6 +25,8 @@ pub fn render(summary: &Summary) -> String {
 
     let labels = team_labels(&summary.teams);
     text += &tables(&summary.teams, &labels);
+    let title = format!("Call sites, with their shares of the run time of {:.3} s", summary.run_us / 1e6);
+    text += &section(&title, &summary.sites, site_row);
 
     let worst = summary.late.first().map_or(0.0, |late| late.caused_us);
     let notable = summary.late.partition_point(|late| late.caused_us >= NEGLIGIBLE * worst);
@@ -82,6 +85,11 @@ fn class_row(class: &SizeClass) -> String {
 
 fn table_row([collective, size, calls, total, mean, longest, waiting, algorithms]: [&str; 8]) -> String {
     format!("{collective:<15} {size:>8} {calls:>8} {total:>11} {mean:>11} {longest:>11} {waiting:>8}  {algorithms}\n")
+}
+
+fn site_row(site: &Site) -> String {
+    let calls = counted(site.calls, "call");
+    format!("  {:5.1}% {:11.2} ms {calls:>14}  {}\n", 100.0 * site.share, site.total_us / 1e3, site.site)
 }
 
 fn late_row(late: &LateRank) -> String {
