@@ -86,19 +86,20 @@ fn layers_narrow_the_transports() {
         let mark = |transport| if transports.names(transport) { "!" } else { "" };
         allowed.map(|transport| format!("{transport}{}", mark(transport))).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(allowed(&[]), "self shm tcp ucp cuda nccl");
-    assert_eq!(allowed(&[("UCC_TLS", "^sharp,nccl,SHM")]), "self tcp ucp cuda");
+    assert_eq!(allowed(&[]), "self shm tcp ucp cuda nccl mpi");
+    assert_eq!(allowed(&[("UCC_TLS", "^sharp,nccl,SHM")]), "self tcp ucp cuda mpi");
     assert_eq!(allowed(&[("UCC_TLS", "ucp, self")]), "self! ucp!");
     let lists = [("UCC_TLS", "^cuda"), ("UCC_CL_BASIC_TLS", "shm,cuda"), ("UCC_CL_HIER_TLS", "tcp")];
     assert_eq!(allowed(&lists), "shm! tcp!");
     assert_eq!(allowed(&[&lists[..], &[("UCC_CLS", "basic")]].concat()), "shm!");
-    assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "^nccl,shm")]), "self tcp ucp cuda");
-    assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "^nccl"), ("UCC_TLS", "^tcp")]), "self shm ucp cuda");
-    assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "^nccl"), ("UCC_CLS", "hier")]), "self shm tcp ucp cuda nccl");
-    assert_eq!(allowed(&[("UCC_CL_HIER_TLS", "^nccl")]), "self shm tcp ucp cuda nccl");
+    assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "^nccl,shm")]), "self tcp ucp cuda mpi");
+    assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "^nccl"), ("UCC_TLS", "^tcp")]), "self shm ucp cuda mpi");
+    assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "^nccl"), ("UCC_CLS", "hier")]), "self shm tcp ucp cuda nccl mpi");
+    assert_eq!(allowed(&[("UCC_CL_HIER_TLS", "^nccl")]), "self shm tcp ucp cuda nccl mpi");
     assert_eq!(allowed(&[("UCC_TLS", "nccl")]), "shm tcp nccl!");
     assert_eq!(allowed(&[("UCC_CL_BASIC_TLS", "cuda,shm")]), "shm! tcp cuda!");
     assert_eq!(allowed(&[("UCC_TLS", "nccl,ucp")]), "ucp! nccl!");
+    assert_eq!(allowed(&[("UCC_TLS", "nccl,mpi")]), "shm nccl! mpi!");
 }
 
 #[test]
