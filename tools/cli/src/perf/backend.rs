@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::buffer::Address;
 use super::{Buffers, Call};
-use crate::elements::{AffineMap, compose};
+use crate::elements::{AffineMap, Elements, compose};
 use crate::world::World;
 
 static COMPOSITION: LazyLock<CustomOp<AffineMap>> = LazyLock::new(|| CustomOp::non_commutative(compose));
@@ -55,8 +55,13 @@ fn prepare<'a, T: Copy + 'static>(
     buffers: &'a Buffers,
     op: impl for<'l> Reduction<'l, T> + Copy + 'a,
 ) -> Result<Runner<'a>> {
+    let elements = match call.elements {
+        // The API refuses bools there.
+        Elements::Bools(op) if call.collective == Alltoallv => Elements::Numbers(Datatype::Uint8, op),
+        elements => elements,
+    };
     // SAFETY: the runner borrows the buffers, and waits for each call that it starts.
-    let [src, dst] = [&buffers.src, &buffers.dst].map(|buffer| unsafe { buffer.address::<T>(call.elements) });
+    let [src, dst] = [&buffers.src, &buffers.dst].map(|buffer| unsafe { buffer.address::<T>(elements) });
     // SAFETY: as above.
     let way = Way { team, call, stream: unsafe { buffers.dst.stream() } };
     match call.collective {
