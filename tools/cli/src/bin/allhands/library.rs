@@ -28,10 +28,13 @@ impl Library {
     /// Its absolute path, fit for `LD_PRELOAD`.
     pub fn to_preload(self, given: Option<&Path>) -> Result<PathBuf> {
         let library = match given {
-            Some(path) => path.canonicalize().with_context(|| format!("--library {}", shown(path)))?,
+            Some(path) => {
+                let library = path.canonicalize().with_context(|| format!("--library {}", shown(path)))?;
+                ensure!(self.is_at(&library), "{} is not the {} of Allhands", shown(&library), self.soname());
+                library
+            }
             None => self.find().with_context(|| how_to_get(self))?,
         };
-        ensure!(self.is_at(&library), "{} is not the {} of Allhands", shown(&library), self.soname());
         let is_plain = !library.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte));
         ensure!(is_plain, "{} cannot be preloaded, since its path has a space or a colon; move it", shown(&library));
         Ok(library)

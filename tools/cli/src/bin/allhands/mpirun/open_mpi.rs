@@ -34,7 +34,7 @@ pub fn with_listed_exports(arguments: &[OsString], libraries: &[PathBuf]) -> Opt
         Some(place) => arguments.drain(place..place + 3).next_back(),
         None => list_in_environment(),
     };
-    let has_app_file = arguments.windows(2).rev().take(1).any(|words| words[0] == "--app" || words[0] == "-app");
+    let has_app_file = matches!(&arguments[..], [.., flag, _file] if flag == "--app" || flag == "-app");
     let list = list.or_else(|| has_app_file.then(OsString::new))?;
     let ours = ours(&listed(&list).collect(), libraries);
     let is_kept = |item: &&OsStr| {
