@@ -1,6 +1,6 @@
 //! The loops that touch payload: [`copy`], [`RowCopy`] and [`Reducer::fold`].
 //!
-//! Both make one pass over memory, write to one or two [`Sink`]s and assume no alignment. Each is written once and
+//! All make one pass over memory, write to one or two [`Sink`]s and assume no alignment. Each is written once and
 //! compiled for several instruction sets, of which the widest that the processor has is chosen at run time.
 
 mod combine;
