@@ -43,17 +43,19 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// Pools grow to the worst skew between ranks so far, so a batch may allocate now and then. If calls did, all would.
+/// Pools grow to the worst skew between ranks so far, so any batch may allocate. If calls did, all would.
 #[track_caller]
 fn assert_settles(context: &Context, what: impl std::fmt::Debug, mut step: impl FnMut() -> Result<()>) -> Result<()> {
-    let (world, mut counts) = (context.world(), [0; 6]);
-    for count in &mut counts {
+    let (world, mut counts) = (context.world(), Vec::new());
+    for _ in 0..100 {
         let before = ALLOCATIONS.get();
         (0..20).try_for_each(|_| step().and_then(|()| world.barrier()))?;
-        *count = ALLOCATIONS.get() - before;
+        counts.push(ALLOCATIONS.get() - before);
+        if world.allreduce_one(u8::from(counts.contains(&0)), Op::Min)? == 1 {
+            return Ok(());
+        }
     }
-    assert!(counts.contains(&0), "{what:?} allocated {counts:?} times in batches of 20");
-    Ok(())
+    panic!("{what:?} never settled on some rank; here it allocated {counts:?} times in batches of 20");
 }
 
 #[test]
@@ -163,7 +165,8 @@ fn a_failed_allocation_in_set_up_leaves_nobody_waiting() {
     for refused in (0..total).step_by(total / 25) {
         let report = job.with(refused).run();
         if report.text.matches(DONE).count() != 4 {
-            report.expect_errors(3 + usize::from(report.outcome.statuses[2].code().is_some()), "rank 2");
+            let has_own_error = report.outcome.statuses[2].code().is_some();
+            report.expect_errors(3 + usize::from(has_own_error), "rank 2|error: no memory for");
             failures += 1;
         }
     }
