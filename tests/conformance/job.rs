@@ -94,12 +94,14 @@ pub struct Job {
     checked: usize,
     teams: u64,
     calls: u64,
+    /// That link ends a cancelled operation only if the peer uses it too, and its ranks close together.
+    pub is_on_mpi: bool,
 }
 
 impl Job {
     pub fn new(nodes: Vec<Box<dyn Node>>, platform: Box<dyn Platform>) -> Self {
         let nodes = nodes.into_iter().map(Some).collect();
-        Self { nodes, platform, operations: Vec::new(), checked: 0, teams: 0, calls: 0 }
+        Self { nodes, platform, operations: Vec::new(), checked: 0, teams: 0, calls: 0, is_on_mpi: false }
     }
 
     pub fn node(&mut self, rank: Rank) -> &mut dyn Node {
@@ -220,7 +222,7 @@ impl Job {
         };
         operation.is_cancelled = true;
         self.node(rank).cancel(number);
-        let outcome = self.wait_alone(id);
+        let outcome = if self.is_on_mpi { self.wait_with_busy_peer(id) } else { self.wait_alone(id) };
         if outcome.is_ok() {
             record("cancel", &outcome, |success| if *success == Success::Sent { "Sent" } else { "Received" });
         }
@@ -332,6 +334,17 @@ impl Job {
         self.platform.free_all();
     }
 
+    /// A rank looks at the network only while it waits for something there, so the receiver probes for a new message.
+    #[track_caller]
+    fn wait_with_busy_peer(&mut self, id: Id) -> Outcome {
+        let Message { from, to, .. } = self.operations[id.0].message;
+        let never_sent = self.message(from, to, 0);
+        self.wait_with(id, |job| {
+            job.poll_all();
+            assert!(matches!(job.probe(never_sent), Ok(Probe::NotYet | Probe::MustPost)));
+        })
+    }
+
     #[track_caller]
     fn wait_with(&mut self, id: Id, poll: impl Fn(&mut Self)) -> Outcome {
         self.repeat(&format!("{:?}", self.operations[id.0]), |job| {
@@ -439,6 +452,13 @@ impl Drop for Job {
         if !std::thread::panicking() {
             self.settle();
             self.check_buffers();
+        }
+        if self.is_on_mpi && std::thread::panicking() {
+            // One rank alone would never finish closing.
+            std::mem::forget(std::mem::take(&mut self.nodes));
+        } else if self.is_on_mpi {
+            let threads: Vec<_> = self.nodes.drain(..).flatten().map(Node::close_in_background).collect();
+            threads.into_iter().for_each(|thread| thread.join().unwrap());
         }
     }
 }

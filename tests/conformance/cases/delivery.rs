@@ -200,3 +200,18 @@ pub fn the_largest_messages_between_nodes_wait_for_their_receives(setup: Setup) 
         job.check_buffers();
     }
 }
+
+/// All send to rank 0 at once, and each to a far rank.
+pub fn two_thousand_ranks(setup: Setup) {
+    const RANKS: u32 = 2000;
+    let mut job = setup.start(RANKS as usize);
+    let mut operations = Vec::new();
+    for from in 1..RANKS {
+        let len = if from % 2 == 0 { 24 } else { 10_000 };
+        for to in [0, (from + RANKS / 3) % RANKS] {
+            let message = job.message(from, to, len);
+            operations.extend([job.send(message), job.receive(message)]);
+        }
+    }
+    job.complete(operations);
+}

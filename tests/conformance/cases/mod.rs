@@ -58,9 +58,10 @@ pub const CASES: &[Case] = &[
     case!(delivery::held_chunks_stop_nothing),
     case!(delivery::a_mismatch_writes_nothing),
     case!(delivery::a_large_message_goes_straight_to_its_destination, |setup| {
-        setup.rig.is_rendezvous() || matches!(setup.rig.link, Link::Tcp | Link::TcpTinyBuffers | Link::Ucx)
+        setup.rig.is_rendezvous() || matches!(setup.rig.link, Link::Tcp | Link::TcpTinyBuffers | Link::Ucx | Link::Mpi(_))
     }),
     case!(delivery::the_largest_messages_between_nodes_wait_for_their_receives, is_between_nodes),
+    case!(delivery::two_thousand_ranks, |setup| setup.rig.is_mpi() && setup.seed == 0 && setup.budget == LARGE_BUDGET),
     case!(flow::a_sender_far_ahead_is_held_back),
     case!(flow::closing_a_team_drops_its_messages_and_frees_the_share, |setup| setup.budget > 0),
     case!(cancel::a_send_at_every_step),
@@ -71,8 +72,10 @@ pub const CASES: &[Case] = &[
     }),
     case!(cancel::a_whole_backlog),
     case!(departure::a_completed_send_needs_no_further_poll),
-    case!(departure::a_completed_send_outlasts_its_sender, |setup| setup.budget > 0 && !setup.rig.is_rendezvous()),
-    case!(departure::a_peer_goes_away),
+    case!(departure::a_completed_send_outlasts_its_sender, |setup| {
+        may_lose_ranks(setup) && setup.budget > 0 && !setup.rig.is_rendezvous()
+    }),
+    case!(departure::a_peer_goes_away, may_lose_ranks),
     case!(departure::a_broken_link_fails_every_call, |setup| setup.rig.is_simulated()),
     case!(revocation::an_overwritten_buffer_is_not_taken_for_data, lends_at_once),
     case!(revocation::a_cancel_in_the_middle_of_a_read_is_noticed, lends_at_once),
@@ -85,6 +88,11 @@ pub const CASES: &[Case] = &[
 
 fn is_between_nodes(setup: &Setup) -> bool {
     setup.rig.link != Link::Shm
+}
+
+/// An MPI ends the job when a rank goes.
+fn may_lose_ranks(setup: &Setup) -> bool {
+    !setup.rig.is_mpi()
 }
 
 fn lends_at_once(setup: &Setup) -> bool {

@@ -3,6 +3,7 @@
 mod direct;
 mod gpu;
 mod host;
+mod mpi;
 pub mod shm;
 pub mod simulator;
 mod staged;
@@ -10,6 +11,7 @@ mod tcp;
 mod ucx;
 
 use std::ops::Range;
+use std::thread::JoinHandle;
 
 use allhands_matching::Share;
 use allhands_schedule::{Rank, Region, Transport};
@@ -35,11 +37,20 @@ pub type Pattern = u16;
 pub trait Node: Transport {
     /// Whether the rank may exit without losing the data of a send that has completed.
     fn has_delivered(&mut self) -> bool;
+
+    /// Drops it on a thread of its own, for a link whose ranks close together.
+    fn close_in_background(self: Box<Self>) -> JoinHandle<()> {
+        unreachable!("only a plain router runs on such a link")
+    }
 }
 
 impl Node for Router {
     fn has_delivered(&mut self) -> bool {
         self.link_mut().undelivered().is_empty()
+    }
+
+    fn close_in_background(self: Box<Self>) -> JoinHandle<()> {
+        std::thread::spawn(move || drop(self))
     }
 }
 
@@ -73,6 +84,8 @@ pub enum Link {
     Ucx,
     UcxEager,
     UcxRendezvous,
+    /// With the most bytes that the MPI sends before their receive is posted.
+    Mpi(usize),
     Simulator(Protocol),
 }
 
@@ -108,6 +121,9 @@ pub const RIGS: &[Rig] = &[
     rig("ucx", Link::Ucx, Memory::Host),
     rig("ucx_eager", Link::UcxEager, Memory::Host),
     rig("ucx_rendezvous", Link::UcxRendezvous, Memory::Host),
+    rig("mpi", Link::Mpi(4096), Memory::Host),
+    rig("mpi_eager", Link::Mpi(usize::MAX), Memory::Host),
+    rig("mpi_rendezvous", Link::Mpi(0), Memory::Host),
     rig("gpu_shm", Link::Shm, Memory::Gpu),
     rig("gpu_tcp", Link::Tcp, Memory::Gpu),
     rig("gpu_ucx_rendezvous", Link::UcxRendezvous, Memory::Gpu),
@@ -121,6 +137,10 @@ impl Rig {
 
     pub fn needs_ucx(&self) -> bool {
         matches!(self.link, Link::Ucx | Link::UcxEager | Link::UcxRendezvous)
+    }
+
+    pub fn is_mpi(&self) -> bool {
+        matches!(self.link, Link::Mpi(_))
     }
 
     pub fn is_on_gpu(&self) -> bool {
@@ -143,7 +163,11 @@ impl Rig {
     }
 
     pub fn seeds(&self) -> Range<u64> {
-        0..if self.is_simulated() { simulator::SEEDS } else { 1 }
+        match self.link {
+            Link::Simulator(_) => 0..simulator::SEEDS,
+            Link::Mpi(_) => 0..mpi::SEEDS,
+            _ => 0..1,
+        }
     }
 
     /// The variables of its process.
@@ -177,9 +201,12 @@ impl Setup {
             Link::Tcp => tcp::networks(ranks, share, false),
             Link::TcpTinyBuffers => tcp::networks(ranks, share, true),
             Link::Ucx | Link::UcxEager | Link::UcxRendezvous => ucx::networks(ranks, share),
+            Link::Mpi(eager_limit) => mpi::networks(ranks, share, eager_limit, self.seed),
         };
         let links = (0..).zip(networks).map(|(rank, network)| Links::new(rank, Shm::default(), Some(network)));
-        self.start_on(links.collect(), Host::default())
+        let mut job = self.start_on(links.collect(), Host::default());
+        job.is_on_mpi = self.rig.is_mpi();
+        job
     }
 
     fn start_on(self, links: Vec<Links>, host: Host) -> Job {

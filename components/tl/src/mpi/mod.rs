@@ -3,7 +3,7 @@
 //! Each message starts with a head, which a probe for any source finds. A short payload comes
 //! with its head. A long one is *offered*: most of it follows under a tag of its own, and stays with the MPI until it is fetched
 //! into its destination. An MPI cannot cancel a send, so a sender that gives up sends a withdrawal, on which the
-//! receiver takes the payload into a buffer. That needs a poll of the receiver's.
+//! receiver takes the payload into a buffer. That happens when the receiver next waits for the network.
 //!
 //! No receive is for any source: MPICH 5.0 over UCX never completes one whose message has already arrived.
 //!
