@@ -11,6 +11,7 @@ from mpis import ALL, INTEL_MPI, MPICH5, MULTIARCH, OMPI4, OMPI5, SOURCES, WITH_
 BASICS = {"allreduce": 2, "allgather": 1, "exscan": 1}
 BACKGROUND = "it could not safely move in the background"
 GFORTRAN = PEERS / "gfortran/bin/x86_64-conda-linux-gnu-gfortran"
+OVER_UCX = {"UCC_TLS": "self,shm,ucp", "ALLHANDS_UCX_LIBRARY": str(UCX_FOLDERS["1.22"] / "libucp.so.0")}
 BINDINGS = {"mpif.h": 1, "mpi": 2, "mpi_f08": 3}
 
 
@@ -39,7 +40,8 @@ def test_fortran(mpi, binding):
     run(GFORTRAN, *options, *(flag for flag in mpi.fortran if flag.startswith("-I")), SOURCES / "bindings.F90").succeeded()
     runtime = [PEERS / "gfortran/lib/libgfortran.so.5", f"-Wl,-rpath,{PEERS}/gfortran/lib"]
     compile_c("bindings", "bindings.o", *mpi.fortran, *mpi.flags, *runtime, "-Wl,--allow-shlib-undefined")
-    mpi.run(3, "./bindings").served(3, allreduce=3, scan=1, bcast=1)
+    for layout in [3, "2,1"] if binding == "mpi" else [3]:
+        mpi.run(layout, "./bindings").served(3, allreduce=3, scan=1, bcast=1)
 
 
 @pytest.mark.parametrize("mpi", WITH_BINDINGS, ids=str)
@@ -65,7 +67,7 @@ def test_debians_lammps_on_debians_open_mpi():
         (MPICH5, "2,1", 1, {}),
         (OMPI5, "2,2", 1, {}),
         (OMPI5, "2,1", 3, {"UCC_TLS": "self,shm,tcp"}),
-        (OMPI5, "2,1", 1, {"UCC_TLS": "self,shm,ucp", "ALLHANDS_UCX_LIBRARY": str(UCX_FOLDERS["1.22"] / "libucp.so.0")}),
+        (OMPI5, "2,1", 1, OVER_UCX),
     ],
     ids=lambda value: value.get("UCC_TLS", "") if isinstance(value, dict) else str(value),
 )
@@ -95,6 +97,17 @@ def test_random_calls_agree_with_the_plain_mpi(mpi, layout, threads, env):
 def test_the_mpi_transport_survives_a_backlog_and_a_failed_call(mpi):
     outcome = mpi.run("2,1", mpi.build("cases.c"), "root_runs_ahead", "many_messages", "large_mismatch").served(3, bcast=1800, allreduce=1)
     assert "mismatch" in outcome.diagnosis()
+
+
+@pytest.mark.parametrize("mpi", [OMPI5, MPICH5], ids=str)
+def test_the_mpi_transport_with_an_absent_rank(mpi):
+    program = mpi.build("cases.c")
+    outcome = mpi.run("2,1", program, "absent_for_good", ALLHANDS_TIMEOUT="1", limit=20)
+    assert outcome.code != 0
+    assert re.search(r"timeout on .*rank 2 .* has not arrived", outcome.diagnosis())
+    outcome = mpi.run("2,1", program, "absent_for_a_while", ALLHANDS_TIMEOUT="2", limit=20).served(3, allreduce=2)
+    assert re.search(r"timeout on .*rank 2 .* has not arrived", outcome.diagnosis())
+    assert mpi.run("2,1", program, "killed", limit=20).code != 0
 
 
 def test_ranks_that_differ_on_the_transport_get_an_error():
@@ -130,9 +143,14 @@ def test_without_a_progress_thread_mpich_keeps_the_non_blocking_calls():
     assert list(left_to_the_mpi(outcome.served(3, may_decline=["allgather"], allreduce=2))) == [("MPI_Iallgather", BACKGROUND)]
 
 
-@pytest.mark.parametrize(("mpi", "layout"), [(OMPI5, "2,1"), (MPICH5, 3)], ids=str)
-def test_gpu_buffers(mpi, layout, fake_gpu):
-    outcome = mpi.run(layout, mpi.build("cases.c"), "gpu", **fake_gpu).served(3, allreduce=2, allgather=1)
+@pytest.mark.parametrize(
+    ("mpi", "layout", "env"),
+    [(OMPI5, "2,1", {}), (OMPI5, "2,1", OVER_UCX), (MPICH5, 3, {}), (MPICH5, "2,1", {})],
+    ids=["ompi5", "ompi5 over UCX", "mpich", "mpich on hosts"],
+)
+def test_gpu_buffers(mpi, layout, env, fake_gpu):
+    outcome = mpi.run(layout, mpi.build("cases.c"), "gpu", "gpu_in_the_background", **fake_gpu, **env)
+    outcome.served(3, allreduce=3, allgather=1, bcast=3)
     assert len(re.findall(r"rank [02]: .*on the GPU: ", outcome.output)) == 2
 
 

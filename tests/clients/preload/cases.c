@@ -1,6 +1,7 @@
 /* MPI programs for the preloaded library: `cases NAME`. Each checks its own results. */
 #include <mpi.h>
 #include <pthread.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "memory.h"
@@ -262,6 +263,31 @@ static void gpu(void) {
         CHECK(host[row] == row * ranks * ranks + rank_sum() && host[ROWS + row] == (row + 1) * ranks - 1);
 }
 
+/* Rank 0's calls must move while it is blocked in the MPI, since rank 1 sends only after they have ended there. */
+static void gpu_in_the_background(void) {
+    enum { COUNT = 30000 };
+    float *host = host_floats(2 * COUNT);
+    MPI_Request requests[2];
+    if (rank % 2 == 0) use_gpu();
+    float *mine = floats(COUNT), *sums = floats(COUNT), *spaced = floats(2 * COUNT);
+    MPI_Datatype every_other = column_of(COUNT, 2, MPI_FLOAT, sizeof(float));
+    MPI_Allreduce_init(mine, sums, COUNT, MPI_FLOAT, MPI_SUM, WORLD, MPI_INFO_NULL, &requests[0]);
+    for (int start = 0; start < 3; start++) {
+        for (int i = 0; i < 2 * COUNT; i++) host[i] = start + i + rank;
+        copy(mine, host, COUNT), copy(spaced, host, 2 * COUNT);
+        MPI_Start(&requests[0]);
+        MPI_Ibcast(spaced, 1, every_other, start % ranks, WORLD, &requests[1]);
+        if (rank == 0) MPI_Recv(NULL, 0, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+        if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+        copy(host, sums, COUNT);
+        for (int i = 0; i < COUNT; i++) CHECK(host[i] == ranks * (start + i) + rank_sum());
+        copy(host, spaced, 2 * COUNT);
+        for (int i = 0; i < 2 * COUNT; i++) CHECK(host[i] == start + i + (i % 2 ? rank : start % ranks));
+    }
+    MPI_Request_free(&requests[0]);
+}
+
 /* Four floats with absolute addresses go round a ring: the first two are sent, and the others received. */
 static void exchange_from_bottom(float *places[4]) {
     MPI_Comm ring;
@@ -321,6 +347,36 @@ static void stuck(void) {
     share_residual(comm, 1);
 }
 
+static int large_bcast(MPI_Comm comm) {
+    static int data[1 << 21];
+    return MPI_Bcast(data, sizeof data / sizeof *data, MPI_INT, 0, comm);
+}
+
+/* The last rank never takes what it is offered. */
+static void absent_for_good(void) {
+    check_sum(WORLD);
+    if (rank == ranks - 1) pause();
+    large_bcast(WORLD);
+    MPI_Barrier(WORLD);
+}
+
+/* Its next call lets the others have their buffers back. */
+static void absent_for_a_while(void) {
+    MPI_Comm comm = named_copy();
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    check_sum(comm);
+    if (rank == ranks - 1) sleep(3);
+    CHECK(large_bcast(comm) != MPI_SUCCESS || MPI_Barrier(comm) != MPI_SUCCESS);
+    check_sum(WORLD);
+}
+
+static void killed(void) {
+    check_sum(WORLD);
+    if (rank == ranks - 1) usleep(200000), raise(SIGKILL);
+    large_bcast(WORLD);
+    MPI_Barrier(WORLD);
+}
+
 static void one_slow_site(void) {
     MPI_Comm comm = named_copy();
     for (int step = 0; step < 5; step++) {
@@ -336,6 +392,7 @@ static const struct { const char *name; void (*run)(void); } cases[] = {
     CASE(many_messages), CASE(root_runs_ahead), CASE(intercommunicator), CASE(threads_use_duplicates_in_different_orders),
     CASE(threads_free_what_a_running_call_uses), CASE(gpu), CASE(mismatch), CASE(stuck), CASE(one_slow_site),
     CASE(blocks_on_the_heap_and_the_stack), CASE(blocks_on_the_host_and_a_gpu), CASE(late_non_blocking),
+    CASE(gpu_in_the_background), CASE(absent_for_good), CASE(absent_for_a_while), CASE(killed),
 };
 
 int main(int argc, char **argv) {

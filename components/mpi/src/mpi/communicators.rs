@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::{Code, Handle, Mpi, abi, pmpi, text_of};
+use super::{Abi, Code, Handle, Mpi, abi, pmpi, text_of};
 
 /// A rank's neighbours, in the order of its blocks. `None` stands for `MPI_PROC_NULL`.
 #[derive(Default)]
@@ -93,6 +93,11 @@ impl Mpi {
 
     /// Gives `code` back, if the handler returns.
     pub fn call_error_handler(&self, communicator: Handle, code: c_int) -> c_int {
+        // MPICH's fatal handler ends only those ranks on other nodes that call the MPI again.
+        if self.abi != Abi::OpenMpi && self.are_errors_fatal(communicator) == Ok(true) {
+            // SAFETY: see the module's comment.
+            let _ = unsafe { pmpi!(Abort(self.world, self.number(abi::ERR_OTHER))) };
+        }
         // SAFETY: see the module's comment.
         let _ = unsafe { pmpi!(Comm_call_errhandler(communicator, code)) };
         code
