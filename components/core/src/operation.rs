@@ -49,7 +49,7 @@ pub enum Element<'a> {
 
 impl Element<'_> {
     /// The bytes in an element.
-    #[inline]
+    #[inline(always)]
     pub fn size(self) -> usize {
         match self {
             Self::Builtin(datatype) => datatype.size(),
