@@ -110,6 +110,11 @@ def test_the_mpi_transport_with_an_absent_rank(mpi):
     assert mpi.run("2,1", program, "killed", limit=20).code != 0
 
 
+def test_errors_abort_does_not_wait_for_a_send():
+    outcome = OMPI5.run("1,1", OMPI5.build("cases.c"), "absent_with_errors_abort", ALLHANDS_TIMEOUT="1", limit=20)
+    assert outcome.code != 0 and "timeout on" in outcome.diagnosis()
+
+
 def test_ranks_that_differ_on_the_transport_get_an_error():
     program = OMPI5.build("cases.c"), "basics"
     outcome = OMPI5.run("1,1", "sh", "-c", 'test $PMIX_RANK = 0 || export UCC_TLS=^mpi; exec "$@"', "sh", *program)

@@ -17,6 +17,7 @@ EXPRESSIONS = {
 }
 # Older MPIs lack it, or have a value that no datatype is said to have.
 OPTIONAL = "COMBINER_VALUE_INDEX"
+LACKING = "ERRORS_ABORT", OMPI4
 
 
 def test_no_constant_escapes_the_comparison():
@@ -28,7 +29,7 @@ def test_constants_match(mpi):
     abi = 0 if mpi in (OMPI4, OMPI5) else 2 if mpi is STANDARD_ABI else 1
     facts = [(name, "<=" if name.startswith("MAX_") else "==", value) for name, value in COMMON]
     facts += [(name, "==", values[abi]) for name, *values in NUMBERS if name != OPTIONAL or abi == 2 or mpi.name == "mpich"]
-    facts += [(name, "==", [f"&{values[0]}", f"(int){values[1]}", values[2]][abi]) for name, *values in HANDLES]
+    facts += [(name, "==", [f"&{values[0]}", f"(int){values[1]}", values[2]][abi]) for name, *values in HANDLES if (name, mpi) != LACKING]
     checks = ""
     for name, relation, value in facts:
         theirs = EXPRESSIONS.get(name, "MPI_" + name.replace("TWO_", "2"))

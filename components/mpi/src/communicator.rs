@@ -26,6 +26,8 @@ pub struct Communicator {
     key: Option<u64>,
     children: AtomicU64,
     is_freed: AtomicBool,
+    /// Whether its handler was `MPI_ERRORS_RETURN` when it was freed.
+    returned_errors: AtomicBool,
     team: OnceLock<Team>,
     neighborhood: OnceLock<Neighborhood>,
     served_bytes: AtomicU64,
@@ -52,6 +54,7 @@ impl Communicator {
             key,
             children: 0.into(),
             is_freed: false.into(),
+            returned_errors: false.into(),
             team: OnceLock::new(),
             neighborhood: OnceLock::new(),
             served_bytes: 0.into(),
@@ -101,13 +104,18 @@ impl Communicator {
         self.served_bytes.store(self.served_bytes.load(Relaxed).wrapping_add(bytes as u64), Relaxed);
     }
 
+    /// The handle must still be live.
     pub fn set_freed(&self, is_freed: bool) {
+        self.returned_errors.store(self.mpi.has_error_handler(self.handle, &[abi::ERRORS_RETURN]), Relaxed);
         self.is_freed.store(is_freed, Relaxed);
     }
 
-    /// Whose error handler is called. A request may outlive its communicator.
-    pub fn error_handle(&self) -> Handle {
-        if self.is_freed.load(Relaxed) { self.mpi.world } else { self.handle }
+    /// Whose error handler is called, if any is. A request may outlive its communicator.
+    pub fn error_handle(&self) -> Option<Handle> {
+        match self.is_freed.load(Relaxed) {
+            false => Some(self.handle),
+            true => (!self.returned_errors.load(Relaxed)).then_some(self.mpi.world),
+        }
     }
 
     #[cold]

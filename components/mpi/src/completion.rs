@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::call::Call;
 use crate::failure::Failure;
-use crate::mpi::{Handle, Handles, Ints, Statuses, Word, abi, code_of, pmpi};
+use crate::mpi::{Handle, Handles, Ints, Mpi, Statuses, Word, abi, code_of, pmpi};
 use crate::reentry::Inside;
 use crate::request::Request;
 use crate::runtime::{POLLS_PER_FAILURE_CHECK, Runtime};
@@ -38,7 +38,14 @@ struct Array<'call> {
 /// A request of ours that has ended in an error.
 struct Failed {
     code: c_int,
-    communicator: Handle,
+    communicator: Option<Handle>,
+}
+
+impl Failed {
+    /// Gives `code` back, if the handler returns.
+    fn raise(&self, mpi: &Mpi, code: c_int) -> c_int {
+        self.communicator.map_or(code, |communicator| mpi.call_error_handler(communicator, code))
+    }
 }
 
 impl<'call> Array<'call> {
@@ -106,10 +113,7 @@ impl<'call> Array<'call> {
     /// Reports the end of a request.
     fn conclude(self, index: usize, statuses: Statuses, place: usize) -> Result<(), Failed> {
         let request = self.get(index).expect("the request is ours");
-        let outcome = request.prepared.request.test().map(drop).map_err(|error| Failed {
-            code: Failure::from(error).announce(self.runtime.mpi, self.call.entry.name),
-            communicator: request.communicator.error_handle(),
-        });
+        let outcome = request.prepared.request.test().map(drop).map_err(|error| self.announce(request, error.into()));
         statuses.set_empty(place);
         match self.manner {
             Manner::GetStatus => {}
@@ -120,7 +124,7 @@ impl<'call> Array<'call> {
     }
 
     fn conclude_alone(self, index: usize, status: Statuses) -> c_int {
-        let raise = |failed: Failed| self.runtime.mpi.call_error_handler(failed.communicator, failed.code);
+        let raise = |failed: Failed| failed.raise(self.runtime.mpi, failed.code);
         self.conclude(index, status, 0).map_or_else(raise, |()| abi::SUCCESS)
     }
 
@@ -148,9 +152,7 @@ impl<'call> Array<'call> {
         for (place, failed) in &failures {
             statuses.set_error(*place, failed.code);
         }
-        failures
-            .first()
-            .map_or(code, |(_, failed)| mpi.call_error_handler(failed.communicator, mpi.number(abi::ERR_IN_STATUS)))
+        failures.first().map_or(code, |(_, failed)| failed.raise(mpi, mpi.number(abi::ERR_IN_STATUS)))
     }
 
     fn release(self, index: usize) {
@@ -173,11 +175,7 @@ impl<'call> Array<'call> {
         let outcome = request.prepared.request.post();
         drop(inside);
         if let Err(error) = outcome {
-            return Failure::from(error).raise(
-                self.runtime.mpi,
-                self.call.entry.name,
-                request.communicator.error_handle(),
-            );
+            return self.raise(request, Failure::from(error));
         }
         request.set_active(true);
         request.communicator.count_served(request.prepared.bytes);
@@ -185,11 +183,17 @@ impl<'call> Array<'call> {
     }
 
     fn refuse(self, request: &Request, cause: &str) -> c_int {
-        Failure::new(abi::ERR_REQUEST, cause).raise(
-            self.runtime.mpi,
-            self.call.entry.name,
-            request.communicator.error_handle(),
-        )
+        self.raise(request, Failure::new(abi::ERR_REQUEST, cause))
+    }
+
+    fn raise(self, request: &Request, failure: Failure) -> c_int {
+        let failed = self.announce(request, failure);
+        failed.raise(self.runtime.mpi, failed.code)
+    }
+
+    fn announce(self, request: &Request, failure: Failure) -> Failed {
+        let code = failure.announce(self.runtime.mpi, self.call.entry.name);
+        Failed { code, communicator: request.communicator.error_handle() }
     }
 }
 

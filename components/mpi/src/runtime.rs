@@ -85,8 +85,10 @@ impl Runtime {
     /// going to end must not wait for that.
     #[cold]
     pub fn end_job_if_failed(&self, request: &Request, communicator: &Communicator) {
-        let handle = communicator.error_handle();
-        if request.failure().is_some() && self.mpi.are_errors_fatal(handle) == Ok(true) {
+        if request.failure().is_some()
+            && let Some(handle) = communicator.error_handle()
+            && self.mpi.has_error_handler(handle, &[abi::ERRORS_ARE_FATAL, abi::ERRORS_ABORT])
+        {
             self.mpi.call_error_handler(handle, self.mpi.number(abi::ERR_OTHER));
         }
     }

@@ -133,14 +133,21 @@ static void errors(void) {
     CHECK(class_of(MPI_Bcast(&value, 1, MPI_DATATYPE_NULL, 0, comm)) == MPI_ERR_TYPE);
     CHECK(class_of(MPI_Allreduce(NULL, &value, 1, MPI_INT, MPI_SUM, comm)) == MPI_ERR_BUFFER);
     CHECK(class_of(MPI_Neighbor_allgather(&value, 1, MPI_INT, pair, 1, MPI_INT, comm)) == MPI_ERR_TOPOLOGY);
-    CHECK(handled == 5);
+    CHECK(class_of(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, (MPI_Op)0, comm)) == MPI_ERR_OP);
+    CHECK(handled == 6);
     check_sum(comm);
 
     MPI_Request request;
     MPI_Status status;
     int code = MPI_Iallreduce(MPI_IN_PLACE, pair, 1 + !rank, MPI_INT, MPI_SUM, comm, &request);
     if (!code) CHECK(class_of(MPI_Waitall(1, &request, &status)) == MPI_ERR_IN_STATUS && status.MPI_ERROR);
-    CHECK(handled == 6);
+    CHECK(handled == 7);
+
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    code = MPI_Iallreduce(MPI_IN_PLACE, pair, 1 + !rank, MPI_INT, MPI_SUM, comm, &request);
+    MPI_Comm_free(&comm);
+    CHECK(code || MPI_Wait(&request, MPI_STATUS_IGNORE));
     check_sum(WORLD);
 }
 
@@ -360,6 +367,16 @@ static void absent_for_good(void) {
     MPI_Barrier(WORLD);
 }
 
+static void absent_with_errors_abort(void) {
+#ifdef MPI_ERRORS_ABORT
+    static int data[2][3 * 30000];
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ABORT);
+    check_sum(WORLD);
+    if (rank == ranks - 1) pause();
+    MPI_Alltoall(data[0], 30000, MPI_INT, data[1], 30000, MPI_INT, WORLD);
+#endif
+}
+
 /* Its next call lets the others have their buffers back. */
 static void absent_for_a_while(void) {
     MPI_Comm comm = named_copy();
@@ -393,6 +410,7 @@ static const struct { const char *name; void (*run)(void); } cases[] = {
     CASE(threads_free_what_a_running_call_uses), CASE(gpu), CASE(mismatch), CASE(stuck), CASE(one_slow_site),
     CASE(blocks_on_the_heap_and_the_stack), CASE(blocks_on_the_host_and_a_gpu), CASE(late_non_blocking),
     CASE(gpu_in_the_background), CASE(absent_for_good), CASE(absent_for_a_while), CASE(killed),
+    CASE(absent_with_errors_abort),
 };
 
 int main(int argc, char **argv) {

@@ -12,7 +12,7 @@ use super::user_op::UserOp;
 use crate::datatype::retention::{Kind, Retained};
 use crate::datatype::{Class, Datatype};
 use crate::failure::Failure;
-use crate::mpi::{Handle, pmpi};
+use crate::mpi::{Handle, abi, pmpi};
 use crate::runtime::Runtime;
 use crate::summary::Reason;
 
@@ -34,6 +34,9 @@ impl Reduction {
                 Self::through_mpi(runtime, arguments, handle, datatype)
             }
             Some(op) => op.and_then(|op| Self::predefined(datatype, op)).ok_or(Refusal::Left(Reason::Reduction)),
+            None if !runtime.mpi.is_like(op, abi::SUM) => {
+                Err(Failure::new(abi::ERR_OP, "the op is not a valid handle").into())
+            }
             None => Self::through_mpi(runtime, arguments, handle, datatype),
         }
     }

@@ -70,8 +70,8 @@ impl Datatypes {
     #[cold]
     fn learn(&self, handle: Handle) -> Result<&Datatype, Failure> {
         let mpi = self.mpi;
-        if handle == mpi.datatype_null || handle == Handle::default() {
-            return Err(Failure::new(abi::ERR_TYPE, "a datatype is MPI_DATATYPE_NULL"));
+        if handle == mpi.datatype_null || !mpi.is_like(handle, abi::BYTE) {
+            return Err(Failure::new(abi::ERR_TYPE, "a datatype is MPI_DATATYPE_NULL, or is not a datatype"));
         }
         let envelope = mpi.envelope(handle)?;
         let layout = decode::layout_of(mpi, handle)?;

@@ -58,6 +58,7 @@ numbers! {
     ERR_TYPE: 3, 3, 3;
     ERR_REQUEST: 7, 19, 7;
     ERR_ROOT: 8, 7, 8;
+    ERR_OP: 10, 9, 10;
     ERR_TOPOLOGY: 11, 10, 11;
     ERR_ARG: 13, 12, 13;
     ERR_TRUNCATE: 15, 14, 15;
@@ -98,6 +99,9 @@ handles! {
     DATATYPE_NULL: ompi_mpi_datatype_null, 0x0c000000, 512;
     OP_NULL: ompi_mpi_op_null, 0x18000000, 32;
     ERRORS_ARE_FATAL: ompi_mpi_errors_are_fatal, 0x54000000, 321;
+    ERRORS_RETURN: ompi_mpi_errors_return, 0x54000001, 323;
+    // Open MPI 4 lacks it.
+    ERRORS_ABORT: ompi_mpi_errors_abort, 0x54000003, 322;
 
     MAX: ompi_mpi_op_max, 0x58000001, 35;
     MIN: ompi_mpi_op_min, 0x58000002, 34;

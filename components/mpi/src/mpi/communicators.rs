@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use super::abi::Predefined;
 use super::{Abi, Code, Handle, Mpi, abi, pmpi, text_of};
 
 /// A rank's neighbours, in the order of its blocks. `None` stands for `MPI_PROC_NULL`.
@@ -80,21 +81,23 @@ impl Mpi {
         Ok(Some(Neighbors { sources: members(sources), targets: members(targets), is_cartesian }))
     }
 
-    /// Whether an error on this communicator ends the job.
-    pub fn are_errors_fatal(&self, communicator: Handle) -> Result<bool, Code> {
+    /// Whether the communicator's error handler is one of these.
+    pub fn has_error_handler(&self, communicator: Handle, handlers: &[Predefined]) -> bool {
         let mut handler = Handle::default();
         // SAFETY: see the module's comment.
-        unsafe { pmpi!(Comm_get_errhandler(communicator, &mut handler)) }?;
-        let is_fatal = Some(handler) == self.predefined(abi::ERRORS_ARE_FATAL);
+        if unsafe { pmpi!(Comm_get_errhandler(communicator, &mut handler)) }.is_err() {
+            return false;
+        }
+        let is_among = handlers.iter().any(|known| self.predefined(*known) == Some(handler));
         // SAFETY: the reference is the one that was just taken.
-        unsafe { pmpi!(Errhandler_free(&mut handler)) }?;
-        Ok(is_fatal)
+        let _ = unsafe { pmpi!(Errhandler_free(&mut handler)) };
+        is_among
     }
 
     /// Gives `code` back, if the handler returns.
     pub fn call_error_handler(&self, communicator: Handle, code: c_int) -> c_int {
         // MPICH's fatal handler ends only those ranks on other nodes that call the MPI again.
-        if self.abi != Abi::OpenMpi && self.are_errors_fatal(communicator) == Ok(true) {
+        if self.abi != Abi::OpenMpi && self.has_error_handler(communicator, &[abi::ERRORS_ARE_FATAL]) {
             // SAFETY: see the module's comment.
             let _ = unsafe { pmpi!(Abort(self.world, self.number(abi::ERR_OTHER))) };
         }

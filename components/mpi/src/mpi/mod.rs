@@ -94,6 +94,13 @@ impl Mpi {
         if self.abi == Abi::Mpich { size_of::<c_int>() } else { size_of::<usize>() }
     }
 
+    /// Whether a handle may be of the same kind as `sample`. Asking the MPI about one that is not would call the world's
+    /// error handler instead of the call's.
+    pub fn is_like(&self, handle: Handle, sample: Predefined) -> bool {
+        const MPICH_KIND_BITS: u32 = 0x3c00_0000;
+        handle != Handle::default() && (self.abi != Abi::Mpich || (handle.0 as u32 ^ sample.1) & MPICH_KIND_BITS == 0)
+    }
+
     /// The handle in an argument, whose upper half means nothing if it is an `int`.
     #[inline]
     pub fn handle(&self, word: usize) -> Handle {
