@@ -72,8 +72,10 @@ impl Context {
         Ok(Self { world: Team::new(&context, None, (0..context.size() as Rank).collect(), TeamOptions::default())? })
     }
 
+    /// For the other crates of Allhands. It may change in any release.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn core(&self) -> &core::Context {
+    pub fn core(&self) -> &core::Context {
         &self.world.0.context
     }
 

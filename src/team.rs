@@ -43,8 +43,10 @@ impl Team {
         Ok(Self(Arc::new(Shared { team, options, children: AtomicU64::new(0), world, context: context.clone() })))
     }
 
+    /// For the other crates of Allhands. It may change in any release.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn core(&self) -> &core::Team {
+    pub fn core(&self) -> &core::Team {
         &self.0.team
     }
 

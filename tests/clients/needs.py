@@ -47,6 +47,8 @@ NEEDS = {
     "impi-devel": Need("Intel MPI's headers", installed("impi-devel"), rf"{peers}/impi-devel\b"),
     "gfortran": Need("gfortran, which micromamba installs", installed("gfortran"), rf"{peers}/gfortran\b"),
     "mpi4py": Need("mpi4py's test suite", installed("mpi4py"), rf"{peers}/mpi4py\b"),
+    "torch": Need("PyTorch 2.14, which micromamba installs", installed("torch"), rf"{peers}/torch\b"),
+    "old-torch": Need("PyTorch 2.9, which micromamba installs", installed("old-torch"), rf"{peers}/old-torch\b"),
     "cmake": Need("CMake", on_path("cmake"), r"^cmake "),
     "pkg-config": Need("pkg-config", on_path("pkg-config"), r"^pkg-config "),
     "libclang": Need("libclang", lambda: any(Path("/usr/lib").glob("llvm-*/lib/libclang*.so*"))),

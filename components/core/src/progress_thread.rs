@@ -22,6 +22,10 @@ impl ProgressThread {
         engine.progress_thread.get_or_init(|| thread.thread().clone());
         Ok(Self(Some(thread)))
     }
+
+    pub fn schedule_as_batch(&self) {
+        self.0.iter().for_each(os::schedule_as_batch);
+    }
 }
 
 impl Drop for ProgressThread {

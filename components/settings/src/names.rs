@@ -6,11 +6,11 @@ use crate::table::{Setting, TABLE};
 /// The process that `allhands exec` has become.
 pub const EXEC_PID: &str = "ALLHANDS_EXEC_PID";
 
-/// Hints that clients always pass, what launchers tell a rank, and what environment modules export.
+/// Hints that clients always pass, what launchers tell a rank, what only Python reads, and what environment modules export.
 #[rustfmt::skip]
 const HARMLESS: &[&str] = &[
     "UCC_ESTIMATED_NUM_EPS", "UCC_ESTIMATED_NUM_PPN", "UCC_NODE_LOCAL_ID",
-    "ALLHANDS_RANK", "ALLHANDS_SIZE", "ALLHANDS_JOB", EXEC_PID,
+    "ALLHANDS_RANK", "ALLHANDS_SIZE", "ALLHANDS_JOB", EXEC_PID, "ALLHANDS_REPLACE_GLOO",
     "UCC_DIR", "UCC_HOME", "UCC_ROOT", "UCC_VERSION",
 ];
 

@@ -124,6 +124,14 @@ impl Context {
         self.progress_thread.is_some()
     }
 
+    /// For callers that compute on every core, and sleep when they wait. On one node the progress thread only copies, so
+    /// interrupting them for each chunk gains nothing.
+    pub fn let_callers_go_first(&self) {
+        if let (Some(thread), None) = (&self.progress_thread, self.job.network) {
+            thread.schedule_as_batch();
+        }
+    }
+
     /// The calls served and declined so far.
     pub fn tally(&self) -> Tally {
         self.engine.with(|parts| parts.requests.tally.clone()).unwrap_or_default()

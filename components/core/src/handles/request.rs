@@ -1,6 +1,7 @@
 //! The handle of one call.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::engine::Engine;
 use crate::error::Error;
@@ -75,7 +76,19 @@ impl Request {
         self.outcome().map(drop)
     }
 
-    /// The same for a caller that has other work to keep going, and so never sleeps. After each poll in which nothing
+    /// The same, but it gives up after about `limit`. Says whether the request has stopped running.
+    #[inline]
+    pub fn wait_for(&self, limit: Duration) -> Result<bool, Error> {
+        if !self.test()? {
+            let started = Instant::now();
+            drive_until(&self.0.owner, Driver::Caller, || {
+                self.status() != Status::Running || started.elapsed() >= limit
+            });
+        }
+        self.outcome()
+    }
+
+    /// The same as [`wait`](Self::wait) for a caller that has other work to keep going, and so never sleeps. After each poll in which nothing
     /// has moved, `when_idle` gets the count of such polls in a row.
     #[inline]
     pub fn wait_with(&self, when_idle: impl FnMut(u32)) -> Result<(), Error> {

@@ -15,4 +15,4 @@ pub use socket::{
     free_segments, listen_at, peer_user, receive_descriptor, send_all, send_descriptor, socket_for,
     unacknowledged_bytes, unsent_bytes,
 };
-pub use thread::spawn_without_signals;
+pub use thread::{schedule_as_batch, spawn_without_signals};

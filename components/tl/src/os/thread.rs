@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::unix::thread::JoinHandleExt;
 use std::thread::{self, JoinHandle};
 
 /// What a thread may use itself. UCX and NCCL run on some of them.
@@ -22,6 +23,12 @@ pub fn spawn_without_signals(name: &str, run: impl FnOnce() + Send + 'static) ->
     // SAFETY: `before` was initialised above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
     thread
+}
+
+/// From now on the thread takes an idle core when it wakes, or waits for its turn, but preempts nobody. A refusal is ignored.
+pub fn schedule_as_batch(thread: &JoinHandle<()>) {
+    // SAFETY: the thread has not been joined, and zeros are a valid `sched_param`.
+    unsafe { libc::pthread_setschedparam(thread.as_pthread_t() as _, libc::SCHED_BATCH, &std::mem::zeroed()) };
 }
 
 /// glibc takes the program's thread-local data out of each thread's stack, and Fortran programs have megabytes of it.

@@ -20,8 +20,10 @@ impl Library {
     /// The one that was installed or built with this program. UCC's own may lie in the same place, and is passed over.
     pub fn find(self) -> Option<PathBuf> {
         let program = std::env::current_exe().ok()?;
-        let places = [format!("../lib/{}", self.soname()), self.name_in_build_tree().to_owned()];
-        let mut found = places.into_iter().filter_map(|place| program.with_file_name(place).canonicalize().ok());
+        // The wheel has a folder of its own, since a conda environment may have UCC's file in `lib`.
+        let installed = ["../lib/allhands", "../lib"].map(|folder| format!("{folder}/{}", self.soname()));
+        let places = installed.into_iter().chain([self.name_in_build_tree().to_owned()]);
+        let mut found = places.filter_map(|place| program.with_file_name(place).canonicalize().ok());
         found.find(|path| self.is_at(path))
     }
 
