@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use allhands::Error;
+use allhands::{Error, ErrorKind};
 use allhands_core::Operation;
 use allhands_core::point_to_point::{PointToPoint, Receive, Send};
 use pyo3::exceptions::PyValueError;
@@ -129,6 +129,11 @@ impl Team {
         self.start_transfer(py, array, call)
     }
 
+    /// The same team, which is closed by itself.
+    fn new_handle(&self) -> PyResult<Self> {
+        self.get().map(Self::new)
+    }
+
     fn subteam(&self, ranks: Vec<isize>) -> PyResult<Self> {
         let ranks = ranks.into_iter().map(|rank| member("subteam", "one of the ranks", rank, self.size));
         Self::derived(self.get()?.subteam(ranks.collect::<PyResult<Vec<_>>>()?))
@@ -152,7 +157,10 @@ impl Team {
     /// The members that have died, left or become unreachable, by their ranks in this team.
     fn lost_ranks(&self) -> PyResult<Vec<usize>> {
         let team = self.get()?;
-        let lost = team.context().lost_ranks();
+        let mut lost = team.context().lost_ranks();
+        // The team's error may come before the news of the death itself.
+        let blamed = team.failure().filter(|error| error.kind() == ErrorKind::PeerLost).and_then(|error| error.rank());
+        lost.extend(blamed.filter(|rank| *rank != self.rank).and_then(|rank| team.members().nth(rank)));
         Ok(team.members().enumerate().filter(|(_, member)| lost.contains(member)).map(|(rank, _)| rank).collect())
     }
 
@@ -164,12 +172,11 @@ impl Team {
         self.get().map(|team| team.set_name(name))
     }
 
-    fn abort(&self, reason: &str) -> PyResult<()> {
-        self.get().map(|team| team.abort(reason))
-    }
-
-    fn is_closed(&self) -> bool {
-        self.get().is_err()
+    /// It does nothing to a team that is closed.
+    fn abort(&self, reason: &str) {
+        if let Ok(team) = self.get() {
+            team.abort(reason);
+        }
     }
 
     /// It does nothing the second time, or in a forked process.

@@ -1,11 +1,14 @@
 """One group's calls on tensors, with the names and the arguments of torch's `Backend`."""
 
+import contextlib
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -14,7 +17,7 @@ from torch.distributed import ReduceOp
 from .. import _native
 from .._exit import closed_at_exit
 from ..errors import LayoutError, MismatchError
-from .work import FINISHED, Call, Message, Work, unpack_into_tensors
+from .work import FINISHED, INTERRUPTED, Call, Message, Work, unpack_into_tensors
 
 Counts = Sequence[int] | None
 Tensors = Sequence[Tensor]
@@ -46,6 +49,8 @@ class Communicator:
         self.team = closed_at_exit(team)
         self.collectives_started = 0
         self._running: deque[Call] = deque()
+        self._running_lock = threading.Lock()
+        self._messages: WeakSet[Message] = WeakSet()
         self.set_timeout(timeout)
 
     def set_timeout(self, timeout: timedelta) -> None:
@@ -56,17 +61,20 @@ class Communicator:
         return Communicator(self.team.subteam(ranks), timeout or self.timeout)
 
     def abort(self) -> None:
-        if not self.team.is_closed():
-            self.team.abort("the group was aborted")
+        self.team.abort("the group was aborted")
         self.team.close()
 
     def shutdown(self) -> None:
-        """Peers need this rank's part in the calls that it has started."""
-        try:
+        """Peers need this rank's part in the collectives that it has started. A message may never be matched, so it is not waited for."""
+        # A group that has failed is destroyed like any other.
+        with contextlib.suppress(RuntimeError):
             self._finish_running()
-        except RuntimeError:
-            # A group that has failed is destroyed like any other.
-            self._running.clear()
+        if running := [message for message in self._messages if not message.is_completed()]:
+            # The job stays open for as long as one of these exists.
+            team = closed_at_exit(self.team.new_handle())
+            for message in running:
+                message.team = team
+        self._messages.clear()
         self.team.close()
 
     # Collectives on one tensor
@@ -102,13 +110,15 @@ class Communicator:
         """As in Gloo, it also waits for the group's earlier collectives."""
         if opts.asyncOp:
             self._run("barrier", None, None, opts)
-            return Work(list(self._running), [])
+            return Work(self._running_calls(), [])
         self._finish_running()
         return self._run("barrier", None, None, opts)
 
     def monitored_barrier(self, timeout: timedelta) -> None:
         """Every timeout names the ranks that are late."""
         self.team.collective("barrier", None, None, "sum", 0, None, None, timeout.total_seconds() or self._seconds, True)
+        for call in self._running_calls():
+            call.is_done()
 
     # Collectives with a tensor for each rank
 
@@ -158,7 +168,7 @@ class Communicator:
             request = self.team.send(tensor, to, tag, None)
         except LayoutError:
             request = self.team.send(_dense(tensor), to, tag, None)
-        return Message(Call(request), tensor, self.team, to, True, self.timeout)
+        return self._message(Call(request), tensor, to, is_send=True)
 
     def recv(self, tensors: Tensors, source: int | None, tag: int) -> Work:
         tensor = _only(tensors)
@@ -167,7 +177,7 @@ class Communicator:
         except LayoutError:
             dense = _dense(tensor)
             call = Call(self.team.recv(dense, source, tag, None), lambda: _unpack(dense, [tensor]))
-        return Message(call, tensor, self.team, source, False, self.timeout)
+        return self._message(call, tensor, source, is_send=False)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
         return self.recv(tensors, None, tag)
@@ -204,7 +214,7 @@ class Communicator:
         return Work([self._track(Call(request, unpack))], outputs or ([] if dst is None else [dst]))
 
     def _run_into(self, name: str, src: Tensor, outputs: Tensors, opts: CallOptions, **arguments: Any) -> Work:
-        dst = torch.empty(sum(tensor.numel() for tensor in outputs), dtype=_dtype(outputs), device=outputs[0].device)
+        dst = _room_for(outputs)
         return self._run(name, src, dst, opts, unpack=partial(_unpack, dst, outputs), outputs=outputs, **arguments)
 
     def _allreduce_sparse(self, tensor: Tensor, opts: CallOptions) -> Work:
@@ -222,28 +232,49 @@ class Communicator:
                 raise MismatchError(f"{text}, but {shape[0]} in {shape[1:]} here", rank)
         entries = descriptions[:, 0].tolist()
 
-        def gather(rows: Tensor) -> tuple[Tensor, Work]:
+        def gather(rows: Tensor) -> Tensor:
             all_rows = rows.new_empty(sum(entries), *rows.shape[1:])
             counts = [count * rows.shape[1:].numel() for count in entries]
-            return all_rows, self._run("allgather", rows.contiguous(), all_rows, opts, dst_counts=counts)
+            self.team.collective("allgather", rows.contiguous(), all_rows, "sum", 0, None, counts, self._seconds, True)
+            return all_rows
 
-        indices, first = gather(own.indices().t())
-        values, second = gather(own.values())
-        _joined([first, second]).wait()
+        indices, values = gather(own.indices().t()), gather(own.values())
         with torch.no_grad():
             tensor.copy_(torch.sparse_coo_tensor(indices.t(), values, tensor.shape, check_invariants=False).coalesce())
         return Work([], [tensor])
 
+    def _message(self, call: Call, tensor: Tensor, peer: int | None, is_send: bool) -> Message:
+        message = Message(call, tensor, self.team, peer, is_send, self.timeout)
+        if not call.request.is_done():
+            self._messages.add(message)
+        return message
+
     def _track(self, call: Call) -> Call:
-        while self._running and self._running[0].is_done():
-            self._running.popleft()
-        self._running.append(call)
+        with self._running_lock:
+            self._forget_ended()
+            self._running.append(call)
         return call
 
-    def _finish_running(self) -> None:
-        while self._running:
-            self._running[0].wait()
+    def _running_calls(self) -> list[Call]:
+        with self._running_lock:
+            self._forget_ended()
+            return list(self._running)
+
+    def _forget_ended(self) -> None:
+        while self._running and self._running[0].is_done():
             self._running.popleft()
+
+    def _finish_running(self) -> None:
+        if not self._running:
+            return
+        try:
+            for call in self._running_calls():
+                call.wait()
+        except KeyboardInterrupt:
+            self.team.abort(INTERRUPTED)
+            raise
+        with self._running_lock:
+            self._forget_ended()
 
     def _one_for_each_rank(self, tensors: Tensors, are_equal: bool = False) -> Tensors:
         if len(tensors) != self.team.size:
@@ -299,15 +330,27 @@ def _dense(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor.detach())
 
 
+def _room_for(tensors: Tensors) -> Tensor:
+    return torch.empty(sum(tensor.numel() for tensor in tensors), dtype=_dtype(tensors), device=tensors[0].device)
+
+
+def _parts(packed: Tensor, tensors: Tensors) -> list[tuple[Tensor, Tensor]]:
+    """Each tensor's part of `packed`, and the tensor. Through `data`, autograd does not see a write, as with every other backend."""
+    parts = torch.split(packed.view(-1), [tensor.numel() for tensor in tensors])
+    return [(part.view(tensor.shape), tensor.data) for part, tensor in zip(parts, tensors, strict=True)]
+
+
 def _pack(tensors: Tensors) -> Tensor:
-    _dtype(tensors)
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+    """`torch.cat` would be subject to autocast."""
+    packed = _room_for(tensors)
+    for part, tensor in _parts(packed, tensors):
+        part.copy_(tensor)
+    return packed
 
 
 def _unpack(packed: Tensor, tensors: Tensors) -> None:
-    for part, tensor in zip(torch.split(packed.view(-1), [tensor.numel() for tensor in tensors]), tensors, strict=True):
-        # Through `data`, so that autograd does not count this as a change, as with every other backend.
-        tensor.data.copy_(part.view(tensor.shape))
+    for part, tensor in _parts(packed, tensors):
+        tensor.copy_(part)
 
 
 def _joined(works: Sequence[Work]) -> Work:

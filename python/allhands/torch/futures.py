@@ -22,7 +22,7 @@ class Completer:
         self._threads: list[threading.Thread] = []
         self._free_threads = 0
 
-    def call_after(self, request: _native.Request, task: Callable[[], None]) -> bool:
+    def call_after(self, request: _native.Request, task: Callable[[], object]) -> bool:
         """Says whether one of the threads will run `task` when the call has ended."""
         if not self._threads:
             self._reserve(0)

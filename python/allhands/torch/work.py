@@ -15,6 +15,7 @@ from ..errors import TimedOutError
 from .futures import completer
 
 NO_TIMEOUT = timedelta(0)
+INTERRUPTED = "it was interrupted in a call"
 
 
 class Call:
@@ -26,6 +27,9 @@ class Call:
         self.request = request
         self._unpack = unpack
         self._lock = threading.Lock() if unpack else None
+        # The outputs must be written when the call ends, even if nobody waits.
+        if unpack and not completer.call_after(request, self.is_done):
+            self.is_done()
 
     def wait(self, seconds: float | None = None) -> bool:
         if not self.request.wait(seconds):
@@ -98,18 +102,24 @@ class Message(Work):
 
     def __init__(self, call: Call, tensor: Tensor, team: Team, peer: int | None, is_send: bool, timeout: timedelta) -> None:
         super().__init__([call], [tensor])
-        self._team = team
+        self.team = team
         self._peer = peer
         self._is_send = is_send
         self._timeout = timeout
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         seconds = (timeout or self._timeout).total_seconds()
-        if self.calls[0].wait(seconds or None):
-            return True
-        late = "any rank" if self._peer is None else f"rank {self._team.members()[self._peer]}"
+        try:
+            if self.calls[0].wait(seconds or None):
+                return True
+        except BaseException:
+            # After Ctrl-C in `dist.recv`, a receive that stayed posted would take the next one's message.
+            if not self.calls[0].is_done():
+                self.team.abort(INTERRUPTED)
+            raise
+        late = "any rank" if self._peer is None else f"rank {self.team.members()[self._peer]}"
         reason = f"timeout after {seconds:g} s in a {'send to' if self._is_send else 'receive from'} {late}"
-        self._team.abort(reason)
+        self.team.abort(reason)
         raise TimedOutError(reason, self._peer)
 
     def source_rank(self) -> int:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from unittest import TestCase
 
@@ -92,9 +93,11 @@ def bad_arguments():
 @case
 def errors_name_the_rank_and_the_group():
     group = dist.new_group(group_desc="gradients")
+    meet("ready")
     with raises(10, rf'mismatch on team "group 1 \(gradients\)".*rank {LAST} .* disagrees'):
         dist.all_reduce(data(RANK, 9 + (RANK == LAST)), group=group)
     late = dist.new_group(timeout=timedelta(seconds=1))
+    meet("mismatched")
     if RANK != LAST:
         with raises(10, f"timeout .* rank {LAST} .* has not arrived"):
             dist.all_reduce(data(RANK, 9), group=late, async_op=True).get_future().wait()
@@ -139,6 +142,62 @@ def interrupt():
             work.wait(timedelta(seconds=0.1))
     meet("interrupted")
     (work if RANK == LAST else dist.barrier(group, async_op=True)).wait()
+
+
+@case
+def an_interrupted_receive_does_not_take_a_later_message():
+    group = dist.new_group()
+    if RANK == LAST:
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with raises_error(KeyboardInterrupt, ""):
+            dist.recv(torch.empty(1), 0, group)
+    with raises(10, f"rank {LAST} .* interrupted"):
+        dist.recv(torch.empty(1), LAST, group)
+
+
+@case
+def outputs_are_written_without_a_wait():
+    time.sleep(0.1 * RANK)
+    dist.all_gather(parts := [torch.zeros(1) for _ in RANKS], torch.ones(1), async_op=True)
+    while sum(parts) < SIZE:
+        time.sleep(0.01)
+
+
+@case
+def threads_share_a_barrier():
+    def start_and_flush(_):
+        for _ in range(100):
+            with order:
+                dist.all_reduce(x := torch.ones(50_000), async_op=True)
+                flush = dist.barrier(async_op=True)
+            allhands.torch.communicator_of(dist.group.WORLD)._finish_running()
+            assert flush.is_completed() and x[-1] == SIZE
+
+    order = threading.Lock()
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(start_and_flush, range(3)))
+
+
+@case
+def lists_under_autocast():
+    with torch.autocast("cpu"):
+        dist.reduce_scatter(out := torch.empty(3, dtype=torch.half), list(torch.ones(SIZE, 3, dtype=torch.half)))
+    assert out.tolist() == [SIZE] * 3
+
+
+@case
+def a_send_outlasts_its_group():
+    if RANK == 0:
+        work = dist.isend(data(0, 1 << 22), 1)
+        dist.destroy_process_group()
+    meet("destroyed")
+    if RANK == 0:
+        work.wait()
+    elif RANK == 1:
+        dist.recv(x := torch.empty(1 << 22), 0)
+        assert_close(x, data(0, 1 << 22))
+    meet("received")
+    os._exit(0)
 
 
 @case
