@@ -109,6 +109,31 @@ impl Stream {
         cu!(cuStreamSynchronize(self.raw));
     }
 
+    /// Captures what `work` puts on the stream, in the mode in which other threads' calls can ruin the capture.
+    pub fn capture(&self, work: impl FnOnce()) -> Graph {
+        self.capture_in(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL, work)
+    }
+
+    fn capture_in(&self, mode: sys::CUstreamCaptureMode, work: impl FnOnce()) -> Graph {
+        let (mut graph, mut runnable) = (null_mut(), null_mut());
+        cu!(cuStreamBeginCapture_v2(self.raw, mode));
+        work();
+        cu!(cuStreamEndCapture(self.raw, &mut graph));
+        cu!(cuGraphInstantiateWithFlags(&mut runnable, graph, 0));
+        cu!(cuGraphDestroy(graph));
+        cu!(cuGraphUpload(runnable, self.raw));
+        Graph(runnable)
+    }
+
+    /// The same for a process in which other threads go on with CUDA.
+    pub fn capture_locally(&self, work: impl FnOnce()) -> Graph {
+        self.capture_in(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, work)
+    }
+
+    pub fn replay(&self, graph: &Graph) {
+        cu!(cuGraphLaunch(graph.0, self.raw));
+    }
+
     /// The driver's answer: success if all work is done.
     pub fn query(&self) -> CUresult {
         // SAFETY: the stream is ours.
@@ -136,5 +161,14 @@ impl Drop for Stream {
                 sys::cuDevicePrimaryCtxRelease_v2(self.device),
             ]
         };
+    }
+}
+
+pub struct Graph(sys::CUgraphExec);
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: it is ours.
+        let _ = unsafe { sys::cuGraphExecDestroy(self.0) };
     }
 }

@@ -16,8 +16,11 @@ mod messages;
 mod network;
 mod observation;
 mod rank;
+mod routes;
+mod stream_faults;
 mod streams;
 mod threads;
+mod trial;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -28,13 +31,23 @@ use allhands::launch::Launcher;
 use network::Network;
 use rank::{FUSED, NCCL, Rank, STAGED};
 
-const TIME_LIMIT: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(25);
 const SMALL_STAGING: (&str, &str) = ("ALLHANDS_CUDA_STAGING", "128k");
 const QUICK_STALL_REPORT: (&str, &str) = ("ALLHANDS_STALL_REPORT", "1");
 /// NCCL accepts ranks on one GPU if it takes them for ranks on different hosts.
 const NCCL_APART: [(&str, &str); 3] =
     [("NCCL_HOSTID", "host-{rank}"), ("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_IB_DISABLE", "1")];
 const NCCL_FIRST: [(&str, &str); 4] = [NCCL_APART[0], NCCL_APART[1], NCCL_APART[2], ("UCC_TL_NCCL_TUNE", "inf")];
+const NO_THREAD: (&str, &str) = ("ALLHANDS_PROGRESS_THREAD", "n");
+const NCCL_ALONE: [(&str, &str); 4] = [NCCL_APART[0], NCCL_APART[1], NCCL_APART[2], NO_THREAD];
+/// Large calls then take many slices.
+const SMALL_WINDOW: (&str, &str) = ("ALLHANDS_CUDA_WINDOW", "512k");
+const TWO_SHOTS: (&str, &str) = ("UCC_TL_CUDA_TUNE", "allreduce:@linear");
+/// The host then folds in rank order too.
+const HOST_IN_RANK_ORDER: (&str, &str) = ("UCC_CL_BASIC_TUNE", "allreduce:@linear");
+/// Streams that wait for each other need a hardware queue each, and threads' kernels must be loaded before any waits.
+const MANY_QUEUES: (&str, &str) = ("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+const AS_THREADS: [(&str, &str); 4] = [MANY_QUEUES, ("CUDA_MODULE_LOADING", "EAGER"), NO_THREAD, SMALL_WINDOW];
 
 struct Case {
     name: &'static str,
@@ -53,6 +66,11 @@ const fn case(name: &'static str, nodes: &'static str, body: fn()) -> Case {
 impl Case {
     const fn with(self, settings: &'static [(&'static str, &'static str)]) -> Self {
         Self { settings, ..self }
+    }
+
+    /// For a case in which the network between the nodes has no part.
+    const fn over_tcp(self) -> Self {
+        Self { networks: &[Network::Tcp], ..self }
     }
 
     const fn with_gpu_memory_in_ucx(self) -> Self {
@@ -130,9 +148,9 @@ const CASES: &[Case] = &[
     case("default_stream_nccl", "1+1", || Rank::run_twice(default_stream::comes_first::<NCCL>)).with(&NCCL_APART),
     case("default_stream_held_later", "2", || Rank::run_twice(default_stream::is_held_later)),
     case("default_stream_and_free", "2", || Rank::run_twice(default_stream::survives_a_free)),
-    case("threads", "2", || Rank::run_twice(threads::eight_teams)),
-    case("threads_nodes", "1+1", || Rank::run_twice(threads::eight_teams)).with(&[SMALL_STAGING]),
-    case("threads_as_ranks", "1", threads::as_ranks),
+    case("threads", "2", || Rank::run_twice(threads::eight_teams)).with(&[MANY_QUEUES]),
+    case("threads_nodes", "1+1", || Rank::run_twice(threads::eight_teams)).with(&[SMALL_STAGING, MANY_QUEUES]),
+    case("threads_as_ranks", "1", || Rank::run_as_threads(3, |rank| rank.min(1), threads::as_ranks)),
     case("illegal_address", "3", faults::illegal_address),
     case("illegal_address_nodes", "2+1", faults::illegal_address),
     case("mismatch", "3", || Rank::run(faults::mismatch)),
@@ -146,6 +164,62 @@ const CASES: &[Case] = &[
     case("spans_nodes", "1+1", || Rank::run_twice(observation::spans)),
     case("dead_coordinator", "3", || faults::dead_rank(0)),
     case("dead_participant", "3", || faults::dead_rank(2)),
+    case("late_rank_bits", "4", || arithmetic::is_the_same_with_a_late_rank(&Rank::join()))
+        .with(&[("UCC_CL_BASIC_TUNE", "allreduce:@ring")]),
+    case("whole_copy", "1+1", || Rank::run(memory::whole_copy)),
+    case("route_windows_1", "1", || routes::windows(&Rank::join())).with(&[NO_THREAD]),
+    case("route_windows_2", "2", || routes::windows(&Rank::join())).with(&[NO_THREAD]),
+    case("route_windows_3", "3", || routes::windows(&Rank::join())).with(&[NO_THREAD, SMALL_WINDOW, TWO_SHOTS]),
+    case("route_windows_4", "4", || routes::windows(&Rank::join())).with(&[NO_THREAD]),
+    case("route_windows_8", "8", || routes::windows(&Rank::join())).with(&[NO_THREAD]),
+    case("route_threads_2", "1", || Rank::run_as_threads(2, |_| 0, routes::windows)).with(&AS_THREADS),
+    case("route_threads_3", "1", || Rank::run_as_threads(3, |rank| rank, routes::windows)).with(&AS_THREADS),
+    case("route_threads_8", "1", || Rank::run_as_threads(8, |_| 0, routes::windows)).with(&AS_THREADS),
+    case("route_arithmetic_2", "2", || arithmetic::matches_them_on_a_stream(&Rank::join())),
+    case("route_arithmetic_3", "3", || arithmetic::matches_them_on_a_stream(&Rank::join())).with(&[HOST_IN_RANK_ORDER]),
+    case("route_arithmetic_4", "4", || arithmetic::matches_them_on_a_stream(&Rank::join()))
+        .with(&[HOST_IN_RANK_ORDER, TWO_SHOTS]),
+    case("route_arithmetic_8", "8", || arithmetic::matches_them_on_a_stream(&Rank::join())).with(&[HOST_IN_RANK_ORDER]),
+    case("route_nccl", "1+1", || routes::nccl(&Rank::join())).with(&NCCL_ALONE),
+    case("route_host", "2+1", || routes::through_the_host(&Rank::join())),
+    case("route_hierarchy", "2+2", || routes::hierarchy(&Rank::join())),
+    case("route_mixed_2", "2", || routes::mixed::<true>(&Rank::join())).with(&[NO_THREAD]),
+    case("route_mixed_3", "3", || routes::mixed::<true>(&Rank::join())).with(&[NO_THREAD]),
+    case("route_mixed_4", "4", || routes::mixed::<true>(&Rank::join())).with(&[NO_THREAD]),
+    case("route_mixed_8", "8", || routes::mixed::<true>(&Rank::join())).with(&[NO_THREAD]),
+    case("route_mixed_nccl", "1+1", || routes::mixed::<false>(&Rank::join())).with(&NCCL_APART).over_tcp(),
+    case("route_mixed_nodes", "2+2", || routes::mixed::<false>(&Rank::join())).over_tcp(),
+    case("route_mixed_from_the_start", "3", || routes::mixed_from_the_start(&Rank::join())),
+    case("route_joins_in_order", "3", || routes::joins_in_order(&Rank::join())),
+    case("route_any_order", "3", || routes::plain_posts_in_any_order(&Rank::join())),
+    case("route_come_and_go", "2", || Rank::run_twice(routes::come_and_go)),
+    case("route_freed_at_once", "2", || memory::freed_at_once(&Rank::join())),
+    case("route_one_order", "2", || streams::share_one_order(&Rank::join())),
+    case("route_first_post", "2", || streams::first_post_returns(&Rank::join())),
+    case("route_none", "2", || streams::in_any_order(&Rank::join())).with(&[("ALLHANDS_CUDA_WINDOW", "0")]),
+    case("route_beside_capture", "2", || streams::leave_a_capture_alone(&Rank::join())),
+    case("route_capture_first", "2", || streams::capture_comes_first(&Rank::join())).with(&[NO_THREAD]),
+    case("route_capture_first_nccl", "1+1", || streams::capture_comes_first(&Rank::join()))
+        .with(&NCCL_ALONE)
+        .over_tcp(),
+    case("route_capture_refused", "2", || stream_faults::capture_is_refused(&Rank::join())),
+    case("route_mismatch", "3", || stream_faults::mismatch(&Rank::join())).with(&[NO_THREAD]),
+    case("route_mismatch_threads", "1", || Rank::run_as_threads(3, |_| 0, stream_faults::mismatch)).with(&AS_THREADS),
+    case("route_mismatch_nccl", "1+1+1", || stream_faults::mismatch(&Rank::join())).with(&NCCL_ALONE).over_tcp(),
+    case("route_uneven_mismatch", "2", || stream_faults::uneven_mismatch(&Rank::join())).with(&[NO_THREAD]),
+    case("route_uneven_mismatch_nccl", "1+1", || stream_faults::uneven_mismatch(&Rank::join()))
+        .with(&NCCL_ALONE)
+        .over_tcp(),
+    case("route_timeout", "3", || stream_faults::timeout(&Rank::join())).with(&[NO_THREAD]),
+    case("route_timeout_threads", "1", || Rank::run_as_threads(3, |_| 0, stream_faults::timeout)).with(&AS_THREADS),
+    case("route_dead_rank", "3", || stream_faults::dead_rank_in_a_graph(Rank::join())).with(&[NO_THREAD]),
+    case("route_dead_rank_nccl", "1+1", || stream_faults::dead_rank_in_a_graph(Rank::join()))
+        .with(&NCCL_ALONE)
+        .over_tcp(),
+    case("route_dead_at_the_start", "3", stream_faults::dead_rank_at_the_start).with(&[NO_THREAD]),
+    case("route_keeps_buffers", "2", || stream_faults::keeps_the_buffers(&Rank::join())),
+    case("route_graph_beside_a_call", "1", || Rank::run_as_threads(2, |_| 0, stream_faults::graph_beside_a_call))
+        .with(&AS_THREADS),
 ];
 
 /// UCX's CUDA support needs more than the fake has. It keeps some GPU memory, so that is not checked.
@@ -164,6 +238,17 @@ const FAKE_CASES: &[Case] = &[
     case("pinned_short", "1+1", || Rank::run(memory::pinned_short)).with(&[("FAKE_CUDA_PINNABLE", "600000")]),
     case("pinned_gone", "1+1", || Rank::run(memory::pinned_gone)).with(&[("FAKE_CUDA_PINNABLE", "1000")]),
     case("slow_driver", "3", || Rank::run(collectives::slow_driver)).with(&[("FAKE_CUDA_DELAY", "{rank}0000")]),
+    case("route_spread", "4", || routes::windows(&Rank::join_on(|rank| rank))).with(&[
+        NO_THREAD,
+        SMALL_WINDOW,
+        TWO_SHOTS,
+    ]),
+    case("route_no_ipc", "2", || Rank::run_on(|rank| rank, routes::fall_back::<NCCL>))
+        .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
+    case("route_no_ipc_or_nccl", "2", || Rank::run(routes::fall_back::<STAGED>)).with(&[("FAKE_CUDA_NO_IPC", "1")]),
+    case("route_old_card", "2", || Rank::run(stream_faults::old_card)).with(&[("FAKE_CUDA_MAJOR", "6")]),
+    case("route_pinned_gone", "1+1", || Rank::run(memory::pinned_gone_on_a_stream))
+        .with(&[("FAKE_CUDA_PINNABLE", "600000")]),
     case("stub_driver", "2", faults::stub_driver).with(&[("FAKE_CUDA_VERSION", "0")]),
     case("old_driver", "2", faults::old_driver).with(&[("FAKE_CUDA_VERSION", "11080")]),
     case("sticky_226", "2", faults::other_sticky_error).with(&[("FAKE_CUDA_FAULT", "226")]),

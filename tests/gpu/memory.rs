@@ -5,6 +5,7 @@ use allhands::{Call, Context, ErrorKind, InPlace, Op};
 
 use crate::driver::{self, Stream};
 use crate::rank::{Rank, sums, terms};
+use crate::trial::Posting;
 
 /// Buffers of unknown kind load no driver, and are still recognised once the program has loaded one.
 pub fn host_only_program() {
@@ -58,7 +59,7 @@ pub fn pool_memory(rank: &Rank) {
     }
     drop(request);
     stream.free(pooled);
-    assert_eq!(rank.routes(), [0, 0, 2]);
+    assert_eq!(rank.routes(), [1, 0, 1]);
 }
 
 /// Rank 0 takes all of the card but `spare_bytes`, until the result is dropped.
@@ -73,7 +74,7 @@ fn fill_card(rank: &Rank, spare_bytes: usize) -> Vec<DeviceBuffer<u8>> {
     ballast
 }
 
-/// The buffer is larger than what is left, but a stream's context does not fit.
+/// The buffer is larger than what is left, and so is a window.
 pub fn nearly_full(rank: &Rank) {
     const LEN: usize = 10 << 20;
     let (stream, mut buffer) = (Stream::new(0), rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap());
@@ -81,10 +82,10 @@ pub fn nearly_full(rank: &Rank) {
     rank.team.run(Call::allreduce(InPlace, &mut buffer, Op::Sum)).unwrap();
     assert!(buffer.to_vec().unwrap() == sums(rank.size, LEN, 0));
 
-    let call = Call::allreduce(InPlace, &mut buffer, Op::Sum);
-    let error = allhands::scope(|scope| rank.team.start_on(scope, stream.raw(), call).map(drop)).unwrap_err();
-    assert_says_what_is_short(&error, "ALLHANDS_CUDA_PRIVATE_CONTEXT");
-    stream.synchronize();
+    buffer.write(&terms(rank.me, LEN, 1)).unwrap();
+    Posting::OnStream(&stream).run(&rank.team, Call::allreduce(InPlace, &mut buffer, Op::Sum));
+    assert!(buffer.to_vec().unwrap() == sums(rank.size, LEN, 1));
+    assert_eq!(rank.context.device_usage().window_bytes, 0);
     rank.control.barrier().unwrap();
 }
 
@@ -101,6 +102,34 @@ pub fn quite_full(rank: &Rank) {
         Err(error) => assert_says_what_is_short(&error, ""),
     }
     rank.control.barrier().unwrap();
+}
+
+/// No peer has mapped the buffer of a call on a stream.
+pub fn freed_at_once(rank: &Rank) {
+    let stream = rank.stream_with_route();
+    let free_bytes = || {
+        rank.control.barrier().unwrap();
+        (rank.gpu.free_bytes().unwrap(), rank.control.barrier().unwrap()).0
+    };
+    let before = free_bytes();
+    let mut buffer = rank.gpu.zeros::<i32>(8 << 20).unwrap();
+    Posting::OnStream(&stream).run(&rank.team, Call::allreduce(InPlace, &mut buffer, Op::Sum));
+    drop(buffer);
+    assert_eq!(free_bytes(), before);
+}
+
+/// A large reduction between nodes is copied whole, and the copy is used again.
+pub fn whole_copy(rank: &Rank) {
+    (0..3).for_each(|seed| rank.check_sum(&rank.team, 1 << 20, seed));
+    assert_eq!(rank.context.device_usage().pinned_bytes, 8 << 20);
+}
+
+pub fn pinned_gone_on_a_stream(rank: &Rank) {
+    let (stream, mut buffer) = (Stream::new(0), rank.gpu.zeros::<u8>(1 << 20).unwrap());
+    let error = allhands::scope(|scope| rank.team.start_on(scope, stream.raw(), Call::bcast(&mut buffer, 0)).map(drop))
+        .unwrap_err();
+    assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("1048576 bytes of pinned"), "{error}");
+    stream.synchronize();
 }
 
 pub fn pinned_short(rank: &Rank) {
@@ -121,10 +150,10 @@ fn assert_says_what_is_short(error: &allhands::Error, setting: &str) {
 
 pub fn trim(rank: &Rank) {
     let held = || (rank.context.device_usage().pinned_bytes, rank.context.device_usage().mapped_allocations);
-    let reproducible = rank.team.reproducible().unwrap();
+    let mut scanned = rank.gpu.zeros::<i32>(1000).unwrap();
     for seed in 0..2 {
         rank.check_sum(&rank.team, 1000, seed);
-        rank.check_sum(&reproducible, 1000, seed);
+        rank.team.run(Call::scan(InPlace, &mut scanned, Op::Sum)).unwrap();
         assert_eq!((held().0, rank.control.allreduce_one(held().1, Op::Sum).unwrap()), (16 << 20, 2));
         assert!(rank.context.trim_device_memory());
         assert_eq!(held(), (0, 0));

@@ -27,7 +27,7 @@ fn sum(rank: &Rank, stream: Option<&Stream>) {
 }
 
 /// Gives what this process writes to stderr during `work`.
-fn capture_stderr(work: impl FnOnce()) -> String {
+pub fn capture_stderr(work: impl FnOnce()) -> String {
     let redirect_to = |descriptor| {
         // SAFETY: the call takes no pointers, and stderr stays open.
         assert!(unsafe { libc::dup2(descriptor, libc::STDERR_FILENO) } >= 0);

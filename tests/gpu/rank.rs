@@ -1,7 +1,11 @@
 //! What every case starts from, and the check that it gives all GPU memory back.
 
+use std::sync::{Barrier, Mutex};
+
 use allhands::cuda::{DeviceBuffer, ForeignBuffer, Gpu};
-use allhands::{Call, Config, Context, Datatype, Error, Oob, Raw, Team};
+use allhands::{Call, Config, Context, Datatype, Error, InPlace, Oob, Raw, Team};
+
+use crate::driver::Stream;
 
 /// No case but the one that fills the card needs more.
 const NEEDED_BYTES: usize = 512 << 20;
@@ -15,10 +19,12 @@ pub struct Rank {
     pub context: Context,
     pub team: Team,
     pub gpu: Gpu,
+    device: usize,
     /// The same ranks in another context, which never sees a GPU buffer or a failure.
     pub control: Team,
     pub me: usize,
     pub size: usize,
+    pub are_threads: bool,
 }
 
 impl Rank {
@@ -51,16 +57,55 @@ impl Rank {
         assert_eq!(free_bytes(), before, "the free GPU memory has changed");
     }
 
+    /// Each rank is a thread of this process.
+    pub fn run_as_threads(ranks: usize, gpu_of: fn(usize) -> usize, body: fn(&Rank)) {
+        let (table, barrier) = (Mutex::new(vec![Vec::new(); ranks]), Barrier::new(ranks));
+        std::thread::scope(|threads| {
+            for rank in 0..ranks {
+                let mut seat = Seat { rank, ranks, table: &table, barrier: &barrier };
+                threads.spawn(move || {
+                    let control = Context::new(&mut seat, Config::from_env(None, None).unwrap()).unwrap().world();
+                    body(&Self { are_threads: true, ..Self::beside(&control, gpu_of) });
+                });
+            }
+        });
+    }
+
     /// For cases after which memory cannot be given back.
     pub fn join() -> Self {
-        Self::beside(&Context::from_env().unwrap().world(), |_| 0)
+        Self::join_on(|_| 0)
+    }
+
+    pub fn join_on(gpu_of: fn(usize) -> usize) -> Self {
+        Self::beside(&Context::from_env().unwrap().world(), gpu_of)
     }
 
     fn beside(control: &Team, gpu_of: fn(usize) -> usize) -> Self {
         let context = Context::new(&mut Through(control), Config::from_env(None, None).unwrap()).unwrap();
         let (me, size) = (control.rank(), control.size());
-        let gpu = Gpu::open(gpu_of(me) % Gpu::count().unwrap()).unwrap();
-        Self { team: context.world(), context, gpu, control: control.clone(), me, size }
+        let device = gpu_of(me) % Gpu::count().unwrap();
+        Self {
+            team: context.world(),
+            context,
+            gpu: Gpu::open(device).unwrap(),
+            device,
+            control: control.clone(),
+            me,
+            size,
+            are_threads: false,
+        }
+    }
+
+    /// A stream on this rank's GPU, and a team that has agreed on its route for streams.
+    pub fn stream_with_route(&self) -> Stream {
+        let (stream, mut buffer) = (Stream::new(self.device), self.gpu.zeros::<i32>(1).unwrap());
+        self.control.barrier().unwrap();
+        let call = Call::allreduce(InPlace, &mut buffer, allhands::Op::Sum);
+        allhands::scope(|scope| self.team.start_on(scope, stream.raw(), call).map(drop)).unwrap();
+        self.control.barrier().unwrap();
+        // Ranks that are threads must all have freed it before any goes on to a call that waits on the GPU.
+        drop(buffer);
+        self.control.barrier().map(|()| stream).unwrap()
     }
 
     /// The posts so far that were fused, served by NCCL, and staged.
@@ -107,6 +152,13 @@ impl Bytes {
         }
     }
 
+    pub fn write(&mut self, new: &[u8]) {
+        match self {
+            Self::Host(bytes) => bytes.copy_from_slice(new),
+            Self::Device(buffer) => buffer.write(new).unwrap(),
+        }
+    }
+
     pub fn to_vec(&self) -> Vec<u8> {
         match self {
             Self::Host(bytes) => bytes.clone(),
@@ -140,5 +192,30 @@ impl Oob for Through<'_> {
     fn allgather(&mut self, mine: &[u8]) -> Result<Vec<u8>, Error> {
         let mut all = vec![0; mine.len() * self.size()];
         self.0.run(Call::allgather(mine, &mut all)).map(|()| all)
+    }
+}
+
+struct Seat<'a> {
+    rank: usize,
+    ranks: usize,
+    table: &'a Mutex<Vec<Vec<u8>>>,
+    barrier: &'a Barrier,
+}
+
+impl Oob for Seat<'_> {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.ranks
+    }
+
+    fn allgather(&mut self, mine: &[u8]) -> Result<Vec<u8>, Error> {
+        self.table.lock().unwrap()[self.rank] = mine.to_vec();
+        self.barrier.wait();
+        let all = self.table.lock().unwrap().concat();
+        self.barrier.wait();
+        Ok(all)
     }
 }

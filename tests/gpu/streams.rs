@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use allhands::{Call, ErrorKind, InPlace, Op};
+use allhands::cuda::Gpu;
+use allhands::{Call, ErrorKind, InPlace, Op, Team};
 use cudarc::driver::sys::CUresult;
 
 use crate::driver::Stream;
 use crate::rank::{Rank, sums, terms};
+use crate::trial::Posting;
 
 const LEN: usize = 200_000;
 
@@ -89,5 +91,95 @@ pub fn is_released_unpolled() {
         request.start_on(stream.raw()).unwrap();
         await_stream();
         assert_eq!(request.wait().unwrap_err().kind(), ErrorKind::PeerLost);
+    }
+}
+
+/// The second call is on another stream, maybe of another GPU, and must not overtake the first, whose stream stands still.
+pub fn share_one_order(rank: &Rank) {
+    let first = rank.stream_with_route();
+    let second = Stream::new(rank.me % Gpu::count().unwrap());
+    let [mut earlier, mut later] = [0, 1].map(|seed| {
+        let buffer = rank.gpu.upload(&terms(rank.me, LEN, seed)).unwrap();
+        rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap()
+    });
+    if rank.me == 0 {
+        first.pause();
+    }
+    earlier.start_on(first.raw()).unwrap();
+    later.start_on(second.raw()).unwrap();
+    std::thread::sleep(Duration::from_millis(50));
+    first.resume();
+    second.synchronize();
+    for (request, seed) in [(&mut earlier, 0), (&mut later, 1)] {
+        assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, seed));
+    }
+}
+
+/// Each rank's first post must return before the next rank makes its own. The team gets its route later.
+pub fn first_post_returns(rank: &Rank) {
+    let (stream, buffer) = (Stream::new(0), rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap());
+    let mut request = rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
+    for turn in 0..rank.size {
+        if turn == rank.me {
+            request.start_on(stream.raw()).unwrap();
+        }
+        rank.control.barrier().unwrap();
+    }
+    assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, 0));
+    rank.control.barrier().unwrap();
+    request.start_on(stream.raw()).and_then(|()| request.wait()).unwrap();
+    assert_eq!(rank.routes(), [1, 0, 1]);
+}
+
+/// Without windows, calls on different streams may be posted in any order.
+pub fn in_any_order(rank: &Rank) {
+    let streams = [0; 2].map(Stream::new);
+    let mut requests = [0, 1].map(|seed| {
+        let buffer = rank.gpu.upload(&terms(rank.me, LEN, seed)).unwrap();
+        rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap()
+    });
+    for which in [rank.me % 2, 1 - rank.me % 2] {
+        requests[which].start_on(streams[which].raw()).unwrap();
+    }
+    for (request, seed) in requests.iter_mut().zip(0..) {
+        assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, seed));
+    }
+}
+
+/// A plain post and a call on a stream are polled, by the progress thread and by another, all through a capture.
+pub fn leave_a_capture_alone(rank: &Rank) {
+    let (stream, captured) = (rank.stream_with_route(), Stream::new(0));
+    let other_team = rank.team.duplicate().unwrap();
+    let [from, to] = [0, 1].map(|seed| rank.gpu.upload(&terms(0, LEN, seed)).unwrap());
+    let sum =
+        |team: &Team| team.persistent(Call::allreduce(InPlace, rank.gpu.zeros::<i32>(LEN).unwrap(), Op::Sum)).unwrap();
+    let (mut plain, mut on_stream) = (sum(&other_team), sum(&rank.team));
+    let graph = captured.capture(|| {
+        captured.copy_buffer(&from, to.as_ptr());
+        std::thread::scope(|threads| {
+            threads.spawn(|| {
+                std::thread::sleep(Duration::from_millis(50 * rank.me as u64));
+                plain.run().unwrap();
+            });
+            std::thread::sleep(Duration::from_millis(100 * rank.me as u64));
+            on_stream.start_on(stream.raw()).and_then(|()| on_stream.wait()).unwrap();
+        });
+    });
+    captured.replay(&graph);
+    captured.synchronize();
+    assert!(to.to_vec().unwrap() == terms(0, LEN, 0));
+}
+
+/// The team's first call is captured, so its route is set up during the capture.
+pub fn capture_comes_first(rank: &Rank) {
+    let (stream, mut buffer) = (Stream::new(0), rank.gpu.zeros(LEN).unwrap());
+    std::thread::sleep(Duration::from_millis(100 * rank.me as u64));
+    let graph = stream
+        .capture(|| drop(Posting::OnStream(&stream).run(&rank.team, Call::allreduce(InPlace, &mut buffer, Op::Sum))));
+    for seed in 0..70 {
+        buffer.write(&terms(rank.me, LEN, seed)).unwrap();
+        stream.replay(&graph);
+        stream.synchronize();
+        assert!(buffer.to_vec().unwrap() == sums(rank.size, LEN, seed));
     }
 }

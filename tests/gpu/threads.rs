@@ -1,9 +1,9 @@
 //! Several threads at once.
 
-use std::sync::{Barrier, Mutex};
+use std::sync::Barrier;
 
 use allhands::cuda::Gpu;
-use allhands::{Call, Config, Context, Error, InPlace, Oob, Op};
+use allhands::{Call, InPlace, Op};
 
 use crate::driver::Stream;
 use crate::rank::{Rank, sums, terms};
@@ -32,43 +32,7 @@ pub fn eight_teams(rank: &Rank) {
 }
 
 /// A process cannot map its own memory, so these pass pointers.
-pub fn as_ranks() {
-    let (table, barrier) = (Mutex::new(vec![Vec::new(); 3]), Barrier::new(3));
-    std::thread::scope(|threads| {
-        for rank in 0..3 {
-            let mut seat = Seat { rank, table: &table, barrier: &barrier };
-            threads.spawn(move || {
-                let context = Context::new(&mut seat, Config::from_env(None, None).unwrap()).unwrap();
-                let gpu = Gpu::open(rank.min(1) % Gpu::count().unwrap()).unwrap();
-                let mut buffer = gpu.upload(&terms(rank, LEN, 0)).unwrap();
-                context.world().run(Call::allreduce(InPlace, &mut buffer, Op::Sum)).unwrap();
-                assert!(buffer.to_vec().unwrap() == sums(3, LEN, 0));
-                assert_eq!((context.device_usage().fused, context.device_usage().mapped_allocations), (1, 0));
-            });
-        }
-    });
-}
-
-struct Seat<'a> {
-    rank: usize,
-    table: &'a Mutex<Vec<Vec<u8>>>,
-    barrier: &'a Barrier,
-}
-
-impl Oob for Seat<'_> {
-    fn rank(&self) -> usize {
-        self.rank
-    }
-
-    fn size(&self) -> usize {
-        3
-    }
-
-    fn allgather(&mut self, mine: &[u8]) -> Result<Vec<u8>, Error> {
-        self.table.lock().unwrap()[self.rank] = mine.to_vec();
-        self.barrier.wait();
-        let all = self.table.lock().unwrap().concat();
-        self.barrier.wait();
-        Ok(all)
-    }
+pub fn as_ranks(rank: &Rank) {
+    rank.check_sum(&rank.team, LEN, 0);
+    assert_eq!((rank.routes(), rank.context.device_usage().mapped_allocations), ([1, 0, 0], 0));
 }

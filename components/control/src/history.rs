@@ -35,6 +35,16 @@ impl Record {
         digest | TAGGED
     }
 
+    /// The id of the init that a post belongs to, unless it is tagged.
+    pub(crate) fn init_id(post: u64) -> Option<u64> {
+        (post & TAGGED == 0).then_some(post & !POST_MASK)
+    }
+
+    /// The id of the same request's next post, unless it is tagged.
+    pub fn next_post_id(self) -> Option<u64> {
+        Some(Self::ordered_id(self.sequence()?, self.id + 1))
+    }
+
     /// The call's place in the team's order, unless it is tagged.
     #[inline]
     pub fn sequence(self) -> Option<u64> {

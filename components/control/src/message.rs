@@ -121,13 +121,17 @@ pub(crate) enum Answer {
     Stopped,
 }
 
-/// A peer's part in the negotiation of a call on GPU memory.
+/// A peer's part in a call on GPU memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Participation {
     /// It takes part, or is about to.
     Participating,
+    /// It has put the call on its team's route for streams, with this ticket.
+    OnRoute(u32),
     /// It has made the call without negotiating, or has finished negotiating.
     Bypassed,
+    /// It has set the call up on host buffers, and has no record of this post.
+    Initialized,
     /// It has no record of the call.
     NotPosted,
     /// It has died, left or become unreachable.

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use allhands_schedule::Rank;
 
 use crate::dialer::Dialer;
+use crate::history::Record;
 use crate::interface::Time;
 use crate::links::Links;
 use crate::message::Participation;
@@ -17,11 +18,13 @@ use crate::timers::{ANSWER_TIMEOUT, PROBE_LINGER};
 /// This rank's own part in a call.
 pub(crate) fn own_participation(teams: &dyn Teams, team: TeamKey, call: u64) -> Participation {
     // In this order, because a rank records a call only after it has joined the negotiation.
-    let has_made_call = teams.history(team).iter().any(|record| record.is_at_or_after(call));
-    match (teams.is_negotiating(team, call), has_made_call) {
-        (true, _) => Participation::Participating,
-        (false, true) => Participation::Bypassed,
-        (false, false) => Participation::NotPosted,
+    let history = teams.history(team);
+    let has_reached = |id| history.iter().any(|record| record.is_at_or_after(id));
+    match teams.participation(team, call) {
+        Some(participation) => participation,
+        None if has_reached(call) => Participation::Bypassed,
+        None if Record::init_id(call).is_some_and(has_reached) => Participation::Initialized,
+        None => Participation::NotPosted,
     }
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::TeamError;
 use crate::history::Record;
+use crate::message::Participation;
 
 /// Equal on all members of a team, and different for every other team.
 pub type TeamKey = u64;
@@ -46,6 +47,6 @@ pub trait Teams {
     /// The teams on which this rank has made calls, the latest first.
     fn by_latest_call(&self) -> Vec<TeamKey>;
 
-    /// Whether this rank takes part in the negotiation of a call on GPU memory, or is about to.
-    fn is_negotiating(&self, team: TeamKey, call: u64) -> bool;
+    /// This rank's part in a call on GPU memory, if it has one or is about to.
+    fn participation(&self, team: TeamKey, call: u64) -> Option<Participation>;
 }

@@ -1,9 +1,8 @@
 //! Stands in for `device` in a build without CUDA. Its types have no values, so the code that uses them is left out.
 
-use allhands_control::Record;
-use allhands_schedule::{CallId, Executor, Fault, Progress};
+use allhands_schedule::{Executor, Fault, Progress, Rank};
 
-use crate::plan::Steps;
+use crate::plan::{Post, Steps};
 use crate::trace::coll_trace::OnDevice;
 
 pub(crate) enum DeviceRun {}
@@ -13,19 +12,27 @@ impl DeviceRun {
         match *self {}
     }
 
-    pub fn start(&mut self, _: CallId, _: Record) {
+    pub fn start(&mut self, _: Post) {
         match *self {}
     }
 
-    pub fn advance(&mut self, _: Steps, _: Record, _: &mut impl Executor) -> Result<Progress, Fault> {
+    pub fn advance(&mut self, _: Steps, _: &mut impl Executor) -> Result<Progress, Fault> {
         match *self {}
     }
 
-    pub fn holds_stream(&self) -> bool {
+    pub fn is_on_stream(&self) -> bool {
         match *self {}
     }
 
-    pub fn abandon(&mut self) {
+    pub fn is_on_route(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn awaited(&self) -> Option<Vec<Rank>> {
+        match *self {}
+    }
+
+    pub fn drain(&mut self) -> bool {
         match *self {}
     }
 }

@@ -65,15 +65,21 @@ functions! {
     cuCtxSetLimit(limit: CUlimit, value: usize);
 
     cuMemAlloc_v2(address: *mut CUdeviceptr, len: usize);
+    cuMemAllocAsync(address: *mut CUdeviceptr, len: usize, stream: CUstream);
+    cuMemFreeAsync(address: CUdeviceptr, stream: CUstream);
     cuMemFreeHost(start: *mut c_void);
     cuMemFree_v2(address: CUdeviceptr);
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     cuMemHostAlloc(start: *mut *mut c_void, len: usize, flags: c_uint);
+    cuMemHostGetDevicePointer_v2(address: *mut CUdeviceptr, start: *mut c_void, flags: c_uint);
+    cuMemHostRegister_v2(start: *mut c_void, len: usize, flags: c_uint);
+    cuMemHostUnregister(start: *mut c_void);
     cuMemcpy2DUnaligned_v2(copy: *const CUDA_MEMCPY2D);
     cuMemcpyAsync(to: CUdeviceptr, from: CUdeviceptr, len: usize, stream: CUstream);
     cuMemcpyDtoH_v2(to: *mut c_void, from: CUdeviceptr, len: usize);
     cuMemcpyHtoD_v2(to: CUdeviceptr, from: *const c_void, len: usize);
     cuMemsetD8_v2(to: CUdeviceptr, byte: c_uchar, len: usize);
+    cuMemsetD8Async(to: CUdeviceptr, byte: c_uchar, len: usize, stream: CUstream);
     cuPointerGetAttributes(count: c_uint, names: *mut CUpointer_attribute, values: *mut *mut c_void, at: CUdeviceptr);
 
     cuIpcCloseMemHandle(address: CUdeviceptr);
@@ -82,11 +88,24 @@ functions! {
 
     cuStreamCreate(stream: *mut CUstream, flags: c_uint);
     cuStreamDestroy_v2(stream: CUstream);
+    cuStreamGetCaptureInfo_v2(
+        stream: CUstream,
+        status: *mut CUstreamCaptureStatus,
+        id: *mut u64,
+        graph: *mut CUgraph,
+        dependencies: *mut *const CUgraphNode,
+        dependency_count: *mut usize,
+    );
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
+    cuStreamGetId(stream: CUstream, id: *mut u64);
     cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus);
     cuStreamQuery(stream: CUstream);
     cuStreamSynchronize(stream: CUstream);
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
     cuStreamWaitValue32_v2(stream: CUstream, word: CUdeviceptr, value: u32, flags: c_uint);
+    cuStreamWriteValue32_v2(stream: CUstream, word: CUdeviceptr, value: u32, flags: c_uint);
+    cuLaunchHostFunc(stream: CUstream, function: CUhostFn, data: *mut c_void);
+    cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
 
     cuEventCreate(event: *mut CUevent, flags: c_uint);
     cuEventDestroy_v2(event: CUevent);

@@ -1,11 +1,13 @@
 //! CUDA contexts. Each is current only while we use it, so the caller's threads keep their own.
 
+use std::cell::RefCell;
+use std::marker::PhantomData;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::{CUcontext, CUlimit, CUresult};
+use cudarc::driver::sys::{CUcontext, CUdevice_attribute, CUlimit, CUresult, CUstreamCaptureMode};
 
 use crate::api::{self, Code};
 use crate::error::{Error, Result, check, cu, may_free};
@@ -36,8 +38,32 @@ pub struct Context {
     ownership: Ownership,
 }
 
+/// While it lives, this thread's queries and allocations do not count against a graph that any thread is capturing.
+pub(crate) struct BesideCapture(CUstreamCaptureMode, PhantomData<CUcontext>);
+
+impl BesideCapture {
+    pub fn new() -> Self {
+        let mut guard = Self(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED, PhantomData);
+        guard.exchange();
+        guard
+    }
+
+    fn exchange(&mut self) {
+        // SAFETY: it writes one of the modes.
+        let _ = unsafe { api::cuThreadExchangeStreamCaptureMode(&mut self.0) };
+    }
+}
+
+impl Drop for BesideCapture {
+    fn drop(&mut self) {
+        self.exchange();
+    }
+}
+
 /// Keeps a context current on this thread.
-pub(crate) struct Current(std::marker::PhantomData<CUcontext>);
+pub(crate) struct Current {
+    _mode: BesideCapture,
+}
 
 impl Drop for Current {
     fn drop(&mut self) {
@@ -70,16 +96,26 @@ impl Context {
     }
 
     /// The context of a caller's stream. The default stream belongs to the thread's current one.
-    pub fn of_stream(stream: RawStream) -> Result<Arc<Self>> {
+    pub(crate) fn of_stream(stream: RawStream) -> Result<Arc<Self>> {
+        thread_local!(static LATEST: RefCell<Weak<Context>> = const { RefCell::new(Weak::new()) });
+        let latest = LATEST.with_borrow(Weak::upgrade);
+        if latest.is_none() {
+            device_count()?;
+        }
         let mut raw = null_mut();
-        device_count()?;
-        // SAFETY: the stream's maker vouched for it, and its context outlives it.
-        unsafe { cu!(cuStreamGetCtx(stream.raw(), &mut raw)).and_then(|()| Self::new(raw, Ownership::Borrowed)) }
+        // SAFETY: the stream's maker vouched for it.
+        unsafe { cu!(cuStreamGetCtx(stream.raw(), &mut raw)) }?;
+        if let Some(latest) = latest.filter(|latest| latest.raw() == raw && latest.is_alive()) {
+            return Ok(latest);
+        }
+        // SAFETY: a stream's context outlives it.
+        unsafe { Self::new(raw, Ownership::Borrowed) }.inspect(|context| LATEST.set(Arc::downgrade(context)))
     }
 
     /// A new context on the same GPU. Its kernels reach this one's memory, but never wait for its locks or queues.
     pub fn new_private(&self) -> Result<Arc<Self>> {
         let mut raw = null_mut();
+        let mode = BesideCapture::new();
         // SAFETY: the new context is current until the guard goes, and is destroyed when dropped.
         unsafe {
             cu!(cuCtxCreate_v2(&mut raw, 0, self.device)).map_err(|error| match self.memory() {
@@ -87,7 +123,7 @@ impl Context {
                 Ok((free, _)) if free < CONTEXT_BYTES => Error::OutOfMemory(error.to_string()),
                 _ => error,
             })?;
-            let _current = Current(std::marker::PhantomData);
+            let _current = Current { _mode: mode };
             // Our kernels use none of these, which are half of what a context takes.
             for limit in [CUlimit::CU_LIMIT_STACK_SIZE, CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE] {
                 let _ = api::cuCtxSetLimit(limit, 0);
@@ -105,13 +141,10 @@ impl Context {
             cu!(cuCtxGetDevice(&mut context.device))?;
             cu!(cuCtxGetId(raw, &mut context.id))?;
             cu!(cuDeviceGetUuid_v2((&raw mut context.uuid).cast(), context.device))?;
-            let [kilohertz, bits] =
-                [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH].map(|name| {
-                    let mut value = 0;
-                    cu!(cuDeviceGetAttribute(&mut value, name, context.device)).map_or(0, |()| value as u64)
-                });
-            context.bandwidth = 2 * 1000 * kilohertz * bits / 8;
         }
+        let [kilohertz, bits] = [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH]
+            .map(|name| context.attribute(name).unwrap_or(0) as u64);
+        context.bandwidth = 2 * 1000 * kilohertz * bits / 8;
         Ok(Arc::new(context))
     }
 
@@ -123,6 +156,16 @@ impl Context {
     /// Tells the GPU from all others, in any process.
     pub fn uuid(&self) -> [u8; 16] {
         self.uuid
+    }
+
+    /// The number of the GPU's multiprocessors.
+    pub fn multiprocessors(&self) -> Result<usize> {
+        Ok(self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize)
+    }
+
+    pub(crate) fn capability(&self) -> Result<(i32, i32)> {
+        let major = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        Ok((major, self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?))
     }
 
     /// A generous guess at how long a kernel takes to read and write this many bytes; very long if there is none.
@@ -161,7 +204,8 @@ impl Context {
         }
     }
 
-    pub(crate) fn id(&self) -> u64 {
+    /// Tells it from all other contexts of this process.
+    pub fn id(&self) -> u64 {
         self.id
     }
 
@@ -172,7 +216,7 @@ impl Context {
 
     pub(crate) fn enter(&self) -> Result<Current> {
         // SAFETY: the driver checks the handle.
-        unsafe { cu!(cuCtxPushCurrent_v2(self.raw())) }.map(|()| Current(std::marker::PhantomData))
+        unsafe { cu!(cuCtxPushCurrent_v2(self.raw())) }.map(|()| Current { _mode: BesideCapture::new() })
     }
 
     /// Runs a destructor's work in this context, unless that has become pointless or unsafe.
@@ -183,6 +227,12 @@ impl Context {
         {
             let _ = check("a free", free());
         }
+    }
+
+    fn attribute(&self, name: CUdevice_attribute) -> Result<i32> {
+        let mut value = 0;
+        // SAFETY: it writes one integer.
+        unsafe { cu!(cuDeviceGetAttribute(&mut value, name, self.device)) }.map(|()| value)
     }
 
     fn raw(&self) -> CUcontext {

@@ -1,8 +1,8 @@
 //! Lets a call follow the work that is on a context's legacy default stream when it is posted.
 //!
-//! A busy stream is marked with an event. But while a [`Gate`](crate::Gate) is closed, a free may be waiting for it,
-//! and until then the driver blocks whoever creates, records or destroys an event. Queries never block. So a fence then
-//! only asks whether the stream is idle, and gets its event when no gate is closed or just before the next one closes.
+//! A busy stream is marked with an event. But while a call holds a stream, a free may be waiting for it, and
+//! until then the driver blocks whoever creates, records or destroys an event. Queries never block. So a fence then
+//! only asks whether the stream is idle, and gets its event when none is held or just before the next one is.
 
 use std::ptr::without_provenance_mut;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
@@ -17,10 +17,10 @@ use crate::{Context, Event};
 /// `CU_STREAM_LEGACY`, which belongs to the current context.
 const LEGACY: CUstream = without_provenance_mut(1);
 
-/// One for the process, since any gate can block any caller in its context.
-static CLOSED_GATES: Mutex<ClosedGates> = Mutex::new(ClosedGates { count: 0, fences: Vec::new() });
+/// One for the process, since any held stream can block any caller in its context.
+static HELD_STREAMS: Mutex<HeldStreams> = Mutex::new(HeldStreams { count: 0, fences: Vec::new() });
 
-struct ClosedGates {
+struct HeldStreams {
     count: usize,
     /// Those that may still lack an event.
     fences: Vec<Weak<Fence>>,
@@ -44,12 +44,12 @@ impl Fence {
             return Ok(None);
         }
         let fence = Arc::new(Self { context: context.clone(), event: OnceLock::new(), spares: spares.clone() });
-        let mut gates = lock(&CLOSED_GATES);
-        if gates.count == 0 {
+        let mut held = lock(&HELD_STREAMS);
+        if held.count == 0 {
             fence.record()?;
         } else {
-            gates.fences.retain(|fence| fence.strong_count() > 0);
-            gates.fences.push(Arc::downgrade(&fence));
+            held.fences.retain(|fence| fence.strong_count() > 0);
+            held.fences.push(Arc::downgrade(&fence));
         }
         Ok(Some(fence))
     }
@@ -62,15 +62,15 @@ impl Fence {
         if is_idle(&self.context)? {
             return Ok(true);
         }
-        // The lock keeps gates from closing meanwhile.
-        let gates = lock(&CLOSED_GATES);
-        if gates.count == 0 {
+        // The lock keeps streams from being held meanwhile.
+        let held = lock(&HELD_STREAMS);
+        if held.count == 0 {
             self.record()?;
         }
         Ok(false)
     }
 
-    /// Of two threads that do this at once, the first to finish has recorded before either closes a gate.
+    /// Of two threads that do this at once, the first to finish has recorded before either holds a stream.
     fn record(&self) -> Result<()> {
         if self.event.get().is_none() {
             let event = self.spares.take(&self.context)?;
@@ -102,24 +102,24 @@ impl FenceEvents {
     }
 }
 
-/// Counts a gate as closed while it lives.
-pub(crate) struct ClosedGate(());
+/// Counts a stream as held by a call while it lives.
+pub struct HeldStream(());
 
-impl ClosedGate {
-    /// First gives all fences their events, so that none waits for this gate. It may wait for a context's locks.
+impl HeldStream {
+    /// First gives all fences their events, so that none waits for this call. It may wait for a context's locks.
     pub fn new() -> Result<Self> {
-        let mut gates = lock(&CLOSED_GATES);
-        gates.count += 1;
-        let closed = Self(());
-        let fences: Vec<_> = gates.fences.iter().filter_map(Weak::upgrade).collect();
-        drop(gates);
-        fences.iter().try_for_each(|fence| fence.record()).map(|()| closed)
+        let mut held = lock(&HELD_STREAMS);
+        held.count += 1;
+        let counted = Self(());
+        let fences: Vec<_> = held.fences.iter().filter_map(Weak::upgrade).collect();
+        drop(held);
+        fences.iter().try_for_each(|fence| fence.record()).map(|()| counted)
     }
 }
 
-impl Drop for ClosedGate {
+impl Drop for HeldStream {
     fn drop(&mut self) {
-        lock(&CLOSED_GATES).count -= 1;
+        lock(&HELD_STREAMS).count -= 1;
     }
 }
 

@@ -29,11 +29,7 @@ impl Exports {
             return Ok(*handle);
         }
         self.notice_frees();
-        let _current = context.enter()?;
-        let mut handle = CUipcMemHandle { reserved: [0; 64] };
-        // SAFETY: it writes one handle, and checks the address.
-        unsafe { cu!(cuIpcGetMemHandle(&mut handle, allocation.base as u64)) }?;
-        let handle = handle.reserved.map(|byte| byte as u8);
+        let handle = export(context, allocation.base)?;
         self.known.insert(allocation.id, (allocation.base, handle));
         Ok(handle)
     }
@@ -50,11 +46,31 @@ impl Exports {
     }
 }
 
+pub(crate) fn export(context: &Context, base: usize) -> Result<Handle> {
+    let _current = context.enter()?;
+    let mut handle = CUipcMemHandle { reserved: [0; 64] };
+    // SAFETY: it writes one handle, and checks the address.
+    unsafe { cu!(cuIpcGetMemHandle(&mut handle, base as u64)) }?;
+    Ok(handle.reserved.map(|byte| byte as u8))
+}
+
 /// A peer's allocation, mapped here.
 pub struct Mapping {
     context: Arc<Context>,
     /// Where it starts in this process.
     pub base: usize,
+}
+
+impl Mapping {
+    pub(crate) fn open(context: &Arc<Context>, handle: &Handle) -> Result<Self> {
+        let _current = context.enter()?;
+        let mut base = 0;
+        let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
+        let flags = CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        // SAFETY: it writes one address, and checks the handle.
+        unsafe { cu!(cuIpcOpenMemHandle_v2(&mut base, handle, flags)) }?;
+        Ok(Self { context: context.clone(), base: base as usize })
+    }
 }
 
 impl Drop for Mapping {
@@ -89,13 +105,8 @@ impl Mappings {
         if let Some(mapping) = known.get(&id) {
             return Ok(mapping.clone());
         }
-        let _current = context.enter()?;
-        let mut base = 0;
-        let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
-        let flags = CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
-        // SAFETY: it writes one address, and checks the handle.
-        unsafe { cu!(cuIpcOpenMemHandle_v2(&mut base, handle, flags)) }?;
-        Ok(known.entry(id).or_insert(Arc::new(Mapping { context: context.clone(), base: base as usize })).clone())
+        let mapping = Arc::new(Mapping::open(context, handle)?);
+        Ok(known.entry(id).or_insert(mapping).clone())
     }
 
     /// The number of allocations that are mapped.

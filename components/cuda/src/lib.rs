@@ -1,17 +1,22 @@
 //! Everything that talks to CUDA or NCCL. Both are loaded at run time, and only once something needs them.
 //!
-//! A [`Worker`] does one CUDA context's share of the collectives: it launches [`Move`]s over [`Mappings`] of the peers'
-//! memory, or stages data through pinned memory for a [`StagedExecutor`]. A [`Gate`] holds a caller's stream meanwhile,
-//! and a [`Fence`] lets a call wait for the default stream.
+//! A call on a stream puts all its work there through an [`Enqueuer`]: kernels over [`Windows`], an NCCL call, or copies
+//! to and from a [`HostCopy`] with a [`Gate`] in between. The host follows it through a [`Status`].
+//!
+//! For a plain post, a [`Worker`] launches [`Move`]s over [`Mappings`] of the peers' memory, or stages data through
+//! pinned memory for a [`StagedExecutor`]. A [`Fence`] lets it wait for the default stream.
 
 mod api;
 mod context;
 mod copier;
 mod driver;
+mod enqueue;
 mod error;
 mod fence;
 mod gate;
+mod host_copy;
 mod ipc;
+mod kernel;
 mod launch;
 mod memory;
 pub mod nccl;
@@ -21,22 +26,29 @@ mod queue;
 mod raw_stream;
 mod staged;
 mod staging;
+mod status;
 mod stream;
+mod window;
 mod worker;
 
 pub use context::Context;
 pub use copier::{Copier, Rows};
 pub use driver::{device_count, driver_version};
+pub use enqueue::Enqueuer;
 pub use error::Error;
-pub use fence::{Fence, FenceEvents};
-pub use gate::{Gate, GatePool};
+pub use fence::{Fence, FenceEvents, HeldStream};
+pub use gate::{Gate, GatePool, Mark};
+pub use host_copy::{HostCopies, HostCopy};
 pub use ipc::{Exports, Handle, Mapping, Mappings};
-pub use launch::{Kernel, MAX_POINTERS, Move};
+pub use kernel::Kernel;
+pub use launch::{MAX_POINTERS, Move};
 pub use memory::DeviceMemory;
 pub use pointer::Allocation;
 pub use presence::is_loaded;
 pub use raw_stream::RawStream;
 pub use staged::{Copies, StagedExecutor};
 pub use staging::View;
+pub use status::{KernelFault, MAX_MEMBERS, Status, Ticket};
 pub use stream::{Event, Stream};
+pub use window::{Geometry, Post, Program, WindowAddress, Windows};
 pub use worker::Worker;

@@ -1,11 +1,12 @@
 //! Owned device memory and pinned host memory.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
 
 use crate::error::{Error, Result, check_sticky, cu};
-use crate::{Context, api};
+use crate::{Context, Stream, api};
 
 /// Zeroed memory on a GPU. Dropping it never fails; [`free`](Self::free) says whether the GPU has had a fault.
 #[derive(Debug)]
@@ -18,6 +19,25 @@ pub struct DeviceMemory {
 impl DeviceMemory {
     /// `len` bytes on the context's GPU.
     pub fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
+        let memory = Self::uncleared(context, len)?;
+        let _current = context.enter()?;
+        // SAFETY: the bytes were just allocated.
+        unsafe {
+            cu!(cuMemsetD8_v2(memory.address, 0, len))?;
+            cu!(cuStreamSynchronize(std::ptr::null_mut())).map(|()| memory)
+        }
+    }
+
+    /// Clears only the first `zeros` bytes, and waits for nothing but `stream`.
+    pub(crate) fn with_zeros(stream: &Stream, len: usize, zeros: usize) -> Result<Self> {
+        let memory = Self::uncleared(stream.context(), len)?;
+        let _current = stream.context().enter()?;
+        // SAFETY: the bytes were just allocated.
+        unsafe { cu!(cuMemsetD8Async(memory.address, 0, zeros.min(len), stream.raw())) }?;
+        stream.synchronize().map(|()| memory)
+    }
+
+    fn uncleared(context: &Arc<Context>, len: usize) -> Result<Self> {
         let _current = context.enter()?;
         let mut address = 0;
         // SAFETY: it writes one address.
@@ -28,10 +48,7 @@ impl DeviceMemory {
             )),
             (error, _) => error,
         })?;
-        let memory = Self { context: context.clone(), address, len };
-        // SAFETY: the bytes were just allocated.
-        unsafe { cu!(cuMemsetD8_v2(address, 0, len)).and_then(|()| cu!(cuStreamSynchronize(std::ptr::null_mut()))) }?;
-        Ok(memory)
+        Ok(Self { context: context.clone(), address, len })
     }
 
     /// The first byte, which the host must not touch.
@@ -96,6 +113,13 @@ impl Pinned {
         // SAFETY: it writes one pointer.
         unsafe { cu!(cuMemHostAlloc(&mut start, len, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)) }?;
         Ok(Self { context: context.clone(), address: start.expose_provenance(), len })
+    }
+
+    /// The word at this place. A GPU reads and writes it only as a whole.
+    pub fn word(&self, index: usize) -> &AtomicU32 {
+        assert!(index < self.len / size_of::<AtomicU32>());
+        // SAFETY: the word lies in the memory, which is aligned.
+        unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(self.address).add(index) }
     }
 }
 

@@ -3,7 +3,8 @@
 use smallvec::smallvec;
 
 use crate::error::Result;
-use crate::launch::Module;
+use crate::kernel::{Module, Source};
+use crate::launch::launch;
 use crate::{Kernel, Move, Stream};
 
 /// A stream, and the kernels once they are needed.
@@ -19,7 +20,7 @@ impl Queue {
 
     pub fn load_kernels(&mut self) -> Result<()> {
         if self.module.is_none() {
-            self.module = Some(Module::load(self.stream.context())?);
+            self.module = Some(Module::load(self.stream.context(), Source::MOVES)?);
         }
         Ok(())
     }
@@ -28,7 +29,7 @@ impl Queue {
         self.load_kernels()?;
         let module = self.module.as_ref().expect("it was just loaded");
         // SAFETY: the caller's promise.
-        unsafe { module.launch(&self.stream, kernel, moves) }
+        unsafe { launch(module, &self.stream, kernel, moves) }
     }
 
     /// The driver's own copies lock the context of the memory, which is what a private context is there to avoid.

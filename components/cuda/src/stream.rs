@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags};
 
+use crate::context::BesideCapture;
 use crate::error::{Result, cu, is_done};
 use crate::{Context, RawStream, api};
 
@@ -40,12 +41,14 @@ impl Stream {
 
     /// Whether all its work is done. This also reports a fault anywhere in the context.
     pub fn is_idle(&self) -> Result<bool> {
+        let _mode = BesideCapture::new();
         // SAFETY: the stream is ours.
         is_done("cuStreamQuery", unsafe { api::cuStreamQuery(self.raw()) })
     }
 
     /// Waits until all its work is done.
     pub fn synchronize(&self) -> Result<()> {
+        let _mode = BesideCapture::new();
         // SAFETY: the stream is ours.
         unsafe { cu!(cuStreamSynchronize(self.raw())) }
     }
@@ -60,7 +63,8 @@ impl Stream {
         unsafe { cu!(cuMemcpyAsync(to as u64, from as u64, len, self.raw())) }
     }
 
-    pub(crate) fn context(&self) -> &Arc<Context> {
+    /// Its context.
+    pub fn context(&self) -> &Arc<Context> {
         &self.context
     }
 
@@ -83,7 +87,8 @@ pub struct Event {
 }
 
 impl Event {
-    pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
+    /// A new event.
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
         let _current = context.enter()?;
         let mut raw = null_mut();
         // SAFETY: it writes one handle.
@@ -93,12 +98,14 @@ impl Event {
 
     /// Whether the stream has passed it.
     pub fn has_passed(&self) -> Result<bool> {
+        let _mode = BesideCapture::new();
         // SAFETY: the event is ours.
         is_done("cuEventQuery", unsafe { api::cuEventQuery(self.raw()) })
     }
 
     /// Waits until the stream has passed it.
     pub fn wait(&self) -> Result<()> {
+        let _mode = BesideCapture::new();
         // SAFETY: the event is ours.
         unsafe { cu!(cuEventSynchronize(self.raw())) }
     }
@@ -113,7 +120,7 @@ impl Event {
         unsafe { cu!(cuEventRecord(self.raw(), stream)) }
     }
 
-    fn raw(&self) -> CUevent {
+    pub(crate) fn raw(&self) -> CUevent {
         with_exposed_provenance_mut(self.raw)
     }
 }

@@ -52,6 +52,15 @@ impl Worker {
         unsafe { self.queue.launch(kernel, moves) }
     }
 
+    /// Queues a copy between device and pinned memory.
+    ///
+    /// # Safety
+    /// Both ranges stay valid, and are left alone, until the stream has passed the copy.
+    pub unsafe fn copy(&mut self, from: usize, to: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.queue.copy(from, to, bytes) }
+    }
+
     /// An event that follows all work so far.
     pub fn mark(&mut self) -> Result<Event> {
         let event = self.spare_events.pop().map_or_else(|| Event::new(self.context()), Ok)?;

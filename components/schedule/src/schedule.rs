@@ -173,6 +173,11 @@ impl Schedule {
         self.window.iter().flat_map(Fragment::awaited)
     }
 
+    /// The buffers that it was armed with last.
+    pub fn buffers(&self) -> Buffers {
+        self.buffers
+    }
+
     /// The call that was started last.
     pub fn call(&self) -> CallId {
         self.call

@@ -120,6 +120,17 @@ impl Transfer {
         sent
     }
 
+    /// Puts other memory of the same lengths in place of the data and the buffer, before the first turn of a run
+    /// whose data was not ready.
+    pub fn replace_buffers(&mut self, [data, buffer]: [Region; 2]) {
+        if self.is_sending() && !data.is_empty() {
+            self.sending.buffers = Buffers::new(Region::default(), data, Region::default());
+        }
+        if let Some((incoming, _)) = &mut self.unmatched {
+            incoming.buffer = buffer;
+        }
+    }
+
     /// Gives each direction one turn. A message that does not fit is a [`Fault::Mismatch`], and has a receipt.
     #[inline]
     pub fn advance(&mut self, executor: &mut impl Executor<Transport: PointToPoint>) -> Result<Progress, Fault> {

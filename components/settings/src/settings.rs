@@ -64,7 +64,9 @@ with_blank! {
         pub unexpected_limit: usize,
         /// The most pinned host memory for copies to and from each GPU.
         pub cuda_staging: usize,
-        /// Whether calls on streams run in a CUDA context of the library's own.
+        /// The GPU memory that each rank of a team takes for calls on streams.
+        pub cuda_window: usize,
+        /// Whether plain posts that run beside calls on streams get a CUDA context of the library's own.
         pub cuda_private_context: bool,
         /// Where timelines are written.
         pub trace_dir: Option<PathBuf>,

@@ -1,4 +1,4 @@
-// A stand-in for libcuda.so.1 with just the functions that Allhands and its tests call.
+// A stand-in for libcuda.so.1 with just the functions that Allhands and its tests call: its contexts and its memory.
 #include <algorithm>
 #include <cstring>
 #include <fcntl.h>
@@ -8,11 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "../../../components/cuda/kernels/moves.cu"
 #include "machine.h"
-
-typedef void (*Kernel)(Batch);
-typedef std::unique_lock<std::recursive_mutex> Guard;
 
 struct Handle {
     int process, file;
@@ -22,45 +18,8 @@ struct Handle {
 
 static bool is_initialized;
 static Context primaries[DEVICES] = {{0, 100}, {1, 101}, {2, 102}, {3, 103}};
-static thread_local std::vector<Context *> current;
 
-static int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 static int version() { return setting("FAKE_CUDA_VERSION", 12000); }
-
-// The handles 0 and 1 name the default stream of the current context.
-static Stream *resolve(Stream *stream) {
-    if (uintptr_t(stream) > 1) return stream;
-    Context *context = current.back();
-    if (!context->legacy) streams.insert(context->legacy = new Stream{context});
-    return context->legacy;
-}
-
-static bool run(Stream *stream) {
-    while (stream && !stream->queue.empty() && !sticky && stream->queue.front()()) stream->queue.pop_front();
-    return !stream || stream->queue.empty() || sticky;
-}
-
-template <class Done> static Code await(Guard &guard, Done done) {
-    while (!done()) guard.unlock(), usleep(50), guard.lock();
-    return sticky;
-}
-
-static bool run_all(Context *context) {
-    bool is_idle = true;
-    for (Stream *stream : streams) is_idle &= stream->context != context || run(stream);
-    return is_idle;
-}
-
-static Code await_unlocked(Guard &guard, Context *context) {
-    return await(guard, [&] { return !context->is_locked; });
-}
-
-static Code enqueue(Guard &guard, Stream *stream, std::function<bool()> work) {
-    if (current.empty() || current.back() != (stream = resolve(stream))->context) return INVALID_CONTEXT;
-    await_unlocked(guard, stream->context);
-    stream->queue.push_back(work);
-    return sticky;
-}
 
 static Code add(uintptr_t *address, Kind kind, size_t len, int file = -1) {
     const char *pinnable = getenv("FAKE_CUDA_PINNABLE");
@@ -74,19 +33,23 @@ static Code add(uintptr_t *address, Kind kind, size_t len, int file = -1) {
     return OK;
 }
 
+static void forget(uintptr_t address) {
+    const Allocation gone = allocations[address];
+    allocations.erase(address);
+    used -= gone.kind == PINNED ? 0 : gone.len;
+    if (gone.file >= 0) munmap(gone.bytes, gone.len), close(gone.file);
+    if (gone.kind != PINNED) munmap((void *)address, gone.len);
+}
+
 static Code drop(uintptr_t address) {
-    HEALTHY;
+    OUTSIDE_CAPTURE;
     if (!allocations.count(address)) return INVALID_VALUE;
     Allocation gone = allocations[address];
     gone.context->is_locked = true;
     await(guard, [&] { return run_all(gone.context); });
     gone.context->is_locked = false;
     if (sticky) return sticky;
-    allocations.erase(address);
-    used -= gone.kind == PINNED ? 0 : gone.len;
-    munmap(gone.bytes, gone.len), close(gone.file);
-    if (gone.kind != PINNED) munmap((void *)address, gone.len);
-    return OK;
+    return forget(address), OK;
 }
 
 static Code transfer(char *to, const char *from, size_t len) {
@@ -109,21 +72,15 @@ static Code fill(uintptr_t address, uint32_t word, size_t count) {
     return enqueue(guard, nullptr, [=] { return std::fill_n(words, count, word), true; });
 }
 
-static void execute(Kernel kernel, Batch batch, unsigned moves) {
-    for (blockIdx.y = 0; blockIdx.y < moves; blockIdx.y++) {
-        const Move move = batch.moves[blockIdx.y];
-        for (int index = move.first; index < move.first + move.inputs + move.outputs; index++)
-            if (!(batch.pointers[index] = u64(behind(batch.pointers[index], move.bytes)))) sticky = ILLEGAL_ADDRESS;
-        if (!sticky) kernel(batch);
-    }
-}
-
 extern "C" {
 
 Code cuInit(unsigned) { return (is_initialized = version()) ? OK : STUB_LIBRARY; }
 Code cuDriverGetVersion(int *answer) { return (*answer = version()) ? OK : STUB_LIBRARY; }
 Code cuDeviceGetCount(int *count) { return *count = DEVICES, OK; }
-Code cuDeviceGetAttribute(int *value, int, int) { return *value = 100000, OK; }
+Code cuDeviceGetAttribute(int *value, int name, int) {
+    constexpr int MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76;
+    return *value = name == MULTIPROCESSORS ? 8 : name == MAJOR ? setting("FAKE_CUDA_MAJOR", 9) : name == MINOR ? 1 : 100000, OK;
+}
 Code cuDeviceGetUuid_v2(char *uuid, int device) { return memset(uuid, device + 1, 16), OK; }
 Code cuGetErrorName(Code code, const char **name) {
     *name = code == ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : code == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_OTHER";
@@ -149,13 +106,25 @@ Code cuCtxSetLimit(int, size_t) { return OK; }
 Code cuCtxEnablePeerAccess(Context *, unsigned) { return OK; }
 
 Code cuMemGetInfo_v2(size_t *free, size_t *total) { HEALTHY; return *free = TOTAL - used, *total = TOTAL, OK; }
-Code cuMemAlloc_v2(uintptr_t *address, size_t len) { HEALTHY; return add(address, PLAIN, len); }
+Code cuMemAlloc_v2(uintptr_t *address, size_t len) { OUTSIDE_CAPTURE; return add(address, PLAIN, len); }
 Code cuMemAllocAsync(uintptr_t *address, size_t len, Stream *) { HEALTHY; return add(address, POOLED, len); }
-Code cuMemHostAlloc(uintptr_t *address, size_t len, unsigned) { HEALTHY; return add(address, PINNED, len); }
+Code cuMemHostAlloc(uintptr_t *address, size_t len, unsigned) { OUTSIDE_CAPTURE; return add(address, PINNED, len); }
+Code cuMemHostRegister_v2(char *start, size_t len, unsigned) {
+    OUTSIDE_CAPTURE;
+    return allocations[uintptr_t(start)] = {PINNED, len, start, current.back(), ++last_id, -1}, OK;
+}
+Code cuMemHostUnregister(uintptr_t address) { return drop(address); }
+Code cuMemHostGetDevicePointer_v2(uintptr_t *address, uintptr_t start, unsigned) { return *address = start, OK; }
+// A graph keeps its memory.
+Code cuMemFreeAsync(uintptr_t address, Stream *stream) {
+    HEALTHY;
+    return resolve(stream)->capture ? OK : enqueue_watched(guard, stream, [=] { return forget(address), true; });
+}
 Code cuMemFree_v2(uintptr_t address) { return drop(address); }
 Code cuMemFreeHost(uintptr_t address) { return drop(address); }
 // Only new memory is cleared, and that holds zeros already.
 Code cuMemsetD8_v2(uintptr_t, char byte, size_t) { HEALTHY; return byte ? INVALID_VALUE : OK; }
+Code cuMemsetD8Async(uintptr_t address, char byte, size_t len, Stream *) { return cuMemsetD8_v2(address, byte, len); }
 Code cuMemsetD32_v2(uintptr_t address, uint32_t word, size_t count) { return fill(address, word, count); }
 Code cuMemcpyHtoD_v2(uintptr_t to, char *from, size_t len) { HEALTHY; return transfer_in_turn(guard, behind(to, len), from, len); }
 Code cuMemcpyDtoH_v2(char *to, uintptr_t from, size_t len) { HEALTHY; return transfer_in_turn(guard, to, behind(from, len), len); }
@@ -207,66 +176,10 @@ Code cuIpcGetMemHandle(Handle *handle, uintptr_t address) {
 }
 Code cuIpcOpenMemHandle_v2(uintptr_t *address, Handle handle, unsigned) {
     HEALTHY;
-    if (handle.process == getpid()) return INVALID_CONTEXT;
+    if (handle.process == getpid() || setting("FAKE_CUDA_NO_IPC", 0)) return INVALID_CONTEXT;
     int file = open(("/proc/" + std::to_string(handle.process) + "/fd/" + std::to_string(handle.file)).c_str(), O_RDWR);
     return file < 0 ? INVALID_VALUE : add(address, MAPPED, handle.len, file);
 }
 Code cuIpcCloseMemHandle(uintptr_t address) { return drop(address); }
-
-Code cuStreamCreate(Stream **stream, unsigned) {
-    HEALTHY;
-    if (STREAM_BYTES > TOTAL - used) return OUT_OF_MEMORY;
-    return used += STREAM_BYTES, streams.insert(*stream = new Stream{current.back()}), OK;
-}
-Code cuStreamDestroy_v2(Stream *stream) { LOCKED; return used -= STREAM_BYTES, run(stream), streams.erase(stream), OK; }
-Code cuStreamGetCtx(Stream *stream, Context **context) { LOCKED; return *context = resolve(stream)->context, OK; }
-Code cuStreamIsCapturing(Stream *, int *status) { return *status = 0, OK; }
-Code cuStreamQuery(Stream *stream) { HEALTHY; return run(resolve(stream)) ? sticky : NOT_READY; }
-Code cuStreamSynchronize(Stream *stream) { HEALTHY; return await(guard, [&] { return run(resolve(stream)); }); }
-Code cuStreamWaitValue32_v2(Stream *stream, volatile uint32_t *word, uint32_t value, unsigned) {
-    HEALTHY;
-    return enqueue(guard, stream, [=] { return int32_t(*word - value) >= 0; });
-}
-
-Code cuEventCreate(Event **event, unsigned) { HEALTHY; return *event = new Event{}, await_unlocked(guard, current.back()); }
-Code cuEventDestroy_v2(Event *) { LOCKED; return await_unlocked(guard, current.back()), OK; }
-Code cuEventRecord(Event *event, Stream *stream) {
-    HEALTHY;
-    event->stream = resolve(stream), event->was_asked = false;
-    return enqueue(guard, stream, [event, number = ++event->recorded] { return event->passed = std::max(event->passed, number); });
-}
-Code cuEventQuery(Event *event) {
-    HEALTHY;
-    if (std::exchange(event->was_asked, true)) run(event->stream);
-    return sticky || event->passed == event->recorded ? sticky : NOT_READY;
-}
-Code cuEventSynchronize(Event *event) {
-    HEALTHY;
-    Stream *stream = event->stream;
-    while (!sticky && event->passed != event->recorded && stream->queue.front()()) stream->queue.pop_front();
-    return await(guard, [&] { return event->passed == event->recorded || run(stream); });
-}
-
-Code cuModuleLoadData(void **module, char *text) {
-    HEALTHY;
-    await(guard, [] { return run_all(current.back()); });
-    if (MODULE_BYTES > TOTAL - used) return OUT_OF_MEMORY;
-    return used += MODULE_BYTES, *module = text, OK;
-}
-Code cuModuleUnload(void *) { LOCKED; return used -= MODULE_BYTES, OK; }
-
-// Any function that is not one of the library's is the tests' one, which writes to address zero.
-Code cuModuleGetFunction(Kernel *function, void *, const char *name) {
-    std::map<std::string, Kernel> kernels = {
-        {"copy", copy}, {"fold_int8", fold_int8}, {"fold_int16", fold_int16}, {"fold_int32", fold_int32},
-        {"fold_int64", fold_int64}, {"fold_float16", fold_float16}, {"fold_bfloat16", fold_bfloat16},
-        {"fold_float32", fold_float32}, {"fold_float64", fold_float64}};
-    return *function = kernels[name], OK;
-}
-Code cuLaunchKernel(Kernel kernel, unsigned, unsigned moves, unsigned, unsigned, unsigned, unsigned, unsigned, Stream *stream, Batch **arguments, void **) {
-    HEALTHY;
-    if (!kernel) return enqueue(guard, stream, [] { return sticky = Code(setting("FAKE_CUDA_FAULT", ILLEGAL_ADDRESS)); });
-    return enqueue(guard, stream, [=, batch = **arguments] { return execute(kernel, batch, moves), true; });
-}
 
 }

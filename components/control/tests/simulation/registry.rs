@@ -78,7 +78,7 @@ impl Teams for Registry {
         self.by_latest_call.clone()
     }
 
-    fn is_negotiating(&self, _: TeamKey, _: u64) -> bool {
-        false
+    fn participation(&self, _: TeamKey, _: u64) -> Option<allhands_control::Participation> {
+        None
     }
 }

@@ -1,12 +1,13 @@
 //! What the parts of a negotiation share during one turn.
 
-use allhands_cuda::Gate;
-use allhands_schedule::{CallId, Rank};
+use allhands_schedule::{CallId, Fault, Rank};
 
 use super::call::DeviceCall;
+use super::handoff::Handoff;
 use super::message::Message;
 use super::placement::BufferPlacement;
 use super::state::DeviceState;
+use super::status_query::Patience;
 use crate::plan::Prepared;
 use crate::team::TeamState;
 
@@ -16,13 +17,21 @@ pub(super) struct CallContext<'a> {
     pub prepared: &'a Prepared,
     pub id: CallId,
     pub call: &'a DeviceCall,
-    pub placement: &'a BufferPlacement,
-    pub gate: Option<&'a Gate>,
+    /// Set for a plain post with buffers on a GPU.
+    pub placement: Option<&'a BufferPlacement>,
+    /// Set for a post on a stream.
+    pub handoff: Option<&'a Handoff>,
+    pub patience: Patience,
 }
 
 impl<'a> CallContext<'a> {
     pub fn members(&self) -> &'a [Rank] {
         self.prepared.layout.members()
+    }
+
+    /// For a rank that has offered its buffers.
+    pub fn offered(&self) -> Result<&'a BufferPlacement, Fault> {
+        self.placement.ok_or(Fault::Garbled(self.coordinator()))
     }
 
     pub fn coordinator(&self) -> Rank {

@@ -1,8 +1,7 @@
 //! The first rank's part in a negotiation: it gathers the offers, picks the route, and keeps the launchers in step.
 //!
 //! The negotiation passes it each message that is for it, and the status of each peer that stays silent. It takes a
-//! step when all who are pending have answered. Every member that got Hello also gets one last message, Done or
-//! FallBack.
+//! step when all who are pending have answered. Every member that got Hello also gets one last message.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -45,6 +44,7 @@ pub(super) struct Coordinator {
     communicator: Option<CommunicatorKey>,
     /// Set if one launcher was chosen among ranks that share a GPU.
     timing: Option<LaunchTiming>,
+    sets_up_route: bool,
 }
 
 impl Coordinator {
@@ -66,6 +66,7 @@ impl Coordinator {
             launchers: Ranks::new(),
             communicator: None,
             timing: None,
+            sets_up_route: false,
         }
     }
 
@@ -75,6 +76,10 @@ impl Coordinator {
             _ => self.pending.contains(peer),
         };
         cx.members()[1..].iter().copied().filter(is_awaited).collect()
+    }
+
+    pub fn pending(&self, members: &[Rank]) -> Vec<Rank> {
+        self.pending.iter().copied().filter(|rank| *rank != members[0] && self.step != Step::Closed).collect()
     }
 
     pub fn on_message(&mut self, cx: &mut CallContext, from: Rank, message: Message) -> Result<(), Fault> {
@@ -110,7 +115,11 @@ impl Coordinator {
                 self.without_hello.retain(|rank| *rank != peer);
                 cx.send(peer, Message::Hello);
             }
-            (Step::Gathering, _) if query.gives_up_on(status) => {
+            (Step::Gathering, PeerStatus::OnRoute(ticket)) => {
+                cx.state.absent_peers.insert(peer);
+                self.close(cx, Message::Join(ticket.0));
+            }
+            (Step::Gathering, _) if query.gives_up_on(status, cx.patience) => {
                 cx.state.absent_peers.insert(peer);
                 self.close(cx, Message::FallBack(format!("context rank {peer} offered no device buffers")));
             }
@@ -135,7 +144,7 @@ impl Coordinator {
 
     fn assign_work(&mut self, cx: &mut CallContext) {
         let offers: Arc<[Offer]> = std::mem::take(&mut self.offers).into();
-        if self.assign_nccl(cx, &offers) || self.assign_fused(cx, &offers) {
+        if self.assign_route(cx, &offers) || self.assign_nccl(cx, &offers) || self.assign_fused(cx, &offers) {
             self.await_launchers(Step::Preparing);
         } else {
             self.close(cx, Message::FallBack("no fast route suits the buffers of all ranks".into()));
@@ -152,6 +161,10 @@ impl Coordinator {
         };
         for launcher in &self.launchers {
             cx.send(*launcher, Message::Go { sequence });
+        }
+        if self.sets_up_route {
+            self.step = Step::Closed;
+            return;
         }
         if let Some(timing) = &mut self.timing {
             timing.started = Instant::now();
@@ -174,16 +187,30 @@ impl Coordinator {
         self.pending.clone_from(&self.launchers);
     }
 
+    /// Says whether all ranks are waiting to set up their team's route for streams.
+    fn assign_route(&mut self, cx: &mut CallContext, offers: &[Offer]) -> bool {
+        self.sets_up_route = offers.iter().all(|offer| offer.wants_route);
+        if self.sets_up_route {
+            self.ask_all(cx, WorkItem::Route);
+        }
+        self.sets_up_route
+    }
+
+    fn ask_all(&mut self, cx: &mut CallContext, item: WorkItem) {
+        self.launchers = cx.members().into();
+        for launcher in &self.launchers {
+            cx.send(*launcher, Message::Prepare(item.clone()));
+        }
+    }
+
     /// Says whether the route suits all offers. Processes that share a GPU take turns on it, so only one of them
     /// launches.
     fn assign_fused(&mut self, cx: &mut CallContext, offers: &Arc<[Offer]>) -> bool {
-        if !offers.iter().all(|offer| offer.may_fuse) {
-            return false;
-        }
+        let Some(placement) = cx.placement.filter(|_| offers.iter().all(|offer| offer.may_fuse)) else { return false };
         let members = cx.members();
         let is_first_on_gpu = |member: &usize| offers[..*member].iter().all(|other| other.gpu != offers[*member].gpu);
         self.launchers = (0..offers.len()).filter(is_first_on_gpu).map(|member| members[member]).collect();
-        let context = cx.state.workers[cx.placement.worker].context();
+        let context = cx.state.workers[placement.worker].context();
         // A private context is never the one that used the GPU last.
         if self.launchers.len() == 1 && !context.is_private() {
             let bytes = offers.iter().flat_map(|offer| offer.blocks.iter()).map(|block| block.len()).sum();
@@ -208,10 +235,7 @@ impl Coordinator {
         let key = CommunicatorKey::new(cx.members(), &gpus);
         let Some(id) = cx.state.communicator_table.open(key) else { return false };
         self.communicator = Some(key);
-        self.launchers = cx.members().into();
-        for launcher in &self.launchers {
-            cx.send(*launcher, Message::Prepare(WorkItem::Nccl(id.0)));
-        }
+        self.ask_all(cx, WorkItem::Nccl(id.0));
         true
     }
 

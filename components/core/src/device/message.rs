@@ -14,7 +14,7 @@ const MAX_REASON_CHARS: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Message {
-    /// From the coordinator: it has device buffers, and wants offers.
+    /// From the coordinator: it wants offers.
     Hello,
     /// To the coordinator: the sender's input is ready, and stays so until the negotiation ends.
     Offer(Offer),
@@ -32,6 +32,8 @@ pub(super) enum Message {
     Done,
     /// From the coordinator: nothing has been touched, and the host's plan is to run, for this reason.
     FallBack(String),
+    /// From the coordinator: some rank has put the call on the team's route, with this ticket.
+    Join(u32),
 }
 
 /// A rank's buffers, and what it can do with them.
@@ -42,6 +44,8 @@ pub(super) struct Offer {
     /// Its GPU as NCCL tells them apart, if NCCL may serve the call.
     pub nccl_gpu: Option<u64>,
     pub may_fuse: bool,
+    /// Whether it has posted on a stream, and is waiting to set up a route.
+    pub wants_route: bool,
     /// See [`allhands_cuda::Exports::epoch`].
     pub epoch: u64,
     pub blocks: Blocks,
@@ -64,6 +68,8 @@ pub(super) enum WorkItem {
     Fused { offers: Arc<[Offer]>, share: usize, shares: usize },
     /// Make the call on the communicator with this id.
     Nccl(#[serde(with = "serde_bytes")] [u8; 128]),
+    /// Set up the team's route for streams. The negotiation ends with Go.
+    Route,
 }
 
 impl Message {
@@ -113,7 +119,7 @@ mod tests {
     fn offer() -> Offer {
         let exports = vec![Export { id: 7, addresses: 16..64, handle: [9; 64] }];
         let blocks = Blocks { inputs: vec![16..32, 0..0], outputs: vec![32..48, 48..64] };
-        Offer { process: 1, gpu: 2, nccl_gpu: Some(0), may_fuse: true, epoch: 3, blocks, exports }
+        Offer { process: 1, gpu: 2, nccl_gpu: Some(0), may_fuse: true, wants_route: false, epoch: 3, blocks, exports }
     }
 
     #[test]

@@ -1,34 +1,50 @@
 //! Calls on GPU memory. `docs/gpu.md` describes them from outside.
 //!
-//! A rank with device buffers can always run the host's plan, staged through pinned memory, so its peers need not
-//! know. But first it tries a [`negotiation`]: if all ranks turn out to have device buffers, a few launches do the
-//! work.
+//! A post on a stream is a [`stream_post`]: its thread puts all the work on the caller's stream, by the team's [`route`]
+//! or as copies around the host's plan, and the request only follows what is [`enqueued`].
+//!
+//! A plain post can always run the host's plan by [`staging`], so its peers need not know that it has device buffers.
+//! But first it tries a [`negotiation`]: if all ranks turn out to have those, a few launches do the work.
 //!
 //! | Lives as long as | Modules |
 //! |---|---|
-//! | The context | [`state`], which holds the [`channel`], the [`communicators`] and the [`launcher`] choices |
+//! | The context | [`state`], which holds the [`routes`] with their [`monitor`], the [`channel`], the [`communicators`] and the [`launcher`] choices |
 //! | A request | [`run`], the entry point, and its [`call`] |
-//! | A post | [`placement`]; [`negotiation`], with its [`coordinator`], [`participant`] and [`work`] |
+//! | A post on a stream | [`stream_post`], [`handoff`], [`enqueued`], [`host_steps`], [`image`] |
+//! | A plain post | [`placement`]; [`negotiation`], with its [`coordinator`], [`participant`] and [`work`]; [`staging`] |
 
+mod ability;
 mod blocks;
 mod call;
 mod call_context;
 mod channel;
 mod communicators;
 mod coordinator;
+mod enqueued;
 mod error;
+mod handoff;
+mod host_steps;
+mod identity;
+mod image;
 mod launcher;
 mod message;
+mod monitor;
 mod moves;
 mod negotiation;
 mod participant;
 mod placement;
+mod route;
+mod routes;
 mod run;
+mod staging;
 mod state;
 mod status_query;
+mod stream_post;
 mod work;
 
 pub(crate) use call::DeviceCall;
+pub(crate) use route::setup::Peers;
 pub(crate) use run::DeviceRun;
 pub use state::DeviceUsage;
 pub(crate) use state::SharedDeviceState;
+pub(crate) use stream_post::{Caller, StreamPost};

@@ -1,16 +1,21 @@
 //! How ranks agree on a fast route for one post, and see it through.
 //!
 //! Every rank is a participant, and the team's first is the coordinator too. The run calls `open`, and then `advance`
-//! until the outcome is `Done` or `FallBack`.
+//! until the outcome is neither `Blocked` nor `Moved`.
 //!
 //! ```text
 //! coordinator:  Hello         Prepare         Go            Done     or FallBack, at any time before Go
 //! participant:         Offer           Ready      Finished           the middle four only with launchers
 //! ```
 //!
+//! Two other ends lead to the team's route for streams. If all ranks are in a first post on a stream, they set it up
+//! after Go. Once there is one, a rank that posts on a stream does not negotiate, and the others join it when they
+//! find that out.
+//!
 //! No buffer is touched before Go. A participant may leave until it has made its offer, and the coordinator until it
 //! has said Go. So a wrong guess about a silent peer can only make a call slow.
 
+use allhands_cuda::Ticket;
 use allhands_schedule::{Fault, Rank, Transport};
 
 use super::call_context::CallContext;
@@ -19,27 +24,30 @@ use super::coordinator::{Coordinator, Ranks};
 use super::error::PostError;
 use super::participant::Participant;
 use super::state::DeviceState;
-use super::status_query::{PeerStatus, Registration, StatusQuery};
+use super::status_query::{PeerStatus, StatusQuery};
 
 pub(super) enum Outcome {
     Blocked,
     Moved,
     Done,
     FallBack(String),
+    SetUpRoute,
+    Join(Ticket),
 }
 
 pub(super) struct Negotiation {
     coordinator: Option<Coordinator>,
     participant: Participant,
     status_query: StatusQuery,
-    registration: Registration,
+    /// The id of the record of the post.
+    record: u64,
 }
 
 impl Negotiation {
-    pub fn open(cx: &mut CallContext, registration: Registration) -> Self {
+    pub fn open(cx: &mut CallContext, record: u64) -> Self {
         cx.state.channel.open(cx.id.name);
         let coordinator = (cx.prepared.layout.me == 0).then(|| Coordinator::open(cx));
-        Self { coordinator, participant: Participant::default(), status_query: StatusQuery::default(), registration }
+        Self { coordinator, participant: Participant::default(), status_query: StatusQuery::default(), record }
     }
 
     pub fn advance(&mut self, cx: &mut CallContext, transport: &mut dyn Transport) -> Result<Outcome, PostError> {
@@ -65,17 +73,28 @@ impl Negotiation {
                 self.on_peer_status(cx, transport, peer, status)?;
             }
             let expects_absence = awaited.iter().any(|peer| cx.state.absent_peers.contains(peer));
-            self.status_query.ask_if_due(&cx.state.control, &self.registration, &awaited, expects_absence);
+            self.status_query.ask_if_due(&cx.state.control, (cx.team.key, self.record), &awaited, expects_absence);
         }
         cx.state.channel.flush(transport, peers)?;
         let has_sent_all = || !peers.iter().any(|peer| cx.state.channel.has_unsent(*peer));
         Ok(match &mut self.participant {
             Participant::Done if has_sent_all() => Outcome::Done,
+            Participant::Agreed if has_sent_all() => Outcome::SetUpRoute,
+            Participant::Joining(ticket) => Outcome::Join(*ticket),
             // A rank with host buffers never asks for its messages, so those that are unsent may stay so.
             Participant::Left(reason) => Outcome::FallBack(std::mem::take(reason)),
             _ if has_moved => Outcome::Moved,
             _ => Outcome::Blocked,
         })
+    }
+
+    pub fn has_offered(&self) -> bool {
+        self.participant.has_offered()
+    }
+
+    /// The ranks that it waits for, for reports.
+    pub fn pending(&self, members: &[Rank]) -> Vec<Rank> {
+        self.coordinator.as_ref().map_or(members[..1].to_vec(), |coordinator| coordinator.pending(members))
     }
 
     /// On return, nothing that this rank has launched is still running.
@@ -100,7 +119,10 @@ impl Negotiation {
         peer: Rank,
         status: PeerStatus,
     ) -> Result<(), Fault> {
-        if matches!(self.participant, Participant::Left(_) | Participant::Done) {
+        if matches!(
+            self.participant,
+            Participant::Left(_) | Participant::Done | Participant::Agreed | Participant::Joining(_)
+        ) {
             if status == PeerStatus::Gone {
                 cx.state.channel.give_up_on(transport, peer);
             }

@@ -3,32 +3,23 @@
 //! The negotiation passes it the coordinator's messages, and calls `advance` for the steps that need none. From its
 //! offer on, peers may use its buffers, so it leaves only when the coordinator says so or is known to have left.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
-
-use allhands_cuda::{Error, Gate};
+use allhands_cuda::{Error, Ticket};
 use allhands_schedule::Fault;
 
 use super::call_context::CallContext;
 use super::error::PostError;
-use super::message::{Export, Message, Offer};
+use super::handoff::Agreement;
+use super::identity::{self, PROCESS};
+use super::message::{Export, Message, Offer, WorkItem};
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
 use super::work::PreparedWork;
-use crate::digest::{digest_of, mix};
-
-/// Equal for the ranks that are threads of one process.
-static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(std::process::id()));
-/// NCCL takes ranks that differ in this for ranks of different hosts.
-static NCCL_HOST: LazyLock<u64> = LazyLock::new(|| digest_of(&std::env::var_os("NCCL_HOSTID")));
 
 #[derive(Default)]
 pub(super) enum Participant {
     #[default]
     /// For Hello.
     Waiting,
-    /// It offers as soon as its input is ready.
-    Invited,
     Offered,
     Preparing(PreparedWork),
     Ready(PreparedWork),
@@ -40,6 +31,10 @@ pub(super) enum Participant {
         by_nccl: bool,
     },
     Done,
+    /// The thread that has posted on a stream waits to set up a route.
+    Committed,
+    Agreed,
+    Joining(Ticket),
     /// The host's plan is to run, for this reason.
     Left(String),
 }
@@ -47,7 +42,14 @@ pub(super) enum Participant {
 impl Participant {
     pub fn on_message(&mut self, cx: &mut CallContext, message: Message) -> Result<(), PostError> {
         *self = match (std::mem::take(self), message) {
-            (Self::Waiting, Message::Hello) => Self::Invited,
+            (Self::Waiting, Message::Hello) => {
+                let offer = offer(cx);
+                cx.send(cx.coordinator(), Message::Offer(offer));
+                Self::Offered
+            }
+            (Self::Offered, Message::Prepare(WorkItem::Route)) => Self::commit(cx),
+            (Self::Committed, Message::Go { .. }) => Self::Agreed,
+            (Self::Offered, Message::Join(ticket)) => Self::Joining(Ticket(ticket)),
             (Self::Offered, Message::Prepare(item)) => match PreparedWork::prepare(cx, item) {
                 Ok(work) => Self::Preparing(work),
                 Err(PostError::Device(error)) => Self::decline(cx, &error),
@@ -62,10 +64,10 @@ impl Participant {
                 cx.state.usage.fused += 1;
                 Self::Done
             }
-            (Self::Invited | Self::Offered | Self::Preparing(_) | Self::Ready(_), Message::FallBack(reason)) => {
+            (Self::Offered | Self::Committed | Self::Preparing(_) | Self::Ready(_), Message::FallBack(reason)) => {
                 Self::Left(reason)
             }
-            (left @ Self::Left(_), _) => left,
+            (left @ (Self::Left(_) | Self::Joining(_)), _) => left,
             (unchanged, _) => {
                 *self = unchanged;
                 return Err(Fault::Garbled(cx.coordinator()).into());
@@ -77,7 +79,6 @@ impl Participant {
     /// Does what needs no message from the coordinator, and says whether that was anything.
     pub fn advance(&mut self, cx: &mut CallContext) -> Result<bool, PostError> {
         let (message, next) = match self {
-            Self::Invited if cx.gate.map_or(Ok(true), Gate::is_reached)? => (Message::Offer(offer(cx)), Self::Offered),
             Self::Preparing(work) => match work.is_ready(cx.state) {
                 Ok(false) => return Ok(false),
                 Ok(true) => (Message::Ready, Self::Ready(std::mem::take(work))),
@@ -105,11 +106,15 @@ impl Participant {
         query: &StatusQuery,
     ) -> Result<(), Fault> {
         let coordinator = cx.coordinator();
+        if let (Self::Waiting | Self::Offered, PeerStatus::OnRoute(ticket)) = (&self, status) {
+            cx.state.absent_peers.insert(coordinator);
+            *self = Self::Joining(ticket);
+        }
         let leaves = match self {
-            Self::Waiting | Self::Invited => query.gives_up_on(status),
+            Self::Waiting => query.gives_up_on(status, cx.patience),
             _ if status == PeerStatus::Gone => return Err(Fault::Lost(coordinator)),
-            Self::Offered | Self::Preparing(_) | Self::Ready(_) => {
-                matches!(status, PeerStatus::Absent | PeerStatus::Unaware)
+            Self::Offered | Self::Committed | Self::Preparing(_) | Self::Ready(_) => {
+                matches!(status, PeerStatus::Absent | PeerStatus::OnHost | PeerStatus::Unaware)
             }
             _ => false,
         };
@@ -120,10 +125,26 @@ impl Participant {
         Ok(())
     }
 
+    /// Whether a launcher may be using its buffers.
+    pub fn has_offered(&self) -> bool {
+        matches!(
+            self,
+            Self::Offered | Self::Preparing(_) | Self::Ready(_) | Self::Working { .. } | Self::Finished { .. }
+        )
+    }
+
     pub fn abandon(self, state: &mut DeviceState) {
         if let Self::Working { work, .. } = self {
             work.abandon(state);
         }
+    }
+
+    fn commit(cx: &mut CallContext) -> Self {
+        if !cx.handoff.is_some_and(|handoff| handoff.change_agreement(&[Agreement::Open], Agreement::Committed)) {
+            return Self::decline(cx, &Error::Failed("the post has stopped waiting for the others".into()));
+        }
+        cx.send(cx.coordinator(), Message::Ready);
+        Self::Committed
     }
 
     fn decline(cx: &mut CallContext, error: &Error) -> Self {
@@ -133,7 +154,10 @@ impl Participant {
 }
 
 fn offer(cx: &mut CallContext) -> Offer {
-    let CallContext { call, placement, .. } = *cx;
+    let CallContext { call, placement: Some(placement), .. } = *cx else {
+        let wants_route = cx.handoff.is_some_and(|handoff| handoff.agreement() == Agreement::Open);
+        return Offer { wants_route, ..Offer::default() };
+    };
     let context = cx.state.workers[placement.caller_worker].context();
     let mut exports = Vec::new();
     for allocation in &placement.allocations {
@@ -149,14 +173,12 @@ fn offer(cx: &mut CallContext) -> Offer {
     let nccl_alignment = call.nccl.map_or(1, |function| function.element_bytes);
     let is_aligned = call.blocks.iter().all(|block| block.start.is_multiple_of(kernel_alignment.max(nccl_alignment)));
     let is_usable = is_aligned && !placement.has_host_blocks;
-    // NCCL launches in the caller's context, which a held stream can block.
-    let may_use_nccl = is_usable && call.nccl.is_some() && cx.gate.is_none();
-    let gpu = digest_of(&context.uuid());
     Offer {
         process: *PROCESS,
-        gpu,
-        nccl_gpu: may_use_nccl.then(|| mix(gpu, *NCCL_HOST)),
+        gpu: identity::gpu(context),
+        nccl_gpu: (is_usable && call.nccl.is_some()).then(|| identity::gpu_for_nccl(context)),
         may_fuse: is_usable && call.kernel.is_some(),
+        wants_route: false,
         epoch: cx.state.exports.epoch(),
         blocks: call.blocks.clone(),
         exports,

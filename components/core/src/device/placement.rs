@@ -21,6 +21,35 @@ pub(super) struct BufferPlacement {
 impl BufferPlacement {
     /// `None` if no block is on a GPU.
     pub fn find(state: &mut DeviceState, blocks: &Blocks, owner: u64) -> Result<Option<Self>, Error> {
+        let Allocations { all: allocations, ranges, has_host_blocks } = Allocations::of(blocks)?;
+        let Some(first) = allocations.first() else { return Ok(None) };
+        let caller_worker = state.caller_worker(first)?;
+        if !state.stream_posts.is_zero() {
+            state.add_private_worker(caller_worker)?;
+        }
+        let worker = state.private_worker(caller_worker).unwrap_or(caller_worker);
+        Ok(Some(Self { caller_worker, worker, allocations, has_host_blocks, owner, ranges }))
+    }
+
+    /// Refuses what [`find`](Self::find) would.
+    pub fn check(blocks: &Blocks) -> Result<(), Error> {
+        Allocations::of(blocks).map(drop)
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View { owner: self.owner, ranges: &self.ranges }
+    }
+}
+
+/// What the driver says about some blocks.
+struct Allocations {
+    all: Vec<Allocation>,
+    ranges: Vec<Range<usize>>,
+    has_host_blocks: bool,
+}
+
+impl Allocations {
+    fn of(blocks: &Blocks) -> Result<Self, Error> {
         let mut blocks: Vec<_> = blocks.iter().filter(|block| !block.is_empty()).collect();
         blocks.sort_unstable_by_key(|block| block.start);
         let mut allocations: Vec<Allocation> = Vec::new();
@@ -43,26 +72,15 @@ impl BufferPlacement {
                 _ => ranges.push(block.clone()),
             }
         }
-        let Some(first) = allocations.first() else { return Ok(None) };
-        if let Some(other) = allocations.iter().find(|other| other.device != first.device) {
+        if let [first, others @ ..] = &allocations[..]
+            && let Some(other) = others.iter().find(|other| other.device != first.device)
+        {
             return Err(Error::Invalid(format!(
                 "a rank's buffers must be on one GPU, not on {} and {}",
                 first.device, other.device
             )));
         }
-        let caller_worker = state.caller_worker(first)?;
-        Ok(Some(Self {
-            caller_worker,
-            worker: state.private_worker(caller_worker).unwrap_or(caller_worker),
-            allocations,
-            has_host_blocks,
-            owner,
-            ranges,
-        }))
-    }
-
-    pub fn view(&self) -> View<'_> {
-        View { owner: self.owner, ranges: &self.ranges }
+        Ok(Self { all: allocations, ranges, has_host_blocks })
     }
 }
 

@@ -1,25 +1,32 @@
 //! The part of a request that deals with a GPU. It stands between the request and its schedule.
 //!
-//! For each post the request calls `start`, and then `advance` until that is finished, or `abandon`. A post waits for
-//! the caller's earlier work, negotiates if a fast route may suit it, and otherwise runs the host's plan through pinned
-//! memory. When it has ended in any way, this rank's GPU is done with the buffers, and the caller's stream is no longer
-//! held.
+//! For each post the request calls `start`, and then `advance` until that is finished, or `drain` until that is true.
+//! Either way, no GPU touches the buffers any more, and the caller's stream is no longer held.
+//!
+//! A post on a stream only waits for what its thread has enqueued. A plain post waits for the default stream, negotiates
+//! if a GPU could do the work, and otherwise is staged.
 
 use std::sync::Arc;
 
 use allhands_control::Record;
-use allhands_cuda::{self as cuda, Context, Copies, Event, Fence, Gate, StagedExecutor};
-use allhands_schedule::{CallId, Executor, Fault, PointToPoint, Progress};
+use allhands_cuda::{self as cuda, Context, Fence, Ticket};
+use allhands_schedule::{Executor, Fault, PointToPoint, Progress, Rank};
 
+use super::ability::has_route_dependent_bits;
 use super::call::{DeviceCall, memory_of};
 use super::call_context::CallContext;
+use super::enqueued::Enqueued;
 use super::error::PostError;
+use super::handoff::{Agreement, Handoff};
 use super::negotiation::{Negotiation, Outcome};
 use super::placement::BufferPlacement;
+use super::route::{Route, RouteCall, Way};
+use super::staging::Staging;
 use super::state::{DeviceState, SharedDeviceState};
-use super::status_query::Registration;
+use super::status_query::{Departures, Patience, Registration};
+use super::stream_post::{Course, StreamPost};
 use crate::error::Error;
-use crate::plan::Steps;
+use crate::plan::{Post, Prepared, Steps};
 use crate::team::TeamState;
 use crate::trace::coll_trace::{self, OnDevice};
 
@@ -28,61 +35,60 @@ enum Phase {
     #[default]
     Idle,
     /// Nothing reads or writes the buffers until the default stream has passed the fence.
-    Posted {
-        fence: Option<Arc<Fence>>,
-        registration: Option<Registration>,
-    },
+    Posted(Option<Arc<Fence>>),
     Negotiation(Box<Negotiation>),
-    /// The plan is to run once the caller's stream has produced the input.
-    AtGate,
-    Staging,
-    /// The last copies are on their way.
-    WritingBack(Option<Event>),
+    /// The thread that has posted on a stream has yet to enqueue the work.
+    AwaitingThread,
+    /// The route's earlier calls have yet to be enqueued.
+    Joining(Ticket),
+    Enqueued(Box<Enqueued>),
+    /// The buffers are the host's, and so is the plan.
+    OnHost,
+    Staging(Box<Staging>),
+    /// The post has failed, and a peer may still be running a kernel on its buffers.
+    Leaving(Box<Departures>),
+}
+
+/// What a run knows about the current post.
+struct Current {
+    post: Post,
+    /// Set while peers are to wait for this rank.
+    registration: Option<Registration>,
+    patience: Patience,
+    /// Set for a plain post with buffers on a GPU.
+    placement: Option<BufferPlacement>,
+    /// Set for a post on a stream.
+    handoff: Option<Arc<Handoff>>,
+    /// Set for a plain post that may have to join a route.
+    route: Option<(Arc<Route>, Way, Arc<()>)>,
     /// The team has been failed, and the request is about to learn of it.
-    Failed,
+    has_failed: bool,
+    _counted: Option<Arc<()>>,
 }
 
 pub(crate) struct DeviceRun {
     state: SharedDeviceState,
     team: Arc<TeamState>,
     call: DeviceCall,
-    /// Set at init if the first post's name is known by then, so that peers wait for it.
+    /// For the next post, if its id is known, so that peers wait for it.
     early_registration: Option<Registration>,
+    /// Set if the next post is on a stream.
+    next_on_stream: Option<(Arc<Handoff>, Course)>,
     phase: Phase,
-    /// The name of the current post.
-    name: u64,
-    placement: Option<BufferPlacement>,
-    copies: Copies,
-    /// Holds the stream that the next or current post is on.
-    pub gate: Option<Gate>,
+    current: Option<Current>,
 }
 
 impl DeviceRun {
-    /// `first_post` is the id of its record, if that is known.
-    pub fn new(
-        state: SharedDeviceState,
-        team: &Arc<TeamState>,
-        call: DeviceCall,
-        first_post: Option<u64>,
-    ) -> Box<Self> {
-        let mut run = Self::on_host(state, team);
-        run.early_registration = first_post.filter(|_| call.has_fast_route()).map(|id| Registration::new(team, id));
-        run.call = call;
-        run
-    }
-
-    /// For a call on host buffers that is posted on a stream.
-    pub fn on_host(state: SharedDeviceState, team: &Arc<TeamState>) -> Box<Self> {
+    /// `next_post` is the id of that post's record, if it is known.
+    pub fn new(state: SharedDeviceState, team: &Arc<TeamState>, call: DeviceCall, next_post: Option<u64>) -> Box<Self> {
         Box::new(Self {
             state,
             team: team.clone(),
-            call: DeviceCall::default(),
-            early_registration: None,
+            call,
+            early_registration: next_post.map(|id| Registration::new(team, id)),
+            next_on_stream: None,
             phase: Phase::Idle,
-            name: 0,
-            placement: None,
-            copies: Copies::default(),
-            gate: None,
+            current: None,
         })
     }
 
@@ -91,47 +97,71 @@ impl DeviceRun {
         OnDevice { memory: self.call.starts.map(memory_of), route }
     }
 
-    /// Does all that could wait for a held stream before there is one. Gives the buffers' context.
-    pub fn prepare_for_gate(&self) -> Result<Option<Arc<Context>>, Error> {
-        let mut state = self.state.lock();
-        let Some(BufferPlacement { caller_worker, .. }) = BufferPlacement::find(&mut state, &self.call.blocks, 0)?
-        else {
-            return Ok(None);
-        };
-        state.add_private_worker(caller_worker)?;
-        Ok(Some(state.workers[caller_worker].context().clone()))
+    /// The context of its buffers, if they are on a GPU.
+    pub fn home(&self) -> Option<Arc<Context>> {
+        Context::of(&self.call.starts[0].or(self.call.starts[1])?).ok()
     }
 
-    /// Moves a running post out of the caller's context, before a gate can block that, if the GPU now has a
-    /// private one.
+    /// Makes the next post one on a stream, and gives what its thread must then do.
+    pub fn prepare_for_stream(
+        &mut self,
+        prepared: Option<&Prepared>,
+        channel: u64,
+        is_captured: bool,
+    ) -> Result<StreamPost, Error> {
+        BufferPlacement::check(&self.call.blocks)?;
+        let state = self.state.lock();
+        let course = Course::of(&state, &self.team, prepared, channel, is_captured);
+        if is_captured {
+            course.check_capture(prepared, self.call.starts)?;
+        }
+        let handoff = Handoff::new();
+        self.next_on_stream = Some((handoff.clone(), course.clone()));
+        Ok(StreamPost {
+            devices: self.state.clone(),
+            job: state.job.clone(),
+            control: state.control.clone(),
+            team: self.team.clone(),
+            pools: state.pools.clone(),
+            starts: self.call.starts,
+            course,
+            handoff,
+        })
+    }
+
+    /// For a post on a stream that has not begun after all.
+    pub fn forget_stream(&mut self) {
+        self.next_on_stream = None;
+    }
+
+    /// Moves a running plain post out of the caller's context, before a held stream can block that.
     pub fn move_to_private_context(&mut self) -> Result<(), Error> {
+        let Some(Current { placement: Some(placement), post, has_failed, .. }) = &mut self.current else {
+            return Ok(());
+        };
         let mut state = self.state.lock();
-        let Some(placement) = &mut self.placement else { return Ok(()) };
+        state.add_private_worker(placement.caller_worker)?;
         let Some(private) =
             state.private_worker(placement.caller_worker).filter(|private| *private != placement.worker)
         else {
             return Ok(());
         };
         let old = &mut state.workers[std::mem::replace(&mut placement.worker, private)];
-        let outcome = old.write_back(self.name).and_then(|()| old.stream().synchronize());
-        old.forget(self.name);
-        if let Phase::WritingBack(end) = &mut self.phase
-            && let Some(event) = end.take()
-        {
-            old.recycle(event);
+        let outcome = old.write_back(post.id.name).and_then(|()| old.stream().synchronize());
+        old.forget(post.id.name);
+        if let Phase::Staging(staging) = &mut self.phase {
+            staging.note_idle(old);
         }
-        if outcome.is_err() {
-            self.phase = Phase::Failed;
-        }
+        *has_failed |= outcome.is_err();
         Ok(outcome?)
     }
 
     /// Begins a post. This cannot wait for the first turn, when the default stream may hold later work too.
     #[inline(never)]
-    pub fn start(&mut self, id: CallId, record: Record) {
+    pub fn start(&mut self, post: Post) {
         let shared = self.state.clone();
         let mut state = shared.lock();
-        if let Err(error) = self.begin(&mut state, id, record) {
+        if let Err(error) = self.begin(&mut state, post) {
             self.fail(&mut state, error);
         }
     }
@@ -141,12 +171,11 @@ impl DeviceRun {
     pub fn advance(
         &mut self,
         steps: Steps,
-        record: Record,
         host: &mut impl Executor<Transport: PointToPoint>,
     ) -> Result<Progress, Fault> {
         let shared = self.state.clone();
         let mut state = shared.lock();
-        match self.step(&mut state, steps, record, host) {
+        match self.step(&mut state, steps, host) {
             Ok(Progress::Finished) => {
                 self.end(&mut state);
                 Ok(Progress::Finished)
@@ -160,132 +189,265 @@ impl DeviceRun {
         }
     }
 
-    pub fn holds_stream(&self) -> bool {
-        self.gate.is_some()
+    pub fn is_on_stream(&self) -> bool {
+        self.current.as_ref().is_some_and(|current| current.handoff.is_some())
     }
 
-    /// Ends a post that has failed. On return, this rank's GPU is done with the buffers.
-    pub fn abandon(&mut self) {
+    /// Whether the schedule may be running another plan than the call's.
+    pub fn is_on_route(&self) -> bool {
+        matches!(&self.phase, Phase::Enqueued(enqueued) if enqueued.on_route.is_some())
+    }
+
+    /// The ranks that it waits for, unless the schedule knows that.
+    pub fn awaited(&self) -> Option<Vec<Rank>> {
+        let members = self.current.as_ref()?.post.prepared.as_ref()?.layout.members();
+        match &self.phase {
+            Phase::Negotiation(negotiation) => Some(negotiation.pending(members)),
+            Phase::Enqueued(enqueued) if !enqueued.remainder.host.is_running() => Some(enqueued.awaited()),
+            Phase::Enqueued(_) | Phase::OnHost | Phase::Staging(_) => None,
+            Phase::Idle | Phase::Posted(_) | Phase::AwaitingThread | Phase::Joining(_) | Phase::Leaving(_) => {
+                Some(Vec::new())
+            }
+        }
+    }
+
+    /// Ends a post that has failed, once the transport is done with it. Says whether its buffers are free.
+    pub fn drain(&mut self) -> bool {
         let shared = self.state.clone();
-        self.stop(&mut shared.lock());
-        self.end(&mut shared.lock());
+        let state = &mut shared.lock();
+        let Some(current) = &mut self.current else { return true };
+        if let Some(handoff) = &current.handoff {
+            match handoff.close() {
+                Some(Some(enqueued)) => self.phase = Phase::Enqueued(enqueued),
+                Some(None) => {}
+                None => return false,
+            }
+        }
+        self.phase = match (std::mem::take(&mut self.phase), &current.placement, &current.post.prepared) {
+            (Phase::Negotiation(negotiation), placement, Some(prepared)) => {
+                let may_be_in_use = placement.is_some() && self.call.kernel.is_some() && negotiation.has_offered();
+                negotiation.abandon(state);
+                let peers =
+                    prepared.layout.members().iter().copied().filter(|rank| may_be_in_use && *rank != state.job.rank);
+                Phase::Leaving(Box::new(Departures::new((self.team.key, current.post.record.id), peers.collect())))
+            }
+            (Phase::Staging(staging), Some(placement), _) => {
+                state.workers[placement.worker].forget(current.post.id.name);
+                let _ = state.workers[placement.worker].stream().synchronize();
+                drop(staging);
+                Phase::Idle
+            }
+            (phase, ..) => phase,
+        };
+        current.registration = None;
+        let is_drained = match &mut self.phase {
+            Phase::Enqueued(enqueued) => enqueued.drain(),
+            Phase::Leaving(departures) => departures.are_complete(&state.control),
+            _ => true,
+        };
+        if is_drained {
+            self.end(state);
+        }
+        is_drained
     }
 
     fn step(
         &mut self,
         state: &mut DeviceState,
         mut steps: Steps,
-        record: Record,
         host: &mut impl Executor<Transport: PointToPoint>,
     ) -> Result<Progress, PostError> {
-        let Self { team, call, gate, copies, .. } = self;
-        self.phase = match (&mut self.phase, &self.placement) {
-            (Phase::Posted { fence: Some(fence), .. }, _) if !fence.has_passed()? => return Ok(Progress::Blocked),
-            (Phase::Posted { registration, .. }, Some(placement)) => match (registration.take(), steps) {
-                (Some(registration), Steps::Collective(schedule, prepared)) => {
-                    let mut cx = CallContext {
-                        state,
-                        team,
-                        prepared,
-                        id: schedule.call(),
-                        call,
-                        placement,
-                        gate: gate.as_ref(),
-                    };
-                    Phase::Negotiation(Box::new(Negotiation::open(&mut cx, registration)))
-                }
-                _ => Phase::AtGate,
-            },
-            (Phase::Negotiation(negotiation), Some(placement)) => {
-                let Steps::Collective(schedule, prepared) = steps else { unreachable!("only collectives negotiate") };
-                let mut cx =
-                    CallContext { state, team, prepared, id: schedule.call(), call, placement, gate: gate.as_ref() };
-                match negotiation.advance(&mut cx, host.transport())? {
+        let Self { team, call, current: Some(current @ Current { has_failed: false, .. }), .. } = self else {
+            return Ok(Progress::Blocked);
+        };
+        self.phase = match &mut self.phase {
+            Phase::Posted(Some(fence)) if !fence.has_passed()? => return Ok(Progress::Blocked),
+            Phase::Posted(_) if current.registration.is_none() => current.fall_back(state, call, &mut steps)?,
+            Phase::Posted(_) => {
+                let record = current.post.record.id;
+                Phase::Negotiation(Box::new(Negotiation::open(&mut current.call_context(state, team, call), record)))
+            }
+            Phase::Negotiation(negotiation) => {
+                let next = match negotiation.advance(&mut current.call_context(state, team, call), host.transport())? {
                     Outcome::Blocked => return Ok(Progress::Blocked),
                     Outcome::Moved => return Ok(Progress::Moved),
                     Outcome::Done => return Ok(Progress::Finished),
-                    Outcome::FallBack(reason) => coll_trace::fallback(&state.job, team, prepared, record, &reason),
-                }
-                state.channel.close(self.name);
-                Phase::AtGate
+                    Outcome::SetUpRoute => current.set_up_route(),
+                    Outcome::Join(ticket) if current.route.is_some() => current.join(ticket),
+                    Outcome::Join(_) => return Err(cuda::Error::Invalid(OUT_OF_ORDER.into()).into()),
+                    Outcome::FallBack(reason) => {
+                        if call.has_fast_route() {
+                            coll_trace::fallback(&state.job, team, current.prepared(), current.post.record, &reason);
+                        }
+                        current.fall_back(state, call, &mut steps)?
+                    }
+                };
+                state.channel.close(current.post.id.name);
+                next
             }
-            (Phase::AtGate, _) if gate.as_ref().map_or(Ok(true), Gate::is_reached)? => Phase::Staging,
-            (Phase::Staging, None) => return Ok(steps.advance(host)?),
-            (Phase::Staging, Some(placement)) => {
-                let worker = &mut state.workers[placement.worker];
-                // A reduction reads everything on the host anyway. Once streams are held, work in the caller's
-                // context may be held up, and that is where a transport would do its own.
-                let may_expose = !steps.reduces() && gate.is_none() && placement.worker == placement.caller_worker;
-                let view = placement.view();
-                let mut executor = StagedExecutor { host, worker, view, copies, may_expose, error: None };
-                let progress = steps.advance(&mut executor);
-                match (executor.error, progress) {
-                    (Some(error), _) => return Err(error.into()),
-                    (None, Ok(Progress::Finished)) => worker.write_back(self.name)?,
-                    (None, progress) => return Ok(progress?),
+            Phase::AwaitingThread => match current.handoff.as_ref().and_then(|handoff| handoff.take()) {
+                Some(enqueued) => Phase::Enqueued(enqueued),
+                None => return Ok(Progress::Blocked),
+            },
+            Phase::Joining(ticket) => {
+                let (route, way, _) = current.route.as_ref().expect("it joins its team's route");
+                let route_call = RouteCall { post: &current.post, way: *way, starts: call.starts, pools: &state.pools };
+                let mut enqueued = Box::new(Enqueued::on_route(route, *way, None));
+                // SAFETY: the request runs until the work is done or drained.
+                let outcome = unsafe { route.join(&route_call, *ticket, &mut enqueued.remainder) };
+                if outcome == Ok(false) {
+                    return Ok(Progress::Blocked);
                 }
-                Phase::WritingBack(Some(worker.mark()?))
+                current.route = None;
+                self.phase = Phase::Enqueued(enqueued);
+                return Ok(outcome.map(|_| Progress::Moved)?);
             }
-            (Phase::WritingBack(end), Some(placement)) if end.as_ref().map_or(Ok(true), Event::has_passed)? => {
-                if let Some(event) = end.take() {
-                    state.workers[placement.worker].recycle(event);
+            Phase::Enqueued(enqueued) => {
+                let progress = enqueued.advance(steps, host)?;
+                if progress == Progress::Finished {
+                    state.usage.count(enqueued.on_route.as_ref().map(|(_, way)| *way), call.starts != [None; 2]);
                 }
-                state.usage.staged += 1;
-                return Ok(Progress::Finished);
+                return Ok(progress);
             }
-            _ => return Ok(Progress::Blocked),
+            Phase::OnHost => return Ok(steps.advance(host)?),
+            Phase::Staging(staging) => {
+                let placement = current.placement.as_ref().expect("only buffers on a GPU are staged");
+                let progress = staging.advance(state, placement, steps, host)?;
+                state.usage.staged += u64::from(progress == Progress::Finished);
+                return Ok(progress);
+            }
+            Phase::Idle | Phase::Leaving(_) => return Ok(Progress::Blocked),
         };
         Ok(Progress::Moved)
     }
 
-    fn begin(&mut self, state: &mut DeviceState, id: CallId, record: Record) -> Result<(), cuda::Error> {
-        let early_registration = self.early_registration.take();
-        self.name = id.name;
-        self.phase = Phase::AtGate;
-        self.placement = BufferPlacement::find(state, &self.call.blocks, id.name)?;
-        let Self { team, call, placement: Some(placement), gate, .. } = self else { return Ok(()) };
-        // A memset or a copy between device buffers returns before it has run. A gate gives an order of its own.
-        // Either query also reports a fault in the work that filled the buffers, which a rank that launches
-        // nothing would otherwise miss.
-        let caller_worker = &state.workers[placement.caller_worker];
-        let fence = match gate {
-            Some(_) => caller_worker.stream().is_idle().map(|_| None)?,
-            None => Fence::new(&state.fence_events, caller_worker.context())?,
-        };
-        let registration =
-            call.has_fast_route().then(|| early_registration.unwrap_or_else(|| Registration::new(team, record.id)));
-        self.phase = Phase::Posted { fence, registration };
+    fn begin(&mut self, state: &mut DeviceState, post: Post) -> Result<(), cuda::Error> {
+        let registration = post.prepared.is_some().then(|| self.register(post.record));
+        let is_endless = post.prepared.as_deref().is_some_and(has_route_dependent_bits);
+        let current = self.current.insert(Current {
+            post,
+            registration: None,
+            patience: Patience { has_route: false, is_endless },
+            placement: None,
+            handoff: None,
+            route: None,
+            has_failed: false,
+            _counted: None,
+        });
+        let post = &current.post;
+        if let Some((handoff, course)) = self.next_on_stream.take() {
+            *handoff.post() = Some(post.clone());
+            current.handoff = Some(handoff);
+            current._counted = Some(state.stream_posts.add());
+            current.registration = registration.filter(|_| !matches!(course, Course::Host(_)));
+            current.patience.is_endless = matches!(course, Course::Negotiate(None));
+            self.phase =
+                if matches!(course, Course::Negotiate(_)) { Phase::Posted(None) } else { Phase::AwaitingThread };
+            return Ok(());
+        }
+
+        let route =
+            post.prepared.as_deref().and_then(|prepared| state.routes.way_for(&self.team, prepared, post.channel));
+        current.route = route.map(|(route, way)| (route.clone(), way, route.note_undecided_post()));
+        current.patience.has_route = current.route.is_some();
+        current.placement = BufferPlacement::find(state, &self.call.blocks, post.id.name)?;
+        let may_be_fast = current.placement.is_some() && self.call.has_fast_route();
+        current.registration = registration.filter(|_| may_be_fast || current.route.is_some());
+        let mut fence = None;
+        if let Some(placement) = &current.placement {
+            current._counted = Some(state.plain_posts.add());
+            // A memset or a copy between device buffers returns before it has run. The query also reports a fault in
+            // the work that filled the buffers, which a rank that launches nothing would otherwise miss.
+            fence = Fence::new(&state.fence_events, state.workers[placement.caller_worker].context())?;
+        }
+        self.phase = Phase::Posted(fence);
         Ok(())
     }
 
+    /// Gives the registration of a collective's post, and makes that of the next.
+    fn register(&mut self, record: Record) -> Registration {
+        let next = record.next_post_id().map(|id| Registration::new(&self.team, id));
+        let early = std::mem::replace(&mut self.early_registration, next).filter(|early| early.call().1 == record.id);
+        early.unwrap_or_else(|| Registration::new(&self.team, record.id))
+    }
+
+    /// The request is drained once it has learnt of the team's failure.
     fn fail(&mut self, state: &mut DeviceState, error: cuda::Error) {
-        let error = Error::from(match &self.placement {
+        let Some(current) = &mut self.current else { return };
+        let error = Error::from(match &current.placement {
             Some(placement) => state.workers[placement.worker].explain(error),
             None => error,
         });
-        self.stop(state);
-        self.phase = Phase::Failed;
+        current.has_failed = true;
         state.control.abort(&self.team, error.kind(), &error.to_string());
     }
 
-    fn stop(&mut self, state: &mut DeviceState) {
-        match (std::mem::take(&mut self.phase), &self.placement) {
-            (Phase::Negotiation(negotiation), _) => negotiation.abandon(state),
-            (Phase::Staging | Phase::WritingBack(_), Some(placement)) => {
-                state.workers[placement.worker].forget(self.name);
-                let _ = state.workers[placement.worker].stream().synchronize();
-            }
-            _ => {}
+    fn end(&mut self, state: &mut DeviceState) {
+        self.phase = Phase::Idle;
+        let Some(Current { post, placement, .. }) = self.current.take() else { return };
+        if let Some(placement) = placement {
+            state.workers[placement.worker].forget(post.id.name);
+        }
+        state.channel.close(post.id.name);
+    }
+}
+
+const OUT_OF_ORDER: &str = "the ranks have posted their team's calls on streams in different orders";
+
+impl Current {
+    fn prepared(&self) -> &Prepared {
+        self.post.prepared.as_deref().expect("only collectives negotiate")
+    }
+
+    fn call_context<'a>(
+        &'a self,
+        state: &'a mut DeviceState,
+        team: &'a TeamState,
+        call: &'a DeviceCall,
+    ) -> CallContext<'a> {
+        let Self { post, patience, .. } = self;
+        let placement = self.placement.as_ref();
+        let handoff = self.handoff.as_deref();
+        CallContext {
+            state,
+            team,
+            prepared: self.prepared(),
+            id: post.id,
+            call,
+            placement,
+            handoff,
+            patience: *patience,
         }
     }
 
-    fn end(&mut self, state: &mut DeviceState) {
-        if let Some(placement) = self.placement.take() {
-            state.workers[placement.worker].forget(self.name);
+    fn set_up_route(&self) -> Phase {
+        if let Some(handoff) = &self.handoff {
+            handoff.change_agreement(&[Agreement::Committed], Agreement::Reached);
         }
-        state.channel.close(self.name);
-        self.phase = Phase::Idle;
-        self.copies = Copies::default();
-        self.gate = None;
+        Phase::AwaitingThread
+    }
+
+    fn join(&self, ticket: Ticket) -> Phase {
+        if let Some(registration) = &self.registration {
+            registration.note_ticket(ticket);
+        }
+        Phase::Joining(ticket)
+    }
+
+    /// Turns to the host's plan.
+    fn fall_back(
+        &mut self,
+        state: &mut DeviceState,
+        call: &DeviceCall,
+        steps: &mut Steps,
+    ) -> Result<Phase, cuda::Error> {
+        self.registration = None;
+        self.route = None;
+        if let Some(handoff) = &self.handoff {
+            handoff.call_off();
+            return Ok(Phase::AwaitingThread);
+        }
+        let Some(placement) = &self.placement else { return Ok(Phase::OnHost) };
+        Ok(Phase::Staging(Box::new(Staging::start(state, placement, &self.post, call.starts, steps)?)))
     }
 }

@@ -2,17 +2,23 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use allhands_control::TeamKey;
 use allhands_cuda::nccl::{Communicator, Id};
-use allhands_cuda::{Allocation, Context, Error, Exports, FenceEvents, GatePool, Worker};
+use allhands_cuda::{Allocation, Context, Error, Exports, FenceEvents, Worker};
 use allhands_schedule::Rank;
 use foldhash::{HashMap, HashSet};
 
 use super::channel::Channel;
 use super::communicators::CommunicatorTable;
+use super::host_steps::Pools;
 use super::launcher::LauncherChoice;
+use super::route::Way;
+use super::routes::Routes;
 use crate::control::Control;
 use crate::job::Job;
 use crate::log::report;
+use crate::plan::Prepared;
+use crate::team::TeamState;
 
 /// What a context has done with GPUs, and what it holds for them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,16 +30,52 @@ pub struct DeviceUsage {
     pub nccl: u64,
     /// The posts that went through host memory.
     pub staged: u64,
+    /// Those of them in which the GPUs of each node reduced first.
+    pub hierarchical: u64,
     /// The pinned host memory for that.
     pub pinned_bytes: usize,
     /// The peers' allocations that are mapped here, which keeps their memory taken even once they are freed.
     pub mapped_allocations: usize,
+    /// The GPU memory of this rank's windows.
+    pub window_bytes: usize,
+}
+
+impl DeviceUsage {
+    /// Counts a post whose work was on a stream.
+    pub(super) fn count(&mut self, way: Option<Way>, has_device_buffers: bool) {
+        match way {
+            Some(Way::Windows(_)) => self.fused += 1,
+            Some(Way::Nccl(_)) => self.nccl += 1,
+            Some(Way::Hierarchy(_)) | None => self.staged += u64::from(has_device_buffers),
+        }
+        self.hierarchical += u64::from(matches!(way, Some(Way::Hierarchy(_))));
+    }
+}
+
+/// The most that the cache of pinned pages takes.
+const MAX_PAGE_CACHE_BYTES: usize = 16 << 20;
+
+/// Counts the posts of some kind that are running.
+#[derive(Default)]
+pub(super) struct PostCount(Arc<()>);
+
+impl PostCount {
+    /// Counts one more while the result lives.
+    pub fn add(&self) -> Arc<()> {
+        self.0.clone()
+    }
+
+    pub fn is_zero(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
 }
 
 pub(super) struct DeviceState {
     pub job: Arc<Job>,
     pub control: Control,
-    /// The NCCL communicators that this rank has joined.
+    /// Before all else that waits for the GPU when it is dropped, since it ends the kernels.
+    pub routes: Routes,
+    /// The NCCL communicators that this rank has joined for plain posts.
     pub communicators: HashMap<Id, Communicator>,
     /// For the groups that this rank coordinates.
     pub communicator_table: CommunicatorTable,
@@ -41,7 +83,11 @@ pub(super) struct DeviceState {
     pub launcher_choices: HashMap<u64, LauncherChoice>,
     pub workers: Vec<Worker>,
     pub exports: Exports,
-    gate_pool: GatePool,
+    pub pools: Pools,
+    /// The plain posts that have buffers on a GPU.
+    pub plain_posts: PostCount,
+    /// The posts on streams.
+    pub stream_posts: PostCount,
     pub fence_events: FenceEvents,
     pub channel: Channel,
     /// The peers that missed their latest negotiation. They get no messages until they are seen at one.
@@ -55,7 +101,7 @@ impl DeviceState {
         let is_callers = |context: &Context| !context.is_private() && context.owns(allocation) && context.is_alive();
         match self.workers.iter().position(|worker| is_callers(worker.context())) {
             Some(known) => Ok(known),
-            None => Ok(self.add(Worker::new(&Context::of(allocation)?, self.job.settings.cuda_staging)?)),
+            None => Ok(self.add(Worker::new(&Context::of(allocation)?, self.page_cache_bytes())?)),
         }
     }
 
@@ -65,8 +111,8 @@ impl DeviceState {
         self.workers.iter().position(|worker| worker.context().is_private() && worker.context().device() == device)
     }
 
-    /// A free or a first launch by the caller waits for a held stream, and meanwhile locks its context. Work in that
-    /// context could then never open the gate.
+    /// A free or a first launch by the caller waits for a held stream, and meanwhile locks its context. A plain post
+    /// that works in that context would then stand still, and the stream may be waiting for it.
     pub fn add_private_worker(&mut self, caller_worker: usize) -> Result<(), Error> {
         if !self.job.settings.cuda_private_context {
             // Later on, this would wait for the very stream that the kernels are to release.
@@ -75,15 +121,19 @@ impl DeviceState {
                 .map_err(|error| self.workers[caller_worker].explain(error));
         }
         if self.private_worker(caller_worker).is_none() {
-            let wanted = "about 550 MiB were wanted to create the context that serves streams";
+            let wanted = "about 550 MiB were wanted to create the context that serves plain posts beside streams";
             let remedy = "ALLHANDS_CUDA_PRIVATE_CONTEXT=n does without it";
             let explain = |error: Error| self.workers[caller_worker].explain(error.wanting(wanted, remedy));
             let context = self.workers[caller_worker].context().new_private().map_err(explain)?;
-            let mut private = Worker::new(&context, self.job.settings.cuda_staging).map_err(explain)?;
+            let mut private = Worker::new(&context, self.page_cache_bytes()).map_err(explain)?;
             private.load_kernels().map_err(explain)?;
             self.add(private);
         }
         Ok(())
+    }
+
+    pub fn page_cache_bytes(&self) -> usize {
+        self.job.settings.cuda_staging.min(MAX_PAGE_CACHE_BYTES)
     }
 
     fn add(&mut self, worker: Worker) -> usize {
@@ -117,7 +167,10 @@ impl SharedDeviceState {
             launcher_choices: HashMap::default(),
             workers: Vec::new(),
             exports: Exports::default(),
-            gate_pool: GatePool::default(),
+            routes: Routes::default(),
+            pools: Pools::default(),
+            plain_posts: PostCount::default(),
+            stream_posts: PostCount::default(),
             fence_events: FenceEvents::default(),
             channel: Channel::new(job.rank),
             absent_peers: HashSet::default(),
@@ -130,24 +183,32 @@ impl SharedDeviceState {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn worker_count(&self) -> usize {
-        self.lock().workers.len()
+    /// Whether plain posts must move out of their callers' contexts before a stream is held.
+    pub fn has_plain_posts(&self) -> bool {
+        !self.lock().plain_posts.is_zero()
     }
 
-    pub fn gate_pool(&self) -> GatePool {
-        self.lock().gate_pool.clone()
+    /// Whether a plain post of this call may have to join a route.
+    pub fn has_route_for(&self, team: &TeamState, prepared: &Prepared, channel: u64) -> bool {
+        self.lock().routes.way_for(team, prepared, channel).is_some()
+    }
+
+    pub fn retire_routes(&self, team: TeamKey) {
+        self.lock().routes.retire(team);
     }
 
     pub fn usage(&self) -> DeviceUsage {
         let state = self.lock();
-        let pinned_bytes = state.workers.iter().map(Worker::pinned_bytes).sum();
+        let pinned_bytes =
+            state.workers.iter().map(Worker::pinned_bytes).sum::<usize>() + state.pools.host_copies.bytes();
         let mapped_allocations = state.workers.iter().map(|worker| worker.mappings.count()).sum();
-        DeviceUsage { pinned_bytes, mapped_allocations, ..state.usage }
+        DeviceUsage { pinned_bytes, mapped_allocations, window_bytes: state.routes.window_bytes(), ..state.usage }
     }
 
     pub fn trim(&self) {
-        for worker in &mut self.lock().workers {
-            worker.trim();
-        }
+        let mut state = self.lock();
+        state.workers.iter_mut().for_each(Worker::trim);
+        state.pools.host_copies.trim();
+        state.routes.take_retired();
     }
 }

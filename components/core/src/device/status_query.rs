@@ -7,7 +7,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allhands_control::Participation;
+use allhands_control::{Participation, TeamKey};
+use allhands_cuda::Ticket;
 use allhands_schedule::Rank;
 use crossbeam_channel::{Receiver, Sender};
 use foldhash::HashMap;
@@ -18,16 +19,23 @@ use crate::team::TeamState;
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
-/// A peer that shows no sign of a call for this long may have made it, and forgotten it since.
+/// A peer that shows no sign of a tagged call for this long may have made it, and forgotten it since.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A peer that does not poll stays in its negotiation. But it launches nothing once it has heard of the failure, and
+/// its kernels wait for nothing.
+const DEPARTURE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A peer's part in one negotiation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PeerStatus {
     /// It takes part, or is about to.
     Negotiating,
+    /// It has put the call on the team's route.
+    OnRoute(Ticket),
     /// It has made the call without the negotiation, or has left the negotiation.
     Absent,
+    /// Its request has host buffers, and may not have been posted.
+    OnHost,
     /// It has no record of the call.
     Unaware,
     /// It gave no answer.
@@ -40,11 +48,22 @@ impl From<Participation> for PeerStatus {
     fn from(answer: Participation) -> Self {
         match answer {
             Participation::Participating => Self::Negotiating,
+            Participation::OnRoute(ticket) => Self::OnRoute(Ticket(ticket)),
+            Participation::Initialized => Self::OnHost,
             Participation::Bypassed => Self::Absent,
             Participation::NotPosted => Self::Unaware,
             Participation::Gone => Self::Gone,
         }
     }
+}
+
+/// What makes a negotiation wait for a peer that shows no sign of the post.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Patience {
+    /// Every rank then negotiates or puts the call on the route, whatever its buffers.
+    pub has_route: bool,
+    /// Falling back would change the result's bits, or end a capture.
+    pub is_endless: bool,
 }
 
 /// While it exists, peers that ask are told that this rank negotiates the call.
@@ -56,14 +75,23 @@ pub(super) struct Registration {
 
 impl Registration {
     pub fn new(team: &Arc<TeamState>, call: u64) -> Self {
-        team.negotiations().insert(call);
+        team.participations().insert(call, Participation::Participating);
         Self { team: team.clone(), call }
+    }
+
+    /// The team, and the id of the call's record.
+    pub fn call(&self) -> (TeamKey, u64) {
+        (self.team.key, self.call)
+    }
+
+    pub fn note_ticket(&self, ticket: Ticket) {
+        self.team.participations().insert(self.call, Participation::OnRoute(ticket.0));
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.team.negotiations().remove(&self.call);
+        self.team.participations().remove(&self.call);
     }
 }
 
@@ -93,11 +121,13 @@ impl StatusQuery {
         answers
     }
 
-    /// Whether to stop waiting for a peer that has not joined the negotiation. That is always safe, if perhaps slow.
-    pub fn gives_up_on(&self, status: PeerStatus) -> bool {
+    /// Whether to stop waiting for a peer that has not joined the negotiation.
+    pub fn gives_up_on(&self, status: PeerStatus, patience: Patience) -> bool {
         match status {
-            PeerStatus::Negotiating => false,
+            PeerStatus::Negotiating | PeerStatus::OnRoute(_) => false,
             PeerStatus::Absent | PeerStatus::Gone => true,
+            PeerStatus::OnHost => !patience.has_route,
+            PeerStatus::Unaware | PeerStatus::Silent if patience.has_route || patience.is_endless => false,
             PeerStatus::Unaware | PeerStatus::Silent => {
                 self.started.is_some_and(|started| started.elapsed() > ARRIVAL_TIMEOUT)
             }
@@ -107,7 +137,7 @@ impl StatusQuery {
     pub fn ask_if_due(
         &mut self,
         control: &Control,
-        registration: &Registration,
+        (team, call): (TeamKey, u64),
         peers: &[Rank],
         expects_absence: bool,
     ) {
@@ -124,6 +154,29 @@ impl StatusQuery {
             self.unanswered.entry(*peer).or_insert(now);
         }
         let (sender, _) = self.channel.get_or_insert_with(crossbeam_channel::unbounded);
-        control.ask_participation(peers, registration.team.key, registration.call, sender.clone());
+        control.ask_participation(peers, team, call, sender.clone());
+    }
+}
+
+/// After a failure, waits until no peer can still be running a kernel on this rank's buffers. A peer leaves its
+/// negotiation only after its own kernel has ended.
+pub(super) struct Departures {
+    call: (TeamKey, u64),
+    pending: Vec<Rank>,
+    query: StatusQuery,
+    started: Instant,
+}
+
+impl Departures {
+    pub fn new(call: (TeamKey, u64), peers: Vec<Rank>) -> Self {
+        Self { call, pending: peers, query: StatusQuery::default(), started: Instant::now() }
+    }
+
+    pub fn are_complete(&mut self, control: &Control) -> bool {
+        for (peer, status) in self.query.answers() {
+            self.pending.retain(|rank| *rank != peer || matches!(status, PeerStatus::Negotiating | PeerStatus::Silent));
+        }
+        self.query.ask_if_due(control, self.call, &self.pending, true);
+        self.pending.is_empty() || self.started.elapsed() > DEPARTURE_TIMEOUT
     }
 }

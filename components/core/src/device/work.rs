@@ -38,7 +38,8 @@ pub(super) enum PreparedWork {
 
 impl PreparedWork {
     pub fn prepare(cx: &mut CallContext, item: WorkItem) -> Result<Self, PostError> {
-        let CallContext { prepared, call, placement, .. } = *cx;
+        let CallContext { prepared, call, .. } = *cx;
+        let placement = cx.offered()?;
         let members = cx.members();
         let shape = prepared.call.shape;
         let me = prepared.layout.me;
@@ -87,7 +88,7 @@ impl PreparedWork {
             _ if cx.team.error().is_some() => Ok(false),
             Self::Nothing => Ok(true),
             // The post has moved to a private context, which needs mappings of its own.
-            Self::Fused { item, worker, end: None, .. } if *worker != cx.placement.worker => {
+            Self::Fused { item, worker, end: None, .. } if *worker != cx.offered()?.worker => {
                 *self = Self::prepare(cx, item.clone())?;
                 Ok(false)
             }

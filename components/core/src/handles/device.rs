@@ -1,13 +1,20 @@
 //! What contexts and requests offer for GPUs.
 
-use allhands_cuda::{self as cuda, Gate, RawStream};
+use std::sync::Arc;
+
+use allhands_cuda::{Enqueuer, RawStream};
+use allhands_schedule::{Collective, Rank, Region};
 
 use super::context::Context;
 use super::request::Request;
-use crate::device::DeviceUsage;
-use crate::engine::Parts;
+use super::team::Team;
+use crate::device::{Caller, DeviceUsage, Peers};
+use crate::engine::{Engine, Parts};
 use crate::error::Error;
-use crate::request::Requests;
+use crate::operation::Operation;
+use crate::request::{Driver, Requests, Status};
+use crate::team::{TeamId, TeamOptions, TeamState};
+use crate::waiting::drive_until;
 
 impl Context {
     /// What the context has done with GPUs, and what it holds for them.
@@ -29,21 +36,64 @@ impl Context {
 }
 
 impl Request {
-    /// Posts the collective after the work that is in a CUDA stream now, and holds the stream's later work until the
-    /// request has stopped running. Without a progress thread, someone must poll meanwhile.
+    /// Posts the call after the work that is in a CUDA stream now, and before the stream's later work. While the stream
+    /// is being captured, the call goes into the graph instead, and the request is done on return.
+    ///
+    /// The first such posts of a team wait for the other ranks, to agree on a route. A call that goes through the host
+    /// needs progress, from a progress thread or from someone who polls.
     pub fn post_on(&self, stream: RawStream) -> Result<(), Error> {
-        let (gate_pool, home) = self.with_requests(Requests::prepare_for_gate)??;
-        // Without the engine's lock: CUDA may make this thread wait for another, which waits for an earlier gate.
-        let context = cuda::Context::of_stream(stream).or_else(|error| home.ok_or(error));
-        let gate = match context.and_then(|context| Gate::close(gate_pool, &context, stream)) {
-            Ok(gate) => gate,
-            Err(cause) => {
-                let error = Error::from(cause);
-                self.with_requests(|requests, index| requests.fail_on_device(index, &error))?;
-                return Err(error);
-            }
-        };
-        self.with_requests(|requests, index| requests.set_gate(index, Some(gate)))?;
-        self.post().inspect_err(|_| drop(self.with_requests(|requests, index| requests.set_gate(index, None))))
+        let stream = Enqueuer::new(stream, || self.with_requests(Requests::home_of).ok()?).map_err(Error::from);
+        let stream = stream
+            .inspect_err(|error| drop(self.with_requests(|requests, index| requests.fail_on_device(index, error))))?;
+        let post =
+            self.with_requests(|requests, index| requests.prepare_for_stream(index, stream.capture().is_some()))??;
+        // From the post on, a callback may drop the request.
+        let engine = self.0.owner.clone();
+        self.post().inspect_err(|_| drop(self.with_requests(Requests::forget_stream)))?;
+        post.enqueue(&stream, &engine);
+        if post.may_need_host() || stream.capture().is_some() {
+            // This also waits for the end of a turn in which the request has finished.
+            let _ = engine.with(|parts| parts.handover.ask());
+            engine.unpark_progress_thread();
+        }
+        Ok(())
+    }
+}
+
+impl Caller for Arc<Engine> {
+    fn progress_until(&self, is_done: &dyn Fn() -> bool) {
+        drive_until(self, Driver::Caller, is_done);
+    }
+
+    fn peers<'a>(&'a self, team: &'a TeamState, members: &[Rank], key: u64) -> Result<Box<dyn Peers + 'a>, Error> {
+        let options = TeamOptions { id: TeamId::Unique(key), is_reproducible: false };
+        Ok(Box::new(SetupTeam { engine: self, internal: Team::new(self, members.to_vec(), options, true)?, team }))
+    }
+}
+
+/// The ranks that set up a route.
+struct SetupTeam<'a> {
+    engine: &'a Arc<Engine>,
+    internal: Team,
+    /// Nothing watches the internal team, but the post that waits meanwhile fails this one if a rank dies.
+    team: &'a TeamState,
+}
+
+impl Peers for SetupTeam<'_> {
+    fn progress_until(&mut self, is_done: &dyn Fn() -> bool) {
+        self.engine.progress_until(is_done);
+    }
+
+    fn allgather(&mut self, mine: &[u8]) -> Result<Vec<u8>, Error> {
+        let mut all = vec![0; mine.len() * self.internal.size()];
+        // SAFETY: the request is dropped before either.
+        let (src, dst) = unsafe { (Region::new(mine.as_ptr(), mine.len()), Region::new(all.as_mut_ptr(), all.len())) };
+        let request =
+            self.internal.init(&Operation { src, dst, bytes: mine.len(), ..Operation::new(Collective::Allgather) })?;
+        request.post()?;
+        self.engine.progress_until(&|| request.status() != Status::Running || self.team.error().is_some());
+        self.team.error().cloned().map_or_else(|| request.wait(), Err)?;
+        drop(request);
+        Ok(all)
     }
 }

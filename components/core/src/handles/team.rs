@@ -131,7 +131,7 @@ impl Drop for Team {
     fn drop(&mut self) {
         let _ = self.engine.with(|parts| {
             if let Some(team) = parts.teams.remove_user(self.index) {
-                parts.requests.close_team(team);
+                parts.requests.remove_team(team);
             }
         });
     }

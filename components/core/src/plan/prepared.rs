@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use allhands_cl::{Aliasing, Call, Choice, Medium, Planned, Policy, Precision, Resizer, Shape};
+use allhands_cl::{Aliasing, Call, Choice, Medium, Planned, Precision, Resizer, Shape};
 use allhands_control::Description;
 use allhands_kernels::{Datatype, Op, Reducer, Store};
 use allhands_schedule::Plan;
-use allhands_settings::TransportName;
 
 use crate::digest::mix;
 use crate::error::Error;
@@ -31,6 +30,8 @@ pub(crate) struct Prepared {
     /// The bytes that the input and the output must have.
     pub extents: [usize; 2],
     reduction: Option<(Datatype, Op)>,
+    /// Whether its elements are numbers of a predefined type.
+    has_numbers: bool,
     /// The kernel, if the call reduces a predefined type.
     pub reducer: Option<Reducer>,
     pub description: Description,
@@ -61,6 +62,12 @@ impl Prepared {
         self.call.shape.bytes == operation.bytes
             && self.call.src_blocks == operation.src_blocks
             && self.call.dst_blocks == operation.dst_blocks
+    }
+
+    /// The call's reduction, if that is a predefined one on numbers.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub fn reduction_of_numbers(&self) -> Option<(Datatype, Op)> {
+        self.reduction.filter(|_| self.has_numbers)
     }
 
     /// Whether both can be resized, and to the same calls.
@@ -106,7 +113,7 @@ impl Prepared {
             None if shape.collective.is_dataless() => Reducer::new(Datatype::Uint8, Op::Bor),
             None => None,
         };
-        let policy = Policy { tuning: &layout.tuning, network: job.network.unwrap_or(TransportName::Tcp) };
+        let policy = layout.policy(job);
         let (Planned { plan, choice }, resizer) =
             policy.plan_for_any_counts(layout.group(), &call).map_err(|refusal| Error::unsupported(refusal.0))?;
 
@@ -121,6 +128,7 @@ impl Prepared {
             choice,
             extents,
             reduction,
+            has_numbers: matches!(element, Element::Builtin(_)),
             reducer,
             description,
             signature,

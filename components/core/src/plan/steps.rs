@@ -1,6 +1,6 @@
 //! What a request runs, for code that does the same with either kind.
 
-use allhands_schedule::{Executor, Fault, PointToPoint, Progress, Schedule, Transfer};
+use allhands_schedule::{Buffers, Executor, Fault, PointToPoint, Progress, Region, Schedule, Slot, Transfer};
 
 use super::prepared::Prepared;
 
@@ -15,6 +15,18 @@ impl Steps<'_> {
         match self {
             Self::Collective(schedule, prepared) => schedule.advance(&prepared.plan, executor),
             Self::PointToPoint(transfer) => transfer.advance(executor),
+        }
+    }
+
+    /// Before the first turn, puts other memory in place of the input and the output.
+    pub fn replace_buffers(&mut self, [src, dst]: [Region; 2]) {
+        match self {
+            Self::Collective(schedule, prepared) => {
+                let call = schedule.call();
+                schedule.arm(&prepared.plan, Buffers::new(src, dst, schedule.buffers().slot(Slot::Scratch)));
+                schedule.start(&prepared.plan, call);
+            }
+            Self::PointToPoint(transfer) => transfer.replace_buffers([src, dst]),
         }
     }
 

@@ -1,9 +1,10 @@
 //! A request's part that is particular to a collective: its plan, its buffers and its schedule.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use allhands_control::Record;
-use allhands_schedule::{Buffers, Fault, Progress, Region, Schedule};
+use allhands_schedule::{Buffers, CallId, Fault, Progress, Region, Schedule, Slot};
 use allhands_tl::Router;
 
 use super::executor::HostExecutor;
@@ -12,7 +13,7 @@ use crate::call_site::CallSite;
 use crate::device::DeviceRun;
 use crate::error::{Error, ErrorKind};
 use crate::operation::{CustomType, Element, Operation};
-use crate::plan::{Prepared, Steps};
+use crate::plan::{Post, Prepared, Steps};
 use crate::team::CallIdentity;
 
 /// A barrier's one-byte input and output come first in the scratch.
@@ -91,19 +92,25 @@ impl CollectiveState {
         Ok(())
     }
 
+    #[inline(never)]
+    pub fn post(&self, id: CallId, record: Record, timeout: Option<Duration>) -> Post {
+        let regions = [Slot::Src, Slot::Dst].map(|slot| self.buffers.slot(slot));
+        Post { id, record, prepared: Some(self.prepared.clone()), regions, channel: self.identity.channel(), timeout }
+    }
+
     /// Gives every ready task one turn.
     #[inline(always)]
     pub fn advance(
         &mut self,
         router: &mut Router,
-        device: Option<(&mut DeviceRun, Record)>,
+        device: Option<&mut DeviceRun>,
         may_take_fast_path: bool,
         patience: &mut u32,
     ) -> Result<Progress, Fault> {
         let Self { prepared, schedule, .. } = self;
         let mut executor = HostExecutor::new(router, prepared, self.custom_type.as_deref(), &mut self.accumulator);
         match device {
-            Some((device, record)) => device.advance(Steps::Collective(schedule, prepared), record, &mut executor),
+            Some(device) => device.advance(Steps::Collective(schedule, prepared), &mut executor),
             None if self.packed.is_some() => advance_packed(schedule, prepared, executor, self.packed.as_deref_mut()),
             None if may_take_fast_path => schedule.advance_fast_path(&prepared.plan, &mut executor, patience),
             None => schedule.advance(&prepared.plan, &mut executor),

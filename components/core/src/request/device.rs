@@ -1,11 +1,14 @@
 //! Where a request hands over to [`crate::device`].
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use allhands_cuda::{self as cuda, Gate, GatePool};
+use allhands_control::TeamKey;
+use allhands_cuda as cuda;
 
-use super::lifecycle::{Requests, announce_error};
-use crate::device::{DeviceCall, DeviceRun, DeviceUsage, SharedDeviceState};
+use super::lifecycle::Requests;
+use super::state::Work;
+use crate::device::{DeviceCall, DeviceRun, DeviceUsage, SharedDeviceState, StreamPost};
 use crate::error::Error;
 use crate::operation::Operation;
 use crate::point_to_point::PointToPoint;
@@ -14,33 +17,39 @@ impl<Owner> Requests<Owner> {
     /// Gives a new request its device part, if its buffers need one. After an error the request is gone.
     #[inline(never)]
     pub(super) fn attach_device(&mut self, index: usize, operation: &Operation) -> Result<(), Error> {
-        let state = &mut self.pool[index].state;
-        let collective = state.work.collective();
-        let first_post = collective.identity.init_id();
-        let call = DeviceCall::new(&self.job, &collective.prepared, operation);
-        self.attach(index, call, first_post)
+        let collective = self.pool[index].state.work.collective();
+        let call = DeviceCall::new(&self.job, &collective.prepared, operation, collective.identity.channel());
+        self.attach_if_on_device(index, call)
     }
 
     /// The same for a point-to-point call.
     #[inline(never)]
     pub(super) fn attach_device_to_transfer(&mut self, index: usize, call: &PointToPoint) -> Result<(), Error> {
         let regions = [call.send.map(|send| send.data), call.receive.map(|receive| receive.buffer)];
-        self.attach(index, DeviceCall::of_messages(regions.map(Option::unwrap_or_default)), None)
+        self.attach_if_on_device(index, DeviceCall::of_messages(regions.map(Option::unwrap_or_default)))
     }
 
-    fn attach(
+    /// On a team with a route, a call on host buffers needs a device part too, since a peer may post it on a stream.
+    #[inline(never)]
+    pub(super) fn attach_device_for_route(&mut self, index: usize) {
+        let state = &self.pool[index].state;
+        if let (Work::Collective(collective), None, Some(devices)) = (&state.work, &state.device, &self.devices)
+            && state.team.has_route.load(Relaxed)
+            && !self.is_running(index)
+            && devices.has_route_for(&state.team, &collective.prepared, collective.identity.channel())
+        {
+            self.attach(index, DeviceCall::default());
+        }
+    }
+
+    fn attach_if_on_device(
         &mut self,
         index: usize,
         call: Result<Option<DeviceCall>, cuda::Error>,
-        first_post: Option<u64>,
     ) -> Result<(), Error> {
         match call.map_err(Error::from) {
             Ok(None) => {}
-            Ok(Some(call)) => {
-                let devices = self.devices.get_or_insert_with(|| SharedDeviceState::new(&self.job, &self.control));
-                let state = &mut self.pool[index].state;
-                state.device = Some(DeviceRun::new(devices.clone(), &state.team, call, first_post));
-            }
+            Ok(Some(call)) => self.attach(index, call),
             Err(error) => {
                 self.fail_on_device(index, &error);
                 self.pool.give_back(index);
@@ -50,25 +59,47 @@ impl<Owner> Requests<Owner> {
         Ok(())
     }
 
-    /// Readies a request for a post on a stream, and gives what its gate needs, with the context of its buffers.
-    pub fn prepare_for_gate(&mut self, index: usize) -> Result<(GatePool, Option<Arc<cuda::Context>>), Error> {
-        if self.is_running(index) {
-            return Err(Error::invalid("the request is still running"));
-        }
-        let devices = self.devices.get_or_insert_with(|| SharedDeviceState::new(&self.job, &self.control)).clone();
+    fn attach(&mut self, index: usize, call: DeviceCall) {
+        let devices = self.devices.get_or_insert_with(|| SharedDeviceState::new(&self.job, &self.control));
         let state = &mut self.pool[index].state;
-        let device = state.device.get_or_insert_with(|| DeviceRun::on_host(devices.clone(), &state.team));
-        let workers_before = devices.worker_count();
-        let context = device.prepare_for_gate().inspect_err(|error| self.fail_on_device(index, error))?;
-        if devices.worker_count() > workers_before {
-            self.move_all_to_private_contexts();
-        }
-        Ok((devices.gate_pool(), context))
+        let next_post = match &state.work {
+            Work::Collective(collective) => collective.identity.next_post_id(),
+            Work::Transfer(_) => None,
+        };
+        state.device = Some(DeviceRun::new(devices.clone(), &state.team, call, next_post));
     }
 
-    pub fn set_gate(&mut self, index: usize, gate: Option<Gate>) {
+    /// The context of a request's buffers, if they are on a GPU.
+    pub fn home_of(&mut self, index: usize) -> Option<Arc<cuda::Context>> {
+        self.state(index).device.as_ref()?.home()
+    }
+
+    /// Makes a request's next post one on a stream, and gives what the thread must do after that post.
+    pub fn prepare_for_stream(&mut self, index: usize, is_captured: bool) -> Result<StreamPost, Error> {
+        if self.is_running(index) {
+            return Err(Error::invalid("the request is still running"));
+        } else if self.state(index).device.is_none() {
+            self.attach(index, DeviceCall::default());
+        }
+        let state = &mut self.pool[index].state;
+        // Nothing can finish before the thread has gone on to enqueue it.
+        state.will_wait = false;
+        let (prepared, channel) = match &state.work {
+            Work::Collective(collective) => (Some(&*collective.prepared), collective.identity.channel()),
+            Work::Transfer(_) => (None, 0),
+        };
+        let device = state.device.as_mut().expect("it has just got one");
+        let post = device.prepare_for_stream(prepared, channel, is_captured);
+        let post = post.inspect_err(|error| self.fail_on_device(index, error))?;
+        if !is_captured && self.devices.as_ref().is_some_and(SharedDeviceState::has_plain_posts) {
+            self.move_all_to_private_contexts();
+        }
+        Ok(post)
+    }
+
+    pub fn forget_stream(&mut self, index: usize) {
         if let Some(device) = &mut self.pool[index].state.device {
-            device.gate = gate;
+            device.forget_stream();
         }
     }
 
@@ -76,7 +107,13 @@ impl<Owner> Requests<Owner> {
     pub fn fail_on_device(&mut self, index: usize, error: &Error) {
         let team = &self.state(index).team;
         self.control.abort(team, error.kind(), &error.to_string());
-        announce_error(&self.job, team, error);
+        team.announce_error(&self.job, error);
+    }
+
+    pub(super) fn retire_routes(&self, team: TeamKey) {
+        if let Some(devices) = &self.devices {
+            devices.retire_routes(team);
+        }
     }
 
     pub fn device_usage(&self) -> DeviceUsage {

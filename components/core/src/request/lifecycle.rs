@@ -25,7 +25,7 @@ use crate::error::{Error, ErrorKind};
 use crate::job::Job;
 use crate::operation::{Callback, Hooks, Operation, Repetition};
 use crate::packing::Packing;
-use crate::plan::PlanCache;
+use crate::plan::{PlanCache, Post};
 use crate::point_to_point::PointToPoint;
 use crate::tally::Tally;
 use crate::team::{TeamState, TeamTable};
@@ -144,6 +144,13 @@ impl<Owner> Requests<Owner> {
         self.router.close_team(team);
     }
 
+    /// The same for a team that has been destroyed.
+    pub fn remove_team(&mut self, team: TeamKey) {
+        self.close_team(team);
+        #[cfg(feature = "cuda")]
+        self.retire_routes(team);
+    }
+
     /// Moves the transport along, and wakes the tasks whose operations have ended.
     #[inline(never)]
     pub fn poll(&mut self) {
@@ -191,6 +198,10 @@ impl<Owner> Requests<Owner> {
         #[cfg(feature = "cuda")]
         if operation.may_be_on_device && allhands_cuda::is_loaded() {
             self.attach_device(index, operation)?;
+        }
+        #[cfg(feature = "cuda")]
+        if self.devices.is_some() {
+            self.attach_device_for_route(index);
         }
         teams.add_user(team);
 
@@ -282,13 +293,17 @@ impl<Owner> Requests<Owner> {
     /// Begins a post. Nothing moves before its first turn.
     #[inline]
     pub fn start(&mut self, index: usize, teams: &mut TeamTable) -> Result<(), Error> {
+        #[cfg(feature = "cuda")]
+        if self.devices.is_some() {
+            self.attach_device_for_route(index);
+        }
         let Slot { status, state } = &mut self.pool[index];
         if status.get() == Status::Running {
             return Err(Error::invalid("the request is still running"));
         }
         if let Some(error) = state.team.error() {
             self.router.close_team(state.team.key);
-            announce_error(&self.job, &state.team, error);
+            state.team.announce_error(&self.job, error);
             return Err(error.clone());
         }
         if let Some(hooks) = &mut state.hooks
@@ -309,7 +324,7 @@ impl<Owner> Requests<Owner> {
         collective.schedule.arm(&collective.prepared.plan, collective.buffers);
         collective.schedule.start(&collective.prepared.plan, call);
         if let Some(device) = &mut state.device {
-            device.start(call, state.record);
+            device.start(collective.post(call, state.record, state.timeout));
         }
         // As at init, this follows the device's part.
         if state.record.is_own_post() {
@@ -413,7 +428,7 @@ impl<Owner> Requests<Owner> {
             coll_trace::step("finalize", &self.job, &state.team, state.record, status.address());
         }
         if let Some(team) = teams.remove_user(state.team_index) {
-            self.router.close_team(team);
+            self.remove_team(team);
         }
         self.pool.give_back(index);
     }
@@ -479,7 +494,7 @@ impl<Owner> Requests<Owner> {
         if let Some(observation) = state.observation.take() {
             self.observer.end(*observation, error.kind().status_code());
         }
-        announce_error(&self.job, &state.team, &error);
+        state.team.announce_error(&self.job, &error);
         state.error = Some(error);
     }
 
@@ -518,7 +533,16 @@ fn start_transfer(state: &mut RequestState, teams: &mut TeamTable, router: &mut 
     state.fault = transfer.start(router, state.device.is_none()).err();
     state.record = teams.record_point_to_point(&state.team, transfer.description());
     if let Some(device) = &mut state.device {
-        device.start(CallId { team: state.team.key, name: state.record.id, signature: 0 }, state.record);
+        let Messages { outgoing, incoming, .. } = state.work.transfer().messages;
+        let regions = [outgoing.map(|outgoing| outgoing.data), incoming.map(|incoming| incoming.buffer)];
+        device.start(Post {
+            id: CallId { team: state.team.key, name: state.record.id, signature: 0 },
+            record: state.record,
+            prepared: None,
+            regions: regions.map(Option::unwrap_or_default),
+            channel: 0,
+            timeout: state.timeout,
+        });
     }
 }
 
@@ -532,21 +556,11 @@ fn advance_observed(
     // The fast path does not show its stages.
     let follows_stages = state.observation.as_ref().is_some_and(|observation| observation.follows_stages());
     let before = observer.now();
+    let has_own_stages = !state.device.as_ref().is_some_and(|device| device.is_on_route());
     let progress = state.advance(router, may_take_fast_path && !follows_stages, &mut 0);
-    if let Some(observation) = state.observation.as_mut().filter(|_| progress != Progress::Blocked) {
+    if let Some(observation) = state.observation.as_mut().filter(|_| progress != Progress::Blocked && has_own_stages) {
         let collective = state.work.collective();
         observer.note_stages(observation, &collective.prepared.plan, &collective.schedule, before);
     }
     progress
-}
-
-/// Tells the context's owner, once for each team.
-#[cold]
-pub(super) fn announce_error(job: &Job, team: &TeamState, error: &Error) {
-    if error.kind() != ErrorKind::Closed
-        && let Some(announce) = job.options.on_failure
-        && team.should_announce_error()
-    {
-        announce(error, &job.settings);
-    }
 }

@@ -147,7 +147,7 @@ impl RequestState {
         if self.fault.is_some() {
             return Progress::Blocked;
         }
-        let device = self.device.as_deref_mut().map(|device| (device, self.record));
+        let device = self.device.as_deref_mut();
         let outcome = match &mut self.work {
             Work::Collective(collective) => collective.advance(router, device, may_take_fast_path, patience),
             Work::Transfer(transfer) => transfer.advance(router, device),
@@ -187,6 +187,9 @@ impl RequestState {
 
     /// The ranks that it is waiting for, with repeats.
     pub fn awaited(&self) -> Vec<Rank> {
+        if let Some(awaited) = self.device.as_ref().and_then(|device| device.awaited()) {
+            return awaited;
+        }
         match (&self.work, self.peers()) {
             (Work::Collective(collective), _) => collective.schedule.awaited().collect(),
             (_, Peers::Ends(ends)) => ends.into_iter().flatten().collect(),
@@ -202,7 +205,7 @@ impl RequestState {
 
     /// Whether a task, a callback or a CUDA stream waits for it.
     pub fn is_awaited_without_polls(&self) -> bool {
-        self.is_handed_over || self.device.as_ref().is_some_and(|device| device.holds_stream())
+        self.is_handed_over || self.device.as_ref().is_some_and(|device| device.is_on_stream())
     }
 
     /// Whether a turn may run the client's code, or depend on its thread.
@@ -239,11 +242,8 @@ impl RequestState {
             Work::Collective(collective) => collective.schedule.is_drained(router),
             Work::Transfer(state) => state.transfer.is_drained(router),
         };
-        if !is_drained {
+        if !is_drained || self.device.as_mut().is_some_and(|device| !device.drain()) {
             return false;
-        }
-        if let Some(device) = &mut self.device {
-            device.abandon();
         }
         self.is_cancelled = false;
         self.fault = None;

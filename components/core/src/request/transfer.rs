@@ -1,7 +1,7 @@
 //! A request's part that is particular to a send, a receive or a sendrecv.
 
 use allhands_cl::{Link, Medium, point_to_point_streaming};
-use allhands_control::{Description, Misfit, Record, Side};
+use allhands_control::{Description, Misfit, Side};
 use allhands_kernels::Store;
 use allhands_schedule::{Fault, Incoming, MatchKey, Outgoing, Progress, Rank, Region, Transfer};
 use allhands_tl::Router;
@@ -18,8 +18,8 @@ use crate::team::TeamState;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Messages {
     key: MatchKey,
-    outgoing: Option<Outgoing>,
-    incoming: Option<Incoming>,
+    pub outgoing: Option<Outgoing>,
+    pub incoming: Option<Incoming>,
     pub uses_network: bool,
 }
 
@@ -71,16 +71,12 @@ impl TransferState {
 
     /// It is kept out of line, so that the collectives' turn stays small.
     #[inline(never)]
-    pub fn advance(
-        &mut self,
-        router: &mut Router,
-        device: Option<(&mut DeviceRun, Record)>,
-    ) -> Result<Progress, Fault> {
+    pub fn advance(&mut self, router: &mut Router, device: Option<&mut DeviceRun>) -> Result<Progress, Fault> {
         let is_uncacheable = self.transfer.receipt().is_some_and(|receipt| receipt.len >= UNCACHEABLE_BYTES);
         let store = if is_uncacheable { Store::Streaming } else { Store::Cached };
         let mut executor = HostExecutor::without_arithmetic(router, store);
         match device {
-            Some((device, record)) => device.advance(Steps::PointToPoint(&mut self.transfer), record, &mut executor),
+            Some(device) => device.advance(Steps::PointToPoint(&mut self.transfer), &mut executor),
             None => self.transfer.advance(&mut executor),
         }
     }

@@ -3,9 +3,9 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use allhands_cl::{Group, NodeCounts, Topology};
+use allhands_cl::{Group, NodeCounts, Policy, Topology};
 use allhands_schedule::Rank;
-use allhands_settings::{TeamFacts, Tuning};
+use allhands_settings::{TeamFacts, TransportName, Tuning};
 use foldhash::{HashMap, HashSet};
 
 use crate::digest::digest_of;
@@ -77,6 +77,10 @@ impl Layout {
             return rank as usize;
         }
         self.indices.get_or_init(|| self.members().iter().copied().zip(0..).collect())[&rank]
+    }
+
+    pub fn policy(&self, job: &Job) -> Policy<'_> {
+        Policy { tuning: &self.tuning, network: job.network.unwrap_or(TransportName::Tcp) }
     }
 
     pub fn group(&self) -> Group<'_> {

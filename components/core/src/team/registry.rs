@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use allhands_control::{Record, TeamError, TeamInfo, TeamKey, Teams};
+use allhands_control::{Participation, Record, TeamError, TeamInfo, TeamKey, Teams};
 use foldhash::HashMap;
 
 use super::state::TeamState;
@@ -113,7 +113,7 @@ impl Teams for Registry {
         used.into_iter().rev().map(|(_, key)| key).collect()
     }
 
-    fn is_negotiating(&self, team: TeamKey, call: u64) -> bool {
-        self.find(team).is_some_and(|team| team.negotiations().contains(&call))
+    fn participation(&self, team: TeamKey, call: u64) -> Option<Participation> {
+        self.find(team)?.participations().get(&call).copied()
     }
 }

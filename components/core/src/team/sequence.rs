@@ -35,6 +35,17 @@ impl CallIdentity {
         !self.is_tagged && !self.is_persistent
     }
 
+    /// Calls with the same channel follow one order. All ordered calls have zero.
+    pub fn channel(&self) -> u64 {
+        if self.is_tagged { self.number } else { 0 }
+    }
+
+    /// The id of the next post's record, unless the call is tagged.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub fn next_post_id(&self) -> Option<u64> {
+        (!self.is_tagged).then(|| Record::ordered_id(self.number, self.posts + u64::from(self.is_persistent)))
+    }
+
     /// The id of the init's record, which an ordered call has until it is posted.
     #[inline]
     pub fn init_id(&self) -> Option<u64> {

@@ -4,13 +4,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use allhands_control::{History, Record, TeamInfo, TeamKey};
+use allhands_control::{History, Participation, Record, TeamInfo, TeamKey};
 use allhands_settings::printable;
-use foldhash::HashSet;
+use foldhash::HashMap;
 
 use super::layout::Layout;
 use super::sites::Sites;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
+use crate::job::Job;
 
 /// A name is cut off after this many characters.
 const MAX_NAME_CHARS: usize = 128;
@@ -35,7 +36,9 @@ pub(crate) struct TeamState {
     is_latest_point_to_point: AtomicBool,
     /// Orders the teams of a context by their latest calls. It is zero before the first.
     pub(super) latest_call: AtomicU64,
-    negotiations: Mutex<HashSet<u64>>,
+    participations: Mutex<HashMap<u64, Participation>>,
+    /// Whether any of its calls on streams have a route, which its other calls must then look out for.
+    pub has_route: AtomicBool,
 }
 
 impl TeamState {
@@ -53,7 +56,8 @@ impl TeamState {
             point_to_point: History::default(),
             is_latest_point_to_point: AtomicBool::new(false),
             latest_call: AtomicU64::new(0),
-            negotiations: Mutex::default(),
+            participations: Mutex::default(),
+            has_route: AtomicBool::new(false),
         }
     }
 
@@ -68,9 +72,16 @@ impl TeamState {
         self.error.get()
     }
 
-    /// True only the first time, so that the user hears of a failure once.
-    pub fn should_announce_error(&self) -> bool {
-        !self.is_internal && !self.has_announced_error.swap(true, Relaxed)
+    /// Tells the context's owner of a failure, once.
+    #[cold]
+    pub fn announce_error(&self, job: &Job, error: &Error) {
+        if error.kind() != ErrorKind::Closed
+            && let Some(announce) = job.options.on_failure
+            && !self.is_internal
+            && !self.has_announced_error.swap(true, Relaxed)
+        {
+            announce(error, &job.settings);
+        }
     }
 
     pub fn name(&self) -> Option<String> {
@@ -87,9 +98,9 @@ impl TeamState {
         TeamInfo { key: self.key, id: self.id, name: self.name(), members: self.layout.shared_members() }
     }
 
-    /// The calls on GPU memory that this rank negotiates or is about to, by the ids of their records.
-    pub fn negotiations(&self) -> MutexGuard<'_, HashSet<u64>> {
-        self.negotiations.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The calls on GPU memory in which this rank has a part or is about to, by the ids of their records.
+    pub fn participations(&self) -> MutexGuard<'_, HashMap<u64, Participation>> {
+        self.participations.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Only the engine calls this. `serial` counts the context's records.

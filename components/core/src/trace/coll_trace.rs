@@ -109,6 +109,37 @@ pub(crate) fn fallback(job: &Job, team: &TeamState, prepared: &Prepared, record:
     });
 }
 
+/// A call on a stream takes its team's route, by this transport and algorithm.
+#[cfg(feature = "cuda")]
+pub(crate) fn on_route(
+    job: &Job,
+    team: &TeamState,
+    prepared: &Prepared,
+    record: Record,
+    (transport, algorithm): (&str, &str),
+    is_captured: bool,
+) {
+    if !job.log.traces(if prepared.layout.me == 0 { Level::Info } else { Level::Debug }) {
+        return;
+    }
+    let team_id = team.id;
+    let team_rank = team.rank();
+    let call = record.place();
+    let verb = if is_captured { "is captured from" } else { "runs on" };
+    job.log.with(|| {
+        tracing::info!(
+            target: COLL,
+            team_id,
+            team_rank,
+            call,
+            algorithm,
+            is_captured,
+            "coll stream: team_id {team_id} rank {team_rank}, {call} {verb} a stream; CL_BASIC {{{transport}}}; \
+             algorithm {algorithm}"
+        );
+    });
+}
+
 #[cold]
 pub(crate) fn declined(job: &Job, team: &TeamState, operation: &Operation, reason: &Error) {
     let team_id = team.id;

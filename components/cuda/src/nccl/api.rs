@@ -9,6 +9,8 @@ use crate::error::{Error, Result};
 
 /// The first version with averages and bfloat16, as `ncclGetVersion` counts.
 const OLDEST: c_int = 21000;
+/// What a non-blocking communicator answers until a call has done its part on the host.
+pub(super) const IN_PROGRESS: c_int = 7;
 
 /// Names a communicator, and holds the address that its ranks connect to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,12 +19,29 @@ pub struct Id(pub [u8; 128]);
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct Comm(*mut c_void);
+pub(super) struct RawComm(pub *mut c_void);
+
+/// The first `ncclConfig_t`. Later versions give their other fields the defaults.
+#[repr(C)]
+pub(super) struct Config {
+    size: usize,
+    magic: u32,
+    version: u32,
+    blocking: c_int,
+}
+
+impl Config {
+    pub const NON_BLOCKING: Self = Self { size: size_of::<Self>(), magic: 0xcafe_beef, version: 21400, blocking: 0 };
+}
+
+type InitWithConfig = unsafe extern "C" fn(&mut RawComm, c_int, Id, c_int, &Config) -> c_int;
 
 macro_rules! api {
     ($($field:ident = $symbol:literal ($($argument:ty),*) -> $result:ty;)*) => {
         pub(super) struct Api {
             $(pub $field: unsafe extern "C" fn($($argument),*) -> $result,)*
+            /// From 2.14 on.
+            pub comm_init_rank_config: Option<InitWithConfig>,
         }
 
         impl Api {
@@ -30,7 +49,8 @@ macro_rules! api {
                 // SAFETY: the types are those of `nccl.h`, and the library is never unloaded.
                 unsafe {
                     let library = Box::leak(Box::new(Library::new("libnccl.so.2")?));
-                    Ok(Self { $($field: *library.get($symbol)?,)* })
+                    let comm_init_rank_config = library.get(b"ncclCommInitRankConfig").ok().map(|function| *function);
+                    Ok(Self { $($field: *library.get($symbol)?,)* comm_init_rank_config })
                 }
             }
         }
@@ -43,14 +63,18 @@ api! {
     get_version = b"ncclGetVersion" (&mut c_int) -> c_int;
     get_error_string = b"ncclGetErrorString" (c_int) -> *const c_char;
     get_unique_id = b"ncclGetUniqueId" (&mut Id) -> c_int;
-    comm_init_rank = b"ncclCommInitRank" (&mut Comm, c_int, Id, c_int) -> c_int;
-    comm_get_async_error = b"ncclCommGetAsyncError" (Comm, &mut c_int) -> c_int;
-    comm_abort = b"ncclCommAbort" (Comm) -> c_int;
-    all_gather = b"ncclAllGather" (usize, usize, usize, c_int, Comm, Stream) -> c_int;
-    all_reduce = b"ncclAllReduce" (usize, usize, usize, c_int, c_int, Comm, Stream) -> c_int;
-    broadcast = b"ncclBroadcast" (usize, usize, usize, c_int, c_int, Comm, Stream) -> c_int;
-    reduce = b"ncclReduce" (usize, usize, usize, c_int, c_int, c_int, Comm, Stream) -> c_int;
-    reduce_scatter = b"ncclReduceScatter" (usize, usize, usize, c_int, c_int, Comm, Stream) -> c_int;
+    comm_init_rank = b"ncclCommInitRank" (&mut RawComm, c_int, Id, c_int) -> c_int;
+    comm_get_async_error = b"ncclCommGetAsyncError" (RawComm, &mut c_int) -> c_int;
+    comm_abort = b"ncclCommAbort" (RawComm) -> c_int;
+    all_gather = b"ncclAllGather" (usize, usize, usize, c_int, RawComm, Stream) -> c_int;
+    all_reduce = b"ncclAllReduce" (usize, usize, usize, c_int, c_int, RawComm, Stream) -> c_int;
+    broadcast = b"ncclBroadcast" (usize, usize, usize, c_int, c_int, RawComm, Stream) -> c_int;
+    reduce = b"ncclReduce" (usize, usize, usize, c_int, c_int, c_int, RawComm, Stream) -> c_int;
+    reduce_scatter = b"ncclReduceScatter" (usize, usize, usize, c_int, c_int, RawComm, Stream) -> c_int;
+    group_start = b"ncclGroupStart" () -> c_int;
+    group_end = b"ncclGroupEnd" () -> c_int;
+    send = b"ncclSend" (usize, usize, c_int, c_int, RawComm, Stream) -> c_int;
+    recv = b"ncclRecv" (usize, usize, c_int, c_int, RawComm, Stream) -> c_int;
 }
 
 /// Loads NCCL if it is installed, and gives its version as major, minor and patch.
@@ -79,29 +103,8 @@ impl Api {
         API.get_or_init(load).as_ref().map_err(Error::clone)
     }
 
-    /// Returns once all ranks have called it, each with its GPU's context current.
-    pub fn join(&self, id: Id, rank: usize, size: usize) -> Result<Comm> {
-        let mut comm = Comm(std::ptr::null_mut());
-        // SAFETY: it writes one handle.
-        let code = unsafe { (self.comm_init_rank)(&mut comm, size as c_int, id, rank as c_int) };
-        self.check("ncclCommInitRank", code).map(|()| comm)
-    }
-
-    pub fn check_health(&self, comm: Comm) -> Result<()> {
-        let mut health = 0;
-        // SAFETY: the handle comes from `join`, and is given up with `abort`.
-        self.check("ncclCommGetAsyncError", unsafe { (self.comm_get_async_error)(comm, &mut health) })?;
-        self.check("an NCCL collective", health)
-    }
-
-    /// Stops its kernels and frees it, without waiting for any peer.
-    pub fn abort(&self, comm: Comm) {
-        // SAFETY: as above.
-        unsafe { (self.comm_abort)(comm) };
-    }
-
     pub fn check(&self, what: &str, code: c_int) -> Result<()> {
-        if code == 0 {
+        if code == 0 || code == IN_PROGRESS {
             return Ok(());
         }
         // SAFETY: it gives a static string for any code.

@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use allhands_kernels::{Datatype, Op};
 use allhands_schedule::Collective::{self, *};
 
-use super::api::{Api, Comm};
-use crate::Stream;
+use super::api::{Api, RawComm};
+use crate::RawStream;
 use crate::error::Result;
 
 /// A collective with its datatype and operation.
@@ -58,11 +58,11 @@ pub struct Work {
 
 impl Work {
     /// The buffers must be valid until the stream has passed the call.
-    pub(super) unsafe fn enqueue(&self, api: &Api, comm: Comm, stream: &Stream) -> Result<()> {
+    pub(super) unsafe fn enqueue(&self, api: &Api, comm: RawComm, stream: RawStream) -> Result<()> {
         let Self { function: Function { collective, datatype, element_bytes, op }, src, dst, bytes, root } = *self;
         let count = bytes / element_bytes;
         let root = root as c_int;
-        let stream = stream.as_ptr();
+        let stream = stream.raw().cast();
         // SAFETY: the caller's promise.
         let code = unsafe {
             match collective {
@@ -74,5 +74,29 @@ impl Work {
             }
         };
         api.check("an NCCL collective", code)
+    }
+}
+
+/// A send or a receive of some bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Message {
+    /// Which of the two it is.
+    pub is_send: bool,
+    /// The other end's rank in the communicator.
+    pub peer: usize,
+    /// The first byte.
+    pub address: usize,
+    /// The number of bytes, which must be equal at both ends.
+    pub bytes: usize,
+}
+
+impl Message {
+    /// The bytes must be valid until the stream has passed the call.
+    pub(super) unsafe fn enqueue(&self, api: &Api, comm: RawComm, stream: RawStream) -> Result<()> {
+        const UINT8: c_int = 1;
+        let function = if self.is_send { api.send } else { api.recv };
+        // SAFETY: the caller's promise.
+        let code = unsafe { function(self.address, self.bytes, UINT8, self.peer as c_int, comm, stream.raw().cast()) };
+        api.check("an NCCL send or receive", code)
     }
 }

@@ -1,0 +1,213 @@
+//! The posting thread's part of a post on a stream. All the CUDA calls of such a post are made here.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allhands_cuda::{self as cuda, Allocation, Enqueuer, HeldStream};
+use allhands_schedule::Rank;
+use allhands_settings::{Memory, TransportName};
+
+use super::ability::{Ability, has_route_dependent_bits};
+use super::enqueued::Enqueued;
+use super::handoff::{Agreement, Handoff};
+use super::host_steps::Pools;
+use super::image::extents_of;
+use super::route::setup::{Peers, Setup};
+use super::route::{Route, RouteCall, Way, not_capturable};
+use super::routes::{Decision, wait_after};
+use super::state::{DeviceState, SharedDeviceState};
+use crate::control::Control;
+use crate::error::Error;
+use crate::job::Job;
+use crate::plan::{Post, Prepared};
+use crate::team::TeamState;
+use crate::trace::coll_trace;
+
+/// How long a post waits to learn whether its rank's earlier plain posts come before it on the route. After that it
+/// takes it that they do not, and the kernels report a mismatch if they do.
+const WAIT_FOR_PLAIN_POSTS: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) enum Course {
+    Route(Arc<Route>, Way),
+    /// With the reason why the team has no route, if that is the cause.
+    Host(Option<Arc<str>>),
+    /// The team has no route yet, so the run negotiates. The thread waits for that, at most this long.
+    Negotiate(Option<Duration>),
+}
+
+impl Course {
+    /// `prepared` is `None` for a send or a receive.
+    pub fn of(
+        state: &DeviceState,
+        team: &TeamState,
+        prepared: Option<&Prepared>,
+        channel: u64,
+        is_captured: bool,
+    ) -> Self {
+        let Some(prepared) = prepared else { return Self::Host(None) };
+        let settings = &state.job.settings;
+        match state.routes.decision(team.key, channel) {
+            Decision::Route(route) => {
+                route.way_for(prepared, channel).map_or(Self::Host(None), |way| Self::Route(route, way))
+            }
+            Decision::NoRoute(reason) => Self::Host(Some(reason)),
+            Decision::Pending(_) if settings.cuda_window == 0 => Self::Host(None),
+            Decision::Pending(_)
+                if ![TransportName::Cuda, TransportName::Nccl].iter().any(|name| settings.transports.allows(*name)) =>
+            {
+                Self::Host(None)
+            }
+            Decision::Pending(_) if !Ability::of(prepared, channel, Memory::Cuda).is_any() => Self::Host(None),
+            Decision::Pending(_) if is_captured || has_route_dependent_bits(prepared) => Self::Negotiate(None),
+            Decision::Pending(vain_posts) => Self::Negotiate(Some(wait_after(vain_posts))),
+        }
+    }
+
+    /// Whether the stream may come to wait for this rank's progress.
+    pub fn may_need_host(&self) -> bool {
+        !matches!(self, Self::Route(_, Way::Windows(_) | Way::Nccl(_)))
+    }
+
+    /// Refuses what is known not to fit in a graph.
+    pub fn check_capture(
+        &self,
+        prepared: Option<&Prepared>,
+        starts: [Option<Allocation>; 2],
+    ) -> Result<(), cuda::Error> {
+        let has_host_buffer = prepared.is_some_and(|prepared| {
+            extents_of(prepared).iter().zip(starts).any(|(len, start)| *len > 0 && start.is_none())
+        });
+        match self {
+            _ if has_host_buffer => Err(not_capturable("a buffer is in host memory")),
+            Self::Host(Some(reason)) => Err(not_capturable(&format!("its team goes through the host: {reason}"))),
+            Self::Host(None) | Self::Route(_, Way::Hierarchy(_)) => {
+                Err(not_capturable("its data goes through the host"))
+            }
+            Self::Route(..) | Self::Negotiate(_) => Ok(()),
+        }
+    }
+}
+
+pub(crate) struct StreamPost {
+    pub(super) devices: SharedDeviceState,
+    pub(super) job: Arc<Job>,
+    pub(super) control: Control,
+    pub(super) team: Arc<TeamState>,
+    pub(super) pools: Pools,
+    pub(super) starts: [Option<Allocation>; 2],
+    pub(super) course: Course,
+    pub(super) handoff: Arc<Handoff>,
+}
+
+/// The engine, as this thread reaches it.
+pub(crate) trait Caller {
+    /// Moves the context's calls along until `is_done`.
+    fn progress_until(&self, is_done: &dyn Fn() -> bool);
+
+    /// A way to exchange bytes among some ranks, which all pass the same `key`. Its exchanges fail if `team` does.
+    fn peers<'a>(&'a self, team: &'a TeamState, members: &[Rank], key: u64) -> Result<Box<dyn Peers + 'a>, Error>;
+}
+
+impl StreamPost {
+    /// Whether the host may have work to do that the stream waits for.
+    pub fn may_need_host(&self) -> bool {
+        self.course.may_need_host()
+    }
+
+    /// To be called once the request has been posted. An error fails the team, and with it the request.
+    pub fn enqueue(&self, stream: &Enqueuer, caller: &impl Caller) {
+        let Some(post) = self.handoff.post().take() else { return };
+        let course = match self.course {
+            Course::Negotiate(wait) => self.agree(&post, wait, stream, caller),
+            _ => Ok(self.course.clone()),
+        };
+        if let Ok(Course::Route(route, _)) = &course
+            && route.has_undecided_post()
+        {
+            let started = Instant::now();
+            caller.progress_until(&|| !route.has_undecided_post() || started.elapsed() > WAIT_FOR_PLAIN_POSTS);
+        }
+        self.handoff.enqueue(|| {
+            let mut enqueued = Box::<Enqueued>::default();
+            if let Err(error) = course.and_then(|course| Ok(self.enqueue_on(course, &post, stream, &mut enqueued)?)) {
+                self.control.abort(&self.team, error.kind(), &error.to_string());
+            }
+            enqueued
+        });
+        if stream.capture().is_some() {
+            caller.progress_until(&|| self.handoff.is_closed());
+        }
+    }
+
+    fn enqueue_on(
+        &self,
+        course: Course,
+        post: &Post,
+        stream: &Enqueuer,
+        enqueued: &mut Enqueued,
+    ) -> Result<(), cuda::Error> {
+        let is_captured = stream.capture().is_some();
+        let prepared = post.prepared.as_deref();
+        if is_captured {
+            course.check_capture(prepared, self.starts)?;
+        }
+        match (course, prepared) {
+            (Course::Route(route, way), Some(prepared)) => {
+                coll_trace::on_route(&self.job, &self.team, prepared, post.record, way.names(), is_captured);
+                *enqueued = Enqueued::on_route(&route, way, (!is_captured).then(HeldStream::new).transpose()?);
+                let call = RouteCall { post, way, starts: self.starts, pools: &self.pools };
+                // SAFETY: the request runs until the work is done or drained, and a graph is its maker's concern.
+                unsafe { route.enqueue(&call, stream, &mut enqueued.remainder) }
+            }
+            (course, prepared) => {
+                if let (Course::Host(Some(reason)), Some(prepared)) = (course, prepared) {
+                    coll_trace::fallback(&self.job, &self.team, prepared, post.record, &reason);
+                }
+                // SAFETY: as above.
+                unsafe { enqueued.go_through_host(post, self.starts, stream, &self.pools) }
+            }
+        }
+    }
+
+    /// Waits for the negotiation, and sets the route up if all ranks are here.
+    fn agree(
+        &self,
+        post: &Post,
+        wait: Option<Duration>,
+        stream: &Enqueuer,
+        caller: &impl Caller,
+    ) -> Result<Course, Error> {
+        let started = Instant::now();
+        caller.progress_until(&|| {
+            if wait.is_some_and(|wait| started.elapsed() > wait) {
+                self.handoff.change_agreement(&[Agreement::Open], Agreement::Off);
+            }
+            matches!(self.handoff.agreement(), Agreement::Reached | Agreement::Off)
+        });
+        if self.handoff.agreement() == Agreement::Off {
+            self.devices.lock().routes.note_vain_wait(self.team.key, post.channel);
+            return Ok(Course::Host(None));
+        }
+        let prepared = post.prepared.as_deref().expect("only collectives negotiate");
+        let mut state = self.devices.lock();
+        let refusal = state.routes.refusal(post.channel);
+        let retired = state.routes.take_retired();
+        drop(state);
+        let setup = Setup {
+            job: &self.job,
+            team: &self.team,
+            layout: &prepared.layout,
+            context: stream.context(),
+            pools: &self.pools,
+            peers: &mut *caller.peers(&self.team, prepared.layout.members(), post.id.name)?,
+        };
+        let decision = match setup.run(refusal, retired)? {
+            Ok(route) => Decision::Route(Arc::new(route)),
+            Err(reason) => Decision::NoRoute(reason.into()),
+        };
+        let mut state = self.devices.lock();
+        state.routes.decide((self.team.key, post.channel), decision, &self.job, &self.control)?;
+        Ok(Course::of(&state, &self.team, Some(prepared), post.channel, false))
+    }
+}
