@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import BENCH, LIBRARY, ROOT, UCX_FOLDERS, compile_c, compile_for_ompi, mpirun, run
+from harness import BENCH, LIBRARY, ROOT, UCX_FOLDERS, compile_c, compile_for_ompi, document, mpirun, run
 
 ALLHANDS = LIBRARY.with_name("allhands")
 ROUTES = re.compile(r"on the GPU: (\d+) fused, (\d+) by NCCL, (\d+) staged")
@@ -62,6 +62,33 @@ def test_thread_local_data_leaves_nccl_its_stack(fake_gpu, tmp_path):
 def test_perftest_checks_every_collective(fake_gpu, flags):
     assert routes_used(perftest("-c", FUSED, *flags, env=fake_gpu).succeeded()) == [{"fused"}] * 3
     assert routes_used(perftest("-c", "scan,exscan,neighbor_alltoallv", *flags, env=fake_gpu).succeeded()) == [{"staged"}] * 3
+
+
+@pytest.mark.parametrize("flags", [(), ("--gpu", "0"), ("--nodes", "2")], ids=" ".join)
+def test_perftest_runs_ranks_as_threads(fake_gpu, flags):
+    rows = document(perftest("--threads", "-c", "all", "--json", *flags, env=fake_gpu).succeeded().output)["rows"]
+    assert {(row["ranks"], row["threads"], row["triggered"], row["batch"]) for row in rows} == {(3, True, False, 1)}
+
+
+@pytest.mark.parametrize("way", ["-T", "--graph"])
+@pytest.mark.parametrize("flags", ["", "--threads", "--threads -p -N 5", "--threads -i -S 1"])
+def test_perftest_times_batches_on_a_stream(fake_gpu, way, flags):
+    calls = ["-c", "allreduce,bcast,gather,barrier", "-b", 1, "-e", 1000, "-f", 1000, "-n", 25, "-w", 1]
+    rows = document(perftest(way, "--gpu", 0, *calls, *flags.split(), "--json", env=fake_gpu).succeeded().output)["rows"]
+    assert len(rows) == 7
+    for row in rows:
+        assert (row["triggered"], row["graph"], row["threads"]) == (True, way == "--graph", "--threads" in flags)
+        assert (row["batch"], row["warmup"], row["iterations"]) == (3, 3, 27)
+        assert 0 < row["time_us"]["p50"] <= row["time_us"]["p99"]
+
+
+@pytest.mark.parametrize(("given", "seen"), [({}, "EAGER"), ({"CUDA_MODULE_LOADING": "LAZY"}, "LAZY")])
+def test_threads_load_modules_eagerly_unless_told_otherwise(tmp_path, monkeypatch, given, seen):
+    monkeypatch.delenv("CUDA_MODULE_LOADING", raising=False)
+    source = '__attribute__((constructor)) static void load(void) { fprintf(stderr, "<%s>", getenv("CUDA_MODULE_LOADING")); }'
+    (tmp_path / "driver.c").write_text(f"#include <stdio.h>\n#include <stdlib.h>\n{source}")
+    compile_c(tmp_path / "libcuda.so.1", "-shared", "-fPIC", tmp_path / "driver.c")
+    assert f"<{seen}>" in perftest("--threads", env={"LD_LIBRARY_PATH": str(tmp_path), **given}).output
 
 
 def test_a_fallback_is_traced_with_its_reason(fake_gpu):

@@ -38,6 +38,8 @@ def table_rows(text):
         "--ranks 4 --nodes 2 -d float64 -o minloc",
         "--ranks 3 -i -d bool -o lxor",
         "--ranks 5 --nodes 2 -r 2 -o compose",
+        "--ranks 3 --threads -p -M local",
+        "--ranks 4 --threads --nodes 2 -i --port 0",
     ],
 )
 def test_every_collective(flags):
@@ -170,6 +172,20 @@ def test_ctrl_c_keeps_the_finished_rows(target):
         assert "allreduce" in Path("plot.svg").read_text()
 
 
+def test_ctrl_c_stops_ranks_that_are_threads():
+    with Background(*PERFTEST, "--ranks", 2, "--threads", *ENDLESS) as job:
+        until(lambda: "[3/3]" in job.stderr())
+        job.process.send_signal(signal.SIGINT)
+        assert job.exit_status() == 130
+        assert len(table_rows(job.stdout())) == 2
+
+
+def test_threads_need_ranks_and_no_launcher():
+    assert "--ranks" in run(*PERFTEST, "--threads").output.partition("Usage")[0]
+    outcome = run(*PERFTEST, "--threads", "--ranks", 2, env={"ALLHANDS_RANK": "0", "ALLHANDS_SIZE": "2"})
+    assert outcome.code == 1 and "leave --threads out" in outcome.diagnosis()
+
+
 def test_ctrl_c_on_a_rank_of_mpirun():
     with Background(*LAUNCHERS["ompi"], *PERFTEST, *ENDLESS) as job:
         until(lambda: "[3/3]" in job.stderr())
@@ -231,6 +247,10 @@ def test_a_closed_pipe_ends_it_quietly():
         ("-f 1", "from 2 to"),
         ("-r 2", "0 to 1"),
         ("-T", "needs GPU memory"),
+        ("--graph", "--graph needs GPU memory"),
+        ("--threads -T", "-T needs GPU memory"),
+        ("--threads --nodes 3", "1 to 2"),
+        ("--threads --plot missing/plot.svg", "cannot write missing/plot.svg"),
         ("--nodes 3", "1 to 2"),
         ("--port 65536", "0 to 65535"),
         ("--gen file:name=x", "expected exp:min=COUNT"),

@@ -15,6 +15,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use crate::exit::Quiet;
 
+static IS_CAUGHT: AtomicBool = AtomicBool::new(false);
 static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
 
 /// A signal to the whole process group also comes by way of the parent, so each sender's are counted apart.
@@ -26,6 +27,10 @@ enum Sender {
 
 /// Starts to catch Ctrl-C. Until then it ends the process as usual.
 pub fn catch() -> io::Result<()> {
+    // Ranks that are threads share one watcher.
+    if IS_CAUGHT.swap(true, Relaxed) {
+        return Ok(());
+    }
     let mut signals = SignalsInfo::<WithRawSiginfo>::new([SIGINT])?;
     let watch = move || {
         let mut senders = HashSet::new();

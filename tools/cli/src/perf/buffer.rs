@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::marker::PhantomData;
 
 use allhands::{Buffer as _, Context, Pod, Raw, SharedBuffer, View};
-use allhands_core::cuda::{DeviceMemory, RawStream, Stream};
+use allhands_core::cuda::{DeviceMemory, Stream};
 use allhands_core::{Region, Slot};
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
@@ -23,9 +23,12 @@ pub struct Memory {
     /// Whether buffers come from the library's shared memory, which the ranks of a node read in place
     #[arg(short = 'M', long, value_name = "HOW", default_value = "none", ignore_case = true)]
     map: Map,
-    /// Start each call from a GPU stream
+    /// Queue the calls on a GPU stream in batches, and time those with events
     #[arg(short = 'T', long)]
     triggered: bool,
+    /// Capture each batch in a CUDA graph, and time its replays; implies -T
+    #[arg(long)]
+    graph: bool,
     #[command(flatten)]
     gpu: Gpu,
 }
@@ -54,7 +57,7 @@ pub struct Buffers {
     pub dst: Buffer,
 }
 
-/// Page-aligned memory that a blocking call may read and write while it runs.
+/// Page-aligned memory that a call may read and write while it runs.
 pub struct Buffer {
     start: *mut u8,
     len: usize,
@@ -86,7 +89,7 @@ unsafe impl<T> allhands::BufferMut for Address<T> {
 enum Owner {
     Heap(Layout),
     Shared { _memory: SharedBuffer<u8> },
-    Device { memory: DeviceMemory, stream: Option<Stream> },
+    Device(DeviceMemory),
 }
 
 impl Memory {
@@ -99,12 +102,26 @@ impl Memory {
         }
     }
 
+    /// Whether the buffers are on a GPU.
+    pub fn is_on_device(&self) -> bool {
+        self.kind == Kind::Cuda
+    }
+
+    pub(super) fn is_on_stream(&self) -> bool {
+        self.triggered || self.graph
+    }
+
+    pub(super) fn is_in_graph(&self) -> bool {
+        self.graph
+    }
+
     /// The address space that a context must set aside, if a rank's buffers have `bytes` in `buffers` pieces.
     pub fn shared_bytes(&self, bytes: usize, buffers: usize) -> usize {
         if self.map == Map::None { 0 } else { bytes.saturating_add(buffers * PAGE) }
     }
 
     pub(super) fn check(&self) -> Result<()> {
+        ensure!(!self.graph || self.kind != Kind::Host, "--graph needs GPU memory, and -m is host");
         ensure!(!self.triggered || self.kind != Kind::Host, "-T needs GPU memory, and -m is host");
         ensure!(self.map == Map::None || self.kind == Kind::Host, "-M shares host memory, and -m is cuda");
         self.gpu.check(self.kind == Kind::Cuda)
@@ -123,12 +140,15 @@ impl Memory {
         Ok(())
     }
 
+    /// A stream on the GPU that has this rank's buffers.
+    pub(super) fn new_stream(&self, context: &Context) -> Result<Stream> {
+        Ok(Stream::new(&self.gpu.open(context)?)?)
+    }
+
     pub(super) fn allocate(&self, context: &Context, len: usize) -> Result<Buffer> {
         if self.kind == Kind::Cuda {
-            let gpu = self.gpu.open(context)?;
-            let memory = DeviceMemory::new(&gpu, len)?;
-            let stream = self.triggered.then(|| Stream::new(&gpu)).transpose()?;
-            return Ok(Buffer { start: memory.start(), len, owner: Owner::Device { memory, stream } });
+            let memory = DeviceMemory::new(&self.gpu.open(context)?, len)?;
+            return Ok(Buffer { start: memory.start(), len, owner: Owner::Device(memory) });
         }
         if self.map != Map::None {
             let mut memory = context.allocate_shared(len)?;
@@ -159,7 +179,7 @@ impl Buffer {
     }
 
     /// # Safety
-    /// As for [`region`](Self::region).
+    /// A call that is given the result ends before the buffer is read, written or dropped.
     pub(super) unsafe fn address<T>(&self, elements: Elements) -> Address<T> {
         let bytes = self.view::<u8>();
         let view = match elements {
@@ -178,17 +198,7 @@ impl Buffer {
 
     /// Whether it is in a GPU's memory.
     pub fn is_on_device(&self) -> bool {
-        matches!(self.owner, Owner::Device { .. })
-    }
-
-    /// The stream on which calls are to be posted, if any.
-    ///
-    /// # Safety
-    /// It is used only while the buffer lives.
-    pub(super) unsafe fn stream(&self) -> Option<RawStream> {
-        let Owner::Device { stream: Some(stream), .. } = &self.owner else { return None };
-        // SAFETY: the caller's promise.
-        Some(unsafe { stream.as_raw() })
+        matches!(self.owner, Owner::Device(_))
     }
 
     pub(super) fn len(&self) -> usize {
@@ -196,7 +206,7 @@ impl Buffer {
     }
 
     pub(super) fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        if let Owner::Device { memory, .. } = &self.owner {
+        if let Owner::Device(memory) = &self.owner {
             return Ok(memory.write(offset, bytes)?);
         }
         assert!(offset + bytes.len() <= self.len);
@@ -206,7 +216,7 @@ impl Buffer {
     }
 
     pub(super) fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        if let Owner::Device { memory, .. } = &self.owner {
+        if let Owner::Device(memory) = &self.owner {
             return Ok(memory.read(offset, bytes)?);
         }
         assert!(offset + bytes.len() <= self.len);

@@ -1,14 +1,15 @@
 //! Which GPU a rank of the benchmark uses.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use allhands::Context;
 use allhands_core::cuda;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-/// Creating a CUDA context takes long, so it is kept while buffers come and go.
-static OPEN: OnceLock<Arc<cuda::Context>> = OnceLock::new();
+/// Creating a CUDA context takes long, so each GPU's is kept while buffers come and go.
+static OPEN: Mutex<BTreeMap<usize, Arc<cuda::Context>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Args, Clone, Debug, Default)]
 pub(super) struct Gpu {
@@ -27,7 +28,7 @@ impl Gpu {
         let node = context.node_of(context.rank());
         let place_on_node = (0..context.rank()).filter(|rank| context.node_of(*rank) == node).count();
         let opened = cuda::Context::primary(self.of_rank(place_on_node)?)?;
-        Ok(OPEN.get_or_init(|| opened).clone())
+        Ok(OPEN.lock().unwrap_or_else(PoisonError::into_inner).entry(opened.device()).or_insert(opened).clone())
     }
 
     fn of_rank(&self, place_on_node: usize) -> Result<usize> {

@@ -14,6 +14,8 @@ fn entry(table: &Table, Row { call, timings }: &Row, library: usize) -> Value {
     let Timing { avg, min, max, percentiles: [p50, p90, p99] } = timings[library];
     let collective = call.collective;
     let method = table.options.method(call.bytes());
+    // Baselines have only blocking calls.
+    let is_on_stream = library == 0 && method.memory.is_on_stream();
     let has_data = !collective.is_dataless();
     let bus = json!({ "avg": bandwidth(call, avg), "max": bandwidth(call, min), "min": bandwidth(call, max) });
     json!({
@@ -26,6 +28,10 @@ fn entry(table: &Table, Row { call, timings }: &Row, library: usize) -> Value {
         "op": collective.reduces().then(|| call.elements.op_name()),
         "in_place": call.in_place && call.can_be_in_place(),
         "persistent": call.persistent,
+        "threads": table.options.in_threads,
+        "triggered": is_on_stream,
+        "graph": is_on_stream && method.memory.is_in_graph(),
+        "batch": if is_on_stream { method.batch() } else { 1 },
         "count": call.count,
         "bytes": call.bytes(),
         "warmup": method.warmup,

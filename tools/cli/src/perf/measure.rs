@@ -14,6 +14,11 @@ use crate::exit::Quiet;
 use crate::interrupt;
 use crate::world::World;
 
+/// Calls on a stream are split into about this many batches or more, so that percentiles have something to go by.
+const FEWEST_BATCHES: usize = 10;
+/// Far fewer than a stream can hold, so that no launch has to wait for room.
+const LARGEST_BATCH: usize = 100;
+
 /// How to time a call.
 #[derive(Clone, Debug)]
 pub struct Method {
@@ -56,6 +61,24 @@ impl Method {
         (src + dst).saturating_mul(self.buffer_sets)
     }
 
+    /// The calls on a stream that are timed as one; 1 without a stream.
+    pub(super) fn batch(&self) -> usize {
+        if self.memory.is_on_stream() { self.iterations.div_ceil(FEWEST_BATCHES).min(LARGEST_BATCH) } else { 1 }
+    }
+
+    /// Rounds the numbers of calls up to whole batches.
+    pub(super) fn in_whole_batches(self) -> Self {
+        let [warmup, iterations] = [self.warmup, self.iterations].map(|calls| calls.next_multiple_of(self.batch()));
+        Self { warmup, iterations, ..self }
+    }
+
+    /// The call with each of its roots and on each set of buffers, in the order of their turns.
+    pub(super) fn variants<'a>(&self, call: Call, sets: &'a [Buffers]) -> Vec<(Call, &'a Buffers)> {
+        let roots = self.roots(call);
+        let variant = |turn: usize| (Call { root: roots[turn % roots.len()], ..call }, &sets[turn % sets.len()]);
+        (0..roots.len().max(sets.len())).map(variant).collect()
+    }
+
     fn roots(&self, call: Call) -> Vec<usize> {
         let shift = if call.collective.is_rooted() { self.root_shift % call.ranks } else { 0 };
         let next = |root: &usize| Some((root + shift) % call.ranks).filter(|root| *root != call.root % call.ranks);
@@ -69,64 +92,67 @@ impl Method {
         [largest(Slot::Src), largest(Slot::Dst)]
     }
 
-    fn allocate(&self, world: &World, call: Call) -> Result<Vec<Buffers>> {
+    pub(super) fn allocate(&self, world: &World, call: Call) -> Result<Vec<Buffers>> {
         let [src, dst] = self.extents(call);
         let allocate = |len| self.memory.allocate(&world.context, len);
         (0..self.buffer_sets).map(|_| Ok(Buffers { src: allocate(src)?, dst: allocate(dst)? })).collect()
     }
 }
 
-/// The call with one of its roots, on one of its sets of buffers.
-struct Variant<'a> {
-    call: Call,
-    buffers: &'a Buffers,
-    run: Runner<'a>,
-}
-
 /// Times a call. All ranks get the same outcome; after a Ctrl-C on any of them it is [`Quiet::INTERRUPTED`].
 pub fn measure(world: &World, backend: &dyn Backend, call: Call, method: &Method) -> Result<Timing> {
     let sets = world.agree(method.allocate(world, call))?;
-    let roots = method.roots(call);
-    let variant = |turn: usize| {
-        let call = Call { root: roots[turn % roots.len()], ..call };
-        let buffers = &sets[turn % sets.len()];
-        Ok(Variant { call, buffers, run: backend.prepare(call, buffers)? })
+    let variants = method.variants(call, &sets);
+    let runners: Vec<_> =
+        world.agree(variants.iter().map(|&(call, buffers)| backend.prepare(call, buffers)).collect())?;
+    let check = |turn: usize, seed| {
+        let (call, buffers) = variants[turn];
+        checked_run(world, backend, call, buffers, seed, &runners[turn])
     };
-    let variants: Vec<_> = world.agree((0..roots.len().max(sets.len())).map(variant).collect())?;
-    checked_run(world, backend, &variants[0], method.seed)?;
+    check(0, method.seed)?;
     if call.in_place || sets.len() > 1 {
         world.agree(sets.iter().try_for_each(check::clear))?;
     }
-    let nanos = timed_runs(backend, &variants, method)?;
-    checked_run(world, backend, &variants[variants.len() - 1], !method.seed)?;
+    let nanos = timed_runs(backend, &runners, method)?;
+    check(variants.len() - 1, !method.seed)?;
     summarise(world, nanos)
 }
 
-fn checked_run(world: &World, backend: &dyn Backend, variant: &Variant, seed: u64) -> Result<()> {
-    let pattern = Pattern { call: variant.call, seed };
-    let Call { collective, count, elements, .. } = variant.call;
-    world.agree(check::fill(&pattern, variant.buffers))?;
+/// Fills the buffers, has `run` make the call, and checks its result.
+pub(super) fn checked_run(
+    world: &World,
+    backend: &dyn Backend,
+    call: Call,
+    buffers: &Buffers,
+    seed: u64,
+    run: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let pattern = Pattern { call, seed };
+    let Call { collective, count, elements, .. } = call;
+    world.agree(check::fill(&pattern, buffers))?;
     // The barrier lets a backend finish its sends before the ranks go on to calls of another library.
-    let outcome = (variant.run)().and_then(|()| backend.any(false));
+    let outcome = run().and_then(|()| backend.any(false));
     let wrong = || format!("{}'s {collective} of {count} {elements} is wrong", backend.name());
-    world.agree(outcome.and_then(|_| check::verify(&pattern, variant.buffers).with_context(wrong)))
+    world.agree(outcome.and_then(|_| check::verify(&pattern, buffers).with_context(wrong)))
 }
 
-/// The untimed barrier before each call also carries Ctrl-C, so all ranks stop at the same one.
-fn timed_runs(backend: &dyn Backend, variants: &[Variant], method: &Method) -> Result<Vec<u64>> {
+/// A barrier that also carries Ctrl-C, so that all ranks stop at the same one.
+pub(super) fn stop_if_interrupted(backend: &dyn Backend) -> Result<()> {
+    if backend.any(interrupt::is_requested())? { Err(Quiet::INTERRUPTED.into()) } else { Ok(()) }
+}
+
+fn timed_runs(backend: &dyn Backend, runners: &[Runner], method: &Method) -> Result<Vec<u64>> {
     let mut nanos = Vec::with_capacity(method.warmup + method.iterations);
-    for variant in variants.iter().cycle().take(method.warmup + method.iterations) {
-        if backend.any(interrupt::is_requested())? {
-            return Err(Quiet::INTERRUPTED.into());
-        }
+    for run in runners.iter().cycle().take(method.warmup + method.iterations) {
+        stop_if_interrupted(backend)?;
         let start = Instant::now();
-        (variant.run)()?;
+        run()?;
         nanos.push(start.elapsed().as_nanos() as u64);
     }
     Ok(nanos.split_off(method.warmup))
 }
 
-fn summarise(world: &World, mut nanos: Vec<u64>) -> Result<Timing> {
+pub(super) fn summarise(world: &World, mut nanos: Vec<u64>) -> Result<Timing> {
     let calls = nanos.len();
     let total = nanos.iter().sum();
     let mean = |op| -> Result<f64> {

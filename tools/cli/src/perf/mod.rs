@@ -4,15 +4,18 @@
 //! [`Backend`], and prints the results.
 
 mod backend;
+mod batch;
 mod buffer;
 mod call;
 mod check;
+mod describe;
 mod gpu;
 mod json;
 mod measure;
 mod options;
 mod pattern;
 mod plot;
+mod stream;
 mod sweep;
 mod table;
 

@@ -67,6 +67,9 @@ pub struct Options {
     /// Show the whole input under Count and Size, as the name ucc_perftest implies
     #[arg(long, hide = true)]
     pub ucc_counts: bool,
+    /// Whether the ranks are threads of one process, for the output to say.
+    #[arg(skip)]
+    pub in_threads: bool,
 }
 
 /// What `--gen` gives.
@@ -106,14 +109,15 @@ impl Options {
     /// How to time a call of this size.
     pub fn method(&self, bytes: usize) -> Method {
         let (warmup, iterations) = if bytes < LARGE_BYTES { (100, 1000) } else { (20, 200) };
-        Method {
+        let method = Method {
             warmup: self.warmup.unwrap_or(warmup),
             iterations: self.iterations.unwrap_or(iterations),
             root_shift: self.root_shift,
             buffer_sets: self.buffers,
             seed: self.seed,
             memory: self.memory.clone(),
-        }
+        };
+        method.in_whole_batches()
     }
 
     /// The address space that each rank's context must set aside for shared buffers.

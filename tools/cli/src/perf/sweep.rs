@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use allhands_core::report;
 use anyhow::{Context, Result};
 
+use super::stream::StreamBench;
 use super::table::{Row, Table};
 use super::{Backend, Call, Options, json, measure, plot};
 use crate::exit::Quiet;
@@ -42,6 +43,7 @@ fn measure_all(world: &World, backends: &[&dyn Backend], table: &Table, rows: &m
     let options = table.options;
     let calls = table.options.calls(world.team.rank(), world.team.size());
     let print = |text: String| if options.json { Ok(()) } else { Ok(io::stdout().write_all(text.as_bytes())?) };
+    let stream = options.memory.is_on_stream().then(|| StreamBench::new(world, &options.memory)).transpose()?;
     for (index, &call) in calls.iter().enumerate() {
         if index == 0 || calls[index - 1].collective != call.collective {
             let separator = if index == 0 { "" } else { "\n" };
@@ -49,7 +51,11 @@ fn measure_all(world: &World, backends: &[&dyn Backend], table: &Table, rows: &m
         }
         let progress = world.is_root().then(|| Progress::show(options, call, index, calls.len()));
         let method = options.method(call.bytes());
-        let timings: Result<_> = backends.iter().map(|backend| measure(world, *backend, call, &method)).collect();
+        let time = |(library, backend): (usize, &&dyn Backend)| match &stream {
+            Some(stream) if library == 0 => stream.measure(call, &method),
+            _ => measure(world, *backend, call, &method),
+        };
+        let timings: Result<_> = backends.iter().enumerate().map(time).collect();
         drop(progress);
         rows.push(Row { call, timings: timings? });
         world.on_root(|| print(table.row(&rows[index])))?;

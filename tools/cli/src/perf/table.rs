@@ -23,7 +23,7 @@ impl Table<'_> {
     pub fn heading(&self, call: Call) -> String {
         let when = |applies: bool, value: String| if applies { value } else { "N/A".to_owned() };
         let [small, large] = [0, usize::MAX].map(|bytes| self.options.method(bytes));
-        let settings = [
+        let mut settings = vec![
             ("Collective:", call.collective.to_string()),
             ("Ranks:", call.ranks.to_string()),
             ("Nodes:", self.nodes.to_string()),
@@ -39,10 +39,22 @@ impl Table<'_> {
             ("  small", small.iterations.to_string()),
             ("  large", large.iterations.to_string()),
         ];
+        if self.options.in_threads {
+            settings.push(("Ranks are:", "threads".to_owned()));
+        }
+        if self.options.memory.is_on_stream() {
+            settings.extend([
+                ("Graph:", u8::from(self.options.memory.is_in_graph()).to_string()),
+                ("Batch:", String::new()),
+                ("  small", small.batch().to_string()),
+                ("  large", large.batch().to_string()),
+            ]);
+        }
         let groups = self.groups();
         let titles = groups.iter().map(|(title, columns)| format!("{title:>0$}", WIDTH * columns.len()));
         let columns = cells(groups.iter().flat_map(|(_, columns)| columns.clone()));
-        let settings = settings.map(|(name, value)| format!("{name:<24}{value}").trim_end().to_owned());
+        let settings: Vec<_> =
+            settings.iter().map(|(name, value)| format!("{name:<24}{value}").trim_end().to_owned()).collect();
         format!("{}\n\n{}\n{columns}", settings.join("\n"), titles.collect::<String>())
     }
 

@@ -13,6 +13,7 @@ mod run;
 mod signals;
 mod simulate;
 mod status;
+mod threads;
 mod trace;
 mod tune;
 
@@ -46,7 +47,7 @@ enum Command {
 
 fn main() -> ExitCode {
     allhands_cli::exit::conclude(match Command::parse_from(invocation::arguments()) {
-        Command::Perftest(flags) => perftest::main(&flags),
+        Command::Perftest(flags) => perftest::main(flags),
         Command::Mpirun(flags) => mpirun::main(&flags),
         Command::Exec(flags) => exec::main(&flags),
         Command::Run(flags) => run::main(&flags),

@@ -15,7 +15,7 @@ use crate::signals::Signals;
 
 #[derive(Args)]
 pub struct Ranks {
-    /// Start this many processes on this host; leave it out under mpirun or srun
+    /// Start this many ranks on this host; leave it out under mpirun or srun
     #[arg(long, value_name = "N", value_parser = number(1, MOST_RANKS))]
     ranks: Option<usize>,
     /// Pretend nodes, between which ranks use the network: 2, 3+1 or 0,1,0,1
@@ -57,6 +57,22 @@ impl Ranks {
         })?;
         run::conclude(&outcome)?;
         Ok(None)
+    }
+
+    /// Gives all ranks of a new job, for threads of this process to be. `check` is as for [`start`](Self::start).
+    pub fn members(&self, check: impl FnOnce(usize) -> Result<()>) -> Result<Vec<Member>> {
+        let size = self.ranks.unwrap_or(1);
+        let process = self.identity()?;
+        ensure!(process.size == 1, "a launcher has started {} ranks already; leave --threads out", process.size);
+        allhands_cl::check_algorithm_names(&self.config(&process)?.settings().tuning)?;
+        check(size)?;
+        run::check_placement(size, self.nodes.as_ref())?;
+        let job = format!("{:032x}", u128::from_le_bytes(allhands_tl::os::random()?));
+        let member = |rank| {
+            let identity = Identity { rank, size, job: job.clone(), spans_hosts: false, first_host: None };
+            Ok(Member { config: self.config(&identity)?, identity })
+        };
+        (0..size).map(member).collect()
     }
 
     /// Training clusters set `RANK` and `WORLD_SIZE` for a whole container, so `--ranks` overrules those two alone.
