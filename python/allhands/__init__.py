@@ -1,4 +1,4 @@
-"""Collective communication between processes, on anything with the buffer protocol or DLPack.
+"""Collective communication between processes, on arrays in the memory of the CPU or of a CUDA GPU.
 
 >>> import allhands, numpy
 >>> world = allhands.world()

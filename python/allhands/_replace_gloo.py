@@ -49,7 +49,7 @@ def _replacement(backend: str, is_first_rank: bool) -> str | None:
         _say_once(f"{REPLACE_GLOO}: Gloo is kept, since a group with several devices needs torch 2.14", is_first_rank)
         return None
     _say_once(f"{REPLACE_GLOO}: Allhands takes the place of Gloo for CPU tensors", is_first_rank)
-    return ",".join([f"cpu:{NAME}", *(f"{device}:{name}" for device, name in others.items())]) if others else NAME
+    return ",".join([f"cpu:{NAME}", *(f"{device}:{name}" for device, name in others.items())])
 
 
 @functools.cache

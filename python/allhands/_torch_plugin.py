@@ -11,7 +11,7 @@ def register() -> None:
     import torch.distributed as dist
 
     if NAME not in dist.Backend.backend_list:
-        dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu"])
+        dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda"])
 
 
 def on_import() -> None:

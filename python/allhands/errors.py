@@ -29,4 +29,4 @@ class AbortedError(AllhandsError):
 
 
 class LayoutError(ValueError):
-    """An array's elements do not lie one after another in memory."""
+    """An array's elements do not lie one after another in memory, or an input on a GPU overlaps the output."""

@@ -1,7 +1,10 @@
 """Teams, and the calls on them.
 
-An array is anything with the buffer protocol or DLPack whose elements lie in C order. Only its number of elements
-counts, not its shape. `counts` are in elements, and make the blocks of a call differ in size.
+An array is anything with the buffer protocol, DLPack or the CUDA array interface whose elements lie in C order. Only its
+number of elements counts, not its shape. `counts` are in elements, and make the blocks of a call differ in size.
+
+A call on CUDA arrays is enqueued on `stream`, or else on the stream that the arrays name, which for a tensor is torch's
+current one. Even a blocking call then returns, and its error is raised by a later call or by `Team.synchronize`.
 """
 
 import array
@@ -15,6 +18,8 @@ from ._native import Request
 
 Op = Literal["sum", "prod", "min", "max", "avg", "land", "lor", "lxor", "band", "bor", "bxor"]
 Counts = Sequence[int] | None
+Stream = object
+"""A stream of torch, CuPy or cuda.core, its handle, or `None`."""
 Result = TypeVar("Result", None, Request)
 
 
@@ -43,65 +48,76 @@ class Calls(Generic[Result]):
         """Ends once all members have called it."""
         return self._call("barrier", None, None)
 
-    def bcast(self, array: object, root: int = 0) -> Result:
+    def bcast(self, array: object, root: int = 0, *, stream: Stream = None) -> Result:
         """Gives every member the root's `array`."""
-        return self._call("bcast", None, array, root=root)
+        return self._call("bcast", None, array, root=root, stream=stream)
 
-    def allreduce(self, src: object, dst: object = None, op: Op = "sum") -> Result:
+    def allreduce(self, src: object, dst: object = None, op: Op = "sum", *, stream: Stream = None) -> Result:
         """Gives every member the reduction of all `src`."""
-        return self._reduce("allreduce", src, dst, op)
+        return self._reduce("allreduce", src, dst, op, stream=stream)
 
-    def reduce(self, src: object, dst: object = None, op: Op = "sum", root: int = 0) -> Result:
+    def reduce(self, src: object, dst: object = None, op: Op = "sum", root: int = 0, *, stream: Stream = None) -> Result:
         """Gives the root the reduction of all `src`."""
-        return self._reduce("reduce", src, dst, op, root)
+        return self._reduce("reduce", src, dst, op, root, stream=stream)
 
-    def scan(self, src: object, dst: object = None, op: Op = "sum") -> Result:
+    def scan(self, src: object, dst: object = None, op: Op = "sum", *, stream: Stream = None) -> Result:
         """Gives each member the reduction of the `src` of the ranks up to and including it."""
-        return self._reduce("scan", src, dst, op)
+        return self._reduce("scan", src, dst, op, stream=stream)
 
-    def exscan(self, src: object, dst: object = None, op: Op = "sum") -> Result:
+    def exscan(self, src: object, dst: object = None, op: Op = "sum", *, stream: Stream = None) -> Result:
         """Gives each member the reduction of the `src` of the ranks before it. Rank 0 gets nothing."""
-        return self._reduce("exscan", src, dst, op)
+        return self._reduce("exscan", src, dst, op, stream=stream)
 
-    def reduce_scatter(self, src: object, dst: object, op: Op = "sum", counts: Counts = None) -> Result:
+    def reduce_scatter(self, src: object, dst: object, op: Op = "sum", counts: Counts = None, *, stream: Stream = None) -> Result:
         """Gives each member its block of the reduction of all `src`."""
-        return self._call("reduce_scatter", src, dst, op, src_counts=counts)
+        return self._call("reduce_scatter", src, dst, op, src_counts=counts, stream=stream)
 
-    def allgather(self, src: object, dst: object, counts: Counts = None) -> Result:
+    def allgather(self, src: object, dst: object, counts: Counts = None, *, stream: Stream = None) -> Result:
         """Gives every member all `src`, in rank order."""
-        return self._call("allgather", src, dst, dst_counts=counts)
+        return self._call("allgather", src, dst, dst_counts=counts, stream=stream)
 
-    def gather(self, src: object, dst: object, root: int = 0, counts: Counts = None) -> Result:
+    def gather(self, src: object, dst: object, root: int = 0, counts: Counts = None, *, stream: Stream = None) -> Result:
         """Gives the root all `src`, in rank order. All members pass `counts`, or none does."""
-        return self._call("gather", src, dst, root=root, dst_counts=counts)
+        return self._call("gather", src, dst, root=root, dst_counts=counts, stream=stream)
 
-    def scatter(self, src: object, dst: object, root: int = 0, counts: Counts = None) -> Result:
+    def scatter(self, src: object, dst: object, root: int = 0, counts: Counts = None, *, stream: Stream = None) -> Result:
         """Gives each member its block of the root's `src`. All members pass `counts`, or none does."""
-        return self._call("scatter", src, dst, root=root, src_counts=counts)
+        return self._call("scatter", src, dst, root=root, src_counts=counts, stream=stream)
 
-    def alltoall(self, src: object, dst: object, src_counts: Counts = None, dst_counts: Counts = None) -> Result:
+    def alltoall(self, src: object, dst: object, src_counts: Counts = None, dst_counts: Counts = None, *, stream: Stream = None) -> Result:
         """Gives each member its block of every `src`, in rank order."""
-        return self._call("alltoall", src, dst, src_counts=src_counts, dst_counts=dst_counts)
+        return self._call("alltoall", src, dst, src_counts=src_counts, dst_counts=dst_counts, stream=stream)
 
-    def _reduce(self, name: str, src: object, dst: object, op: Op, root: int = 0) -> Result:
-        return self._call(name, None, src, op, root) if dst is None else self._call(name, src, dst, op, root)
+    def _reduce(self, name: str, src: object, dst: object, op: Op, root: int = 0, stream: Stream = None) -> Result:
+        if dst is None:
+            src, dst = None, src
+        return self._call(name, src, dst, op, root, None, None, stream)
 
     def _call(
-        self, name: str, src: object, dst: object, op: Op = "sum", root: int = 0, src_counts: Counts = None, dst_counts: Counts = None
+        self,
+        name: str,
+        src: object,
+        dst: object,
+        op: Op = "sum",
+        root: int = 0,
+        src_counts: Counts = None,
+        dst_counts: Counts = None,
+        stream: Stream = None,
     ) -> Result:
-        return cast("Result", self._team.collective(name, src, dst, op, root, src_counts, dst_counts, self.timeout, self._is_blocking))
+        request = self._team.collective(name, src, dst, op, root, src_counts, dst_counts, self.timeout, self._is_blocking, stream)
+        return cast("Result", request)
 
 
 class Started(Calls[Request]):
     """Calls that run in the background. Their arrays must be left alone until they have ended."""
 
-    def send(self, src: object, to: int, tag: int = 0) -> Request:
+    def send(self, src: object, to: int, tag: int = 0, *, stream: Stream = None) -> Request:
         """See `Team.send`."""
-        return self._team.send(src, to, tag, self.timeout)
+        return cast("Request", self._team.send(src, to, tag, self.timeout, False, stream))
 
-    def recv(self, dst: object, source: int | None = None, tag: int = 0) -> Request:
+    def recv(self, dst: object, source: int | None = None, tag: int = 0, *, stream: Stream = None) -> Request:
         """See `Team.recv`."""
-        return self._team.recv(dst, source, tag, self.timeout)
+        return self._team.recv(dst, source, tag, self.timeout, stream)
 
 
 class Team(Calls[None]):
@@ -146,15 +162,24 @@ class Team(Calls[None]):
         """Sets the `timeout` of later calls, and of the teams that are made from this one."""
         self.timeout = self.start.timeout = seconds
 
-    def send(self, src: object, to: int, tag: int = 0) -> None:
+    def send(self, src: object, to: int, tag: int = 0, *, stream: Stream = None) -> None:
         """Sends `src` to one member. It may wait for the receive, so two ranks must not both send first."""
-        self._finish(self.start.send(src, to, tag))
+        self._team.send(src, to, tag, self.timeout, True, stream)
 
-    def recv(self, dst: object, source: int | None = None, tag: int = 0) -> Receipt:
-        """Receives the next message with this tag from `source`, or from anyone. It may be shorter than `dst`."""
-        request = self.start.recv(dst, source, tag)
-        self._finish(request)
+    def recv(self, dst: object, source: int | None = None, tag: int = 0, *, stream: Stream = None) -> Receipt:
+        """Receives the next message with this tag from `source`, or from anyone. It may be shorter than `dst`.
+
+        It waits even on a stream, since only the message tells its size and its sender.
+        """
+        request = self.start.recv(dst, source, tag, stream=stream)
+        self._team.wait_or_abort(request)
         return Receipt(request.source, request.nbytes)
+
+    def synchronize(self) -> None:
+        """Waits for the collectives and the blocking sends that are on streams, and raises the team's error if it has failed."""
+        for request in self._team.enqueued(True):
+            request.wait()
+        self._team.check()
 
     def duplicate(self, reproducible: bool = False) -> "Team":
         """A team of the same members. If `reproducible`, its sums depend only on the inputs and on its size."""
@@ -178,15 +203,6 @@ class Team(Calls[None]):
     def abort(self, reason: str) -> None:
         """Fails the team's running and later calls on every member."""
         self._team.abort(reason)
-
-    def _finish(self, request: Request) -> None:
-        try:
-            request.wait()
-        except BaseException:
-            # After Ctrl-C the caller has no request, and takes its array for its own again.
-            if not request.is_done():
-                self.abort("it was interrupted in a call")
-            raise
 
 
 _joining = threading.Lock()

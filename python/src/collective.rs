@@ -6,7 +6,9 @@ use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::array::{Argument, Array, Dtype};
+use crate::error::LayoutError;
 use crate::request::Memory;
+use crate::stream::{Stream, Target};
 
 /// As the caller gives them. A collective with counts is the v-form.
 pub struct Arguments<'a, 'py> {
@@ -17,6 +19,7 @@ pub struct Arguments<'a, 'py> {
     pub root: isize,
     pub src_counts: Option<Vec<isize>>,
     pub dst_counts: Option<Vec<isize>>,
+    pub stream: Option<Stream>,
 }
 
 /// A call whose arguments fit.
@@ -26,6 +29,7 @@ pub struct Checked {
     src_blocks: Vec<Span>,
     dst_blocks: Vec<Span>,
     pub memory: Memory,
+    pub target: Option<Target>,
 }
 
 /// The input or the output.
@@ -38,7 +42,7 @@ struct Side {
 }
 
 impl Checked {
-    pub fn new(arguments: Arguments, me: usize, ranks: usize) -> PyResult<Self> {
+    pub fn new(py: Python<'_>, arguments: Arguments, me: usize, ranks: usize) -> PyResult<Self> {
         let named = Collective::from_name(arguments.name).filter(|it| !it.is_uneven());
         let named =
             named.ok_or_else(|| PyValueError::new_err(format!("there is no collective {:?}", arguments.name)))?;
@@ -57,9 +61,12 @@ impl Checked {
             is_written,
         };
         // Off the root, the one array of a reduce in place is its input.
-        let mut src =
-            Side::new(argument("src", false), buffers.src, arguments.src.or(arguments.dst.filter(|_| is_in_place)))?;
-        let mut dst = Side::new(argument("dst", !(named == Bcast && is_root)), buffers.dst, arguments.dst)?;
+        let input = arguments.src.or(arguments.dst.filter(|_| is_in_place));
+        let mut src = Side::new(argument("src", false), buffers.src, input, arguments.stream)?;
+        let mut dst =
+            Side::new(argument("dst", !(named == Bcast && is_root)), buffers.dst, arguments.dst, arguments.stream)?;
+        let target = Target::of(named.name(), arguments.stream, &[src.array.as_ref(), dst.array.as_ref()])?;
+        operation.may_be_on_device = target.is_some();
         let dtype = common_dtype(&src, &dst)?;
         if has_counts {
             src.divide(Slot::Src, arguments.src_counts, ranks)?;
@@ -76,9 +83,15 @@ impl Checked {
         if buffers.is_in_place {
             operation.aliasing = Aliasing::InPlace;
         }
-        let copy = resolve_overlap(&mut operation, me, &dst.blocks)?;
-        let memory = Memory { _arrays: [src.array, dst.array], _copy: copy };
-        Ok(Self { operation, src_blocks: src.blocks, dst_blocks: dst.blocks, memory })
+        let mut copy = Vec::new();
+        if !resolve_overlap(&mut operation, me, &dst.blocks) {
+            match target {
+                Some(target) => operation.src = src.copy_on_device(py, target.stream)?,
+                None => copy = copy_on_host(&mut operation.src)?,
+            }
+        }
+        let memory = Memory { arrays: [src.array, dst.array], _copy: copy };
+        Ok(Self { operation, src_blocks: src.blocks, dst_blocks: dst.blocks, memory, target })
     }
 
     pub fn operation(&self) -> Operation<'_> {
@@ -106,10 +119,15 @@ fn uneven_form(collective: Collective) -> Collective {
 
 impl Side {
     /// An object that the call has no use for on this rank is not looked at.
-    fn new(argument: Argument, extent: Extent, object: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+    fn new(
+        argument: Argument,
+        extent: Extent,
+        object: Option<&Bound<'_, PyAny>>,
+        stream: Option<Stream>,
+    ) -> PyResult<Self> {
         let array = match (extent, object) {
             (Extent::Absent, _) => None,
-            (_, Some(object)) => Some(Array::of(object, argument)?),
+            (_, Some(object)) => Some(Array::of(object, argument, stream)?),
             (_, None) => return Err(PyTypeError::new_err(format!("{argument} is None, but this rank needs one"))),
         };
         Ok(Self { argument, extent, array, blocks: Vec::new() })
@@ -117,6 +135,13 @@ impl Side {
 
     fn region(&self) -> Region {
         self.array.as_ref().map(|array| array.region).unwrap_or_default()
+    }
+
+    /// Replaces an input that overlaps the output.
+    fn copy_on_device(&mut self, py: Python<'_>, stream: Stream) -> PyResult<Region> {
+        let copy = self.array.as_ref().expect("it overlaps").copy_on(py, stream, self.argument)?;
+        let refusal = || LayoutError::new_err(format!("{} overlaps dst on the GPU; pass a copy of it", self.argument));
+        Ok(self.array.insert(copy.ok_or_else(refusal)?).region)
     }
 
     /// Lays a v-form's blocks out back to back.
@@ -203,12 +228,12 @@ fn reduction(side: &Side, dtype: Dtype, name: &str) -> PyResult<(Element<'static
     reduction.filter(|(element, op)| element.reducer(*op).is_some()).ok_or_else(undefined)
 }
 
-/// An input that shares memory with the output is used in place where the engine can, and is otherwise copied.
-fn resolve_overlap(operation: &mut Operation, me: usize, dst_blocks: &[Span]) -> PyResult<Vec<u8>> {
+/// An input that shares memory with the output is used in place where the engine can. If not, this gives `false`.
+fn resolve_overlap(operation: &mut Operation, me: usize, dst_blocks: &[Span]) -> bool {
     let Operation { collective, src, dst, bytes, .. } = *operation;
     let end = |region: Region| region.address() + region.len();
     if src.address().max(dst.address()) >= end(src).min(end(dst)) {
-        return Ok(Vec::new());
+        return true;
     }
     let offset_in_place = match collective {
         Allreduce | Reduce | Scan | Exscan | Alltoall => Some(0),
@@ -218,15 +243,20 @@ fn resolve_overlap(operation: &mut Operation, me: usize, dst_blocks: &[Span]) ->
     };
     if offset_in_place.is_some_and(|offset| src.address() == dst.address() + offset) {
         (operation.aliasing, operation.src) = (Aliasing::InPlace, Region::default());
-        return Ok(Vec::new());
+        return true;
     }
+    false
+}
+
+/// Makes `src` the region of the copy that it gives.
+fn copy_on_host(src: &mut Region) -> PyResult<Vec<u8>> {
     let mut copy = Vec::new();
     copy.try_reserve_exact(src.len())
         .map_err(|_| PyMemoryError::new_err("no memory to copy a src that overlaps dst"))?;
     // SAFETY: the input's array is alive. The call keeps the copy until it has ended.
     unsafe {
         copy.extend_from_slice(std::slice::from_raw_parts(src.start(), src.len()));
-        operation.src = Region::new(copy.as_ptr(), copy.len());
+        *src = Region::new(copy.as_ptr(), copy.len());
     }
     Ok(copy)
 }

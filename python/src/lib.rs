@@ -6,7 +6,9 @@
 //! | `team` | The class whose methods start calls |
 //! | `collective` | Checks a collective's arrays, and turns them into an operation |
 //! | `array` | Where an object's memory is, and what it holds |
+//! | `stream` | CUDA streams, and which of them a call goes on |
 //! | `request` | Calls that are running, and waits that Ctrl-C interrupts |
+//! | `enqueued` | A team's calls on streams |
 //! | `completion` | What happens when a call ends while nobody waits |
 //! | `fork` | Keeps a forked child away from its parent's job |
 //! | `error` | The exceptions |
@@ -16,10 +18,12 @@
 mod array;
 mod collective;
 mod completion;
+mod enqueued;
 mod error;
 mod fork;
 mod join;
 mod request;
+mod stream;
 mod team;
 
 #[pyo3::pymodule]
@@ -32,6 +36,7 @@ mod _native {
         completion::CompletionQueue,
         join::{join_from_env, join_through},
         request::Request,
+        stream::create_stream,
         team::Team,
     };
 

@@ -9,17 +9,18 @@ use crossbeam_channel::RecvTimeoutError;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::array::Array;
+use crate::array::{Array, tensor};
 use crate::completion::{Completion, CompletionQueue};
 use crate::error::exception;
 use crate::fork::ProcessLocal;
+use crate::stream::Target;
 
 const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What must stay until a call has ended.
 #[derive(Default)]
 pub struct Memory {
-    pub _arrays: [Option<Array>; 2],
+    pub arrays: [Option<Array>; 2],
     pub _copy: Vec<u8>,
 }
 
@@ -47,12 +48,16 @@ pub fn run(
         Ok((!request.wait_for(SIGNAL_CHECK_INTERVAL)?).then_some(request))
     };
     let Some(request) = py.detach(begin).map_err(exception)? else { return Ok(()) };
-    let outcome = wait(py, &request, None);
+    let outcome = wait(py, &request, None).inspect_err(|_| abort_if_interrupted(team, &request));
+    py.detach(|| drop(request));
+    outcome.map(drop)
+}
+
+/// For a wait that has raised. A caller without a request cannot wait again, and takes its arrays for its own.
+fn abort_if_interrupted(team: &allhands::Team, request: &core::Request) {
     if request.status() == Status::Running {
         team.abort("it was interrupted in a call");
     }
-    py.detach(|| drop(request));
-    outcome.map(drop)
 }
 
 /// Says whether the call has ended before the deadline.
@@ -91,16 +96,44 @@ pub fn duration(seconds: Option<f64>) -> PyResult<Option<Duration>> {
 }
 
 impl Request {
+    /// Posts a call, on a stream if it has a `target`.
     pub fn start(
         py: Python<'_>,
-        memory: Memory,
+        mut memory: Memory,
+        target: Option<Target>,
         init: impl FnOnce(Callback) -> Result<core::Request, Error> + Send,
     ) -> PyResult<Self> {
         let completion = Arc::<Completion>::default();
-        let callback = completion.callback();
-        let request = py.detach(|| init(callback).and_then(|request| request.post().map(|()| request)));
-        let request = request.inspect_err(|_| (callback.function)(callback.data, 0)).map_err(exception)?;
+        let post = |request: core::Request| {
+            target.map_or_else(|| request.post(), |target| request.post_on(target.stream.raw())).map(|()| request)
+        };
+        let start = || {
+            let callback = completion.callback();
+            py.detach(|| init(callback).and_then(post)).inspect_err(|_| (callback.function)(callback.data, 0))
+        };
+        let request = match target.and_then(|target| target.torch_device) {
+            Some(device) => tensor::with_device(py, device, start)?,
+            None => start(),
+        };
+        let request = request.map_err(exception)?;
+        // Keeping these would keep their memory taken until the host has seen the call end.
+        if let Some(target) = target {
+            for array in &mut memory.arrays {
+                array.take_if(|array| array.is_stream_ordered(target.stream));
+            }
+        }
         Ok(Self(ProcessLocal::new(Started { request: Some(request), memory: Mutex::new(memory), completion })))
+    }
+
+    /// It makes no progress.
+    pub fn has_ended(&self) -> PyResult<bool> {
+        Ok(self.0.get()?.release_memory())
+    }
+
+    pub fn wait_or_abort(&self, py: Python<'_>, team: &allhands::Team, timeout: Option<f64>) -> PyResult<bool> {
+        let request = self.0.get()?.request();
+        duration(timeout)?;
+        self.wait(py, timeout).inspect_err(|_| abort_if_interrupted(team, request))
     }
 }
 
@@ -109,7 +142,7 @@ impl Request {
     /// Waits until the call has ended, and raises its error if it has failed. Gives `False` if `timeout` seconds pass
     /// first; the call then goes on.
     #[pyo3(signature = (timeout=None))]
-    fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
+    pub fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
         let started = self.0.get()?;
         let outcome = match started.request().status() {
             Status::Done => Ok(true),
@@ -120,7 +153,7 @@ impl Request {
     }
 
     /// Whether the call has ended, with or without success. It never blocks.
-    fn is_done(&self, py: Python<'_>) -> PyResult<bool> {
+    pub fn is_done(&self, py: Python<'_>) -> PyResult<bool> {
         let started = self.0.get()?;
         if started.request().status() == Status::Running {
             // `wait` gives the error.

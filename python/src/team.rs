@@ -4,16 +4,18 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use allhands::{Error, ErrorKind};
-use allhands_core::Operation;
 use allhands_core::point_to_point::{PointToPoint, Receive, Send};
-use pyo3::exceptions::PyValueError;
+use allhands_core::{Collective, Operation, Subset};
+use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 
 use crate::array::{Argument, Array};
 use crate::collective::{Arguments, Checked, member};
+use crate::enqueued::Enqueued;
 use crate::error::{AllhandsError, exception};
 use crate::fork::ProcessLocal;
 use crate::request::{self, Memory, Request};
+use crate::stream::{Stream, Target};
 
 /// Its context closes with the last of its teams.
 #[pyclass(frozen, weakref, module = "allhands._native")]
@@ -25,6 +27,9 @@ pub struct Team {
     size: usize,
     /// `ALLHANDS_TIMEOUT`.
     longest_timeout: Option<Duration>,
+    collectives: Enqueued,
+    /// Apart from the collectives, since one may wait long for its peer.
+    messages: Enqueued,
 }
 
 impl Team {
@@ -34,6 +39,8 @@ impl Team {
             size: team.size(),
             longest_timeout: team.context().settings().timeout,
             team: ProcessLocal::new(Mutex::new(Some(team))),
+            collectives: Enqueued::default(),
+            messages: Enqueued::default(),
         }
     }
 
@@ -50,12 +57,26 @@ impl Team {
         Ok(request::duration(seconds)?.into_iter().chain(self.longest_timeout).min())
     }
 
-    fn start_transfer(&self, py: Python<'_>, array: Array, call: PointToPoint) -> PyResult<Request> {
+    fn start_transfer(
+        &self,
+        py: Python<'_>,
+        array: Array,
+        target: Option<Target>,
+        call: PointToPoint,
+    ) -> PyResult<Request> {
         let team = self.get()?;
-        let memory = Memory { _arrays: [Some(array), None], ..Memory::default() };
-        Request::start(py, memory, |callback| {
+        let call = PointToPoint { may_be_on_device: target.is_some(), ..call };
+        let memory = Memory { arrays: [Some(array), None], ..Memory::default() };
+        Request::start(py, memory, target, |callback| {
             team.core().init_point_to_point(&PointToPoint { callback: Some(callback), ..call })
         })
+    }
+
+    /// Notes a call on a stream, and raises the error of an earlier one.
+    fn track<'py>(&self, py: Python<'py>, list: &Enqueued, request: Request) -> PyResult<Bound<'py, Request>> {
+        let request = Bound::new(py, request)?;
+        list.push(&request)?;
+        self.check().map(|()| request)
     }
 
     fn derived(team: Result<allhands::Team, Error>) -> PyResult<Self> {
@@ -65,7 +86,9 @@ impl Team {
 
 #[pymethods]
 impl Team {
-    /// Gives a request, unless it `is_blocking`. Without `src`, it works in place on `dst`.
+    /// Gives a request, unless it `is_blocking`; on a stream it then returns once it is enqueued. Without `src`, it works
+    /// in place on `dst`.
+    #[pyo3(signature = (name, src, dst, op, root, src_counts, dst_counts, timeout, is_blocking, stream=None))]
     #[expect(clippy::too_many_arguments, reason = "positional arguments are the cheapest to pass")]
     fn collective<'py>(
         &self,
@@ -79,20 +102,29 @@ impl Team {
         dst_counts: Option<Vec<isize>>,
         timeout: Option<f64>,
         is_blocking: bool,
-    ) -> PyResult<Option<Request>> {
+        stream: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Option<Bound<'py, Request>>> {
         let team = self.get()?;
         let timeout = self.timeout(timeout)?;
-        let mut call =
-            Checked::new(Arguments { name, src, dst, op, root, src_counts, dst_counts }, self.rank, self.size)?;
+        let stream = stream.map(Stream::of).transpose()?;
+        let arguments = Arguments { name, src, dst, op, root, src_counts, dst_counts, stream };
+        let mut call = Checked::new(py, arguments, self.rank, self.size)?;
         let memory = std::mem::take(&mut call.memory);
-        let operation = Operation { timeout, will_wait: is_blocking, ..call.operation() };
-        if is_blocking {
+        let operation = Operation { timeout, will_wait: is_blocking && call.target.is_none(), ..call.operation() };
+        if operation.will_wait {
             return request::run(py, &team, || team.core().init(&operation)).map(|()| None);
         }
-        Request::start(py, memory, |callback| team.core().init(&Operation { callback: Some(callback), ..operation }))
-            .map(Some)
+        let init = |callback| team.core().init(&Operation { callback: Some(callback), ..operation });
+        let request = Request::start(py, memory, call.target, init)?;
+        match call.target {
+            Some(_) => self.track(py, &self.collectives, request).map(|request| (!is_blocking).then_some(request)),
+            None => Bound::new(py, request).map(Some),
+        }
     }
 
+    /// Gives a request, unless it `is_blocking`, as a collective does.
+    #[pyo3(signature = (src, to, tag, timeout, is_blocking=false, stream=None))]
+    #[expect(clippy::too_many_arguments, reason = "positional arguments are the cheapest to pass")]
     fn send(
         &self,
         py: Python<'_>,
@@ -100,15 +132,23 @@ impl Team {
         to: isize,
         tag: i128,
         timeout: Option<f64>,
-    ) -> PyResult<Request> {
-        let array = Array::of(src, Argument { function: "send", name: "src", is_written: false })?;
+        is_blocking: bool,
+        stream: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Option<Request>> {
+        let (array, target) = one_array(src, Argument { function: "send", name: "src", is_written: false }, stream)?;
         let send = Some(Send { to: member("send", "to", to, self.size)?, data: array.region });
         let call =
             PointToPoint { tag: checked_tag(tag)?, send, timeout: self.timeout(timeout)?, ..PointToPoint::default() };
-        self.start_transfer(py, array, call)
+        let request = self.start_transfer(py, array, target, call)?;
+        match (is_blocking, target) {
+            (false, _) => Ok(Some(request)),
+            (true, Some(_)) => self.track(py, &self.messages, request).map(|_| None),
+            (true, None) => self.wait_or_abort(py, &request, None).map(|_| None),
+        }
     }
 
     /// Without a `source`, it takes any rank's message.
+    #[pyo3(signature = (dst, source, tag, timeout, stream=None))]
     fn recv(
         &self,
         py: Python<'_>,
@@ -116,8 +156,9 @@ impl Team {
         source: Option<isize>,
         tag: i128,
         timeout: Option<f64>,
+        stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Request> {
-        let array = Array::of(dst, Argument { function: "recv", name: "dst", is_written: true })?;
+        let (array, target) = one_array(dst, Argument { function: "recv", name: "dst", is_written: true }, stream)?;
         let from = source.map(|source| member("recv", "source", source, self.size)).transpose()?;
         let receive = Some(Receive { from, buffer: array.region, element: array.dtype.size() });
         let call = PointToPoint {
@@ -126,7 +167,60 @@ impl Team {
             timeout: self.timeout(timeout)?,
             ..PointToPoint::default()
         };
-        self.start_transfer(py, array, call)
+        self.start_transfer(py, array, target, call)
+    }
+
+    /// Sends a CUDA array to another rank, or receives one of the same size, matched in order. It is a broadcast between
+    /// the two, since that runs as a kernel, while a message goes through the host.
+    fn transfer<'py>(
+        &self,
+        array: &Bound<'py, PyAny>,
+        peer: isize,
+        is_send: bool,
+        timeout: Option<f64>,
+    ) -> PyResult<Bound<'py, Request>> {
+        let py = array.py();
+        let team = self.get()?;
+        let function = if is_send { "send" } else { "recv" };
+        let (array, target) = one_array(array, Argument { function, name: "array", is_written: !is_send }, None)?;
+        let peer = member(function, "the peer", peer, self.size)?;
+        let (sender, receiver) = if is_send { (self.rank, peer) } else { (peer, self.rank) };
+        let operation = Operation {
+            bytes: array.region.len(),
+            dst: array.region,
+            may_be_on_device: target.is_some(),
+            tag: Some(0),
+            subset: Some(Subset { start: sender, stride: receiver as isize - sender as isize, size: 2 }),
+            timeout: self.timeout(timeout)?,
+            ..Operation::new(Collective::Bcast)
+        };
+        let memory = Memory { arrays: [Some(array), None], ..Memory::default() };
+        let init = |callback| team.core().init(&Operation { callback: Some(callback), ..operation });
+        self.track(py, &self.messages, Request::start(py, memory, target, init)?)
+    }
+
+    /// Waits as the request does, but an interrupt aborts the team.
+    #[pyo3(signature = (request, timeout=None))]
+    fn wait_or_abort(&self, py: Python<'_>, request: &Request, timeout: Option<f64>) -> PyResult<bool> {
+        match self.get() {
+            Ok(team) => request.wait_or_abort(py, &team, timeout),
+            Err(_) => request.wait(py, timeout),
+        }
+    }
+
+    /// The calls on streams that may still be running.
+    fn enqueued(&self, py: Python<'_>, with_messages: bool) -> Vec<Py<Request>> {
+        let mut requests = self.collectives.list(py);
+        if with_messages {
+            requests.extend(self.messages.list(py));
+        }
+        requests
+    }
+
+    /// Raises the team's error, if it has failed. It makes no progress, and a team that is closed has none.
+    fn check(&self) -> PyResult<()> {
+        let failure = self.lock()?.as_ref().and_then(allhands::Team::failure);
+        failure.map_or(Ok(()), |error| Err(exception(error)))
     }
 
     /// The same team, which is closed by itself.
@@ -179,11 +273,33 @@ impl Team {
         }
     }
 
-    /// It does nothing the second time, or in a forked process.
-    fn close(&self, py: Python<'_>) {
-        let team = self.lock().ok().and_then(|mut team| team.take());
+    /// Waits for the calls on streams, in which peers need this rank's part. It does nothing the second time, or in a
+    /// forked process.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(team) = self.lock().ok().and_then(|mut team| team.take()) else { return Ok(()) };
+        let mut outcome = Ok(());
+        for request in self.collectives.take().into_iter().chain(self.messages.take()) {
+            // A team that has failed is closed like any other.
+            if let Err(error) = request.get().wait_or_abort(py, &team, None)
+                && !error.is_instance_of::<PyException>(py)
+            {
+                outcome = Err(error);
+            }
+        }
         py.detach(|| drop(team));
+        outcome
     }
+}
+
+fn one_array(
+    object: &Bound<'_, PyAny>,
+    argument: Argument,
+    stream: Option<&Bound<'_, PyAny>>,
+) -> PyResult<(Array, Option<Target>)> {
+    let stream = stream.map(Stream::of).transpose()?;
+    let array = Array::of(object, argument, stream)?;
+    let target = Target::of(argument.function, stream, &[Some(&array)])?;
+    Ok((array, target))
 }
 
 fn checked_tag(tag: i128) -> PyResult<u64> {

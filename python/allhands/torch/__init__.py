@@ -7,6 +7,7 @@
 | `group`, `backend` | The two classes that torch can call |
 | `calls`, `communicator` | One group's calls on tensors, which both of those pass on to |
 | `work`, `futures` | Calls that are running |
+| `streams` | Calls on CUDA tensors |
 | `patches` | What torch takes for granted about a backend |
 """
 
@@ -25,5 +26,5 @@ def lost_ranks(group: dist.ProcessGroup | None = None) -> list[int]:
     """The ranks of a group that have died, left or become unreachable, as `shrink_group` takes them."""
     communicator = communicator_of(group or dist.distributed_c10d._get_default_group())
     if communicator is None:
-        raise ValueError("the group's backend for the CPU is not Allhands")
-    return communicator.team.lost_ranks()
+        raise ValueError("Allhands is not a backend of the group")
+    return communicator.lost_ranks()

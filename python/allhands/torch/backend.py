@@ -39,6 +39,9 @@ class Backend(c10d.Backend):
     def perform_nocolor_split(self, device: object) -> None:
         """A rank that is left out of a subgroup has no part in making it."""
 
+    def eager_connect_single_device(self, device: torch.device | None) -> None:
+        """A team is set up for its GPU by its first call there."""
+
     def monitored_barrier(self, opts: c10d.BarrierOptions, wait_all_ranks: bool = False) -> None:
         self.communicator.monitored_barrier(opts.timeout)
 
@@ -49,14 +52,14 @@ class Backend(c10d.Backend):
         if self.rank() not in ranks:
             return None
         communicator = self.communicator.subgroup(ranks, options._timeout)
-        communicator.team.set_name(f"group {options.group_name}")
+        communicator.set_name(f"group {options.group_name}")
         return Backend(communicator)
 
     def shrink(self, ranks_to_exclude: list[int], shrink_flags: int = 0, opts_override: object = None) -> "Backend":
         if shrink_flags:
-            self.communicator.team.abort("the group is being shrunk")
+            self.communicator.fail("the group is being shrunk")
         survivors = self.communicator.subgroup([rank for rank in range(self.size()) if rank not in ranks_to_exclude], None)
-        survivors.team.set_name(f"{self.communicator.team.name()}, shrunk")
+        survivors.set_name(f"{self.communicator.team.name()}, shrunk")
         # Ranks that have excluded too few then get an error here, while they still have the old group to try again with.
         survivors.monitored_barrier(survivors.timeout)
         return Backend(survivors)

@@ -17,7 +17,8 @@ from torch.distributed import ReduceOp
 from .. import _native
 from .._exit import closed_at_exit
 from ..errors import LayoutError, MismatchError
-from .work import FINISHED, INTERRUPTED, Call, Message, Work, unpack_into_tensors
+from .streams import Streams, joined
+from .work import FINISHED, Call, Message, Work, unpack_into_tensors
 
 Counts = Sequence[int] | None
 Tensors = Sequence[Tensor]
@@ -45,8 +46,13 @@ class Options:
 
 
 class Communicator:
-    def __init__(self, team: _native.Team, timeout: timedelta) -> None:
+    def __init__(self, team: _native.Team, timeout: timedelta, device_types: Sequence[str]) -> None:
         self.team = closed_at_exit(team)
+        self.device_types = device_types
+        has_cuda = "cuda" in device_types and torch.version.cuda is not None
+        # CUDA tensors have a team of their own, since calls on streams make a team's calls on the host slower.
+        self._streams = Streams(team.duplicate(False)) if has_cuda else None
+        self._teams = [team, self._streams.team] if self._streams else [team]
         self.collectives_started = 0
         self._running: deque[Call] = deque()
         self._running_lock = threading.Lock()
@@ -57,12 +63,24 @@ class Communicator:
         self.timeout = timeout
         self._seconds = timeout.total_seconds() or None
 
+    def set_name(self, name: str) -> None:
+        self.team.set_name(name)
+        if self._streams:
+            self._streams.team.set_name(f"{name} on CUDA")
+
+    def lost_ranks(self) -> list[int]:
+        return sorted({rank for team in self._teams for rank in team.lost_ranks()})
+
     def subgroup(self, ranks: Sequence[int], timeout: timedelta | None) -> "Communicator":
-        return Communicator(self.team.subteam(ranks), timeout or self.timeout)
+        return Communicator(self.team.subteam(ranks), timeout or self.timeout, self.device_types)
+
+    def fail(self, reason: str) -> None:
+        for team in self._teams:
+            team.abort(reason)
 
     def abort(self) -> None:
-        self.team.abort("the group was aborted")
-        self.team.close()
+        self.fail("the group was aborted")
+        self._close()
 
     def shutdown(self) -> None:
         """Peers need this rank's part in the collectives that it has started. A message may never be matched, so it is not waited for."""
@@ -75,6 +93,11 @@ class Communicator:
             for message in running:
                 message.team = team
         self._messages.clear()
+        self._close()
+
+    def _close(self) -> None:
+        if self._streams:
+            self._streams.close()
         self.team.close()
 
     # Collectives on one tensor
@@ -107,7 +130,9 @@ class Communicator:
         return self._run("alltoall", input, output, opts)
 
     def barrier(self, opts: CallOptions) -> Work:
-        """As in Gloo, it also waits for the group's earlier collectives."""
+        """As in Gloo, it also waits for the group's earlier collectives, and as in NCCL for the current stream."""
+        if self._streams:
+            self._streams.synchronize(opts.device_ids, self.team)
         if opts.asyncOp:
             self._run("barrier", None, None, opts)
             return Work(self._running_calls(), [])
@@ -148,30 +173,39 @@ class Communicator:
     # Several collectives with one Work
 
     def allreduce_coalesced(self, tensors: Tensors, opts: CallOptions) -> Work:
-        return _joined([self.allreduce([tensor], opts) for tensor in tensors])
+        return joined([self.allreduce([tensor], opts) for tensor in tensors])
 
     def allgather_coalesced(self, output_lists: Sequence[Tensors], inputs: Tensors, opts: CallOptions) -> Work:
         pairs = list(zip(zip(*output_lists, strict=True), inputs, strict=True))
-        return _joined([self.allgather([outputs], [input], opts) for outputs, input in pairs])
+        return joined([self.allgather([outputs], [input], opts) for outputs, input in pairs])
 
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: CallOptions) -> Work:
-        return _joined([self.all_gather_single(*pair, opts) for pair in list(zip(outputs, inputs, strict=True))])
+        return joined([self.all_gather_single(*pair, opts) for pair in list(zip(outputs, inputs, strict=True))])
 
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: CallOptions) -> Work:
-        return _joined([self.reduce_scatter_single(*pair, opts) for pair in list(zip(outputs, inputs, strict=True))])
+        return joined([self.reduce_scatter_single(*pair, opts) for pair in list(zip(outputs, inputs, strict=True))])
 
     # Point-to-point
 
     def send(self, tensors: Tensors, to: int, tag: int) -> Work:
         tensor = _only(tensors)
+        if tensor.is_cuda:
+            return self._cuda().transfer(_dense(tensor), tensor, to, True, self._seconds)
         try:
             request = self.team.send(tensor, to, tag, None)
         except LayoutError:
             request = self.team.send(_dense(tensor), to, tag, None)
+        assert request
         return self._message(Call(request), tensor, to, is_send=True)
 
     def recv(self, tensors: Tensors, source: int | None, tag: int) -> Work:
         tensor = _only(tensors)
+        if tensor.is_cuda:
+            if source is None:
+                raise ValueError("a receive into a CUDA tensor must name its source")
+            dense = _dense(tensor)
+            unpack = None if dense is tensor else partial(_unpack, dense, [tensor])
+            return self._cuda().transfer(dense, tensor, source, False, self._seconds, unpack)
         try:
             call = Call(self.team.recv(tensor, source, tag, None))
         except LayoutError:
@@ -198,13 +232,19 @@ class Communicator:
         """`unpack` makes the `outputs` from `dst`, if they are not just that."""
         seconds = opts.timeout.total_seconds()
         seconds = seconds if seconds > 0 else self._seconds
+        first = dst if src is None else src
+        if first is not None and first.is_cuda:
+            streams = self._cuda()
+            src, dst, unpack, outputs = _with_dense_tensors(src, dst, unpack, outputs)
+            post = partial(streams.team.collective, name, src, dst, op, root, src_counts, dst_counts, seconds)
+            tensors = [tensor for tensor in (src, dst) if tensor is not None]
+            work = streams.collective(post, tensors, outputs or ([] if dst is None else [dst]), unpack, opts.asyncOp)
+            self.collectives_started += 1
+            return work
         try:
             request = self.team.collective(name, src, dst, op, root, src_counts, dst_counts, seconds, not opts.asyncOp)
         except LayoutError:
-            src = None if src is None else _dense(src)
-            if dst is not None and (dense := _dense(dst)) is not dst:
-                dst, outputs = dense, [dst]
-                unpack = partial(_unpack, dense, outputs)
+            src, dst, unpack, outputs = _with_dense_tensors(src, dst, unpack, outputs)
             request = self.team.collective(name, src, dst, op, root, src_counts, dst_counts, seconds, not opts.asyncOp)
         self.collectives_started += 1
         if request is None:
@@ -217,8 +257,15 @@ class Communicator:
         dst = _room_for(outputs)
         return self._run(name, src, dst, opts, unpack=partial(_unpack, dst, outputs), outputs=outputs, **arguments)
 
+    def _cuda(self) -> Streams:
+        if not self._streams:
+            raise ValueError("the group has no backend for CUDA tensors")
+        return self._streams
+
     def _allreduce_sparse(self, tensor: Tensor, opts: CallOptions) -> Work:
         """Gathers all entries, and adds them in rank order. Each rank must know their number, so even an asynchronous call waits."""
+        if tensor.is_cuda:
+            raise ValueError("a sparse allreduce takes only CPU tensors")
         if _op(opts) != "sum":
             raise ValueError(f"a sparse allreduce can only sum, but op is {_op(opts)}")
         own = tensor.detach().coalesce()
@@ -267,12 +314,9 @@ class Communicator:
     def _finish_running(self) -> None:
         if not self._running:
             return
-        try:
-            for call in self._running_calls():
-                call.wait()
-        except KeyboardInterrupt:
-            self.team.abort(INTERRUPTED)
-            raise
+        for call in self._running_calls():
+            self.team.wait_or_abort(call.request)
+            call.wait()
         with self._running_lock:
             self._forget_ended()
 
@@ -330,6 +374,15 @@ def _dense(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor.detach())
 
 
+def _with_dense_tensors(
+    src: Tensor | None, dst: Tensor | None, unpack: Callable[[], None] | None, outputs: Tensors | None
+) -> tuple[Tensor | None, Tensor | None, Callable[[], None] | None, Tensors | None]:
+    src = None if src is None else _dense(src)
+    if dst is not None and (dense := _dense(dst)) is not dst:
+        return src, dense, partial(_unpack, dense, [dst]), [dst]
+    return src, dst, unpack, outputs
+
+
 def _room_for(tensors: Tensors) -> Tensor:
     return torch.empty(sum(tensor.numel() for tensor in tensors), dtype=_dtype(tensors), device=tensors[0].device)
 
@@ -351,7 +404,3 @@ def _pack(tensors: Tensors) -> Tensor:
 def _unpack(packed: Tensor, tensors: Tensors) -> None:
     for part, tensor in _parts(packed, tensors):
         tensor.copy_(part)
-
-
-def _joined(works: Sequence[Work]) -> Work:
-    return Work([call for work in works for call in work.calls], [output for work in works for output in work.outputs])

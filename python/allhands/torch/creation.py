@@ -12,9 +12,10 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import DebugLevel, get_debug_level
 
+from .._torch_plugin import NAME
 from .backend import HAS_PYTHON_BACKENDS, Backend
 from .communicator import Communicator, Options
-from .group import CPU, Group
+from .group import Group
 from .patches import patch_torch
 from .store import join
 
@@ -22,7 +23,9 @@ from .store import join
 def create(description: Any, options: object) -> Backend | Group:
     """`description` is torch's `_DistributedBackendOptions`."""
     caller = _variables_of_group_helper()
-    is_alone = "backend_config" in caller and len(caller["backend_config"].get_device_backend_map()) == 1
+    backends = caller["backend_config"].get_device_backend_map() if "backend_config" in caller else {}
+    is_alone = set(backends.values()) == {NAME}
+    device_types = [device for device, backend in backends.items() if backend == NAME] or dist.Backend.backend_capability[NAME]
     if not is_alone and not HAS_PYTHON_BACKENDS:
         raise RuntimeError(
             f"torch {torch.__version__} would drop the other devices' backends from a group with Allhands. Use torch 2.14 or later, "
@@ -32,31 +35,36 @@ def create(description: Any, options: object) -> Backend | Group:
     if is_alone and not isinstance(options, Options | None):
         raise TypeError(f"pg_options must be allhands.torch.Options, not {type(options).__name__}")
     patch_torch(communicator_of)
-    communicator = _communicator(description, isinstance(options, Options) and options.reproducible)
+    communicator = _communicator(description, device_types, isinstance(options, Options) and options.reproducible)
     purpose = caller.get("group_desc", "undefined")
-    communicator.team.set_name(f"group {description.group_id}" + f" ({purpose})" * (purpose != "undefined"))
+    communicator.set_name(f"group {description.group_id}" + f" ({purpose})" * (purpose != "undefined"))
     is_checked = get_debug_level() == DebugLevel.DETAIL or os.environ.get("TORCH_DIST_NAN_CHECK") == "1"
     if not is_alone or is_checked and HAS_PYTHON_BACKENDS:
         return Backend(communicator)
-    return Group(communicator, description.store)
+    group = Group(communicator, description.store)
+    # With a device, torch makes subgroups by splitting, which takes a backend.
+    if HAS_PYTHON_BACKENDS and caller.get("device_id"):
+        group.bound_device_id = caller["device_id"]
+    return group
 
 
 def communicator_of(group: dist.ProcessGroup) -> Communicator | None:
-    if CPU not in group._device_types:
-        return None
-    backend = group._get_backend(CPU)
-    backend = getattr(backend, "wrapped_pg", backend)
-    return backend.communicator if isinstance(backend, Backend | Group) else None
+    for device in group._device_types:
+        backend = group._get_backend(device)
+        backend = getattr(backend, "wrapped_pg", backend)
+        if isinstance(backend, Backend | Group):
+            return backend.communicator
+    return None
 
 
-def _communicator(description: Any, is_reproducible: bool) -> Communicator:
+def _communicator(description: Any, device_types: list[str], is_reproducible: bool) -> Communicator:
     ranks = description.global_ranks_in_group
     default = communicator_of(dist.distributed_c10d._get_default_group()) if ranks else None
     if default:
         team = default.team.subteam(ranks)
     else:
         team = join(description.store, description.group_rank, description.group_size, description.timeout)
-    return Communicator(team.duplicate(True) if is_reproducible else team, description.timeout)
+    return Communicator(team.duplicate(True) if is_reproducible else team, description.timeout, device_types)
 
 
 def _variables_of_group_helper() -> dict[str, Any]:

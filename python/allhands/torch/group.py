@@ -18,7 +18,6 @@ from .backend import HAS_PYTHON_BACKENDS, Backend
 from .calls import METHODS, Method
 from .communicator import Communicator
 
-CPU = torch.device("cpu")
 CUSTOM = c10d.ProcessGroup.BackendType.CUSTOM
 
 _is_profiling = torch._C._autograd._profiler_enabled
@@ -27,6 +26,9 @@ _registers_works = c10d._allow_inflight_collective_as_graph_input
 
 
 class Group(c10d.ProcessGroup):
+    # Before 2.14 the group stands for its own backend, and torch asks that if there is a `device_id`.
+    supports_splitting = False
+
     def __init__(self, communicator: Communicator, store: c10d.Store, backend: Backend | None = None) -> None:
         super().__init__(communicator.team.rank, communicator.team.size)  # type: ignore[call-arg,arg-type]
         self.communicator = communicator
@@ -37,7 +39,8 @@ class Group(c10d.ProcessGroup):
         self._backend = backend or (Backend(communicator) if HAS_PYTHON_BACKENDS else None)
         self._set_default_backend(CUSTOM)
         if self._backend:
-            self._register_backend(CPU, CUSTOM, self._backend)
+            for device in self._device_types:
+                self._register_backend(device, CUSTOM, self._backend)
 
     def getBackendName(self) -> str:
         return NAME
@@ -62,10 +65,10 @@ class Group(c10d.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [CPU]
+        return [torch.device(name) for name in self.communicator.device_types]
 
     def _get_backend(self, device: torch.device) -> Any:
-        return self if device.type == "cpu" and not self._backend else super()._get_backend(device)
+        return self if device.type in self.communicator.device_types and not self._backend else super()._get_backend(device)
 
     def _get_sequence_number_for_group(self) -> int:
         return self.communicator.collectives_started
@@ -98,7 +101,7 @@ class Group(c10d.ProcessGroup):
             return None
         name = group_name or f"{self._name}:split:{ranks}"
         group = Group(self.communicator.subgroup(ranks, timeout), c10d.PrefixStore(f"{name}/", self._store))
-        group.communicator.team.set_name(f"group {name}")
+        group.communicator.set_name(f"group {name}")
         group.setGroupName(name)
         group.setGroupDesc(group_desc or f"{self._description}:split")
         return group

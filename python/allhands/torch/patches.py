@@ -52,6 +52,7 @@ def _replace_shrunk_groups() -> None:
         if not isinstance(new_backend, Backend):
             return theirs
         group = Group(new_backend.communicator, theirs.get_group_store(), new_backend)
+        group.bound_device_id = theirs.bound_device_id
         group.setGroupName(theirs.group_name)
         group.setGroupDesc(theirs.group_desc)
         return group
@@ -65,6 +66,8 @@ def _keep_the_source_rank(communicator_of: Lookup) -> None:
 
     def receive_directly(self: dist.ProcessGroup, tensors: list[Tensor], tag: int) -> dist.Work:
         communicator = communicator_of(self) if all(tensor.is_cpu for tensor in tensors) else None
-        return communicator.recv_anysource(tensors, tag) if communicator else receive(self, tensors, tag)
+        if communicator and "cpu" in communicator.device_types:
+            return communicator.recv_anysource(tensors, tag)
+        return receive(self, tensors, tag)
 
     dist.ProcessGroup.recv_anysource = receive_directly  # type: ignore[method-assign]

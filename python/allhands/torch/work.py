@@ -15,7 +15,6 @@ from ..errors import TimedOutError
 from .futures import completer
 
 NO_TIMEOUT = timedelta(0)
-INTERRUPTED = "it was interrupted in a call"
 
 
 class Call:
@@ -109,14 +108,9 @@ class Message(Work):
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         seconds = (timeout or self._timeout).total_seconds()
-        try:
-            if self.calls[0].wait(seconds or None):
-                return True
-        except BaseException:
-            # After Ctrl-C in `dist.recv`, a receive that stayed posted would take the next one's message.
-            if not self.calls[0].is_done():
-                self.team.abort(INTERRUPTED)
-            raise
+        # After Ctrl-C in `dist.recv`, a receive that stayed posted would take the next one's message.
+        if self.team.wait_or_abort(self.calls[0].request, seconds or None):
+            return self.calls[0].wait()
         late = "any rank" if self._peer is None else f"rank {self.team.members()[self._peer]}"
         reason = f"timeout after {seconds:g} s in a {'send to' if self._is_send else 'receive from'} {late}"
         self.team.abort(reason)
@@ -129,4 +123,4 @@ class Message(Work):
 
 
 FINISHED = Work([], [])
-"""What a call gives that was not asked to be asynchronous, and so has ended."""
+"""What a call gives that was not asked to be asynchronous, and so has ended or is on the current stream."""

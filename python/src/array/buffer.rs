@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 use pyo3::{ffi, intern};
 
-use super::{Argument, Array, COMPLEX, Dtype, REAL, SIGNED, UNSIGNED};
+use super::{Argument, Array, COMPLEX, Dtype, Location, REAL, SIGNED, UNSIGNED};
 
 /// A view keeps its object from being resized, and unlike a `Py_buffer` it can be dropped without the GIL.
 pub fn view_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyMemoryView>> {
@@ -37,7 +37,9 @@ pub fn read(view: Bound<'_, PyMemoryView>, argument: Argument) -> PyResult<Array
     }
     let dtype = dtype_of(format, buffer.itemsize as usize);
     // SAFETY: the view keeps the memory, which is writable if need be.
-    Ok(unsafe { Array::new(view.into_any(), buffer.buf.expose_provenance(), buffer.len as usize, dtype) })
+    Ok(unsafe {
+        Array::new(view.into_any(), buffer.buf.expose_provenance(), buffer.len as usize, dtype, Location::Host)
+    })
 }
 
 /// `format` is as in the `struct` module.

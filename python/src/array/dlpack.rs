@@ -7,11 +7,14 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCapsule};
 
-use super::{Argument, Array, COMPLEX, Dtype, REAL, SIGNED, UNSIGNED};
+use super::{Argument, Array, COMPLEX, Dtype, Location, REAL, SIGNED, UNSIGNED, contiguous_len};
+use crate::stream::Stream;
 
 const MAJOR_VERSION: u32 = 1;
 /// The CPU's memory, and that which CUDA has pinned.
 const HOST_DEVICES: [i32; 2] = [1, 3];
+/// A GPU's memory, and managed memory.
+const CUDA_DEVICES: [i32; 2] = [2, 13];
 const IS_READ_ONLY: u64 = 1;
 const IS_COPY: u64 = 2;
 
@@ -41,8 +44,9 @@ struct VersionedTensor {
     tensor: Tensor,
 }
 
-pub fn read(object: &Bound<'_, PyAny>, argument: Argument) -> PyResult<Array> {
-    let capsule = export(object).map_err(|cause| {
+/// The exporter of a CUDA array makes it ready on `stream`, or else on the default stream.
+pub fn read(object: &Bound<'_, PyAny>, argument: Argument, stream: Option<Stream>) -> PyResult<Array> {
+    let capsule = export(object, stream).map_err(|cause| {
         let error = PyTypeError::new_err(format!("{argument} cannot be exported: {}", cause.value(object.py())));
         error.set_cause(object.py(), Some(cause));
         error
@@ -59,9 +63,12 @@ pub fn read(object: &Bound<'_, PyAny>, argument: Argument) -> PyResult<Array> {
             (&versioned.as_ref().tensor, versioned.as_ref().flags)
         }
     };
-    if !HOST_DEVICES.contains(&tensor.device_type) {
-        return Err(argument.is_not_on_host());
-    } else if argument.is_written && flags & (IS_READ_ONLY | IS_COPY) != 0 {
+    let location = match tensor.device_type {
+        device if HOST_DEVICES.contains(&device) => Location::Host,
+        device if CUDA_DEVICES.contains(&device) => Location::Cuda { stream: stream.or(Some(Stream::DEFAULT)) },
+        _ => return Err(argument.is_on_another_device()),
+    };
+    if argument.is_written && flags & (IS_READ_ONLY | IS_COPY) != 0 {
         return Err(argument.is_read_only());
     } else if tensor.bits % 8 != 0 {
         return Err(PyTypeError::new_err(format!("{argument} has elements that are not whole bytes")));
@@ -70,14 +77,22 @@ pub fn read(object: &Bound<'_, PyAny>, argument: Argument) -> PyResult<Array> {
     let address = tensor.data.expose_provenance() + tensor.byte_offset as usize;
     let dtype = tensor.dtype();
     // SAFETY: the capsule keeps the memory, which is writable if need be.
-    Ok(unsafe { Array::new(capsule.into_any(), address, len * dtype.size(), dtype) })
+    Ok(unsafe { Array::new(capsule.into_any(), address, len * dtype.size(), dtype, location) })
 }
 
-fn export<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyCapsule>> {
-    let version = [("max_version", (MAJOR_VERSION, 0))].into_py_dict(object.py())?;
-    let capsule = match object.call_method("__dlpack__", (), Some(&version)) {
+fn export<'py>(object: &Bound<'py, PyAny>, stream: Option<Stream>) -> PyResult<Bound<'py, PyCapsule>> {
+    let keywords = [("max_version", (MAJOR_VERSION, 0))].into_py_dict(object.py())?;
+    if let Some(stream) = stream
+        && CUDA_DEVICES.contains(&object.call_method0("__dlpack_device__")?.get_item(0)?.extract()?)
+    {
+        keywords.set_item("stream", stream.protocol_handle())?;
+    }
+    let capsule = match object.call_method("__dlpack__", (), Some(&keywords)) {
         // The exporter is older than that keyword.
-        Err(error) if error.is_instance_of::<PyTypeError>(object.py()) => object.call_method0("__dlpack__"),
+        Err(error) if error.is_instance_of::<PyTypeError>(object.py()) => {
+            keywords.del_item("max_version")?;
+            object.call_method("__dlpack__", (), Some(&keywords))
+        }
         exported => exported,
     };
     Ok(capsule?.cast_into()?)
@@ -97,18 +112,11 @@ impl Tensor {
         }
     }
 
-    /// The number of elements, if they are in C order with no gaps.
     fn contiguous_len(&self) -> Option<usize> {
-        let mut len = 1;
-        let mut is_contiguous = true;
-        for dimension in (0..self.dimensions as usize).rev() {
-            // SAFETY: both arrays have an entry for each dimension.
-            let (extent, stride) = unsafe {
-                (*self.shape.add(dimension), if self.strides.is_null() { len } else { *self.strides.add(dimension) })
-            };
-            is_contiguous &= extent == 1 || stride == len;
-            len *= extent;
-        }
-        (is_contiguous || len == 0).then_some(len as usize)
+        // SAFETY: an array that is not null has an entry for each dimension.
+        let entries = |first: *const i64| {
+            (!first.is_null()).then(|| unsafe { std::slice::from_raw_parts(first, self.dimensions as usize) })
+        };
+        contiguous_len(entries(self.shape).unwrap_or_default(), entries(self.strides), 1)
     }
 }

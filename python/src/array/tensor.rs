@@ -7,8 +7,9 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyTuple};
 
-use super::{Argument, Array, Dtype};
+use super::{Argument, Array, Dtype, Location};
 use crate::error::LayoutError;
+use crate::stream::Stream;
 
 /// The commonest come first.
 const DTYPES: [(&str, Dtype); 15] = [
@@ -30,6 +31,7 @@ const DTYPES: [(&str, Dtype); 15] = [
 ];
 
 struct Torch {
+    module: Py<PyAny>,
     tensor: Py<PyAny>,
     parameter: Py<PyAny>,
     strided: Py<PyAny>,
@@ -53,6 +55,7 @@ impl Torch {
     fn of(module: &Bound<'_, PyAny>) -> PyResult<Self> {
         let dtypes = DTYPES.iter().filter_map(|(name, dtype)| Some((module.getattr(*name).ok()?.unbind(), *dtype)));
         Ok(Self {
+            module: module.clone().unbind(),
             tensor: module.getattr("Tensor")?.unbind(),
             parameter: module.getattr("nn")?.getattr("Parameter")?.unbind(),
             strided: module.getattr("strided")?.unbind(),
@@ -66,6 +69,20 @@ impl Torch {
 
     fn is_tensor(&self, object: &Bound<'_, PyAny>) -> PyResult<bool> {
         Ok(self.is_plain_tensor(object) || object.get_type().is_subclass(self.tensor.bind(object.py()))?)
+    }
+
+    fn location(&self, tensor: &Bound<'_, PyAny>, argument: Argument) -> PyResult<Location> {
+        let py = tensor.py();
+        if tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
+            return Ok(Location::Host);
+        } else if !tensor.getattr(intern!(py, "is_cuda"))?.is_truthy()? {
+            return Err(argument.is_on_another_device());
+        }
+        let device = tensor.call_method0(intern!(py, "get_device"))?.extract()?;
+        // `torch.cuda.current_stream` takes microseconds.
+        let bindings = self.module.bind(py).getattr(intern!(py, "_C"))?;
+        let handle = bindings.call_method1(intern!(py, "_cuda_getCurrentRawStream"), (device,))?.extract()?;
+        Ok(Location::CudaTensor { device, current_stream: Stream::new(handle) })
     }
 
     fn has_subclass(&self, object: &Bound<'_, PyAny>) -> PyResult<bool> {
@@ -91,9 +108,8 @@ pub fn read(tensor: &Bound<'_, PyAny>, argument: Argument) -> PyResult<Array> {
     let py = tensor.py();
     let torch = TORCH.get(py).expect("there is a tensor");
     let says = |method| tensor.call_method0(method)?.is_truthy();
-    if !tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
-        return Err(argument.is_not_on_host());
-    } else if !tensor.getattr(intern!(py, "layout"))?.is(&torch.strided) {
+    let location = torch.location(tensor, argument)?;
+    if !tensor.getattr(intern!(py, "layout"))?.is(&torch.strided) {
         return Err(PyTypeError::new_err(format!("{argument} is not a dense tensor")));
     } else if !says(intern!(py, "is_contiguous"))? {
         return Err(argument.is_not_contiguous());
@@ -111,5 +127,22 @@ pub fn read(tensor: &Bound<'_, PyAny>, argument: Argument) -> PyResult<Array> {
         return Err(PyValueError::new_err(format!("{argument} is a {} with no memory", tensor.get_type().name()?)));
     }
     // SAFETY: a tensor keeps its memory unless the program resizes it, which no backend allows during a call.
-    Ok(unsafe { Array::new(tensor.clone(), address, bytes, dtype) })
+    Ok(unsafe { Array::new(tensor.clone(), address, bytes, dtype, location) })
+}
+
+pub fn copy(tensor: &Bound<'_, PyAny>, argument: Argument) -> PyResult<Array> {
+    read(&tensor.call_method0("detach")?.call_method0("clone")?, argument)
+}
+
+/// Runs `work` while a tensor's GPU is the current one, which says whose default stream a null handle is.
+pub fn with_device<T>(py: Python<'_>, device: usize, work: impl FnOnce() -> T) -> PyResult<T> {
+    let cuda = TORCH.get(py).expect("there is a tensor").module.bind(py).getattr(intern!(py, "cuda"))?;
+    if cuda.call_method0(intern!(py, "current_device"))?.extract::<usize>()? == device {
+        return Ok(work());
+    }
+    let guard = cuda.call_method1("device", (device,))?;
+    guard.call_method0("__enter__")?;
+    let result = work();
+    guard.call_method1("__exit__", (py.None(), py.None(), py.None()))?;
+    Ok(result)
 }
