@@ -30,6 +30,10 @@ def test_failures(nodes):
     run_cases(nodes, "failures", "interrupts", "forks", "death")
 
 
+def test_device_buffers(fake_gpu):
+    run(ALLHANDS, "run", "--ranks", 2, sys.executable, PROGRAMS / "cuda_arrays.py", env=installed() | fake_gpu).served(2, allreduce=5)
+
+
 def test_a_rank_that_ends_without_closing_harms_nobody():
     run_cases("1", "early_exit")
 
