@@ -7,21 +7,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define WORLD MPI_COMM_WORLD
-#define CHECK(condition) \
-    ((condition) ? 0 : (fprintf(stderr, "[%d] line %d: not true: %s\n", rank, __LINE__, #condition), MPI_Abort(WORLD, 1)))
+#include "checks.h"
 
 enum { MAX_RANKS = 24 };
-static int rank, ranks;
-
-static int rank_sum(void) { return ranks * (ranks - 1) / 2; }
-
-static void check_sum(MPI_Comm comm) {
-    int one = 1, total = 0, size;
-    MPI_Comm_size(comm, &size);
-    MPI_Allreduce(&one, &total, 1, MPI_INT, MPI_SUM, comm);
-    CHECK(total == size);
-}
 
 static void empty_nonblocking(void) {
     int zeros[MAX_RANKS] = {0}, unused[2] = {0};

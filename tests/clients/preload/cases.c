@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "../mpi/checks.h"
 #include "memory.h"
 
 #if OPEN_MPI && OMPI_MAJOR_VERSION < 5
@@ -11,21 +12,6 @@
 #define MPI_Allreduce_init MPIX_Allreduce_init
 #define MPI_Bcast_init MPIX_Bcast_init
 #endif
-
-#define WORLD MPI_COMM_WORLD
-#define CHECK(condition) \
-    ((condition) ? 0 : (fprintf(stderr, "[%d] line %d: not true: %s\n", rank, __LINE__, #condition), MPI_Abort(WORLD, 1)))
-
-static int rank, ranks;
-
-static int rank_sum(void) { return ranks * (ranks - 1) / 2; }
-
-static void check_sum(MPI_Comm comm) {
-    int one = 1, total = 0, size;
-    MPI_Comm_size(comm, &size);
-    MPI_Allreduce(&one, &total, 1, MPI_INT, MPI_SUM, comm);
-    CHECK(total == size);
-}
 
 static MPI_Datatype column_of(int rows, int columns, MPI_Datatype element, int element_bytes) {
     MPI_Datatype strided, column;
