@@ -113,8 +113,8 @@ impl Tensor {
     }
 
     fn contiguous_len(&self) -> Option<usize> {
-        // SAFETY: an array that is not null has an entry for each dimension.
         let entries = |first: *const i64| {
+            // SAFETY: an array that is not null has an entry for each dimension.
             (!first.is_null()).then(|| unsafe { std::slice::from_raw_parts(first, self.dimensions as usize) })
         };
         contiguous_len(entries(self.shape).unwrap_or_default(), entries(self.strides), 1)

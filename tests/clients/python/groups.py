@@ -260,8 +260,9 @@ def new_shrink_after_a_death():
     dist.shrink_group([1])
     survivors = [rank for rank in RANKS if rank != 1]
     check_sum(ranks=survivors)
-    check_sum(dist.new_group(), survivors)
+    # Before the last call, since a rank that has left counts as lost.
     assert allhands.torch.lost_ranks() == [] and dist.group.WORLD.name() == "allhands"
+    check_sum(dist.new_group(), survivors)
     dist.destroy_process_group()
     os._exit(0)
 
