@@ -276,7 +276,8 @@ impl Team {
     /// Waits for the calls on streams, in which peers need this rank's part. It does nothing the second time, or in a
     /// forked process.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        let Some(team) = self.lock().ok().and_then(|mut team| team.take()) else { return Ok(()) };
+        // It stays open meanwhile, so that another thread can still abort it.
+        let Ok(team) = self.get() else { return Ok(()) };
         let mut outcome = Ok(());
         for request in self.collectives.take().into_iter().chain(self.messages.take()) {
             // A team that has failed is closed like any other.
@@ -286,7 +287,8 @@ impl Team {
                 outcome = Err(error);
             }
         }
-        py.detach(|| drop(team));
+        let handles = (team, self.lock()?.take());
+        py.detach(|| drop(handles));
         outcome
     }
 }
