@@ -8,9 +8,20 @@ pytest.register_assert_rewrite("harness")
 from harness import HERE, INCLUDE, LIBRARY, ROOT, compile_abi_cases, compile_for_ompi, run  # noqa: E402
 from needs import IS_CI, PREFIX, require  # noqa: E402
 
+# They share Cargo's folders and the wheel, so one process runs them all, in order.
+BUILDERS = {"test_install.py", "test_python.py", "test_torch.py"}
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): what the test needs, by the names in needs.py")
+    config.addinivalue_line("markers", "alone: the test depends on timing, so no other may run beside it")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.name in BUILDERS:
+            item.add_marker(pytest.mark.xdist_group("builders"))
 
 
 @pytest.hookimpl(tryfirst=True)

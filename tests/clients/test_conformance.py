@@ -5,6 +5,8 @@ import re
 import pytest
 from harness import ROOT, UCX_FOLDERS, run
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.mark.parametrize("version", UCX_FOLDERS)
 def test_ucx_keeps_the_transport_contract(version):

@@ -46,12 +46,14 @@ def test_only_the_sites_ports_are_used(programs, env):
     mpirun("2,2", programs, "turns", before=after(FIREWALL), **MPI_PORTS, **env).served(4, allreduce=3)
 
 
+@pytest.mark.alone
 def test_blocked_ports_are_found_at_set_up_so_the_mpi_falls_back(programs):
     outcome = mpirun("1,1", programs, "turns", before=after(FIREWALL), ALLHANDS_LINK_TIMEOUT="1", **MPI_PORTS).succeeded()
     assert re.search(r"set-up failed .* cannot be reached from host\d: .*ALLHANDS_PORT_RANGE", outcome.diagnosis())
     assert not outcome.summary()
 
 
+@pytest.mark.alone
 def test_a_block_between_hosts_that_are_no_neighbours_is_found_at_set_up(programs):
     # The overlay of four ranks is a ring, in which the first and the third have no link.
     firewall = f'for n in 1 3; do $HOSTS_RSH host$n "ip rule add to 10.77.0.$((4-n)) {BLOCKED}"; done'

@@ -5,6 +5,8 @@ import re
 import pytest
 from harness import PEERS, mpirun
 
+pytestmark = pytest.mark.alone
+
 FAULTS = PEERS / "bin/faults.ompi"
 
 

@@ -36,6 +36,7 @@ def test_open_mpi_sums_what_a_memset_has_yet_to_write(fake_gpu, tmp_path):
     assert "0 of 50 sums are stale" in mpirun(2, stale, **fake_gpu).served(2, allreduce=50).output.splitlines()
 
 
+@pytest.mark.alone
 def test_cases_on_several_nodes_pass_over_ucx():
     """`cargo test` alone leaves them out on a machine that has no UCX of its own."""
     command = "cargo", "test", "--manifest-path", ROOT / "Cargo.toml", "--workspace", "--test", "gpu", "--", "/ucx"

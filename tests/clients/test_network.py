@@ -62,6 +62,7 @@ def test_hosts_with_no_way_between_them_say_what_was_tried(cluster):
     assert re.search(r"cannot be reached from host\d: 10\.9\d\.0\.1:\d+: .*unreachable.*10\.88\.0\.\d:\d+: timed out", outcome.diagnosis())
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("transport", TRANSPORTS)
 @pytest.mark.parametrize("case", ["cut_before_first_contact", "cut_with_data_on_the_way"])
 def test_a_cut_link_is_an_error_on_every_rank_and_teardown_returns(cluster, case, transport):
@@ -82,6 +83,7 @@ def test_a_job_on_one_node_has_no_tcp_socket(cluster, transport):
     assert "sockets: []" in run_on_hosts("3", cluster, "sockets_are_listed", **TRANSPORTS[transport]).succeeded().output
 
 
+@pytest.mark.alone
 def test_64_ranks_on_16_hosts_run_all_collectives(cluster):
     outcome = run_on_hosts(",".join(["4"] * 16), cluster, "all_collectives", UCC_LOG_LEVEL="info", limit=120).succeeded()
     assert "64 ranks on 16 nodes" in outcome.output

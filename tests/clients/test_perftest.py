@@ -131,6 +131,7 @@ def test_the_tasks_of_an_srun_from_that_shell_are_ranks():
     assert re.findall(r"Ranks: +(\d)", output) == ["4"]
 
 
+@pytest.mark.alone
 def test_set_up_is_relayed_across_hosts():
     slurm = {"JOB_ID": "7", "STEP_ID": "0", "STEP_NUM_TASKS": "68", "STEP_TASKS_PER_NODE": "34(x2)", "STEP_NODELIST": "host[1-2]"}
     rank = f"$HOSTS_RSH host$((rank % 2 + 1)) SLURM_PROCID=$rank {ALLHANDS} perftest -n 1 -w 0 --json"
@@ -153,6 +154,7 @@ def test_with_the_variables_of_srun():
     assert document(outcome.succeeded().output)["rows"][0]["nodes"] == 2
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("target", ["terminal", "launcher", "group", "rank"])
 def test_ctrl_c_keeps_the_finished_rows(target):
     keyboard, terminal = os.openpty()
@@ -220,6 +222,7 @@ def test_a_killed_rank_is_named():
         assert len(json.loads(job.stdout())["rows"]) == 2
 
 
+@pytest.mark.alone
 def test_a_taken_port_is_named_and_a_free_one_works():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

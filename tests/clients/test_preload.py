@@ -80,8 +80,9 @@ def test_random_calls_agree_with_the_plain_mpi(mpi, layout, threads, env):
         return under.build("random.c", "step.c", "datatypes.c"), seed, steps, threads
 
     # Its ring takes the datatypes of all ranks to be the same.
-    MPICH5.run(rank_count(layout), *program(MPICH5), "reference", wrapper=(), MPIR_CVAR_ALLGATHERV_INTRA_ALGORITHM="brucks").succeeded()
-    outcome = mpi.run(layout, *program(mpi), "ours", **env)
+    no_ring = {"MPIR_CVAR_ALLGATHERV_INTRA_ALGORITHM": "brucks"}
+    MPICH5.run(rank_count(layout), *program(MPICH5), "reference", wrapper=(), limit=90, **no_ring).succeeded()
+    outcome = mpi.run(layout, *program(mpi), "ours", limit=90, **env)
     reductions = ["allreduce", "reduce", "reduce_scatter", "reduce_scatterv", "scan", "exscan"]
     outcome.served(rank_count(layout), may_decline=reductions, alltoallv=9)
     may_leave_user_ops = mpi not in (OMPI4, OMPI5)
@@ -99,6 +100,7 @@ def test_the_mpi_transport_survives_a_backlog_and_a_failed_call(mpi):
     assert "mismatch" in outcome.diagnosis()
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("mpi", [OMPI5, MPICH5], ids=str)
 def test_the_mpi_transport_with_an_absent_rank(mpi):
     program = mpi.build("cases.c")
@@ -110,6 +112,7 @@ def test_the_mpi_transport_with_an_absent_rank(mpi):
     assert mpi.run("2,1", program, "killed", limit=20).code != 0
 
 
+@pytest.mark.alone
 def test_errors_abort_does_not_wait_for_a_send():
     outcome = OMPI5.run("1,1", OMPI5.build("cases.c"), "absent_with_errors_abort", ALLHANDS_TIMEOUT="1", limit=20)
     assert outcome.code != 0 and "timeout on" in outcome.diagnosis()

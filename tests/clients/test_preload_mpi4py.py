@@ -7,6 +7,8 @@ import pytest
 from harness import PEERS
 from mpis import MPICH5, OMPI5, left_to_the_mpi
 
+pytestmark = pytest.mark.alone
+
 SUITES = PEERS / "mpi4py/test"
 
 

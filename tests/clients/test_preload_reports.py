@@ -8,6 +8,8 @@ from background import while_stuck
 from harness import ALLHANDS, run
 from mpis import MPICH5, OMPI5
 
+pytestmark = pytest.mark.alone
+
 SITE = r"MPI_Allreduce in share_residual \(cases.c:\d+\)"
 
 

@@ -201,6 +201,7 @@ def test_simulate():
     assert "1 to 4 nodes" in run(ALLHANDS, "simulate", "--ranks", 4, "--nodes", 5).diagnosis()
 
 
+@pytest.mark.alone
 def test_tune_writes_rules_that_load_and_never_overwrites():
     # Hundreds of fragments make the library's own choice lose at the larger size, on any machine.
     handicap = {f"UCC_CL_HIER_ALLREDUCE_{name}_PIPELINE": "thresh=1k:fragsize=64:pdepth=1" for name in ("RAB", "SPLIT_RAIL")}

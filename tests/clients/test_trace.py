@@ -11,6 +11,8 @@ import pytest
 from background import Background, until
 from harness import ALLHANDS, HERE, compile_for_ompi, mpirun, run
 
+pytestmark = pytest.mark.alone
+
 RECORD = {"ALLHANDS_TRACE_DIR": "traces"}
 
 

@@ -61,6 +61,7 @@ def test_a_delay_is_followed_to_its_first_cause(calls, millis):
     assert {late["rank"]: round(late["caused_us"] / 1000) for late in document()["late"]} == millis
 
 
+@pytest.mark.alone
 def test_a_real_job_blames_only_the_slow_rank_and_keeps_its_teams_apart(tmp_path):
     program = compile_for_ompi(tmp_path / "chain", HERE / "mpi/chain.c", "-lmpi")
     mpirun("2,2", program, ALLHANDS_TRACE_DIR=str(tmp_path / "traces")).served(4, allreduce=10)

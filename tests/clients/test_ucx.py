@@ -54,6 +54,7 @@ def test_survivors_regroup(cluster, version, protocol):
     assert re.search(r"rank 3 on host2 \(pid \d+\) has died", outcome.diagnosis())
 
 
+@pytest.mark.alone
 @each_version
 def test_a_stopped_rank_is_waited_for_past_the_link_timeout(cluster, version):
     outcome = without_mpi(version, cluster, "a_stopped_rank_is_waited_for", ALLHANDS_LINK_TIMEOUT="1", ALLHANDS_STALL_REPORT="1")
@@ -66,12 +67,14 @@ def test_a_fast_sender_is_held_back(cluster, version, budget):
     without_mpi(version, cluster, "a_fast_sender_is_held_back", "1,1,1", ALLHANDS_UNEXPECTED_LIMIT=budget)
 
 
+@pytest.mark.alone
 @each_version
 def test_a_stopped_peer_does_not_hold_a_failed_call(cluster, version):
     env = {"LD_LIBRARY_PATH": str(UCX_FOLDERS[version]), "ALLHANDS_ON_ERROR": "return", **FORCED}
     run_on_hosts("1,1", cluster, "a_stopped_peer_does_not_hold_a_failed_call", **env).succeeded().carried_by("ucp")
 
 
+@pytest.mark.alone
 @each_version
 def test_a_call_that_was_given_up_leaves_other_teams_working(cluster, version):
     slow = "tc qdisc add dev host2 root tbf rate 40mbit burst 32kb latency 100ms"
@@ -93,6 +96,7 @@ def test_stress_gives_right_results(version, scenario, expected, pml):
     assert not re.search(r"WRONG|[1-9]\d* wrong", outcome.output)
 
 
+@pytest.mark.alone
 @each_version
 @pytest.mark.parametrize(
     ("misuse", "floats", "pml"),
@@ -112,6 +116,7 @@ def test_misuse_names_the_odd_rank(version, misuse, floats, pml):
     assert "WROTE PAST THE BUFFER" not in outcome.output
 
 
+@pytest.mark.alone
 @each_version
 def test_survivors_of_a_kill_get_an_error_within_a_second(version):
     # Open MPI retries a failed call in its han component, which crashes on a communicator with a dead rank.
