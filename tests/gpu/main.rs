@@ -198,8 +198,8 @@ const CASES: &[Case] = &[
     case("route_first_post", "2", || streams::first_post_returns(&Rank::join())),
     case("route_none", "2", || streams::in_any_order(&Rank::join())).with(&[("ALLHANDS_CUDA_WINDOW", "0")]),
     case("route_beside_capture", "2", || streams::leave_a_capture_alone(&Rank::join())),
-    case("route_capture_first", "2", || streams::capture_comes_first(&Rank::join())).with(&[NO_THREAD]),
-    case("route_capture_first_nccl", "1+1", || streams::capture_comes_first(&Rank::join()))
+    case("route_capture_first", "2", || streams::capture_comes_first::<true>(&Rank::join())).with(&[NO_THREAD]),
+    case("route_capture_first_nccl", "1+1", || streams::capture_comes_first::<false>(&Rank::join()))
         .with(&NCCL_ALONE)
         .over_tcp(),
     case("route_capture_refused", "2", || stream_faults::capture_is_refused(&Rank::join())),

@@ -171,11 +171,11 @@ pub fn leave_a_capture_alone(rank: &Rank) {
 }
 
 /// The team's first call is captured, so its route is set up during the capture.
-pub fn capture_comes_first(rank: &Rank) {
+pub fn capture_comes_first<const IS_GLOBAL: bool>(rank: &Rank) {
     let (stream, mut buffer) = (Stream::new(0), rank.gpu.zeros(LEN).unwrap());
     std::thread::sleep(Duration::from_millis(100 * rank.me as u64));
-    let graph = stream
-        .capture(|| drop(Posting::OnStream(&stream).run(&rank.team, Call::allreduce(InPlace, &mut buffer, Op::Sum))));
+    let sum = || drop(Posting::OnStream(&stream).run(&rank.team, Call::allreduce(InPlace, &mut buffer, Op::Sum)));
+    let graph = if IS_GLOBAL { stream.capture(sum) } else { stream.capture_locally(sum) };
     for seed in 0..70 {
         buffer.write(&terms(rank.me, LEN, seed)).unwrap();
         stream.replay(&graph);

@@ -60,6 +60,15 @@ struct Launch {
 #define FOR_EACH_MEMBER(member, set) \
     for (u32 member = threadIdx.x; member < launch.members; member += blockDim.x) if ((set) >> member & 1)
 
+// A flag publishes the block's earlier writes to other GPUs. That needs less than `__threadfence_system`, which is slower.
+#ifdef __CUDACC__
+INLINE void release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+INLINE void acquire(volatile u64 &flag) { asm volatile("{ .reg .u64 value; ld.acquire.sys.u64 value, [%0]; }" ::"l"(&flag) : "memory"); }
+#else
+INLINE void release() { __threadfence_system(); }
+INLINE void acquire(volatile u64 &) { __threadfence_system(); }
+#endif
+
 INLINE u64 offset_of(const Launch &launch, const Task &task, u32 slice) {
     return (u64(slice) * launch.blocks + blockIdx.x) * task.piece;
 }
@@ -132,7 +141,7 @@ INLINE bool fail(const Launch &launch, u32 fault) {
 INLINE void raise_flags(const Launch &launch, u32 peers, u32 *turns) {
     FOR_EACH_MEMBER(peer, peers) {
         const u32 turn = ++turns[peer];
-        __threadfence_system();
+        release();
         launch.windows[peer]->flags[blockIdx.x][turn & 1][launch.me] = u64(turn + FIRST_COUNT) << 32 | launch.checks_sent[peer];
     }
 }
@@ -150,7 +159,7 @@ INLINE bool await_flag(const Launch &launch, u32 peer, u32 turn) {
         __nanosleep(200);
     }
     if (is_slow) launch.status->awaited[peer] = 0, launch.status->has_moved = 1;
-    __threadfence_system();
+    acquire(own.flags[blockIdx.x][turn & 1][peer]);
     return u32(flag) != launch.checks_expected[peer] && fail(launch, MISMATCH + peer);
 }
 

@@ -1,5 +1,7 @@
 //! What stays the same over all posts of a request: its blocks, and the fast routes of a plain post.
 
+use std::ops::Range;
+
 use allhands_cl::Aliasing;
 use allhands_cuda::nccl::{self, Function};
 use allhands_cuda::{Allocation, Error, Kernel, MAX_POINTERS};
@@ -66,6 +68,14 @@ impl DeviceCall {
         let [input, output] = regions.map(|region| region.address()..region.address() + region.len());
         let blocks = Blocks { inputs: vec![input], outputs: vec![output] };
         Ok(starts.iter().any(Option::is_some).then_some(Self { blocks, starts, kernel: None, nccl: None }))
+    }
+
+    /// Whether all blocks lie in the allocations at which the buffers start, on one GPU.
+    pub fn is_within_its_allocations(&self) -> bool {
+        let is_held =
+            |block: &Range<usize>| self.starts.iter().flatten().any(|start| start.holds(block.start, block.len()));
+        let is_on_one_gpu = self.starts[0].zip(self.starts[1]).is_none_or(|(src, dst)| src.device == dst.device);
+        is_on_one_gpu && self.blocks.iter().all(|block| block.is_empty() || is_held(block))
     }
 
     pub fn has_fast_route(&self) -> bool {

@@ -86,6 +86,13 @@ impl Enqueued {
         }
     }
 
+    /// A quick look that spares most turns the locks: whether it only waits for the GPU, and needs no check.
+    pub fn only_waits(&self) -> bool {
+        self.remainder.host.is_empty()
+            && !self.has_stream_passed()
+            && self.next_fault_check.is_some_and(|due| coarse_clock() < due)
+    }
+
     /// Ends a post that has failed, and says whether nothing can touch its buffers any more. The transport must be done.
     pub fn drain(&mut self) -> bool {
         if let Some((route, _)) = &self.on_route {

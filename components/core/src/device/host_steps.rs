@@ -78,6 +78,10 @@ impl HostSteps {
         self.steps.push_back(HostStep { work, after: None });
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
     /// Whether the schedule is in the middle of a step.
     pub fn is_running(&self) -> bool {
         self.is_step_running

@@ -74,6 +74,7 @@ pub(crate) struct DeviceRun {
     early_registration: Option<Registration>,
     /// Set if the next post is on a stream.
     next_on_stream: Option<(Arc<Handoff>, Course)>,
+    has_been_on_stream: bool,
     phase: Phase,
     current: Option<Current>,
 }
@@ -87,6 +88,7 @@ impl DeviceRun {
             call,
             early_registration: next_post.map(|id| Registration::new(team, id)),
             next_on_stream: None,
+            has_been_on_stream: false,
             phase: Phase::Idle,
             current: None,
         })
@@ -109,7 +111,10 @@ impl DeviceRun {
         channel: u64,
         is_captured: bool,
     ) -> Result<StreamPost, Error> {
-        BufferPlacement::check(&self.call.blocks)?;
+        // What the init has found out is out of date only for a later post.
+        if std::mem::replace(&mut self.has_been_on_stream, true) || !self.call.is_within_its_allocations() {
+            BufferPlacement::check(&self.call.blocks)?;
+        }
         let state = self.state.lock();
         let course = Course::of(&state, &self.team, prepared, channel, is_captured);
         if is_captured {
@@ -173,6 +178,9 @@ impl DeviceRun {
         steps: Steps,
         host: &mut impl Executor<Transport: PointToPoint>,
     ) -> Result<Progress, Fault> {
+        if matches!(&self.phase, Phase::Enqueued(enqueued) if enqueued.only_waits()) {
+            return Ok(Progress::Blocked);
+        }
         let shared = self.state.clone();
         let mut state = shared.lock();
         match self.step(&mut state, steps, host) {

@@ -204,6 +204,10 @@ impl StreamPost {
         };
         let decision = match setup.run(refusal, retired)? {
             Ok(route) => Decision::Route(Arc::new(route)),
+            // NCCL's own threads cannot start it while any thread captures in the global mode.
+            Err(reason) if stream.capture().is_some() => {
+                Decision::NoRoute(format!("{reason} (NCCL may need a call before the capture)").into())
+            }
             Err(reason) => Decision::NoRoute(reason.into()),
         };
         let mut state = self.devices.lock();
