@@ -195,6 +195,8 @@ const CASES: &[Case] = &[
     case("route_come_and_go", "2", || Rank::run_twice(routes::come_and_go)),
     case("route_freed_at_once", "2", || memory::freed_at_once(&Rank::join())),
     case("route_one_order", "2", || streams::share_one_order(&Rank::join())),
+    case("route_beside_held", "2", || streams::set_up_beside_a_held_stream(&Rank::join())),
+    case("route_beside_held_nodes", "1+1", || streams::set_up_beside_a_held_stream(&Rank::join())).over_tcp(),
     case("route_first_post", "2", || streams::first_post_returns(&Rank::join())),
     case("route_none", "2", || streams::in_any_order(&Rank::join())).with(&[("ALLHANDS_CUDA_WINDOW", "0")]),
     case("route_beside_capture", "2", || streams::leave_a_capture_alone(&Rank::join())),

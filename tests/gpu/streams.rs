@@ -183,3 +183,18 @@ pub fn capture_comes_first<const IS_GLOBAL: bool>(rank: &Rank) {
         assert!(buffer.to_vec().unwrap() == sums(rank.size, LEN, seed));
     }
 }
+
+/// A receive holds one stream while a team's route is set up, and its message is sent only afterwards. So the set-up must
+/// not wait for the GPU, whether or not it succeeds.
+pub fn set_up_beside_a_held_stream(rank: &Rank) {
+    let (stream, held, peer) = (rank.stream_with_route(), Stream::new(0), 1 - rank.me);
+    let team = rank.team.duplicate().unwrap();
+    let [mut sum, sent, mut received] = [0; 3].map(|_| rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap());
+    allhands::scope(|scope| {
+        let _receive = rank.team.start_on(scope, held.raw(), Call::recv(&mut received, peer, 0))?;
+        team.start_on(scope, stream.raw(), Call::allreduce(InPlace, &mut sum, Op::Sum))?.wait()?;
+        rank.team.start_on(scope, stream.raw(), Call::send(&sent, peer, 0)).map(drop)
+    })
+    .unwrap();
+    assert!(sum.to_vec().unwrap() == sums(2, LEN, 0) && received.to_vec().unwrap() == terms(peer, LEN, 0));
+}

@@ -233,6 +233,12 @@ impl Engine {
         self.caller_polls.load(Relaxed)
     }
 
+    /// Keeps the progress thread from taking over.
+    #[inline]
+    pub fn count_poll(&self) {
+        self.caller_polls.store(self.caller_polls().wrapping_add(1), Relaxed);
+    }
+
     pub fn unpark_progress_thread(&self) {
         if let Some(thread) = self.progress_thread.get() {
             thread.unpark();
@@ -313,7 +319,7 @@ impl Engine {
     fn move_requests(&self, mut guard: Guard<Option<Parts>>, driver: Driver, pass: &mut Pass) {
         let Some(Parts { requests, queue, sleepers, .. }) = &mut *guard else { return };
         if driver == Driver::Caller {
-            self.caller_polls.store(self.caller_polls().wrapping_add(1), Relaxed);
+            self.count_poll();
         }
         requests.driver = driver;
         queue.pass(requests, pass);

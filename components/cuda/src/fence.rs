@@ -115,6 +115,11 @@ impl HeldStream {
         drop(held);
         fences.iter().try_for_each(|fence| fence.record()).map(|()| counted)
     }
+
+    /// Whether any call of this process holds a stream.
+    pub fn is_any() -> bool {
+        lock(&HELD_STREAMS).count > 0
+    }
 }
 
 impl Drop for HeldStream {

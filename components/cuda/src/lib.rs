@@ -54,5 +54,5 @@ pub use staging::View;
 pub use status::{KernelFault, MAX_MEMBERS, Status, Ticket};
 pub use stream::{Event, Stream};
 pub use timer::Timer;
-pub use window::{Geometry, Post, Program, WindowAddress, Windows};
+pub use window::{Geometry, Post, Program, WindowAddress, WindowKernels, Windows};
 pub use worker::Worker;

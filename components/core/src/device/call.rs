@@ -1,11 +1,12 @@
 //! What stays the same over all posts of a request: its blocks, and the fast routes of a plain post.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use allhands_cl::Aliasing;
 use allhands_cuda::nccl::{self, Function};
 use allhands_cuda::{Allocation, Error, Kernel, MAX_POINTERS};
-use allhands_schedule::{Collective, Region};
+use allhands_schedule::{Collective, Region, Span};
 use allhands_settings::{Memory, TransportName};
 
 use super::ability::Ability;
@@ -20,7 +21,10 @@ const MAX_FUSED_RANKS: usize = MAX_POINTERS / 2;
 
 #[derive(Default)]
 pub(crate) struct DeviceCall {
-    pub(super) blocks: Blocks,
+    /// The addresses from the start of the input and of the output to the last byte that the call uses.
+    extents: [Range<usize>; 2],
+    /// Most posts on streams do without.
+    blocks: OnceLock<Blocks>,
     /// Where the input and the output begin, if on a GPU.
     pub starts: [Option<Allocation>; 2],
     /// Set if the call may be fused.
@@ -38,44 +42,53 @@ struct Routes {
 impl DeviceCall {
     /// `None` if the buffers are the host's.
     pub fn new(job: &Job, prepared: &Prepared, operation: &Operation, channel: u64) -> Result<Option<Self>, Error> {
-        let regions = [operation.src, operation.dst];
-        let mut starts = [None; 2];
         let extents = extents_of(prepared);
-        for slot in (0..2).filter(|slot| extents[*slot] > 0) {
-            starts[slot] = Allocation::at(regions[slot].address())?;
-        }
-        let Some(first) = starts[0].or(starts[1]) else { return Ok(None) };
-        let [inputs, outputs] = prepared.call.blocks(prepared.layout.me, prepared.layout.members().len());
-        let addresses = |span: &allhands_schedule::Span| {
-            if span.len == 0 {
-                return 0..0;
-            }
-            let base = regions[span.slot as usize].address();
-            base + span.offset..base + span.end()
-        };
-        let blocks =
-            Blocks { inputs: inputs.iter().map(addresses).collect(), outputs: outputs.iter().map(addresses).collect() };
-        let Routes { kernel, nccl } = routes(job, prepared, Ability::of(prepared, channel, memory_of(Some(first))));
-        Ok(Some(Self { blocks, starts, kernel, nccl }))
+        let Some(call) = Self::at([(operation.src, extents[0]), (operation.dst, extents[1])])? else { return Ok(None) };
+        let memory = memory_of(call.starts[0].or(call.starts[1]));
+        let Routes { kernel, nccl } = routes(job, prepared, Ability::of(prepared, channel, memory));
+        Ok(Some(Self { kernel, nccl, ..call }))
     }
 
-    /// The same for the buffers of a send and a receive, which are always staged.
+    /// The same for the buffers of a send and a receive.
     pub fn of_messages(regions: [Region; 2]) -> Result<Option<Self>, Error> {
-        let mut starts = [None; 2];
-        for (start, region) in starts.iter_mut().zip(regions).filter(|(_, region)| !region.is_empty()) {
-            *start = Allocation::at(region.address())?;
-        }
-        let [input, output] = regions.map(|region| region.address()..region.address() + region.len());
-        let blocks = Blocks { inputs: vec![input], outputs: vec![output] };
-        Ok(starts.iter().any(Option::is_some).then_some(Self { blocks, starts, kernel: None, nccl: None }))
+        Self::at(regions.map(|region| (region, region.len())))
     }
 
-    /// Whether all blocks lie in the allocations at which the buffers start, on one GPU.
+    fn at(buffers: [(Region, usize); 2]) -> Result<Option<Self>, Error> {
+        let extents = buffers.map(|(region, len)| region.address()..region.address() + len);
+        let mut starts = [None; 2];
+        for (start, extent) in starts.iter_mut().zip(&extents).filter(|(_, extent)| !extent.is_empty()) {
+            *start = Allocation::at(extent.start)?;
+        }
+        Ok(starts.iter().any(Option::is_some).then(|| Self { extents, starts, ..Self::default() }))
+    }
+
+    /// `prepared` is the request's, or `None` for a send or a receive. A call on host buffers has no blocks.
+    pub(super) fn blocks(&self, prepared: Option<&Prepared>) -> &Blocks {
+        self.blocks.get_or_init(|| match prepared {
+            _ if self.starts == [None; 2] => Blocks::default(),
+            None => Blocks { inputs: self.extents[..1].to_vec(), outputs: self.extents[1..].to_vec() },
+            Some(prepared) => {
+                let addresses = |span: Span| match span.len {
+                    0 => 0..0,
+                    _ => {
+                        self.extents[span.slot as usize].start + span.offset
+                            ..self.extents[span.slot as usize].start + span.end()
+                    }
+                };
+                let spans = prepared.call.blocks(prepared.layout.me, prepared.layout.members().len());
+                let [inputs, outputs] = spans.map(|spans| spans.into_iter().map(addresses).collect());
+                Blocks { inputs, outputs }
+            }
+        })
+    }
+
+    /// Whether each buffer on a GPU lies within one allocation, and both are on the same GPU.
     pub fn is_within_its_allocations(&self) -> bool {
-        let is_held =
-            |block: &Range<usize>| self.starts.iter().flatten().any(|start| start.holds(block.start, block.len()));
+        let mut buffers = self.starts.iter().zip(&self.extents);
         let is_on_one_gpu = self.starts[0].zip(self.starts[1]).is_none_or(|(src, dst)| src.device == dst.device);
-        is_on_one_gpu && self.blocks.iter().all(|block| block.is_empty() || is_held(block))
+        is_on_one_gpu
+            && buffers.all(|(start, extent)| start.is_none_or(|start| start.holds(extent.start, extent.len())))
     }
 
     pub fn has_fast_route(&self) -> bool {

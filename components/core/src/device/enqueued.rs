@@ -8,8 +8,9 @@ use allhands_schedule::{Executor, PointToPoint, Progress, Rank};
 use allhands_tl::os::coarse_clock;
 
 use super::error::PostError;
-use super::host_steps::{HostWork, Pools};
+use super::host_steps::HostWork;
 use super::image::Image;
+use super::pools::Pools;
 use super::route::{Remainder, Route, Way};
 use crate::plan::{Post, Steps};
 

@@ -1,33 +1,12 @@
 //! The host's share of a post whose other work is on a stream. None of it calls CUDA.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
 
-use allhands_cuda::{Context, Enqueuer, Error, Gate, GatePool, HostCopies, Mark, Stream};
+use allhands_cuda::{Enqueuer, Error, Gate, Mark};
 use allhands_schedule::{Buffers, CallId, Executor, Fault, Plan, PointToPoint, Progress, Region};
 
+use super::pools::Pools;
 use crate::plan::Steps;
-
-/// What such posts take their parts from. Any thread may use it, without the engine's lock.
-#[derive(Clone, Default)]
-pub(super) struct Pools {
-    pub gates: GatePool,
-    pub host_copies: HostCopies,
-    idle_streams: Arc<Mutex<Vec<Arc<Stream>>>>,
-}
-
-impl Pools {
-    /// A stream without work, whose query reports a fault anywhere in its context.
-    pub fn idle_stream(&self, context: &Arc<Context>) -> Result<Arc<Stream>, Error> {
-        let mut streams = self.idle_streams.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = streams.iter().find(|stream| stream.context().id() == context.id()) {
-            return Ok(known.clone());
-        }
-        let stream = Arc::new(Stream::new(context)?);
-        streams.push(stream.clone());
-        Ok(stream)
-    }
-}
 
 pub(super) enum HostWork {
     /// The call's own plan, on this input and output if not on its own.

@@ -159,6 +159,7 @@ fn offer(cx: &mut CallContext) -> Offer {
         return Offer { wants_route, ..Offer::default() };
     };
     let context = cx.state.workers[placement.caller_worker].context();
+    let blocks = call.blocks(Some(cx.prepared));
     let mut exports = Vec::new();
     for allocation in &placement.allocations {
         if call.kernel.is_some()
@@ -171,7 +172,7 @@ fn offer(cx: &mut CallContext) -> Offer {
     }
     let kernel_alignment = call.kernel.map_or(1, |kernel| kernel.element_bytes);
     let nccl_alignment = call.nccl.map_or(1, |function| function.element_bytes);
-    let is_aligned = call.blocks.iter().all(|block| block.start.is_multiple_of(kernel_alignment.max(nccl_alignment)));
+    let is_aligned = blocks.iter().all(|block| block.start.is_multiple_of(kernel_alignment.max(nccl_alignment)));
     let is_usable = is_aligned && !placement.has_host_blocks;
     Offer {
         process: *PROCESS,
@@ -180,7 +181,7 @@ fn offer(cx: &mut CallContext) -> Offer {
         may_fuse: is_usable && call.kernel.is_some(),
         wants_route: false,
         epoch: cx.state.exports.epoch(),
-        blocks: call.blocks.clone(),
+        blocks: blocks.clone(),
         exports,
     }
 }

@@ -43,6 +43,8 @@ pub(super) struct Routes {
     decisions: HashMap<(TeamKey, u64), Decision>,
     /// Those of destroyed teams. Freeing one waits for the GPU, so it is put off.
     retired: Vec<Arc<Route>>,
+    /// What set-ups have made in vain, which is put off too.
+    pub leftovers: Vec<Box<dyn Send>>,
 }
 
 impl Routes {
@@ -99,8 +101,10 @@ impl Routes {
         }
     }
 
-    pub fn take_retired(&mut self) -> Vec<Arc<Route>> {
-        std::mem::take(&mut self.retired)
+    /// Gives what is only waiting to be freed.
+    pub fn take_unused(&mut self) -> Vec<Box<dyn Send>> {
+        let retired = self.retired.drain(..).map(|route| Box::new(route) as Box<dyn Send>);
+        retired.chain(self.leftovers.drain(..)).collect()
     }
 
     pub fn window_bytes(&self) -> usize {

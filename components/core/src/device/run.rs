@@ -63,7 +63,7 @@ struct Current {
     route: Option<(Arc<Route>, Way, Arc<()>)>,
     /// The team has been failed, and the request is about to learn of it.
     has_failed: bool,
-    _counted: Option<Arc<()>>,
+    _counted: [Option<Arc<()>>; 2],
 }
 
 pub(crate) struct DeviceRun {
@@ -113,7 +113,7 @@ impl DeviceRun {
     ) -> Result<StreamPost, Error> {
         // What the init has found out is out of date only for a later post.
         if std::mem::replace(&mut self.has_been_on_stream, true) || !self.call.is_within_its_allocations() {
-            BufferPlacement::check(&self.call.blocks)?;
+            BufferPlacement::check(self.call.blocks(prepared))?;
         }
         let state = self.state.lock();
         let course = Course::of(&state, &self.team, prepared, channel, is_captured);
@@ -124,10 +124,7 @@ impl DeviceRun {
         self.next_on_stream = Some((handoff.clone(), course.clone()));
         Ok(StreamPost {
             devices: self.state.clone(),
-            job: state.job.clone(),
-            control: state.control.clone(),
             team: self.team.clone(),
-            pools: state.pools.clone(),
             starts: self.call.starts,
             course,
             handoff,
@@ -340,13 +337,14 @@ impl DeviceRun {
             handoff: None,
             route: None,
             has_failed: false,
-            _counted: None,
+            _counted: [None, None],
         });
         let post = &current.post;
         if let Some((handoff, course)) = self.next_on_stream.take() {
             *handoff.post() = Some(post.clone());
             current.handoff = Some(handoff);
-            current._counted = Some(state.stream_posts.add());
+            current._counted =
+                [Some(state.stream_posts.add()), course.is_on_windows().then(|| self.state.windowed_posts.add())];
             current.registration = registration.filter(|_| !matches!(course, Course::Host(_)));
             current.patience.is_endless = matches!(course, Course::Negotiate(None));
             self.phase =
@@ -358,12 +356,12 @@ impl DeviceRun {
             post.prepared.as_deref().and_then(|prepared| state.routes.way_for(&self.team, prepared, post.channel));
         current.route = route.map(|(route, way)| (route.clone(), way, route.note_undecided_post()));
         current.patience.has_route = current.route.is_some();
-        current.placement = BufferPlacement::find(state, &self.call.blocks, post.id.name)?;
+        current.placement = BufferPlacement::find(state, self.call.blocks(post.prepared.as_deref()), post.id.name)?;
         let may_be_fast = current.placement.is_some() && self.call.has_fast_route();
         current.registration = registration.filter(|_| may_be_fast || current.route.is_some());
         let mut fence = None;
         if let Some(placement) = &current.placement {
-            current._counted = Some(state.plain_posts.add());
+            current._counted[0] = Some(self.state.plain_posts.add());
             // A memset or a copy between device buffers returns before it has run. The query also reports a fault in
             // the work that filled the buffers, which a rank that launches nothing would otherwise miss.
             fence = Fence::new(&state.fence_events, state.workers[placement.caller_worker].context())?;
@@ -372,9 +370,9 @@ impl DeviceRun {
         Ok(())
     }
 
-    /// Gives the registration of a collective's post, and makes that of the next.
+    /// Gives the registration of a collective's post, and makes that of the next if the request is persistent.
     fn register(&mut self, record: Record) -> Registration {
-        let next = record.next_post_id().map(|id| Registration::new(&self.team, id));
+        let next = record.next_post_id().filter(|_| record.is_own_post()).map(|id| Registration::new(&self.team, id));
         let early = std::mem::replace(&mut self.early_registration, next).filter(|early| early.call().1 == record.id);
         early.unwrap_or_else(|| Registration::new(&self.team, record.id))
     }

@@ -1,5 +1,6 @@
 //! What a context keeps for all its device calls. It is made by the first of them.
 
+use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use allhands_control::TeamKey;
@@ -10,8 +11,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::channel::Channel;
 use super::communicators::CommunicatorTable;
-use super::host_steps::Pools;
 use super::launcher::LauncherChoice;
+use super::pools::Pools;
 use super::route::Way;
 use super::routes::Routes;
 use crate::control::Control;
@@ -65,8 +66,12 @@ impl PostCount {
         self.0.clone()
     }
 
+    pub fn get(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+
     pub fn is_zero(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
+        self.get() == 0
     }
 }
 
@@ -84,8 +89,6 @@ pub(super) struct DeviceState {
     pub workers: Vec<Worker>,
     pub exports: Exports,
     pub pools: Pools,
-    /// The plain posts that have buffers on a GPU.
-    pub plain_posts: PostCount,
     /// The posts on streams.
     pub stream_posts: PostCount,
     pub fence_events: FenceEvents,
@@ -152,10 +155,30 @@ impl Drop for DeviceState {
     }
 }
 
-/// Runs share the state through this, so that the engine's hot path need not pass it around. The engine's own lock is
-/// always held first.
+/// Runs share the state through this, so that the engine's hot path need not pass it around. Whoever needs the
+/// engine's lock too takes that first.
 #[derive(Clone)]
-pub(crate) struct SharedDeviceState(Arc<Mutex<DeviceState>>);
+pub(crate) struct SharedDeviceState(Arc<Shared>);
+
+/// The state, and those of its parts that need no lock.
+pub(crate) struct Shared {
+    state: Mutex<DeviceState>,
+    pub(super) job: Arc<Job>,
+    pub(super) control: Control,
+    pub(super) pools: Pools,
+    /// The plain posts that have buffers on a GPU.
+    pub(super) plain_posts: PostCount,
+    /// The posts on streams that run over windows.
+    pub(super) windowed_posts: PostCount,
+}
+
+impl Deref for SharedDeviceState {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
 
 impl SharedDeviceState {
     pub fn new(job: &Arc<Job>, control: &Control) -> Self {
@@ -169,23 +192,34 @@ impl SharedDeviceState {
             exports: Exports::default(),
             routes: Routes::default(),
             pools: Pools::default(),
-            plain_posts: PostCount::default(),
             stream_posts: PostCount::default(),
             fence_events: FenceEvents::default(),
             channel: Channel::new(job.rank),
             absent_peers: HashSet::default(),
             usage: DeviceUsage::default(),
         };
-        Self(Arc::new(Mutex::new(state)))
+        Self(Arc::new(Shared {
+            job: job.clone(),
+            control: control.clone(),
+            pools: state.pools.clone(),
+            plain_posts: PostCount::default(),
+            windowed_posts: PostCount::default(),
+            state: Mutex::new(state),
+        }))
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, DeviceState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Whether plain posts must move out of their callers' contexts before a stream is held.
     pub fn has_plain_posts(&self) -> bool {
-        !self.lock().plain_posts.is_zero()
+        !self.plain_posts.is_zero()
+    }
+
+    /// How many of the running requests need no progress.
+    pub fn windowed_posts(&self) -> usize {
+        self.windowed_posts.get()
     }
 
     /// Whether a plain post of this call may have to join a route.
@@ -209,6 +243,6 @@ impl SharedDeviceState {
         let mut state = self.lock();
         state.workers.iter_mut().for_each(Worker::trim);
         state.pools.host_copies.trim();
-        state.routes.take_retired();
+        state.routes.take_unused();
     }
 }

@@ -4,21 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allhands_cuda::{self as cuda, Allocation, Enqueuer, HeldStream};
-use allhands_schedule::Rank;
 use allhands_settings::{Memory, TransportName};
 
 use super::ability::{Ability, has_route_dependent_bits};
+use super::caller::{Caller, beside_progress};
 use super::enqueued::Enqueued;
 use super::handoff::{Agreement, Handoff};
-use super::host_steps::Pools;
 use super::image::extents_of;
-use super::route::setup::{Peers, Setup};
+use super::route::setup::Setup;
 use super::route::{Route, RouteCall, Way, not_capturable};
 use super::routes::{Decision, wait_after};
 use super::state::{DeviceState, SharedDeviceState};
-use crate::control::Control;
 use crate::error::Error;
-use crate::job::Job;
 use crate::plan::{Post, Prepared};
 use crate::team::TeamState;
 use crate::trace::coll_trace;
@@ -69,6 +66,11 @@ impl Course {
         !matches!(self, Self::Route(_, Way::Windows(_) | Way::Nccl(_)))
     }
 
+    /// Whether the call needs nothing more of the host than to be seen to have ended.
+    pub fn is_on_windows(&self) -> bool {
+        matches!(self, Self::Route(_, Way::Windows(_)))
+    }
+
     /// Refuses what is known not to fit in a graph.
     pub fn check_capture(
         &self,
@@ -91,22 +93,10 @@ impl Course {
 
 pub(crate) struct StreamPost {
     pub(super) devices: SharedDeviceState,
-    pub(super) job: Arc<Job>,
-    pub(super) control: Control,
     pub(super) team: Arc<TeamState>,
-    pub(super) pools: Pools,
     pub(super) starts: [Option<Allocation>; 2],
     pub(super) course: Course,
     pub(super) handoff: Arc<Handoff>,
-}
-
-/// The engine, as this thread reaches it.
-pub(crate) trait Caller {
-    /// Moves the context's calls along until `is_done`.
-    fn progress_until(&self, is_done: &dyn Fn() -> bool);
-
-    /// A way to exchange bytes among some ranks, which all pass the same `key`. Its exchanges fail if `team` does.
-    fn peers<'a>(&'a self, team: &'a TeamState, members: &[Rank], key: u64) -> Result<Box<dyn Peers + 'a>, Error>;
 }
 
 impl StreamPost {
@@ -131,7 +121,7 @@ impl StreamPost {
         self.handoff.enqueue(|| {
             let mut enqueued = Box::<Enqueued>::default();
             if let Err(error) = course.and_then(|course| Ok(self.enqueue_on(course, &post, stream, &mut enqueued)?)) {
-                self.control.abort(&self.team, error.kind(), &error.to_string());
+                self.devices.control.abort(&self.team, error.kind(), &error.to_string());
             }
             enqueued
         });
@@ -154,18 +144,18 @@ impl StreamPost {
         }
         match (course, prepared) {
             (Course::Route(route, way), Some(prepared)) => {
-                coll_trace::on_route(&self.job, &self.team, prepared, post.record, way.names(), is_captured);
+                coll_trace::on_route(&self.devices.job, &self.team, prepared, post.record, way.names(), is_captured);
                 *enqueued = Enqueued::on_route(&route, way, (!is_captured).then(HeldStream::new).transpose()?);
-                let call = RouteCall { post, way, starts: self.starts, pools: &self.pools };
+                let call = RouteCall { post, way, starts: self.starts, pools: &self.devices.pools };
                 // SAFETY: the request runs until the work is done or drained, and a graph is its maker's concern.
                 unsafe { route.enqueue(&call, stream, &mut enqueued.remainder) }
             }
             (course, prepared) => {
                 if let (Course::Host(Some(reason)), Some(prepared)) = (course, prepared) {
-                    coll_trace::fallback(&self.job, &self.team, prepared, post.record, &reason);
+                    coll_trace::fallback(&self.devices.job, &self.team, prepared, post.record, &reason);
                 }
                 // SAFETY: as above.
-                unsafe { enqueued.go_through_host(post, self.starts, stream, &self.pools) }
+                unsafe { enqueued.go_through_host(post, self.starts, stream, &self.devices.pools) }
             }
         }
     }
@@ -178,6 +168,8 @@ impl StreamPost {
         stream: &Enqueuer,
         caller: &impl Caller,
     ) -> Result<Course, Error> {
+        let prepared = post.prepared.as_deref().expect("only collectives negotiate");
+        self.make_ready_for_setup(prepared, stream, caller)?;
         let started = Instant::now();
         caller.progress_until(&|| {
             if wait.is_some_and(|wait| started.elapsed() > wait) {
@@ -189,20 +181,24 @@ impl StreamPost {
             self.devices.lock().routes.note_vain_wait(self.team.key, post.channel);
             return Ok(Course::Host(None));
         }
-        let prepared = post.prepared.as_deref().expect("only collectives negotiate");
-        let mut state = self.devices.lock();
-        let refusal = state.routes.refusal(post.channel);
-        let retired = state.routes.take_retired();
-        drop(state);
-        let setup = Setup {
-            job: &self.job,
+        let refusal = self.devices.lock().routes.refusal(post.channel);
+        let mut setup = Setup {
+            job: &self.devices.job,
             team: &self.team,
             layout: &prepared.layout,
             context: stream.context(),
-            pools: &self.pools,
-            peers: &mut *caller.peers(&self.team, prepared.layout.members(), post.id.name)?,
+            pools: &self.devices.pools,
+            caller,
+            allgather: caller.allgather(&self.team, prepared.layout.members(), post.id.name)?,
+            leftovers: Vec::new(),
         };
-        let decision = match setup.run(refusal, retired)? {
+        let outcome = setup.run(refusal);
+        let leftovers = std::mem::take(&mut setup.leftovers);
+        // The allgather's team takes the engine's lock when it goes, which must come before the state's.
+        drop(setup);
+        let mut state = self.devices.lock();
+        state.routes.leftovers.extend(leftovers);
+        let decision = match outcome? {
             Ok(route) => Decision::Route(Arc::new(route)),
             // NCCL's own threads cannot start it while any thread captures in the global mode.
             Err(reason) if stream.capture().is_some() => {
@@ -210,8 +206,23 @@ impl StreamPost {
             }
             Err(reason) => Decision::NoRoute(reason.into()),
         };
-        let mut state = self.devices.lock();
-        state.routes.decide((self.team.key, post.channel), decision, &self.job, &self.control)?;
+        state.routes.decide((self.team.key, post.channel), decision, &self.devices.job, &self.devices.control)?;
         Ok(Course::of(&state, &self.team, Some(prepared), post.channel, false))
+    }
+
+    /// Does what waits for all of the GPU's work, if no call holds a stream. Later on, one that does may need the set-up.
+    fn make_ready_for_setup(&self, prepared: &Prepared, stream: &Enqueuer, caller: &impl Caller) -> Result<(), Error> {
+        if HeldStream::is_any() || stream.capture().is_some() {
+            return Ok(());
+        }
+        let unused = self.devices.lock().routes.take_unused();
+        let may_use_windows = prepared.layout.topology.node_counts().most_on_a_node > 1 || !prepared.uses_network;
+        let pools = self.devices.pools.clone();
+        let context = stream.context().clone();
+        beside_progress(caller, move || {
+            drop(unused);
+            // The set-up meets an error again, and tells the peers.
+            let _ = may_use_windows.then(|| pools.window_kernels(&context));
+        })
     }
 }

@@ -59,8 +59,8 @@ impl PreparedWork {
             }
             (WorkItem::Nccl(id), _, Some(function)) => {
                 let id = Id(id);
-                let src = call.blocks.inputs[0].start;
-                let dst = call.blocks.outputs[0].start;
+                let src = call.blocks(Some(prepared)).inputs[0].start;
+                let dst = call.blocks(Some(prepared)).outputs[0].start;
                 let work = Work { function, src, dst, bytes: shape.bytes, root: shape.root as usize };
                 if !cx.state.communicators.contains_key(&id) {
                     let context = cx.state.workers[placement.caller_worker].context();

@@ -8,7 +8,7 @@ use allhands_schedule::{Collective, Rank, Region};
 use super::context::Context;
 use super::request::Request;
 use super::team::Team;
-use crate::device::{Caller, DeviceUsage, Peers};
+use crate::device::{Allgather, Caller, DeviceUsage};
 use crate::engine::{Engine, Parts};
 use crate::error::Error;
 use crate::operation::Operation;
@@ -45,8 +45,15 @@ impl Request {
         let stream = Enqueuer::new(stream, || self.with_requests(Requests::home_of).ok()?).map_err(Error::from);
         let stream = stream
             .inspect_err(|error| drop(self.with_requests(|requests, index| requests.fail_on_device(index, error))))?;
-        let post =
-            self.with_requests(|requests, index| requests.prepare_for_stream(index, stream.capture().is_some()))??;
+        let prepare = |Parts { requests, queue, .. }: &mut Parts| {
+            let post = requests.prepare_for_stream(self.0.index, stream.capture().is_some())?;
+            // A progress thread that only watched such calls end would contend with the next posts for the lock.
+            if !post.may_need_host() && queue.len() == requests.windowed_posts() {
+                self.0.owner.count_poll();
+            }
+            Ok::<_, Error>(post)
+        };
+        let post = self.0.owner.with(prepare)??;
         // From the post on, a callback may drop the request.
         let engine = self.0.owner.clone();
         self.post().inspect_err(|_| drop(self.with_requests(Requests::forget_stream)))?;
@@ -65,35 +72,22 @@ impl Caller for Arc<Engine> {
         drive_until(self, Driver::Caller, is_done);
     }
 
-    fn peers<'a>(&'a self, team: &'a TeamState, members: &[Rank], key: u64) -> Result<Box<dyn Peers + 'a>, Error> {
+    /// Nothing watches an internal team, but the post that waits meanwhile fails its own if a rank dies.
+    fn allgather<'a>(&'a self, team: &'a TeamState, members: &[Rank], key: u64) -> Result<Allgather<'a>, Error> {
         let options = TeamOptions { id: TeamId::Unique(key), is_reproducible: false };
-        Ok(Box::new(SetupTeam { engine: self, internal: Team::new(self, members.to_vec(), options, true)?, team }))
-    }
-}
-
-/// The ranks that set up a route.
-struct SetupTeam<'a> {
-    engine: &'a Arc<Engine>,
-    internal: Team,
-    /// Nothing watches the internal team, but the post that waits meanwhile fails this one if a rank dies.
-    team: &'a TeamState,
-}
-
-impl Peers for SetupTeam<'_> {
-    fn progress_until(&mut self, is_done: &dyn Fn() -> bool) {
-        self.engine.progress_until(is_done);
-    }
-
-    fn allgather(&mut self, mine: &[u8]) -> Result<Vec<u8>, Error> {
-        let mut all = vec![0; mine.len() * self.internal.size()];
-        // SAFETY: the request is dropped before either.
-        let (src, dst) = unsafe { (Region::new(mine.as_ptr(), mine.len()), Region::new(all.as_mut_ptr(), all.len())) };
-        let request =
-            self.internal.init(&Operation { src, dst, bytes: mine.len(), ..Operation::new(Collective::Allgather) })?;
-        request.post()?;
-        self.engine.progress_until(&|| request.status() != Status::Running || self.team.error().is_some());
-        self.team.error().cloned().map_or_else(|| request.wait(), Err)?;
-        drop(request);
-        Ok(all)
+        let internal = Team::new(self, members.to_vec(), options, true)?;
+        Ok(Box::new(move |mine| {
+            let mut all = vec![0; mine.len() * internal.size()];
+            // SAFETY: the request is dropped before either.
+            let (src, dst) =
+                unsafe { (Region::new(mine.as_ptr(), mine.len()), Region::new(all.as_mut_ptr(), all.len())) };
+            let request =
+                internal.init(&Operation { src, dst, bytes: mine.len(), ..Operation::new(Collective::Allgather) })?;
+            request.post()?;
+            self.progress_until(&|| request.status() != Status::Running || team.error().is_some());
+            team.error().cloned().map_or_else(|| request.wait(), Err)?;
+            drop(request);
+            Ok(all)
+        }))
     }
 }

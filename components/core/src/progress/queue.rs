@@ -72,6 +72,11 @@ impl Queue {
         self.running.is_empty()
     }
 
+    #[cfg(feature = "cuda")]
+    pub fn len(&self) -> usize {
+        self.running.len() - self.gaps
+    }
+
     /// Whether the doorbell and one pass are enough to notice that any request can move.
     pub fn allows_long_sleep<Owner>(&self, requests: &Requests<Owner>) -> bool {
         self.running.len() <= FRONT && !self.running.iter().any(|watched| requests.state(watched.index).is_on_device())

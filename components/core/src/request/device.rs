@@ -97,6 +97,11 @@ impl<Owner> Requests<Owner> {
         Ok(post)
     }
 
+    /// How many of the running requests need no progress.
+    pub fn windowed_posts(&self) -> usize {
+        self.devices.as_ref().map_or(0, SharedDeviceState::windowed_posts)
+    }
+
     pub fn forget_stream(&mut self, index: usize) {
         if let Some(device) = &mut self.pool[index].state.device {
             device.forget_stream();

@@ -8,6 +8,8 @@ pub(super) const MAX_TASKS: usize = 2 * MAX_MEMBERS + 1;
 pub(super) const MAX_THREADS: usize = 1024;
 /// The flags and counters come before it.
 pub(super) const DATA_OFFSET: usize = 64 << 10;
+/// The driver exports whole pages, and would put the caller's small buffers into the rest of the last.
+const PAGE_BYTES: usize = 2 << 20;
 const MAX_BLOCKS: usize = 128;
 /// A piece is a multiple of this, so that it splits no element and keeps the alignment.
 const GRAIN: usize = 512;
@@ -41,7 +43,7 @@ impl Geometry {
 
     /// The bytes in each window.
     pub fn window_bytes(self) -> usize {
-        DATA_OFFSET + 2 * (self.members - 1) * self.slot_bytes()
+        (DATA_OFFSET + 2 * (self.members - 1) * self.slot_bytes()).next_multiple_of(PAGE_BYTES)
     }
 
     /// What each block takes of a message. It depends only on the length, which both ends know.

@@ -36,6 +36,25 @@ static MODULES: Mutex<Vec<Weak<Module>>> = Mutex::new(Vec::new());
 /// A rank that is a thread keeps its peers' windows, since its kernels may write there after those have failed.
 static WINDOWS: Mutex<Vec<Weak<DeviceMemory>>> = Mutex::new(Vec::new());
 
+/// The kernels, loaded into one context.
+#[derive(Clone)]
+pub struct WindowKernels(Arc<Module>);
+
+impl WindowKernels {
+    /// Unless the context has them already, this may wait for all of its work.
+    pub fn load(context: &Arc<Context>) -> Result<Self> {
+        let mut modules = lock(&MODULES);
+        modules.retain(|module| module.strong_count() > 0);
+        let mut known = modules.iter().filter_map(Weak::upgrade);
+        if let Some(module) = known.find(|module| module.context().id() == context.id()) {
+            return Ok(Self(module));
+        }
+        let module = Arc::new(Module::load(context, Source::WINDOWS)?);
+        modules.push(Arc::downgrade(&module));
+        Ok(Self(module))
+    }
+}
+
 /// What a peer needs to reach a rank's window.
 #[derive(Clone, Copy)]
 pub enum WindowAddress {
@@ -74,18 +93,15 @@ pub struct Windows {
 }
 
 impl Windows {
-    /// Makes member `me`'s window in the stream's context. It may wait for all of that context's work.
-    pub fn new(stream: &Stream, geometry: Geometry, me: usize) -> Result<Self> {
-        let context = stream.context();
-        let module = shared_module(context)?;
+    /// Makes member `me`'s window. The kernels and the stream are of one context.
+    pub fn new(WindowKernels(module): WindowKernels, stream: &Stream, geometry: Geometry, me: usize) -> Result<Self> {
         let own = Arc::new(DeviceMemory::with_zeros(stream, geometry.window_bytes(), DATA_OFFSET)?);
-        let signals = (geometry.waits_between_kernels && me == 0).then(|| Signals::create(context)).transpose()?;
         let mut known = lock(&WINDOWS);
         known.retain(|window| window.strong_count() > 0);
         known.push(Arc::downgrade(&own));
         let mut bases = [0; MAX_MEMBERS];
         bases[me] = own.start().addr();
-        Ok(Self { geometry, me, bases, own, local_peers: Vec::new(), mapped_peers: Vec::new(), signals, module })
+        Ok(Self { geometry, me, bases, own, local_peers: Vec::new(), mapped_peers: Vec::new(), signals: None, module })
     }
 
     /// What all members have agreed on.
@@ -103,9 +119,17 @@ impl Windows {
         ipc::export(self.module.context(), self.base())
     }
 
-    /// What the first member must tell the others, if streams do the waiting.
-    pub fn signals_id(&self) -> Option<i32> {
-        self.signals.as_ref().map(|signals| signals.id)
+    /// If streams do the waiting, the first member makes the words for that, and tells the others this id.
+    pub fn create_signals(&mut self) -> Result<Option<i32>> {
+        if !self.geometry.waits_between_kernels || self.me > 0 {
+            return Ok(None);
+        }
+        Ok(Some(self.signals.insert(Signals::create(self.module.context())?).id))
+    }
+
+    /// The context whose kernels reach the windows.
+    pub fn context(&self) -> &Arc<Context> {
+        self.module.context()
     }
 
     /// Maps the peers' windows. This member's own address is ignored.
@@ -209,17 +233,6 @@ impl Windows {
         let mut awaited = (0..self.geometry.members).filter(|member| members >> member & 1 == 1);
         awaited.try_for_each(|member| stream.wait_for_any_bit(signals.device_word(self.me, member)))
     }
-}
-
-fn shared_module(context: &Arc<Context>) -> Result<Arc<Module>> {
-    let mut modules = lock(&MODULES);
-    modules.retain(|module| module.strong_count() > 0);
-    if let Some(known) = modules.iter().filter_map(Weak::upgrade).find(|module| module.context().id() == context.id()) {
-        return Ok(known);
-    }
-    let module = Arc::new(Module::load(context, Source::WINDOWS)?);
-    modules.push(Arc::downgrade(&module));
-    Ok(module)
 }
 
 fn find_local(context: &Context, base: usize) -> Result<Arc<DeviceMemory>> {

@@ -17,7 +17,7 @@ use crate::world::World;
 /// Calls on a stream are split into about this many batches or more, so that percentiles have something to go by.
 const FEWEST_BATCHES: usize = 10;
 /// Far fewer than a stream can hold, so that no launch has to wait for room.
-const LARGEST_BATCH: usize = 100;
+const LARGEST_BATCH: usize = 500;
 
 /// How to time a call.
 #[derive(Clone, Debug)]

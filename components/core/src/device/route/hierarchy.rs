@@ -7,7 +7,8 @@ use allhands_schedule::Collective::{Allgatherv, Allreduce, ReduceScatterv};
 use allhands_schedule::{CallId, Region, Slot, Span};
 
 use super::windowed::Windowed;
-use crate::device::host_steps::{HostSteps, HostWork, OtherPlan, Pools};
+use crate::device::host_steps::{HostSteps, HostWork, OtherPlan};
+use crate::device::pools::Pools;
 use crate::digest::mix;
 
 /// Below this, the two meetings cost more than the bytes that they save.

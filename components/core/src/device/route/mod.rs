@@ -25,8 +25,9 @@ use order::Order;
 use windowed::Windowed;
 
 use super::ability::Ability;
-use super::host_steps::{HostSteps, Pools};
+use super::host_steps::HostSteps;
 use super::image::{Image, Part, block_to_move, extents_of};
+use super::pools::Pools;
 use crate::digest::mix;
 use crate::job::Job;
 use crate::plan::{Post, Prepared};

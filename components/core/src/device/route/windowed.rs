@@ -14,14 +14,16 @@ const SWITCH_AS_BYTES: usize = 64 << 20;
 
 pub(super) struct Windowed {
     pub windows: Windows,
+    /// Of the trial at set-up, which could not free it.
+    pub trial_status: Status,
     topology: Topology,
     pub me: usize,
     programs: Mutex<HashMap<Call, Arc<Program>>>,
 }
 
 impl Windowed {
-    pub fn new(windows: Windows, topology: Topology, me: usize) -> Self {
-        Self { windows, topology, me, programs: Mutex::default() }
+    pub fn new(windows: Windows, trial_status: Status, topology: Topology, me: usize) -> Self {
+        Self { windows, trial_status, topology, me, programs: Mutex::default() }
     }
 
     pub fn members(&self) -> &[Rank] {
