@@ -88,7 +88,7 @@ impl<S: Source<D::Item>, D: BufferMut> Persistent<S, D> {
 
     #[inline]
     fn check_buffers(&mut self) -> Result<()> {
-        if self.request.status() == Status::Running {
+        if self.request.is_in_use() {
             return Err(Error::invalid("the request is still running"));
         }
         // SAFETY: it is not running.

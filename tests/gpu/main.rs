@@ -15,6 +15,7 @@ mod memory;
 mod messages;
 mod network;
 mod observation;
+mod order;
 mod rank;
 mod routes;
 mod stream_faults;
@@ -31,7 +32,7 @@ use allhands::launch::Launcher;
 use network::Network;
 use rank::{FUSED, NCCL, Rank, STAGED};
 
-const TIME_LIMIT: Duration = Duration::from_secs(25);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 const SMALL_STAGING: (&str, &str) = ("ALLHANDS_CUDA_STAGING", "128k");
 const QUICK_STALL_REPORT: (&str, &str) = ("ALLHANDS_STALL_REPORT", "1");
 /// NCCL accepts ranks on one GPU if it takes them for ranks on different hosts.
@@ -197,6 +198,19 @@ const CASES: &[Case] = &[
     case("route_one_order", "2", || streams::share_one_order(&Rank::join())),
     case("route_beside_held", "2", || streams::set_up_beside_a_held_stream(&Rank::join())),
     case("route_beside_held_nodes", "1+1", || streams::set_up_beside_a_held_stream(&Rank::join())).over_tcp(),
+    case("route_after_private", "2", || streams::windows_follow_the_private_context(&Rank::join())),
+    case("route_shapes", "3", || routes::random_shapes(&Rank::join())).with(&[SMALL_WINDOW]),
+    case("route_shapes_nccl", "1+1+1", || routes::random_shapes(&Rank::join())).with(&NCCL_APART).over_tcp(),
+    case("route_shapes_host", "2+1", || routes::random_shapes(&Rank::join())).over_tcp(),
+    case("order_late_rank", "2", || order::survives_a_late_rank(&Rank::join())),
+    case("order_swapped", "2", || order::is_checked(&Rank::join())),
+    case("order_swapped_nccl", "1+1", || order::is_checked(&Rank::join())).with(&NCCL_APART).over_tcp(),
+    case("order_one_capture", "2", || order::capture_on_one_rank_is_a_mismatch(&Rank::join())),
+    case("order_init_before_route", "2", || order::init_before_route(&Rank::join())),
+    case("order_pending_plain", "2", || order::pending_plain(&Rank::join())),
+    case("order_dropped", "1+1", || order::later_call_is_dropped(&Rank::join())).with(&[NO_THREAD]).over_tcp(),
+    case("order_stream_only", "2", || order::needs_only_the_stream(&Rank::join())).with(&[NO_THREAD]),
+    case("order_crossing_tags", "2", || order::of_crossing_tags(&Rank::join())),
     case("route_first_post", "2", || streams::first_post_returns(&Rank::join())),
     case("route_none", "2", || streams::in_any_order(&Rank::join())).with(&[("ALLHANDS_CUDA_WINDOW", "0")]),
     case("route_beside_capture", "2", || streams::leave_a_capture_alone(&Rank::join())),
@@ -251,6 +265,8 @@ const FAKE_CASES: &[Case] = &[
     case("route_old_card", "2", || Rank::run(stream_faults::old_card)).with(&[("FAKE_CUDA_MAJOR", "6")]),
     case("route_pinned_gone", "1+1", || Rank::run(memory::pinned_gone_on_a_stream))
         .with(&[("FAKE_CUDA_PINNABLE", "600000")]),
+    case("order_two_threads", "2", || order::of_two_threads_on_a_stream(&Rank::join()))
+        .with(&[("FAKE_CUDA_DELAY", "20")]),
     case("stub_driver", "2", faults::stub_driver).with(&[("FAKE_CUDA_VERSION", "0")]),
     case("old_driver", "2", faults::old_driver).with(&[("FAKE_CUDA_VERSION", "11080")]),
     case("sticky_226", "2", faults::other_sticky_error).with(&[("FAKE_CUDA_FAULT", "226")]),

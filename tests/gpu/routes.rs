@@ -1,9 +1,9 @@
 //! Every collective on a stream, by each way that a team's route can take.
 
-use allhands::{Call, InPlace, Op};
+use allhands::{Call, InPlace, Neighbors, Op};
 use allhands_core::Collective::*;
 
-use crate::rank::{FUSED, NCCL, Rank, STAGED, sums, terms};
+use crate::rank::{FUSED, NCCL, Rank, STAGED, noise, sums, terms};
 use crate::trial::{LARGE, Posting, Trial, trials};
 
 /// The cases have no progress thread. Their hundreds of calls cross the wrap of all counters, which is 64 calls away.
@@ -132,4 +132,53 @@ pub fn come_and_go(rank: &Rank) {
     }
     assert!(rank.context.trim_device_memory());
     assert_eq!(rank.context.device_usage().window_bytes, one_window);
+}
+
+/// Random graphs with duplicates, loops and empty blocks, and v-forms with empty and very uneven blocks.
+pub fn random_shapes(rank: &Rank) {
+    let stream = rank.stream_with_route();
+    let (me, size) = (rank.me, rank.size);
+    for seed in 0..36u64 {
+        let bytes = noise(seed, 64);
+        let len = |byte: u8| [0, 0, 1, 5, 4097, 70_001][byte as usize % 6];
+        let edges: Vec<_> = bytes
+            .chunks(3)
+            .take(seed as usize % 12)
+            .map(|e| (e[0] as usize % size, e[1] as usize % size, len(e[2])))
+            .collect();
+        let (targets, sent): (Vec<_>, Vec<_>) = edges.iter().filter(|e| e.0 == me).map(|e| (e.1, e.2)).unzip();
+        let (sources, got): (Vec<_>, Vec<_>) = edges.iter().filter(|e| e.1 == me).map(|e| (e.0, e.2)).unzip();
+        let counts: Vec<_> = bytes[..size].iter().map(|byte| len(*byte)).collect();
+        let out: Vec<_> = (0..size).map(|to| len(bytes[me * size + to])).collect();
+        let back: Vec<_> = (0..size).map(|from| len(bytes[from * size + me])).collect();
+        let total = |counts: &[usize]| counts.iter().sum::<usize>();
+        macro_rules! check {
+            ($name:expr, $in:expr, $out:expr, |$s:ident, $d:ident| $call:expr) => {{
+                let (src, mut dst) = (terms(me, $in, me as i32), vec![-1i32; $out]);
+                let (device_src, mut device_dst) = (rank.gpu.upload(&src).unwrap(), rank.gpu.upload(&dst).unwrap());
+                {
+                    let ($s, $d) = (&src, &mut dst);
+                    rank.control.run($call).unwrap();
+                }
+                {
+                    let ($s, $d) = (&device_src, &mut device_dst);
+                    Posting::OnStream(&stream).run(&rank.team, $call);
+                }
+                assert!(device_dst.to_vec().unwrap() == dst, "{} {seed} {edges:?}", $name);
+            }};
+        }
+        check!("neighbor", total(&sent), total(&got), |s, d| Call::neighbor_alltoallv(
+            s,
+            &sent[..],
+            d,
+            &got[..],
+            Neighbors::new(&targets, &sources)
+        ));
+        check!("alltoallv", total(&out), total(&back), |s, d| Call::alltoallv(s, &out[..], d, &back[..]));
+        check!("allgatherv", counts[me], total(&counts), |s, d| Call::allgatherv(s, d, &counts[..]));
+        check!("reduce_scatterv", total(&counts), counts[me], |s, d| Call::reduce_scatterv(s, &counts, d, Op::Sum));
+        check!("scatterv", total(&counts), counts[me], |s, d| Call::scatterv(s, &counts[..], d, 1));
+        check!("tagged", 9, 9, |s, d| Call::allreduce(s, d, Op::Sum).tag(seed as u16 % 3));
+        check!("scan", 9, 9, |s, d| Call::scan(s, d, Op::Land));
+    }
 }

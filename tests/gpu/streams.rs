@@ -198,3 +198,19 @@ pub fn set_up_beside_a_held_stream(rank: &Rank) {
     .unwrap();
     assert!(sum.to_vec().unwrap() == sums(2, LEN, 0) && received.to_vec().unwrap() == terms(peer, LEN, 0));
 }
+
+/// CUDA lets only one context map a peer's memory, so a plain post beside a stream must leave that to the caller's.
+pub fn windows_follow_the_private_context(rank: &Rank) {
+    let (stream, peer) = (Stream::new(0), 1 - rank.me);
+    let [sent, mut received, mut numbers] = [0; 3].map(|_| rank.gpu.zeros::<f32>(9).unwrap());
+    allhands::scope(|scope| {
+        let _receive = rank.team.start_on(scope, stream.raw(), Call::recv(&mut received, peer, 0))?;
+        // An average is fused even now.
+        rank.team.run(Call::allreduce(InPlace, &mut numbers, Op::Avg))?;
+        rank.team.run(Call::send(&sent, peer, 0)).map(drop)
+    })
+    .unwrap();
+    let before = rank.routes()[0];
+    rank.stream_with_route();
+    assert_eq!((before, rank.routes()[0]), (1, 2));
+}

@@ -290,8 +290,9 @@ def a_message_to_oneself():
 
 
 def captured(step):
-    """As with NCCL, the calls run once before they are captured."""
-    step()
+    """As with NCCL, the calls run a few times before they are captured."""
+    for _ in range(3):
+        step()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         outputs = step()

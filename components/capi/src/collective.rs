@@ -8,7 +8,7 @@
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
-use allhands_core::{Error, ErrorKind, Operation, Request, Span, Status as RequestStatus, Team, report};
+use allhands_core::{Error, ErrorKind, Operation, Request, Span, Team, report};
 
 use crate::abi::{CollArgs, OK, Status};
 use crate::arguments::Arguments;
@@ -119,11 +119,9 @@ unsafe extern "C" fn ucc_collective_finalize(request: *const Status) -> Status {
     export(|| {
         // SAFETY: the header's contract.
         let request = ManuallyDrop::into_inner(unsafe { borrow_request(request) }?);
-        match request.status() {
-            RequestStatus::Running => {
-                Err(Error::invalid("a request was finalized while it was running, which aborts its team"))
-            }
-            _ => Ok(OK),
+        match request.is_in_use() {
+            true => Err(Error::invalid("a request was finalized while it was running, which aborts its team")),
+            false => Ok(OK),
         }
     })
 }

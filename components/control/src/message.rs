@@ -126,6 +126,8 @@ pub(crate) enum Answer {
 pub enum Participation {
     /// It takes part, or is about to.
     Participating,
+    /// It takes part, and has posted the call on no stream.
+    Plain,
     /// It has put the call on its team's route for streams, with this ticket.
     OnRoute(u32),
     /// It has made the call without negotiating, or has finished negotiating.

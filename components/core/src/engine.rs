@@ -276,6 +276,8 @@ impl Engine {
         let attempt =
             |Parts { teams, requests, .. }: &mut Parts| requests.drain(index).then(|| requests.finalize(index, teams));
         while let Ok(None) = self.with(attempt) {
+            // An earlier call may be holding the CUDA stream that it is on.
+            self.pass(Driver::Caller);
             std::thread::yield_now();
         }
     }

@@ -60,7 +60,7 @@ struct Launch {
 #define FOR_EACH_MEMBER(member, set) \
     for (u32 member = threadIdx.x; member < launch.members; member += blockDim.x) if ((set) >> member & 1)
 
-// A flag publishes the block's earlier writes to other GPUs. That needs less than `__threadfence_system`, which is slower.
+// A flag publishes the block's earlier writes to other GPUs or the host. That needs less than `__threadfence_system`, which is slower.
 #ifdef __CUDACC__
 INLINE void release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 INLINE void acquire(volatile u64 &flag) { asm volatile("{ .reg .u64 value; ld.acquire.sys.u64 value, [%0]; }" ::"l"(&flag) : "memory"); }
@@ -187,9 +187,9 @@ INLINE void finish(const Launch &launch) {
     if (!launch.signals && !ends_request) return;
     bool is_last_block = false;
     if (threadIdx.x == 0) {
-        __threadfence_system();
+        release();
         is_last_block = gridDim.x == 1 || atomicInc(&own.blocks_done[launch.is_captured], gridDim.x - 1) == gridDim.x - 1;
-        if (is_last_block && gridDim.x > 1) __threadfence_system();
+        if (is_last_block && gridDim.x > 1) release();
     }
     if (!__syncthreads_or(is_last_block)) return;
     if (launch.signals && !own.has_failed) pass_signals(launch);

@@ -12,39 +12,47 @@ const SMALLEST: usize = 64 << 10;
 const LARGEST_STEP: usize = 32 << 20;
 
 /// Pinned memory that is in use while this lives.
-#[derive(Clone)]
-pub struct HostCopy(Arc<Pinned>);
+pub struct HostCopy(Arc<Entry>);
 
 impl HostCopy {
     /// The first byte, for the host and for every GPU.
     pub fn address(&self) -> usize {
-        self.0.address
+        self.0.memory.address
+    }
+
+    /// For a call all of whose work is on the stream. The stream's later calls run after it, so they can have the copy too.
+    pub fn share_with_later_calls(&self, stream: &Enqueuer) {
+        *self.0.stream() = Some(stream.id());
     }
 }
 
 struct Entry {
     context: u64,
-    memory: Arc<Pinned>,
-    /// The stream of its latest user.
-    stream: Option<u64>,
+    memory: Pinned,
+    /// The stream whose next call may have it, even while it is in use.
+    stream: Mutex<Option<u64>>,
 }
 
 impl Entry {
-    fn is_idle(&self) -> bool {
-        Arc::strong_count(&self.memory) == 1
+    fn is_idle(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) == 1
+    }
+
+    fn stream(&self) -> MutexGuard<'_, Option<u64>> {
+        self.stream.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// The copies of one context of the library's.
 #[derive(Clone, Default)]
-pub struct HostCopies(Arc<Mutex<Vec<Entry>>>);
+pub struct HostCopies(Arc<Mutex<Vec<Arc<Entry>>>>);
 
 impl HostCopies {
-    /// For a call on a stream. The calls of one stream run one after another, so they share a copy.
+    /// For a call on a stream.
     pub fn for_stream(&self, stream: &Enqueuer, len: usize) -> Result<HostCopy> {
         let context = stream.context();
         let stream = Some(stream.id());
-        self.reuse(context, stream, len).map_or_else(|| self.add(context, stream, len), Ok).map_err(|error| {
+        self.reuse(context, stream, len).map_or_else(|| self.add(context, len), Ok).map_err(|error| {
             let wanted = format!("{len} bytes of pinned memory were wanted for a call on a stream");
             error.wanting(&wanted, "such a call needs that much when it goes through the host")
         })
@@ -53,7 +61,7 @@ impl HostCopies {
     /// For any other call. `None` if all copies together would then exceed `limit`, or the memory cannot be pinned.
     pub fn within(&self, limit: usize, context: &Arc<Context>, len: usize) -> Result<Option<HostCopy>> {
         match self.reuse(context, None, len) {
-            None if self.bytes() + size_for(len) <= limit => match self.add(context, None, len) {
+            None if self.bytes() + size_for(len) <= limit => match self.add(context, len) {
                 Err(Error::OutOfMemory(_)) => Ok(None),
                 added => added.map(Some),
             },
@@ -72,21 +80,22 @@ impl HostCopies {
     }
 
     fn reuse(&self, context: &Context, stream: Option<u64>, len: usize) -> Option<HostCopy> {
-        let is_free = |entry: &Entry| entry.is_idle() || stream.is_some() && entry.stream == stream;
-        let mut entries = self.entries();
-        let fitting = entries.iter_mut().filter(|entry| entry.context == context.id() && entry.memory.len >= len);
-        let entry = fitting.filter(|entry| is_free(entry)).min_by_key(|entry| entry.memory.len)?;
-        entry.stream = stream;
-        Some(HostCopy(entry.memory.clone()))
+        let is_free = |entry: &&Arc<Entry>| entry.is_idle() || stream.is_some() && *entry.stream() == stream;
+        let entries = self.entries();
+        let fitting = entries.iter().filter(|entry| entry.context == context.id() && entry.memory.len >= len);
+        let entry = fitting.filter(is_free).min_by_key(|entry| entry.memory.len)?;
+        *entry.stream() = None;
+        Some(HostCopy(entry.clone()))
     }
 
-    fn add(&self, context: &Arc<Context>, stream: Option<u64>, len: usize) -> Result<HostCopy> {
-        let memory = Arc::new(Pinned::new(context, size_for(len))?);
-        self.entries().push(Entry { context: context.id(), memory: memory.clone(), stream });
-        Ok(HostCopy(memory))
+    fn add(&self, context: &Arc<Context>, len: usize) -> Result<HostCopy> {
+        let memory = Pinned::new(context, size_for(len))?;
+        let entry = Arc::new(Entry { context: context.id(), memory, stream: Mutex::default() });
+        self.entries().push(entry.clone());
+        Ok(HostCopy(entry))
     }
 
-    fn entries(&self) -> MutexGuard<'_, Vec<Entry>> {
+    fn entries(&self) -> MutexGuard<'_, Vec<Arc<Entry>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

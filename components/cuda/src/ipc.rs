@@ -109,6 +109,11 @@ impl Mappings {
         Ok(known.entry(id).or_insert(mapping).clone())
     }
 
+    /// Whether a peer's allocation is mapped.
+    pub fn has(&self, peer: Rank, id: u64) -> bool {
+        self.0.get(&peer).is_some_and(|known| known.by_id.contains_key(&id))
+    }
+
     /// The number of allocations that are mapped.
     pub fn count(&self) -> usize {
         self.0.values().map(|peer| peer.by_id.len()).sum()

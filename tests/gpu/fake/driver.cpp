@@ -178,7 +178,11 @@ Code cuIpcOpenMemHandle_v2(uintptr_t *address, Handle handle, unsigned) {
     HEALTHY;
     if (handle.process == getpid() || setting("FAKE_CUDA_NO_IPC", 0)) return INVALID_CONTEXT;
     int file = open(("/proc/" + std::to_string(handle.process) + "/fd/" + std::to_string(handle.file)).c_str(), O_RDWR);
-    return file < 0 ? INVALID_VALUE : add(address, MAPPED, handle.len, file);
+    // Only one context on a GPU may map a process's memory.
+    for (auto &[_, it] : allocations)
+        if (it.exporter == handle.process && it.context != current.back() && it.context->device == current.back()->device) return INVALID_VALUE;
+    if (Code code = file < 0 ? INVALID_VALUE : add(address, MAPPED, handle.len, file)) return code;
+    return allocations[*address].exporter = handle.process, OK;
 }
 Code cuIpcCloseMemHandle(uintptr_t address) { return drop(address); }
 

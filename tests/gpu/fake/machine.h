@@ -45,6 +45,7 @@ struct Allocation {
     Context *context;
     uint64_t id;
     int file;
+    int exporter; // the process whose memory is mapped
 };
 
 // It says whether it is done, and may then be run again.

@@ -73,7 +73,8 @@ impl<'a> Wording<'a> {
     pub fn misfit(&self, call: Record, sender: Rank, site: Option<&str>) -> TeamError {
         let message = format!(
             "mismatch on {} in {call}{}: what {} sent does not fit\n  {} expected other data: the two give different \
-             sizes for a block, or differed in a call too long ago to recall",
+             sizes for a block, have put their calls on CUDA streams in different orders, or differed in a call too long \
+             ago to recall",
             names::team(self.team),
             names::origin(site),
             self.rank(sender),

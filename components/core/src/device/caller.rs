@@ -1,5 +1,6 @@
 //! The engine, as a thread that posts on a stream reaches it.
 
+use allhands_control::TeamKey;
 use allhands_schedule::Rank;
 use allhands_tl::os::spawn_without_signals;
 
@@ -12,6 +13,9 @@ pub(crate) type Allgather<'a> = Box<dyn FnMut(&[u8]) -> Result<Vec<u8>, Error> +
 pub(crate) trait Caller {
     /// Moves the context's calls along until `is_done`.
     fn progress_until(&self, is_done: &dyn Fn() -> bool);
+
+    /// Has peers wait for the team's requests that have been initialised and not posted, whatever their buffers.
+    fn register_unposted_requests(&self, team: TeamKey);
 
     /// An allgather among some ranks, which all pass the same `key`. It fails if `team` does.
     fn allgather<'a>(&'a self, team: &'a TeamState, members: &[Rank], key: u64) -> Result<Allgather<'a>, Error>;

@@ -69,7 +69,9 @@ impl Enqueued {
         };
         // The last mark is needed after an error too, since some copies may be on the stream.
         let outcome = enqueue();
-        outcome.and(host.gate(pools, stream)?.mark(stream).map(drop))
+        outcome.and(host.gate(pools, stream)?.mark(stream).map(drop))?;
+        host_copy.iter().for_each(|copy| copy.share_with_later_calls(stream));
+        Ok(())
     }
 
     pub fn advance(
@@ -92,6 +94,10 @@ impl Enqueued {
         self.remainder.host.is_empty()
             && !self.has_stream_passed()
             && self.next_fault_check.is_some_and(|due| coarse_clock() < due)
+    }
+
+    pub fn has_left_stream(&self) -> bool {
+        !self.remainder.host.holds_stream() && self.has_stream_passed()
     }
 
     /// Ends a post that has failed, and says whether nothing can touch its buffers any more. The transport must be done.

@@ -61,6 +61,11 @@ impl HostSteps {
         self.steps.is_empty()
     }
 
+    /// Whether the stream needs the host.
+    pub fn holds_stream(&self) -> bool {
+        self.steps.iter().any(|step| step.after.is_some())
+    }
+
     /// Whether the schedule is in the middle of a step.
     pub fn is_running(&self) -> bool {
         self.is_step_running

@@ -49,7 +49,7 @@ impl Monitor {
                 match receiver.recv_timeout(TICK) {
                     Ok(route) => all.push(Watched { route, waiting: None, reported: None }),
                     Err(RecvTimeoutError::Timeout) => {}
-                    Err(RecvTimeoutError::Disconnected) => return,
+                    Err(RecvTimeoutError::Disconnected) => return all.iter().for_each(Watched::report_unseen_fault),
                 }
                 all.retain_mut(|watched| watched.tick(&job, &control));
             }
@@ -109,6 +109,13 @@ impl Watched {
             }
         }
         true
+    }
+
+    /// The context is closing, so there is no time left to find the cause.
+    fn report_unseen_fault(&self) {
+        if self.route.upgrade().is_some_and(|route| route.has_captured_calls() && route.status.fault().is_some()) {
+            report(format_args!("a call in a CUDA graph has given no result: the ranks' calls did not match"));
+        }
     }
 
     /// Gives the time for which the GPU has been waiting, if it is.

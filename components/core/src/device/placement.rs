@@ -10,7 +10,7 @@ use super::state::DeviceState;
 pub(super) struct BufferPlacement {
     /// The worker in the buffers' own context.
     pub caller_worker: usize,
-    /// The worker that does the work: the private context's, if the GPU has one.
+    /// The worker that does the work: the private context's, while calls on streams are running.
     pub worker: usize,
     pub allocations: Vec<Allocation>,
     pub has_host_blocks: bool,
@@ -24,10 +24,11 @@ impl BufferPlacement {
         let Allocations { all: allocations, ranges, has_host_blocks } = Allocations::of(blocks)?;
         let Some(first) = allocations.first() else { return Ok(None) };
         let caller_worker = state.caller_worker(first)?;
+        let mut worker = caller_worker;
         if !state.stream_posts.is_zero() {
             state.add_private_worker(caller_worker)?;
+            worker = state.private_worker(caller_worker).unwrap_or(caller_worker);
         }
-        let worker = state.private_worker(caller_worker).unwrap_or(caller_worker);
         Ok(Some(Self { caller_worker, worker, allocations, has_host_blocks, owner, ranges }))
     }
 

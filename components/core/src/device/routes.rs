@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use allhands_control::TeamKey;
+use allhands_schedule::Rank;
 use foldhash::HashMap;
 
 use super::monitor::Monitor;
@@ -21,9 +22,11 @@ const MAX_TAGGED_ROUTES: usize = 64;
 /// first, second, fourth and so on wait long.
 const LONG_WAIT: Duration = Duration::from_secs(1);
 const SHORT_WAIT: Duration = Duration::from_millis(1);
+/// Ranks whose posts cross wait in different calls. The one that gives up first then finds the other still waiting.
+const STAGGER: Duration = Duration::from_millis(40);
 
-pub(super) fn wait_after(vain_posts: u64) -> Duration {
-    if (vain_posts + 1).is_power_of_two() { LONG_WAIT } else { SHORT_WAIT }
+pub(super) fn wait_after(vain_posts: u64, rank: Rank) -> Duration {
+    if (vain_posts + 1).is_power_of_two() { LONG_WAIT + STAGGER * (rank % 7) } else { SHORT_WAIT }
 }
 
 #[derive(Clone)]

@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use allhands_control::Record;
+use allhands_control::{Participation, Record};
 use allhands_cuda::{self as cuda, Context, Fence, Ticket};
 use allhands_schedule::{Executor, Fault, PointToPoint, Progress, Rank};
 
@@ -20,7 +20,7 @@ use super::error::PostError;
 use super::handoff::{Agreement, Handoff};
 use super::negotiation::{Negotiation, Outcome};
 use super::placement::BufferPlacement;
-use super::route::{Route, RouteCall, Way};
+use super::route::{Route, RouteCall, UndecidedPost, Way};
 use super::staging::Staging;
 use super::state::{DeviceState, SharedDeviceState};
 use super::status_query::{Departures, Patience, Registration};
@@ -60,7 +60,7 @@ struct Current {
     /// Set for a post on a stream.
     handoff: Option<Arc<Handoff>>,
     /// Set for a plain post that may have to join a route.
-    route: Option<(Arc<Route>, Way, Arc<()>)>,
+    route: Option<(Arc<Route>, Way, UndecidedPost)>,
     /// The team has been failed, and the request is about to learn of it.
     has_failed: bool,
     _counted: [Option<Arc<()>>; 2],
@@ -196,6 +196,17 @@ impl DeviceRun {
 
     pub fn is_on_stream(&self) -> bool {
         self.current.as_ref().is_some_and(|current| current.handoff.is_some())
+    }
+
+    /// Whether the post is on a stream, and that has gone past it.
+    pub fn has_left_stream(&mut self) -> bool {
+        let Some(Current { handoff: Some(handoff), .. }) = &self.current else { return false };
+        if matches!(self.phase, Phase::AwaitingThread)
+            && let Some(enqueued) = handoff.take()
+        {
+            self.phase = Phase::Enqueued(enqueued);
+        }
+        matches!(&self.phase, Phase::Enqueued(enqueued) if enqueued.has_left_stream())
     }
 
     /// Whether the schedule may be running another plan than the call's.
@@ -354,11 +365,16 @@ impl DeviceRun {
 
         let route =
             post.prepared.as_deref().and_then(|prepared| state.routes.way_for(&self.team, prepared, post.channel));
-        current.route = route.map(|(route, way)| (route.clone(), way, route.note_undecided_post()));
+        // A kernel has given up, and the monitor is about to fail the team. No later call may seem to vouch for it.
+        current.has_failed = route.as_ref().is_some_and(|(route, _)| route.status.has_failed());
+        current.route = route.map(|(route, way)| (route.clone(), way, route.note_plain_post(post.record.id)));
         current.patience.has_route = current.route.is_some();
         current.placement = BufferPlacement::find(state, self.call.blocks(post.prepared.as_deref()), post.id.name)?;
         let may_be_fast = current.placement.is_some() && self.call.has_fast_route();
         current.registration = registration.filter(|_| may_be_fast || current.route.is_some());
+        if let (Some(registration), Some(_)) = (&current.registration, &current.route) {
+            registration.change(Participation::Plain);
+        }
         let mut fence = None;
         if let Some(placement) = &current.placement {
             current._counted[0] = Some(self.state.plain_posts.add());
@@ -435,7 +451,7 @@ impl Current {
 
     fn join(&self, ticket: Ticket) -> Phase {
         if let Some(registration) = &self.registration {
-            registration.note_ticket(ticket);
+            registration.change(Participation::OnRoute(ticket.0));
         }
         Phase::Joining(ticket)
     }

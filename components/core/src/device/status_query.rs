@@ -47,7 +47,7 @@ pub(super) enum PeerStatus {
 impl From<Participation> for PeerStatus {
     fn from(answer: Participation) -> Self {
         match answer {
-            Participation::Participating => Self::Negotiating,
+            Participation::Participating | Participation::Plain => Self::Negotiating,
             Participation::OnRoute(ticket) => Self::OnRoute(Ticket(ticket)),
             Participation::Initialized => Self::OnHost,
             Participation::Bypassed => Self::Absent,
@@ -84,8 +84,8 @@ impl Registration {
         (self.team.key, self.call)
     }
 
-    pub fn note_ticket(&self, ticket: Ticket) {
-        self.team.participations().insert(self.call, Participation::OnRoute(ticket.0));
+    pub fn change(&self, participation: Participation) {
+        self.team.participations().insert(self.call, participation);
     }
 }
 
@@ -95,7 +95,7 @@ impl Drop for Registration {
     }
 }
 
-type Answer = (Rank, Participation);
+pub(super) type Answer = (Rank, Participation);
 
 /// Asks silent peers, ever less often.
 #[derive(Default)]
@@ -111,14 +111,21 @@ pub(super) struct StatusQuery {
 
 impl StatusQuery {
     pub fn answers(&mut self) -> Vec<(Rank, PeerStatus)> {
-        let Some((_, receiver)) = &self.channel else { return Vec::new() };
-        let mut answers: Vec<_> = receiver.try_iter().map(|(peer, answer)| (peer, answer.into())).collect();
+        let mut answers: Vec<_> = self.participations().map(|(peer, answer)| (peer, answer.into())).collect();
+        if answers.is_empty() && self.unanswered.is_empty() {
+            return answers;
+        }
         for (peer, _) in &answers {
             self.unanswered.remove(peer);
         }
         let overdue = self.unanswered.extract_if(|_, asked| asked.elapsed() > ANSWER_TIMEOUT);
         answers.extend(overdue.map(|(peer, _)| (peer, PeerStatus::Silent)));
         answers
+    }
+
+    /// The same in the peers' own words, and without those that are silent.
+    pub fn participations(&self) -> impl Iterator<Item = Answer> {
+        self.channel.iter().flat_map(|(_, receiver)| receiver.try_iter())
     }
 
     /// Whether to stop waiting for a peer that has not joined the negotiation.

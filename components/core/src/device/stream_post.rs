@@ -20,9 +20,7 @@ use crate::plan::{Post, Prepared};
 use crate::team::TeamState;
 use crate::trace::coll_trace;
 
-/// How long a post waits to learn whether its rank's earlier plain posts come before it on the route. After that it
-/// takes it that they do not, and the kernels report a mismatch if they do.
-const WAIT_FOR_PLAIN_POSTS: Duration = Duration::from_secs(2);
+const WAIT_IN_CAPTURE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) enum Course {
@@ -56,8 +54,10 @@ impl Course {
                 Self::Host(None)
             }
             Decision::Pending(_) if !Ability::of(prepared, channel, Memory::Cuda).is_any() => Self::Host(None),
-            Decision::Pending(_) if is_captured || has_route_dependent_bits(prepared) => Self::Negotiate(None),
-            Decision::Pending(vain_posts) => Self::Negotiate(Some(wait_after(vain_posts))),
+            Decision::Pending(_) if has_route_dependent_bits(prepared) => Self::Negotiate(None),
+            // Ranks may post tagged calls in different orders, and then each would wait for ever in its own.
+            Decision::Pending(_) if is_captured => Self::Negotiate((channel != 0).then_some(WAIT_IN_CAPTURE)),
+            Decision::Pending(vain_posts) => Self::Negotiate(Some(wait_after(vain_posts, state.job.rank))),
         }
     }
 
@@ -112,11 +112,8 @@ impl StreamPost {
             Course::Negotiate(wait) => self.agree(&post, wait, stream, caller),
             _ => Ok(self.course.clone()),
         };
-        if let Ok(Course::Route(route, _)) = &course
-            && route.has_undecided_post()
-        {
-            let started = Instant::now();
-            caller.progress_until(&|| !route.has_undecided_post() || started.elapsed() > WAIT_FOR_PLAIN_POSTS);
+        if let Ok(Course::Route(route, _)) = &course {
+            route.await_plain_posts(post.record.id, &self.devices.control, caller);
         }
         self.handoff.enqueue(|| {
             let mut enqueued = Box::<Enqueued>::default();
@@ -179,8 +176,10 @@ impl StreamPost {
         });
         if self.handoff.agreement() == Agreement::Off {
             self.devices.lock().routes.note_vain_wait(self.team.key, post.channel);
-            return Ok(Course::Host(None));
+            let reason = "its ranks have not agreed on a route; make the call a few times before the capture";
+            return stream.capture().map_or(Ok(Course::Host(None)), |_| Err(not_capturable(reason).into()));
         }
+        caller.register_unposted_requests(self.team.key);
         let refusal = self.devices.lock().routes.refusal(post.channel);
         let mut setup = Setup {
             job: &self.devices.job,

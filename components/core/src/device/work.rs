@@ -10,11 +10,13 @@ use allhands_cuda::nccl::{Communicator, Completion, Id, Work};
 use allhands_cuda::{Allocation, Error, Event, Kernel, Mapping, Move, Worker};
 use allhands_schedule::{Fault, Rank};
 
+use super::ability::has_route_dependent_bits;
 use super::blocks::Blocks;
 use super::call_context::CallContext;
 use super::error::PostError;
 use super::message::{Offer, WorkItem};
 use super::moves;
+use super::placement::BufferPlacement;
 use super::state::DeviceState;
 
 #[derive(Default)]
@@ -22,12 +24,13 @@ pub(super) enum PreparedWork {
     #[default]
     Nothing,
     Fused {
-        item: WorkItem,
-        worker: usize,
+        /// Whether all buffers are on this GPU, so that its private context can launch too.
+        is_on_one_gpu: bool,
         kernel: Kernel,
         moves: Vec<Move>,
         _mappings: Vec<Arc<Mapping>>,
-        end: Option<Event>,
+        /// The worker that has launched, and the end of its kernel.
+        end: Option<(usize, Event)>,
     },
     Nccl {
         id: Box<Id>,
@@ -43,19 +46,37 @@ impl PreparedWork {
         let members = cx.members();
         let shape = prepared.call.shape;
         let me = prepared.layout.me;
-        match (item.clone(), call.kernel, call.nccl) {
+        match (item, call.kernel, call.nccl) {
             (WorkItem::Fused { offers, share, shares }, Some(kernel), _) if offers.len() == members.len() => {
-                let worker = &mut cx.state.workers[placement.worker];
-                worker.load_kernels()?;
+                let own = &offers[me];
+                let is_on_one_gpu = offers.iter().all(|offer| offer.gpu == own.gpu);
+                // CUDA lets only one context map another process's memory, and that is the caller's.
+                let mapper = &mut cx.state.workers[placement.caller_worker];
+                let is_beside_streams = placement.worker != placement.caller_worker;
+                let is_mapped = |(rank, offer): (&Rank, &Offer)| {
+                    offer.process == own.process
+                        || offer.exports.iter().all(|export| mapper.mappings.has(*rank, export.id))
+                };
+                let needs_callers_context = !is_on_one_gpu || !members.iter().zip(&*offers).all(is_mapped);
+                if is_beside_streams && needs_callers_context && !has_route_dependent_bits(prepared) {
+                    return Err(
+                        Error::Unavailable("a call on a stream may be blocking the caller's context".into()).into()
+                    );
+                }
                 let mut mappings = Vec::new();
                 let mut blocks = Vec::with_capacity(members.len());
                 for (rank, offer) in members.iter().zip(&*offers) {
-                    blocks.push(map_blocks(worker, &offers[me], *rank, offer, &mut mappings)?);
+                    // Unmapping waits for all streams.
+                    if !is_beside_streams && offer.process != own.process {
+                        mapper.mappings.note_epoch(*rank, offer.epoch);
+                    }
+                    blocks.push(map_blocks(mapper, own, *rank, offer, &mut mappings)?);
                 }
+                cx.state.workers[launcher_of(placement, is_on_one_gpu)].load_kernels()?;
                 let all = moves::of(shape.collective, shape.root as usize, &blocks)
                     .map_err(|mismatch| Fault::Mismatch(members[mismatch.peer_of(me)]))?;
                 let moves = all.into_iter().filter_map(|whole| moves::share_of(whole, share, shares)).collect();
-                Ok(Self::Fused { item, worker: placement.worker, kernel, moves, _mappings: mappings, end: None })
+                Ok(Self::Fused { is_on_one_gpu, kernel, moves, _mappings: mappings, end: None })
             }
             (WorkItem::Nccl(id), _, Some(function)) => {
                 let id = Id(id);
@@ -87,22 +108,18 @@ impl PreparedWork {
             // Once the team has failed, the other ranks have their buffers back.
             _ if cx.team.error().is_some() => Ok(false),
             Self::Nothing => Ok(true),
-            // The post has moved to a private context, which needs mappings of its own.
-            Self::Fused { item, worker, end: None, .. } if *worker != cx.offered()?.worker => {
-                *self = Self::prepare(cx, item.clone())?;
-                Ok(false)
-            }
-            Self::Fused { worker, kernel, moves, end: end @ None, .. } => {
-                let worker = &mut cx.state.workers[*worker];
+            Self::Fused { is_on_one_gpu, kernel, moves, end: end @ None, .. } => {
+                let launcher = launcher_of(cx.offered()?, *is_on_one_gpu);
+                let worker = &mut cx.state.workers[launcher];
                 // SAFETY: each rank has offered these blocks until it gets Done, and their mappings are held here.
                 unsafe { worker.launch(*kernel, moves) }?;
-                *end = Some(worker.mark()?);
+                *end = Some((launcher, worker.mark()?));
                 Ok(false)
             }
-            Self::Fused { worker, end, .. } => {
-                let is_done = end.as_ref().map_or(Ok(true), Event::has_passed)?;
-                if is_done && let Some(event) = end.take() {
-                    cx.state.workers[*worker].recycle(event);
+            Self::Fused { end, .. } => {
+                let is_done = end.as_ref().map_or(Ok(true), |(_, event)| event.has_passed())?;
+                if is_done && let Some((launcher, event)) = end.take() {
+                    cx.state.workers[launcher].recycle(event);
                 }
                 Ok(is_done)
             }
@@ -120,9 +137,9 @@ impl PreparedWork {
 
     pub fn abandon(self, state: &mut DeviceState) {
         match &self {
-            Self::Nothing => {}
-            Self::Fused { worker, .. } => {
-                let _ = state.workers[*worker].stream().synchronize();
+            Self::Nothing | Self::Fused { end: None, .. } => {}
+            Self::Fused { end: Some((launcher, _)), .. } => {
+                let _ = state.workers[*launcher].stream().synchronize();
             }
             Self::Nccl { id, .. } => {
                 if let Some(communicator) = state.communicators.get_mut(&**id) {
@@ -131,6 +148,10 @@ impl PreparedWork {
             }
         }
     }
+}
+
+fn launcher_of(placement: &BufferPlacement, is_on_one_gpu: bool) -> usize {
+    if is_on_one_gpu { placement.worker } else { placement.caller_worker }
 }
 
 /// The addresses at which `worker`, which serves the offer `own`, finds the blocks that a rank has offered.
@@ -146,7 +167,6 @@ fn map_blocks(
         return Ok(blocks);
     }
     let context = worker.context().clone();
-    worker.mappings.note_epoch(rank, offer.epoch);
     for block in blocks.iter_mut().filter(|block| !Range::is_empty(block)) {
         let unexportable = || Error::Invalid(format!("the memory of context rank {rank} cannot be exported"));
         let holds = |addresses: &Range<usize>| addresses.start <= block.start && block.end <= addresses.end;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use allhands_control::TeamKey;
 use allhands_cuda::{Enqueuer, RawStream};
 use allhands_schedule::{Collective, Rank, Region};
 
@@ -42,6 +43,7 @@ impl Request {
     /// The first such posts of a team wait for the other ranks, to agree on a route. A call that goes through the host
     /// needs progress, from a progress thread or from someone who polls.
     pub fn post_on(&self, stream: RawStream) -> Result<(), Error> {
+        self.catch_up();
         let stream = Enqueuer::new(stream, || self.with_requests(Requests::home_of).ok()?).map_err(Error::from);
         let stream = stream
             .inspect_err(|error| drop(self.with_requests(|requests, index| requests.fail_on_device(index, error))))?;
@@ -70,6 +72,10 @@ impl Request {
 impl Caller for Arc<Engine> {
     fn progress_until(&self, is_done: &dyn Fn() -> bool) {
         drive_until(self, Driver::Caller, is_done);
+    }
+
+    fn register_unposted_requests(&self, team: TeamKey) {
+        let _ = self.with(|parts| parts.requests.attach_device_to_unposted(team));
     }
 
     /// Nothing watches an internal team, but the post that waits meanwhile fails its own if a rank dies.

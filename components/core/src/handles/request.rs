@@ -18,6 +18,7 @@ impl Request {
     /// Starts the call. It never blocks, but a small one may finish, and its callback run, before this returns.
     #[inline]
     pub fn post(&self) -> Result<(), Error> {
+        self.catch_up();
         Engine::post(&self.0, false)
     }
 
@@ -50,6 +51,22 @@ impl Request {
     #[inline]
     pub fn status(&self) -> Status {
         self.0.get()
+    }
+
+    /// Whether it is still running. One whose stream has gone past it is completed first, since its caller may have
+    /// waited only for that stream.
+    #[inline]
+    pub fn is_in_use(&self) -> bool {
+        self.catch_up();
+        self.status() == Status::Running
+    }
+
+    #[inline]
+    pub(super) fn catch_up(&self) {
+        #[cfg(feature = "cuda")]
+        if self.status() == Status::Running && self.with_requests(Requests::has_left_stream) == Ok(true) {
+            let _ = self.wait();
+        }
     }
 
     /// What a receive that is done has got. It means nothing for any other request.
@@ -165,6 +182,7 @@ impl Request {
 impl Drop for Request {
     #[inline]
     fn drop(&mut self) {
+        self.catch_up();
         self.0.owner.finalize(self.0.index);
     }
 }

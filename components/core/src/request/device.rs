@@ -7,7 +7,9 @@ use allhands_control::TeamKey;
 use allhands_cuda as cuda;
 
 use super::lifecycle::Requests;
+use super::pool::Slot;
 use super::state::Work;
+use super::status::Status;
 use crate::device::{DeviceCall, DeviceRun, DeviceUsage, SharedDeviceState, StreamPost};
 use crate::error::Error;
 use crate::operation::Operation;
@@ -40,6 +42,21 @@ impl<Owner> Requests<Owner> {
         {
             self.attach(index, DeviceCall::default());
         }
+    }
+
+    /// The same for the collectives that were initialised before the team got a route.
+    pub fn attach_device_to_unposted(&mut self, team: TeamKey) {
+        for index in self.pool.collectives_in_use() {
+            let Slot { status, state } = &self.pool[index];
+            if state.team.key == team && status.get() == Status::Ready && state.device.is_none() {
+                self.attach(index, DeviceCall::default());
+            }
+        }
+    }
+
+    /// Whether the request is running on a stream, and that has gone past it.
+    pub fn has_left_stream(&mut self, index: usize) -> bool {
+        self.pool[index].state.device.as_mut().is_some_and(|device| device.has_left_stream())
     }
 
     fn attach_if_on_device(

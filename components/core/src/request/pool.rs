@@ -89,6 +89,13 @@ impl<Owner> Pool<Owner> {
         }
     }
 
+    #[cfg(feature = "cuda")]
+    pub fn collectives_in_use(&self) -> Vec<usize> {
+        let idle = foldhash::HashSet::from_iter(&self.idle_collectives);
+        let is_collective = |index: &usize| matches!(self.slots[*index].state.work, Work::Collective(_));
+        (0..self.slots.len()).filter(|index| is_collective(index) && !idle.contains(index)).collect()
+    }
+
     /// The number of slots, idle or not.
     pub fn len(&self) -> usize {
         self.slots.len()

@@ -8,6 +8,7 @@ use allhands_cuda::{Status, Ticket};
 
 /// Set in the label of a call with a ticket, whose other bits are the ticket's. Captured calls count from one.
 const HAS_TICKET: u32 = 1 << 31;
+const CALLS_BETWEEN_LOOKS: u32 = 64;
 
 #[derive(Clone, Copy)]
 pub(in crate::device) struct Labelled {
@@ -34,12 +35,19 @@ impl Labels {
             self.captured.push(call);
             return self.captured.len() as u32;
         };
+        // A look at the status misses the cache, since the GPU writes it.
+        if ticket.0.is_multiple_of(CALLS_BETWEEN_LOOKS) {
+            self.forget_finished(status);
+        }
+        self.unfinished.push_back((ticket, call));
+        label_of(ticket)
+    }
+
+    fn forget_finished(&mut self, status: &Status) {
         // In this order, since a call that has failed finishes too.
         while self.unfinished.front().is_some_and(|(oldest, _)| status.has_finished(*oldest)) && !status.has_failed() {
             self.unfinished.pop_front();
         }
-        self.unfinished.push_back((ticket, call));
-        label_of(ticket)
     }
 
     pub fn find(&self, label: u32) -> Option<Labelled> {

@@ -9,6 +9,7 @@ mod labels;
 mod nccl;
 mod order;
 pub(super) mod setup;
+mod undecided;
 mod windowed;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
@@ -22,6 +23,8 @@ pub(super) use labels::Labelled;
 use labels::{Labels, label_of};
 use nccl::{Nccl, NcclCall};
 use order::Order;
+pub(super) use undecided::UndecidedPost;
+use undecided::UndecidedPosts;
 use windowed::Windowed;
 
 use super::ability::Ability;
@@ -53,8 +56,7 @@ pub(super) struct Route {
     pub status: Arc<Status>,
     order: Mutex<Order>,
     labels: Mutex<Labels>,
-    /// Each plain post that may still have to join has a reference.
-    undecided_posts: Arc<()>,
+    undecided_posts: UndecidedPosts,
 }
 
 /// A call to enqueue.
@@ -145,15 +147,6 @@ impl Route {
         unsafe { self.enqueue_in_order(&mut order, call, &Enqueuer::of(&self.stream)?, remainder) }.map(|()| true)
     }
 
-    /// While the result lives, a plain post may still take the next place in the order.
-    pub fn note_undecided_post(&self) -> Arc<()> {
-        self.undecided_posts.clone()
-    }
-
-    pub fn has_undecided_post(&self) -> bool {
-        Arc::strong_count(&self.undecided_posts) > 1
-    }
-
     /// The label of the call that the GPU waits in, and the ranks that it waits for.
     pub fn current_wait(&self) -> Option<(u32, Vec<Rank>)> {
         if let Some(label) = self.status.call_awaiting_all() {
@@ -229,7 +222,9 @@ impl Route {
             remainder.ticket = finished.is_ok().then_some(ticket);
             outcome = outcome.and(finished);
         }
-        outcome.and_then(|()| order.end(stream))
+        outcome?;
+        remainder.host_copy.iter().for_each(|copy| copy.share_with_later_calls(stream));
+        order.end(stream)
     }
 
     unsafe fn enqueue_work(
@@ -260,7 +255,8 @@ impl Route {
         // SAFETY: the remainder keeps the copy, and the calls that share it follow each other on this stream.
         let buffers = unsafe { image.regions(base) }.map(|region| region.address());
         let to_move = block_to_move(prepared);
-        let signature = mix(post.id.name, post.id.signature) as u32;
+        // A rank that has captured a call takes no ticket, so all must have.
+        let signature = mix(mix(post.id.name, post.id.signature), ticket.is_some().into()) as u32;
         let kernels_post = |kernel| cuda::Post { kernel, buffers, signature, label, ticket: None };
 
         // SAFETY: the caller vouches for the buffers, and those that the GPU cannot use have been replaced.
@@ -280,8 +276,8 @@ impl Route {
                 }
                 (Way::Nccl(function), _, Some(nccl), _) => {
                     let nccl_call = NcclCall::new(policy, prepared, function);
-                    if ticket.is_some() {
-                        remainder.host.add(nccl_call.check_on_host(post.id)?);
+                    if let Some(ticket) = ticket {
+                        remainder.host.add(nccl_call.check_on_host(post.id, ticket)?);
                     }
                     let go_on = &mut || self.team.error().map_or(Ok(()), |error| Err(Error::Failed(error.to_string())));
                     self.status.around(stream, label, || nccl.enqueue(stream, &nccl_call, buffers, go_on))?;

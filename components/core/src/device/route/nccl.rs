@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use allhands_cl::{self as cl, Aliasing, Policy, Refusal, Shape};
 use allhands_cuda::nccl::{Comm, Function, Message, Work};
-use allhands_cuda::{Enqueuer, Error};
+use allhands_cuda::{Enqueuer, Error, Ticket};
 use allhands_schedule::Collective::{Allgather, Alltoall, Alltoallv};
 use allhands_schedule::{CallId, Graph, Input, Lane, Region, Slot, Span};
 use allhands_tl::os::spawn_without_signals;
@@ -45,11 +45,11 @@ impl<'a> NcclCall<'a> {
         Self { prepared, policy, form: function.map_or_else(messages, Form::Collective) }
     }
 
-    /// NCCL compares no arguments, so the hosts do: they exchange a word under the call's signature. Where only its two
-    /// ends know a message's length, the word is a digest of those.
-    pub fn check_on_host(&self, id: CallId) -> Result<HostWork, Error> {
+    /// NCCL compares no arguments, so the hosts do: they exchange their tickets under the call's signature. Where only
+    /// its two ends know a message's length, a digest of those is mixed in.
+    pub fn check_on_host(&self, id: CallId, ticket: Ticket) -> Result<HostWork, Error> {
         let layout = &self.prepared.layout;
-        let mut words = vec![0u64; layout.members().len()];
+        let mut words = vec![u64::from(ticket.0); layout.members().len()];
         let mut expected = words.clone();
         let mut collective = Allgather;
         if let Form::Messages(graph) = &self.form {

@@ -95,7 +95,7 @@ impl Setup<'_> {
             status: Arc::new(status),
             order: Mutex::new(Order::new()),
             labels: Mutex::default(),
-            undecided_posts: Arc::new(()),
+            undecided_posts: Default::default(),
         };
         match self.add_ways(&mut route, &facts) {
             Ok(()) => Ok(route),
