@@ -3,7 +3,7 @@
 //! `Team::persistent` takes the buffers, and the caller then alternates between a start and a wait. From a start until
 //! the request has stopped, no reference to a buffer exists: each method that gives one out waits first.
 
-use allhands_core::{Request, Status};
+use allhands_core::Request;
 
 use crate::call::Usage;
 #[cfg(feature = "cuda")]

@@ -159,7 +159,10 @@ impl Team {
     }
 
     /// Like [`start`](Self::start), but the call follows the work that is in a CUDA stream now, and the stream's later
-    /// work waits for the call. Where `ALLHANDS_PROGRESS_THREAD=n`, wait for the call before waiting for the stream.
+    /// work waits for the call. While the stream is being captured, the call goes into the graph instead.
+    ///
+    /// All ranks must start a team's calls on streams in the same order, and the first of them wait for the other ranks.
+    /// Where `ALLHANDS_PROGRESS_THREAD=n`, wait for a call that goes through the host before waiting for its stream.
     #[cfg(feature = "cuda")]
     pub fn start_on<'scope, S, D>(
         &self,

@@ -214,3 +214,24 @@ pub fn windows_follow_the_private_context(rank: &Rank) {
     rank.stream_with_route();
     assert_eq!((before, rank.routes()[0]), (1, 2));
 }
+
+/// On rank 0 the first plain post, which needs the private context, comes while a free waits for a held stream.
+pub fn first_plain_post_meets_a_free(rank: &Rank) {
+    let (stream, spare) = (Stream::new(0), rank.gpu.zeros::<u8>(8 << 20).unwrap());
+    let [mut on_stream, mut plain] = [0, 1].map(|seed| {
+        let buffer = rank.gpu.upload(&terms(rank.me, LEN, seed)).unwrap();
+        rank.team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap()
+    });
+    if rank.me != 0 {
+        std::thread::sleep(Duration::from_millis(400));
+    }
+    on_stream.start_on(stream.raw()).unwrap();
+    std::thread::scope(|threads| {
+        threads.spawn(|| spare.free().unwrap());
+        std::thread::sleep(Duration::from_millis(50));
+        plain.start().and_then(|()| plain.wait()).and_then(|()| on_stream.wait()).unwrap();
+    });
+    for (request, seed) in [(&mut on_stream, 0), (&mut plain, 1)] {
+        assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, seed));
+    }
+}

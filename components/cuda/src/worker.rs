@@ -24,8 +24,13 @@ impl Worker {
         let stream = Stream::new(context).map_err(|error| {
             explain(error.wanting("a few MiB were wanted for a stream", "no setting makes that smaller"), context, 0, 0)
         })?;
+        Ok(Self::on(stream, staging_limit))
+    }
+
+    /// The same on a stream that is there already.
+    pub fn on(stream: Stream, staging_limit: usize) -> Self {
         let queue = Queue::new(stream);
-        Ok(Self { staging: None, staging_limit, mappings: Mappings::default(), spare_events: Vec::new(), queue })
+        Self { staging: None, staging_limit, mappings: Mappings::default(), spare_events: Vec::new(), queue }
     }
 
     /// Its context.

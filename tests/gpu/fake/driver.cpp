@@ -45,9 +45,9 @@ static Code drop(uintptr_t address) {
     OUTSIDE_CAPTURE;
     if (!allocations.count(address)) return INVALID_VALUE;
     Allocation gone = allocations[address];
-    gone.context->is_locked = true;
+    gone.context->is_locked = true, frees_in_progress++;
     await(guard, [&] { return run_all(gone.context); });
-    gone.context->is_locked = false;
+    gone.context->is_locked = false, frees_in_progress--;
     if (sticky) return sticky;
     return forget(address), OK;
 }
@@ -91,6 +91,8 @@ Code cuDevicePrimaryCtxRetain(Context **context, int device) { return *context =
 Code cuDevicePrimaryCtxRelease_v2(int) { return OK; }
 Code cuCtxCreate_v2(Context **context, unsigned, int device) {
     HEALTHY;
+    // It needs the driver to itself.
+    await(guard, [] { return frees_in_progress == 0; });
     if (CONTEXT_BYTES > TOTAL - used) return OUT_OF_MEMORY;
     return used += CONTEXT_BYTES, current.push_back(*context = new Context{device, 1000 + ++last_id}), OK;
 }

@@ -83,6 +83,8 @@ inline size_t used;
 inline uint64_t last_id;
 inline Code sticky;
 
+inline int frees_in_progress;
+
 #define LOCKED std::unique_lock guard(big_lock)
 #define HEALTHY LOCKED; if (sticky) return sticky
 

@@ -11,7 +11,7 @@
 //! | The context | [`state`], which holds the [`routes`] with their [`monitor`], the [`channel`], the [`communicators`] and the [`launcher`] choices |
 //! | A request | [`run`], the entry point, and its [`call`] |
 //! | A post on a stream | [`stream_post`], [`handoff`], [`enqueued`], [`host_steps`], [`image`] |
-//! | A plain post | [`placement`]; [`negotiation`], with its [`coordinator`], [`participant`] and [`work`]; [`staging`] |
+//! | A plain post | [`placement`] and [`private_context`]; [`negotiation`], with its [`coordinator`], [`participant`] and [`work`]; [`staging`] |
 
 mod ability;
 mod blocks;
@@ -35,6 +35,7 @@ mod negotiation;
 mod participant;
 mod placement;
 mod pools;
+mod private_context;
 mod route;
 mod routes;
 mod run;

@@ -12,6 +12,8 @@ pub(super) struct BufferPlacement {
     pub caller_worker: usize,
     /// The worker that does the work: the private context's, while calls on streams are running.
     pub worker: usize,
+    /// Set until `worker` is that one.
+    pub needs_private_worker: bool,
     pub allocations: Vec<Allocation>,
     pub has_host_blocks: bool,
     owner: u64,
@@ -24,12 +26,19 @@ impl BufferPlacement {
         let Allocations { all: allocations, ranges, has_host_blocks } = Allocations::of(blocks)?;
         let Some(first) = allocations.first() else { return Ok(None) };
         let caller_worker = state.caller_worker(first)?;
-        let mut worker = caller_worker;
-        if !state.stream_posts.is_zero() {
-            state.add_private_worker(caller_worker)?;
-            worker = state.private_worker(caller_worker).unwrap_or(caller_worker);
+        let needs_private_worker = !state.stream_posts.is_zero();
+        let worker = caller_worker;
+        Ok(Some(Self { caller_worker, worker, needs_private_worker, allocations, has_host_blocks, owner, ranges }))
+    }
+
+    /// Whether the work can begin.
+    pub fn has_worker(&mut self, state: &mut DeviceState) -> Result<bool, Error> {
+        if self.needs_private_worker
+            && let Some(worker) = state.worker_beside_streams(self.caller_worker)?
+        {
+            (self.worker, self.needs_private_worker) = (worker, false);
         }
-        Ok(Some(Self { caller_worker, worker, allocations, has_host_blocks, owner, ranges }))
+        Ok(!self.needs_private_worker)
     }
 
     /// Refuses what [`find`](Self::find) would.

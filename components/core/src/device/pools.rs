@@ -2,14 +2,17 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use allhands_cuda::{Context, Error, GatePool, HostCopies, Stream, WindowKernels};
+use allhands_cuda::{Context, Error, GatePool, HeldStream, HostCopies, Stream, WindowKernels};
 use foldhash::HashMap;
+
+const SPARE_STREAMS: usize = 16;
 
 #[derive(Clone, Default)]
 pub(super) struct Pools {
     pub gates: GatePool,
     pub host_copies: HostCopies,
     idle_streams: ByContext<Arc<Stream>>,
+    spare_streams: ByContext<Vec<Stream>>,
     window_kernels: ByContext<WindowKernels>,
 }
 
@@ -18,7 +21,31 @@ type ByContext<T> = Arc<Mutex<HashMap<u64, T>>>;
 impl Pools {
     /// A stream without work, whose query reports a fault anywhere in its context.
     pub fn idle_stream(&self, context: &Arc<Context>) -> Result<Arc<Stream>, Error> {
-        get_or_make(&self.idle_streams, context, || Stream::new(context).map(Arc::new))
+        get_or_make(&self.idle_streams, context, || {
+            self.make_spare_streams(context);
+            self.new_stream(context).map(Arc::new)
+        })
+    }
+
+    /// Creating a stream may wait for all of a context's work, so some are made while no call holds a stream.
+    pub fn make_spare_streams(&self, context: &Arc<Context>) {
+        let mut all = self.spare_streams.lock().unwrap_or_else(PoisonError::into_inner);
+        let spares = all.entry(context.id()).or_default();
+        if spares.is_empty() && !HeldStream::is_any() {
+            spares.extend((0..SPARE_STREAMS).map_while(|_| Stream::new(context).ok()));
+        }
+    }
+
+    /// It never waits, since the caller may hold the engine's lock.
+    pub fn spare_stream(&self, context: &Context) -> Option<Stream> {
+        self.spare_streams.try_lock().ok()?.get_mut(&context.id())?.pop()
+    }
+
+    pub fn new_stream(&self, context: &Arc<Context>) -> Result<Stream, Error> {
+        let mut all = self.spare_streams.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = all.get_mut(&context.id()).and_then(Vec::pop);
+        drop(all);
+        spare.map_or_else(|| Stream::new(context), Ok)
     }
 
     /// The first call for a context may wait for all of its work.

@@ -141,13 +141,14 @@ impl DeviceRun {
         let Some(Current { placement: Some(placement), post, has_failed, .. }) = &mut self.current else {
             return Ok(());
         };
-        let mut state = self.state.lock();
-        state.add_private_worker(placement.caller_worker)?;
-        let Some(private) =
-            state.private_worker(placement.caller_worker).filter(|private| *private != placement.worker)
-        else {
+        if placement.needs_private_worker {
             return Ok(());
-        };
+        }
+        let mut state = self.state.lock();
+        let private = state.worker_before_streams(placement.caller_worker)?;
+        if private == placement.worker {
+            return Ok(());
+        }
         let old = &mut state.workers[std::mem::replace(&mut placement.worker, private)];
         let outcome = old.write_back(post.id.name).and_then(|()| old.stream().synchronize());
         old.forget(post.id.name);
@@ -276,6 +277,9 @@ impl DeviceRun {
         let Self { team, call, current: Some(current @ Current { has_failed: false, .. }), .. } = self else {
             return Ok(Progress::Blocked);
         };
+        if !current.placement.as_mut().map_or(Ok(true), |placement| placement.has_worker(state))? {
+            return Ok(Progress::Blocked);
+        }
         self.phase = match &mut self.phase {
             Phase::Posted(Some(fence)) if !fence.has_passed()? => return Ok(Progress::Blocked),
             Phase::Posted(_) if current.registration.is_none() => current.fall_back(state, call, &mut steps)?,

@@ -93,10 +93,12 @@ impl Staging {
                 }
             }
             Means::Whole { image, copy } => match steps.advance(host)? {
-                // SAFETY: as for the inputs.
-                Progress::Finished => image
-                    .outputs(copy.address())
-                    .try_for_each(|part| unsafe { worker.copy(part.copy, part.original, part.len) })?,
+                Progress::Finished => {
+                    for part in image.outputs(copy.address()) {
+                        // SAFETY: as for the inputs.
+                        unsafe { worker.copy(part.copy, part.original, part.len) }?;
+                    }
+                }
                 progress => return Ok(progress),
             },
         }

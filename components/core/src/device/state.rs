@@ -1,5 +1,6 @@
 //! What a context keeps for all its device calls. It is made by the first of them.
 
+use std::collections::hash_map::Entry;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -13,6 +14,7 @@ use super::channel::Channel;
 use super::communicators::CommunicatorTable;
 use super::launcher::LauncherChoice;
 use super::pools::Pools;
+use super::private_context::{self, PendingWorker};
 use super::route::Way;
 use super::routes::Routes;
 use crate::control::Control;
@@ -87,6 +89,8 @@ pub(super) struct DeviceState {
     /// For the groups that this rank coordinates, by their layouts.
     pub launcher_choices: HashMap<u64, LauncherChoice>,
     pub workers: Vec<Worker>,
+    /// By GPU.
+    pending_workers: HashMap<usize, PendingWorker>,
     pub exports: Exports,
     pub pools: Pools,
     /// The posts on streams.
@@ -102,37 +106,53 @@ impl DeviceState {
     /// The worker in an allocation's own context.
     pub fn caller_worker(&mut self, allocation: &Allocation) -> Result<usize, Error> {
         let is_callers = |context: &Context| !context.is_private() && context.owns(allocation) && context.is_alive();
-        match self.workers.iter().position(|worker| is_callers(worker.context())) {
-            Some(known) => Ok(known),
-            None => Ok(self.add(Worker::new(&Context::of(allocation)?, self.page_cache_bytes())?)),
+        if let Some(known) = self.workers.iter().position(|worker| is_callers(worker.context())) {
+            return Ok(known);
         }
+        let context = Context::of(allocation)?;
+        let worker = match self.pools.spare_stream(&context) {
+            Some(stream) => Worker::on(stream, self.page_cache_bytes()),
+            None => Worker::new(&context, self.page_cache_bytes())?,
+        };
+        Ok(self.add(worker))
     }
 
     /// The worker in a private context on the same GPU, once there is one.
-    pub fn private_worker(&self, caller_worker: usize) -> Option<usize> {
+    fn private_worker(&self, caller_worker: usize) -> Option<usize> {
         let device = self.workers[caller_worker].context().device();
         self.workers.iter().position(|worker| worker.context().is_private() && worker.context().device() == device)
     }
 
-    /// A free or a first launch by the caller waits for a held stream, and meanwhile locks its context. A plain post
-    /// that works in that context would then stand still, and the stream may be waiting for it.
-    pub fn add_private_worker(&mut self, caller_worker: usize) -> Result<(), Error> {
+    /// The worker for a plain post beside calls on streams, or `None` while that is being made.
+    pub fn worker_beside_streams(&mut self, caller_worker: usize) -> Result<Option<usize>, Error> {
+        if !self.job.settings.cuda_private_context || self.private_worker(caller_worker).is_some() {
+            return self.worker_before_streams(caller_worker).map(Some);
+        }
+        let (context, bytes) = (self.workers[caller_worker].context().clone(), self.page_cache_bytes());
+        let device = context.device();
+        let pending = match self.pending_workers.entry(device) {
+            Entry::Occupied(pending) => pending.into_mut(),
+            Entry::Vacant(none) => none.insert(PendingWorker::start(context, bytes)?),
+        };
+        let Some(made) = pending.take() else { return Ok(None) };
+        self.pending_workers.remove(&device);
+        let private = made.map_err(|error| self.workers[caller_worker].explain(error))?;
+        Ok(Some(self.add(private)))
+    }
+
+    /// The same while no stream is held yet, so that it can be made at once.
+    pub fn worker_before_streams(&mut self, caller_worker: usize) -> Result<usize, Error> {
+        let bytes = self.page_cache_bytes();
+        let private = self.private_worker(caller_worker);
+        let callers = &mut self.workers[caller_worker];
         if !self.job.settings.cuda_private_context {
             // Later on, this would wait for the very stream that the kernels are to release.
-            return self.workers[caller_worker]
-                .load_kernels()
-                .map_err(|error| self.workers[caller_worker].explain(error));
+            return callers.load_kernels().map(|()| caller_worker).map_err(|error| callers.explain(error));
+        } else if let Some(private) = private {
+            return Ok(private);
         }
-        if self.private_worker(caller_worker).is_none() {
-            let wanted = "about 550 MiB were wanted to create the context that serves plain posts beside streams";
-            let remedy = "ALLHANDS_CUDA_PRIVATE_CONTEXT=n does without it";
-            let explain = |error: Error| self.workers[caller_worker].explain(error.wanting(wanted, remedy));
-            let context = self.workers[caller_worker].context().new_private().map_err(explain)?;
-            let mut private = Worker::new(&context, self.page_cache_bytes()).map_err(explain)?;
-            private.load_kernels().map_err(explain)?;
-            self.add(private);
-        }
-        Ok(())
+        let private = private_context::new_worker(callers.context(), bytes).map_err(|error| callers.explain(error))?;
+        Ok(self.add(private))
     }
 
     pub fn page_cache_bytes(&self) -> usize {
@@ -189,6 +209,7 @@ impl SharedDeviceState {
             communicator_table: CommunicatorTable::default(),
             launcher_choices: HashMap::default(),
             workers: Vec::new(),
+            pending_workers: HashMap::default(),
             exports: Exports::default(),
             routes: Routes::default(),
             pools: Pools::default(),

@@ -220,6 +220,7 @@ impl StreamPost {
         let context = stream.context().clone();
         beside_progress(caller, move || {
             drop(unused);
+            pools.make_spare_streams(&context);
             // The set-up meets an error again, and tells the peers.
             let _ = may_use_windows.then(|| pools.window_kernels(&context));
         })

@@ -38,6 +38,7 @@ pub(crate) struct TeamState {
     pub(super) latest_call: AtomicU64,
     participations: Mutex<HashMap<u64, Participation>>,
     /// Whether any of its calls on streams have a route, which its other calls must then look out for.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub has_route: AtomicBool,
 }
 

@@ -142,7 +142,7 @@ impl Setup<'_> {
             allows_windows: transports.allows(TransportName::Cuda),
             allows_nccl: transports.allows(TransportName::Nccl),
         };
-        Ok((facts, Stream::new(self.context)?, Status::new(self.context)?))
+        Ok((facts, self.pools.new_stream(self.context)?, Status::new(self.context)?))
     }
 
     /// `None` unless all nodes have the same number of ranks, and more than one.
