@@ -140,7 +140,7 @@ const CASES: &[Case] = &[
         .with(&[("ALLHANDS_CUDA_PRIVATE_CONTEXT", "n")]),
     case("stream_nodes", "1+1", || Rank::run_twice(streams::keeps_order)),
     case("stream_and_free", "2", || Rank::run_twice(streams::survives_a_free)),
-    case("stream_and_free_and_plain", "2", || Rank::run(streams::first_plain_post_meets_a_free))
+    case("stream_and_free_and_plain", "2", || Rank::run_twice(streams::first_plain_post_meets_a_free))
         .with(&[("ALLHANDS_CUDA_WINDOW", "0")]),
     case("stream_and_free_nodes", "1+1", || Rank::run_twice(streams::survives_a_free)),
     case("stream_unpolled", "2", streams::is_released_unpolled),

@@ -5,7 +5,7 @@
 //! only asks whether the stream is idle, and gets its event when none is held or just before the next one is.
 
 use std::ptr::without_provenance_mut;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use cudarc::driver::sys::{CUresult, CUstream, CUstreamCaptureStatus};
 
@@ -18,10 +18,13 @@ use crate::{Context, Event};
 const LEGACY: CUstream = without_provenance_mut(1);
 
 /// One for the process, since any held stream can block any caller in its context.
-static HELD_STREAMS: Mutex<HeldStreams> = Mutex::new(HeldStreams { count: 0, fences: Vec::new() });
+static HELD_STREAMS: Mutex<HeldStreams> = Mutex::new(HeldStreams { count: 0, exclusions: 0, fences: Vec::new() });
+static EXCLUSION_ENDED: Condvar = Condvar::new();
 
 struct HeldStreams {
     count: usize,
+    /// The live values of [`NoHeldStreams`].
+    exclusions: usize,
     /// Those that may still lack an event.
     fences: Vec<Weak<Fence>>,
 }
@@ -108,23 +111,42 @@ pub struct HeldStream(());
 impl HeldStream {
     /// First gives all fences their events, so that none waits for this call. It may wait for a context's locks.
     pub fn new() -> Result<Self> {
-        let mut held = lock(&HELD_STREAMS);
+        let mut held = EXCLUSION_ENDED
+            .wait_while(lock(&HELD_STREAMS), |held| held.exclusions > 0)
+            .unwrap_or_else(PoisonError::into_inner);
         held.count += 1;
         let counted = Self(());
         let fences: Vec<_> = held.fences.iter().filter_map(Weak::upgrade).collect();
         drop(held);
         fences.iter().try_for_each(|fence| fence.record()).map(|()| counted)
     }
-
-    /// Whether any call of this process holds a stream.
-    pub fn is_any() -> bool {
-        lock(&HELD_STREAMS).count > 0
-    }
 }
 
 impl Drop for HeldStream {
     fn drop(&mut self) {
         lock(&HELD_STREAMS).count -= 1;
+    }
+}
+
+/// While it lives, no call of this process holds a stream. So one may do what waits for all streams and blocks the
+/// other threads' posts meanwhile, such as a free.
+pub struct NoHeldStreams(());
+
+impl NoHeldStreams {
+    /// `None` if a stream is held.
+    pub fn new() -> Option<Self> {
+        let mut held = lock(&HELD_STREAMS);
+        (held.count == 0).then(|| {
+            held.exclusions += 1;
+            Self(())
+        })
+    }
+}
+
+impl Drop for NoHeldStreams {
+    fn drop(&mut self) {
+        lock(&HELD_STREAMS).exclusions -= 1;
+        EXCLUSION_ENDED.notify_all();
     }
 }
 
@@ -147,4 +169,25 @@ fn is_capturing(_: &Current) -> bool {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use super::{HeldStream, NoHeldStreams};
+
+    #[test]
+    fn no_stream_is_held_during_a_free() {
+        let exclusion = NoHeldStreams::new().unwrap();
+        let (sender, holds) = mpsc::channel();
+        std::thread::spawn(move || sender.send(HeldStream::new().unwrap()));
+        assert!(holds.recv_timeout(Duration::from_millis(100)).is_err());
+        drop(exclusion);
+        let hold = holds.recv_timeout(Duration::from_secs(20)).unwrap();
+        assert!(NoHeldStreams::new().is_none());
+        drop(hold);
+        assert!(NoHeldStreams::new().is_some());
+    }
 }

@@ -38,7 +38,7 @@ pub use copier::{Copier, Rows};
 pub use driver::{device_count, driver_version};
 pub use enqueue::Enqueuer;
 pub use error::Error;
-pub use fence::{Fence, FenceEvents, HeldStream};
+pub use fence::{Fence, FenceEvents, HeldStream, NoHeldStreams};
 pub use gate::{Gate, GatePool, Mark};
 pub use graph::Graph;
 pub use host_copy::{HostCopies, HostCopy};

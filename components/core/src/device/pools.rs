@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use allhands_cuda::{Context, Error, GatePool, HeldStream, HostCopies, Stream, WindowKernels};
+use allhands_cuda::{Context, Error, GatePool, HostCopies, NoHeldStreams, Stream, WindowKernels};
 use foldhash::HashMap;
 
 const SPARE_STREAMS: usize = 16;
@@ -22,16 +22,18 @@ impl Pools {
     /// A stream without work, whose query reports a fault anywhere in its context.
     pub fn idle_stream(&self, context: &Arc<Context>) -> Result<Arc<Stream>, Error> {
         get_or_make(&self.idle_streams, context, || {
-            self.make_spare_streams(context);
+            if let Some(exclusion) = NoHeldStreams::new() {
+                self.make_spare_streams(context, &exclusion);
+            }
             self.new_stream(context).map(Arc::new)
         })
     }
 
     /// Creating a stream may wait for all of a context's work, so some are made while no call holds a stream.
-    pub fn make_spare_streams(&self, context: &Arc<Context>) {
+    pub fn make_spare_streams(&self, context: &Arc<Context>, _: &NoHeldStreams) {
         let mut all = self.spare_streams.lock().unwrap_or_else(PoisonError::into_inner);
         let spares = all.entry(context.id()).or_default();
-        if spares.is_empty() && !HeldStream::is_any() {
+        if spares.is_empty() {
             spares.extend((0..SPARE_STREAMS).map_while(|_| Stream::new(context).ok()));
         }
     }

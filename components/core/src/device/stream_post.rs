@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allhands_cuda::{self as cuda, Allocation, Enqueuer, HeldStream};
+use allhands_cuda::{self as cuda, Allocation, Enqueuer, HeldStream, NoHeldStreams};
 use allhands_settings::{Memory, TransportName};
 
 use super::ability::{Ability, has_route_dependent_bits};
@@ -211,16 +211,17 @@ impl StreamPost {
 
     /// Does what waits for all of the GPU's work, if no call holds a stream. Later on, one that does may need the set-up.
     fn make_ready_for_setup(&self, prepared: &Prepared, stream: &Enqueuer, caller: &impl Caller) -> Result<(), Error> {
-        if HeldStream::is_any() || stream.capture().is_some() {
-            return Ok(());
-        }
-        let unused = self.devices.lock().routes.take_unused();
+        // The state is locked first, since its holder may wait for the exclusion to end.
+        let mut state = self.devices.lock();
+        let Some(exclusion) = NoHeldStreams::new().filter(|_| stream.capture().is_none()) else { return Ok(()) };
+        let unused = state.routes.take_unused();
+        drop(state);
         let may_use_windows = prepared.layout.topology.node_counts().most_on_a_node > 1 || !prepared.uses_network;
         let pools = self.devices.pools.clone();
         let context = stream.context().clone();
         beside_progress(caller, move || {
             drop(unused);
-            pools.make_spare_streams(&context);
+            pools.make_spare_streams(&context, &exclusion);
             // The set-up meets an error again, and tells the peers.
             let _ = may_use_windows.then(|| pools.window_kernels(&context));
         })
