@@ -62,7 +62,9 @@ def test_thread_local_data_leaves_nccl_its_stack(fake_gpu, tmp_path):
 @pytest.mark.parametrize("flags", [(), ("--gpu", "3"), ("--gpu", "-1", "-T", "-p")])
 def test_perftest_checks_every_collective(fake_gpu, flags):
     assert routes_used(perftest("-c", FUSED, *flags, env=fake_gpu).succeeded()) == [{"fused"}] * 3
-    assert routes_used(perftest("-c", "scan,exscan,neighbor_alltoallv", *flags, env=fake_gpu).succeeded()) == [{"staged"}] * 3
+    # On a stream the kernels run any plan.
+    route = "fused" if "-T" in flags else "staged"
+    assert routes_used(perftest("-c", "scan,exscan,neighbor_alltoallv", *flags, env=fake_gpu).succeeded()) == [{route}] * 3
 
 
 @pytest.mark.parametrize("flags", [(), ("--gpu", "0"), ("--nodes", "2")], ids=" ".join)
