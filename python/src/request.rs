@@ -40,11 +40,10 @@ struct Started {
 pub fn run(
     py: Python<'_>,
     team: &allhands::Team,
-    init: impl FnOnce() -> Result<core::Request, Error> + Send,
+    start: impl FnOnce() -> Result<Option<core::Request>, Error> + Send,
 ) -> PyResult<()> {
     let begin = || {
-        let request = init()?;
-        request.post_to_wait()?;
+        let Some(request) = start()? else { return Ok(None) };
         Ok((!request.wait_for(SIGNAL_CHECK_INTERVAL)?).then_some(request))
     };
     let Some(request) = py.detach(begin).map_err(exception)? else { return Ok(()) };

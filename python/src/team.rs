@@ -112,7 +112,7 @@ impl Team {
         let memory = std::mem::take(&mut call.memory);
         let operation = Operation { timeout, will_wait: is_blocking && call.target.is_none(), ..call.operation() };
         if operation.will_wait {
-            return request::run(py, &team, || team.core().init(&operation)).map(|()| None);
+            return request::run(py, &team, || team.core().start_to_wait(&operation)).map(|()| None);
         }
         let init = |callback| team.core().init(&Operation { callback: Some(callback), ..operation });
         let request = Request::start(py, memory, call.target, init)?;

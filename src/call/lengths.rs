@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use allhands_core::Collective::NeighborAlltoallv;
 use allhands_core::Extent::{Absent, One, PerRank};
-use allhands_core::{Aliasing, Operation, RankBuffers, Request, Slot, Span, Team};
+use allhands_core::{Aliasing, Operation, RankBuffers, Slot, Span, Team};
 
 use super::blocks::Owners;
 use super::{Parameters, Usage};
@@ -81,10 +81,19 @@ impl Operands {
 }
 
 impl Parameters<'_> {
+    /// Gives the operation to `submit`.
+    ///
     /// # Safety
-    /// Whenever the request runs, the views must be valid, and `dst` exclusive.
+    /// Whenever the operation runs, the views must be valid, and `dst` exclusive.
     #[inline]
-    pub(super) unsafe fn init(&self, team: &Team, src: Option<View>, dst: View, usage: Usage) -> Result<Request> {
+    pub(super) unsafe fn submit<T>(
+        &self,
+        team: &Team,
+        src: Option<View>,
+        dst: View,
+        usage: Usage,
+        submit: impl Fn(&Team, &Operation) -> Result<T>,
+    ) -> Result<T> {
         let operands = Operands::new(self, team, src, dst);
         let Self { collective, root, arithmetic: Arithmetic { op, element }, tag, timeout, .. } = *self;
         let Usage { will_wait, is_persistent, callback } = usage;
@@ -113,7 +122,7 @@ impl Parameters<'_> {
         };
         check_elements(src.unwrap_or(dst), dst).map_err(refuse)?;
         if !collective.is_uneven() {
-            return team.init(&Operation { bytes: operands.even_bytes().map_err(refuse)?, ..operation });
+            return submit(team, &Operation { bytes: operands.even_bytes().map_err(refuse)?, ..operation });
         }
         // Between nodes a small block's length is not checked, and the rest of one that is too short holds any bytes.
         if collective == allhands_core::Collective::Alltoallv && dst.kind == Kind::Bool {
@@ -123,7 +132,7 @@ impl Parameters<'_> {
         spans.clear();
         let request = self.uneven_bytes(operands, &mut spans).map_err(refuse).and_then(|(bytes, inputs)| {
             let (src_blocks, dst_blocks) = spans.split_at(inputs);
-            team.init(&Operation { bytes, src_blocks, dst_blocks, neighbors: &self.neighbors, ..operation })
+            submit(team, &Operation { bytes, src_blocks, dst_blocks, neighbors: &self.neighbors, ..operation })
         });
         let _ = SPANS.try_with(|spare| spare.set(spans));
         request

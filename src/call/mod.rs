@@ -68,7 +68,7 @@ impl Arguments<'_> {
     pub unsafe fn init(&self, team: &Team, src: Option<View>, dst: View, usage: Usage) -> Result<Request> {
         match self {
             // SAFETY: the promise is the caller's.
-            Self::Collective(parameters) => unsafe { parameters.init(team, src, dst, usage) },
+            Self::Collective(parameters) => unsafe { parameters.submit(team, src, dst, usage, Team::init) },
             // SAFETY: as above.
             Self::PointToPoint(envelope) => team.init_point_to_point(&unsafe { envelope.with(src, dst, usage) }?),
         }
@@ -84,7 +84,9 @@ impl Arguments<'_> {
         match self {
             Self::Collective(parameters) => {
                 // SAFETY: the request is dropped here, which stops it.
-                unsafe { parameters.init(team, src, dst, usage) }?.run()?;
+                if let Some(request) = unsafe { parameters.submit(team, src, dst, usage, Team::start_to_wait) }? {
+                    request.wait()?;
+                }
                 Ok(Receipt::default())
             }
             // SAFETY: the call has stopped when this returns.

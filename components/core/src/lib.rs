@@ -17,6 +17,7 @@
 //! | `device` | Calls on GPU memory |
 //! | `trace` | Coll-trace, spans and the trace file |
 //! | `plan` | The plan cache |
+//! | `short_plan` | Small plans, compiled to steps |
 //! | `bootstrap` | Joining a job |
 //! | `control` | The thread and the sockets of the control plane |
 //! | `team` | Each team's members, calls and error |
@@ -41,6 +42,7 @@ pub mod point_to_point;
 mod progress;
 mod progress_thread;
 mod request;
+mod short_plan;
 mod stamp;
 mod tally;
 mod team;
@@ -60,10 +62,10 @@ pub use control::{RunningJob, running_jobs, to_publish};
 #[cfg(feature = "cuda")]
 pub use device::DeviceUsage;
 pub use error::{Error, ErrorKind};
-pub use handles::{Context, Request, Team};
+pub use handles::{Context, RepeatedCall, Request, Team};
 pub use job::Options;
 pub use log::{report, report_notes};
-pub use operation::{Callback, CustomType, Element, Hooks, Operation, Repetition, Subset};
+pub use operation::{Callback, CustomType, Element, Hooks, Operation, Subset};
 pub use packing::{Packing, stand_in};
 pub use plan::{MAX_ELEMENT_BYTES, precision};
 pub use request::Status;

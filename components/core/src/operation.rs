@@ -190,11 +190,3 @@ impl Operation<'_> {
         }
     }
 }
-
-/// What differs from one call to the next when a request is [repeated](crate::Request::repeat).
-pub struct Repetition {
-    /// Another input and output in host memory, for a request without hooks or packings.
-    pub buffers: Option<[Region; 2]>,
-    /// Where the program makes the call.
-    pub site: Option<CallSite>,
-}

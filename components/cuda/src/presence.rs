@@ -4,8 +4,8 @@
 //! has been loaded since. Otherwise its count of loads does, a little more slowly.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Once;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 /// The public start of the loader's `struct link_map`.
@@ -18,14 +18,17 @@ struct LinkMap {
 }
 
 /// The link after the object that was last at the first look, unless the driver was there by then.
-static END: OnceLock<Option<&'static AtomicPtr<LinkMap>>> = OnceLock::new();
+static END: AtomicPtr<AtomicPtr<LinkMap>> = AtomicPtr::new((&raw const NOT_AN_END).cast_mut());
+static NOT_AN_END: AtomicPtr<LinkMap> = AtomicPtr::new(std::ptr::dangling_mut());
+static FIRST_LOOK: Once = Once::new();
 static IS_LOADED: AtomicBool = AtomicBool::new(false);
 static LOADS_SEARCHED: AtomicU64 = AtomicU64::new(0);
 
 /// Whether `libcuda` is in this process. Asking never loads it.
 #[inline]
 pub fn is_loaded() -> bool {
-    !matches!(END.get(), Some(Some(end)) if end.load(Relaxed).is_null()) && look()
+    // SAFETY: either link that it may point at lives for ever.
+    !unsafe { &*END.load(Acquire) }.load(Relaxed).is_null() && look()
 }
 
 #[inline(never)]
@@ -33,7 +36,11 @@ fn look() -> bool {
     if IS_LOADED.load(Relaxed) {
         return true;
     }
-    END.get_or_init(|| last_link().filter(|_| !search()));
+    FIRST_LOOK.call_once(|| {
+        if let Some(end) = last_link().filter(|_| !search()) {
+            END.store(std::ptr::from_ref(end).cast_mut(), Release);
+        }
+    });
     let mut loads = 0;
     visit_objects(|object| {
         loads = object.dlpi_adds;

@@ -9,7 +9,7 @@ use crate::fold::{Blocks, Fold, edge, pair};
 use crate::isa::{Isa, baseline, compiled_for};
 use crate::located::{Located, Maxloc, Minloc};
 use crate::names::{Datatype, Op};
-use crate::sink::{BLOCK, Sink, Sinks};
+use crate::sink::{BLOCK, Sink, Sinks, Store};
 
 /// Folds a range of bytes.
 type Kernel = unsafe fn(&Fold<'_>, usize, usize);
@@ -197,6 +197,29 @@ impl Reducer {
         let fold = Fold { leftmost, others, sinks: Sinks { first, second }, divisor };
         // SAFETY: the contract is the caller's.
         unsafe { if bytes < BLOCK { (self.edge)(&fold, 0, bytes) } else { self.fold_long(&fold, bytes) } }
+    }
+
+    /// [`fold`](Self::fold) for two inputs and one cached sink.
+    ///
+    /// # Safety
+    ///
+    /// As for `fold`.
+    #[inline(always)]
+    pub unsafe fn fold_pair(&self, left: *const u8, right: *const u8, at: *mut u8, bytes: usize) {
+        // SAFETY: the contract is the caller's.
+        unsafe {
+            if bytes < BLOCK {
+                (self.pair)(left, right, at, bytes)
+            } else {
+                self.fold_long_pair(left, right, at, bytes)
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn fold_long_pair(&self, left: *const u8, right: *const u8, at: *mut u8, bytes: usize) {
+        // SAFETY: the contract is that of `fold_pair`.
+        unsafe { self.fold(&[left, right], Sink { at, store: Store::Cached }, None, bytes, None) }
     }
 
     unsafe fn fold_long(&self, fold: &Fold<'_>, bytes: usize) {

@@ -27,7 +27,9 @@ mod peers;
 mod point_to_point;
 mod receiving;
 mod sending;
+mod short_lane;
 
 pub use endpoint::Endpoint;
 pub use flow::Share;
 pub use link::{Data, Envelope, Event, Kind, Link, Memory, Message, Next, Placement, SendBuffers, Transfer};
+pub use short_lane::{Obstacle, ShortLane, ShortLink};

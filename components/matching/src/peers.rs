@@ -50,7 +50,19 @@ impl Peer {
     /// Whether a message of this cost may go eagerly, and ahead of nothing. It must not be one that was requested.
     #[inline(always)]
     pub fn may_send_at_once(&self, cost: u64) -> bool {
-        self.outgoing.is_empty() && self.requests.is_empty() && self.outflow.has_credit() && self.share.holds(cost)
+        self.may_send_eagerly() && self.share.holds(cost)
+    }
+
+    /// The same for one that the share is known to hold.
+    #[inline(always)]
+    pub fn may_send_eagerly(&self) -> bool {
+        self.outgoing.is_empty() && self.requests.is_empty() && self.outflow.has_credit()
+    }
+
+    /// Whether an eager message of this cost can only be on the link, and taking it gives flow control nothing to do.
+    #[inline(always)]
+    pub fn may_receive_at_once(&self, cost: u64) -> bool {
+        self.unexpected.is_empty() && self.fault.is_none() && self.inflow.is_far_from_limit(cost, self.share)
     }
 
     /// Whether an operation waits for something that the peer will send.
@@ -75,10 +87,21 @@ impl Peers {
 
     #[inline(always)]
     pub fn get(&mut self, rank: Rank, link: &impl Link) -> &mut Peer {
-        let place = match self.places[rank as usize] {
+        let place = self.place_of(rank, link);
+        self.at(place)
+    }
+
+    /// A peer keeps its place for good.
+    #[inline(always)]
+    pub fn place_of(&mut self, rank: Rank, link: &impl Link) -> u32 {
+        match self.places[rank as usize] {
             0 => self.add(rank, link.share(rank)),
             number => number - 1,
-        };
+        }
+    }
+
+    #[inline(always)]
+    pub fn at(&mut self, place: u32) -> &mut Peer {
         &mut self.known[place as usize]
     }
 

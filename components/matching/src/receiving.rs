@@ -16,8 +16,7 @@ impl<L: Link> Endpoint<L> {
     pub(crate) fn try_receive(&mut self, from: Rank, header: &Header, len: usize) -> Next {
         let cost = cost(len);
         let Some(peer) = self.peers.known(from) else { return Next::Unknown };
-        let is_plain = peer.unexpected.is_empty() && peer.fault.is_none() && peer.share.holds(cost);
-        if !is_plain || !peer.inflow.is_far_from_limit(cost, peer.share) {
+        if !peer.share.holds(cost) || !peer.may_receive_at_once(cost) {
             return Next::Unknown;
         }
         let next = self.link.try_receive(from, &Envelope { kind: Kind::Eager, header: *header, len });

@@ -19,7 +19,6 @@ pub type Handler = fn(Call) -> Option<c_int>;
 /// A function that we define, under its `MPI_` and its `PMPI_` name.
 pub struct Entry {
     pub name: &'static str,
-    pub handler: Handler,
     /// Stands in if the MPI lacks the function. A program that probes for it finds ours, and then expects it to work.
     substitute: Handler,
     /// Whether a call that passed us by would give wrong results, since it takes a handle that we know.
@@ -37,8 +36,8 @@ pub struct Route {
 }
 
 impl Entry {
-    pub const fn new(name: &'static str, handler: Handler, substitute: Handler, is_essential: bool) -> Self {
-        Self { name, handler, substitute, is_essential, route: OnceLock::new() }
+    pub const fn new(name: &'static str, substitute: Handler, is_essential: bool) -> Self {
+        Self { name, substitute, is_essential, route: OnceLock::new() }
     }
 
     #[inline]

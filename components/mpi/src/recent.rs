@@ -2,25 +2,46 @@
 //! programs make the same few calls again and again.
 
 use std::cell::UnsafeCell;
+use std::num::NonZeroUsize;
 
-use allhands_core::Request;
+use allhands_core::RepeatedCall;
 
 const KEPT_CALLS: usize = 8;
 
-/// The arguments that are not arrays, as far as a repetition must have the same.
-pub type Key = [usize; 7];
+/// The arguments that are not arrays, as far as a repetition must have the same. The first word stands for the function.
+pub struct Key {
+    words: [usize; 6],
+    len: usize,
+}
+
+impl Key {
+    #[inline(always)]
+    pub fn new<const LEN: usize>(words: [usize; LEN]) -> Self {
+        let mut all = [0; 6];
+        all[..LEN].copy_from_slice(&words);
+        Self { words: all, len: LEN }
+    }
+
+    #[inline(always)]
+    fn matches(&self, kept: &Self) -> bool {
+        self.words[..self.len].iter().zip(&kept.words).all(|(wanted, kept)| wanted == kept)
+    }
+}
 
 pub struct RecentCall {
     pub key: Key,
-    pub request: Request,
+    pub call: RepeatedCall,
     pub buffers: KeptBuffers,
     /// What the summary counts.
     pub bytes: usize,
+    /// That of the latest call, if it alone tells the site.
+    pub return_address: Option<NonZeroUsize>,
 }
 
+#[repr(u8)]
 pub enum KeptBuffers {
-    /// Any input and output with these lengths will do.
-    Contiguous([usize; 2]),
+    /// Any input and output with these lengths will do. The request has those at these addresses.
+    Contiguous { lens: [usize; 2], addresses: [usize; 2] },
     /// The same memory: each block's count and displacement, and the serial of its datatype.
     Typed(Vec<[usize; 3]>),
 }
@@ -49,9 +70,9 @@ impl RecentCalls {
 }
 
 impl Calls {
-    #[inline]
-    pub fn with_key(&self, key: &Key) -> impl Iterator<Item = &RecentCall> {
-        self.kept.iter().filter(move |call| call.key.iter().zip(key).all(|(kept, wanted)| kept == wanted))
+    #[inline(always)]
+    pub fn find(&mut self, key: &Key, fits: impl Fn(&RecentCall) -> bool) -> Option<&mut RecentCall> {
+        self.kept.iter_mut().find(|call| key.matches(&call.key) && fits(call))
     }
 
     pub fn keep(&mut self, call: RecentCall) {

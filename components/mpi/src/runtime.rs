@@ -64,7 +64,7 @@ impl Runtime {
         (!runtime.is_null()).then(|| unsafe { Box::from_raw(runtime) })
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn wait(&self, request: &Request, communicator: &Communicator) -> Result<(), Error> {
         request.wait_with(|idle_polls| {
             if idle_polls % POLLS_PER_MPI_PROGRESS == 0 {

@@ -37,6 +37,11 @@ impl Sites {
         }
     }
 
+    /// Whether the return address alone tells the site, once that is known.
+    pub fn is_direct(&self, call: Call) -> bool {
+        matches!(self.0.get(key(call, call.return_address())), Some(Caller::Program(_)))
+    }
+
     #[cold]
     fn learn(&self, call: Call) -> Option<CallSite> {
         let mut address = call.return_address();

@@ -3,7 +3,9 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use once_cell::race::OnceBox;
 
 /// The key of a node that has no value.
 const VACANT: usize = usize::MAX;
@@ -15,7 +17,7 @@ struct Node<T> {
     next: Link<T>,
 }
 
-type Link<T> = OnceLock<Box<Node<T>>>;
+type Link<T> = OnceBox<Node<T>>;
 
 pub struct Table<T, const BUCKETS: usize = 256> {
     buckets: Box<[Link<T>; BUCKETS]>,
@@ -28,7 +30,7 @@ unsafe impl<T: Send + Sync, const BUCKETS: usize> Sync for Table<T, BUCKETS> {}
 
 impl<T, const BUCKETS: usize> Default for Table<T, BUCKETS> {
     fn default() -> Self {
-        let buckets: Box<[Link<T>]> = (0..BUCKETS).map(|_| OnceLock::new()).collect();
+        let buckets: Box<[Link<T>]> = (0..BUCKETS).map(|_| OnceBox::new()).collect();
         Self { buckets: buckets.try_into().ok().expect("it has that length"), len: 0.into(), writer: Mutex::new(()) }
     }
 }
@@ -92,7 +94,7 @@ impl<T, const BUCKETS: usize> Table<T, BUCKETS> {
         while let Some(node) = link.get() {
             link = &node.next;
         }
-        link.get_or_init(|| Box::new(Node { key: VACANT.into(), value: None.into(), next: OnceLock::new() }))
+        link.get_or_init(|| Box::new(Node { key: VACANT.into(), value: None.into(), next: OnceBox::new() }))
     }
 
     fn lock(&self) -> MutexGuard<'_, ()> {

@@ -71,7 +71,7 @@ pub struct RankBuffers {
 impl Collective {
     /// The table. A v-form has the rules of its even form, with a count for each block.
     #[rustfmt::skip]
-    #[inline]
+    #[inline(always)]
     pub const fn buffer_rules(self) -> BufferRules {
         use {Extent::*, HeldBy::*, Sharing::*, Slot::*};
         let (input, output, sharing) = match self {

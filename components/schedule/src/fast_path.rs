@@ -22,6 +22,15 @@ pub(crate) struct FastPath {
     pub cursor: Cursor,
 }
 
+/// How far someone else has run a plan that has a fast path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// The first task that is not finished.
+    pub task: usize,
+    /// If that task has its result already, how many of its targets have been sent it.
+    pub targets_done: Option<usize>,
+}
+
 /// Why a run, or one task of it, has stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stop {
@@ -60,8 +69,9 @@ impl Graph {
 
 impl Task {
     fn needs_no_send_buffer(&self) -> bool {
-        let has_result_in_memory = self.output.is_some() || matches!(self.inputs[..], [Input::Local(_)]);
-        has_result_in_memory && self.len <= self.streaming.chunk && (self.len <= SMALL_BYTES || self.targets.len() <= 1)
+        self.result().is_some()
+            && self.len <= self.streaming.chunk
+            && (self.len <= SMALL_BYTES || self.targets.len() <= 1)
     }
 }
 
@@ -85,6 +95,26 @@ impl FastPath {
             self.tasks_done += 1;
         }
         Ok(Stop::Done)
+    }
+
+    /// Takes a run over. A task that is among its sends makes the others here, since none can be entered halfway.
+    pub fn take_over(
+        &mut self,
+        graph: &Graph,
+        buffers: &Buffers,
+        call: CallId,
+        owner: u32,
+        position: Position,
+        transport: &mut impl Transport,
+    ) -> Result<Stop, Fault> {
+        self.tasks_done = position.task;
+        let Some(targets_done) = position.targets_done else { return Ok(Stop::Done) };
+        let task = &graph.tasks[position.task];
+        let result = buffers.locate(task.result().expect("its result is in memory"), 0, task.len);
+        let token = Token { owner, place: 0, task: position.task as u32 };
+        let stop = send(&task.targets[targets_done..], result, call, token, &mut self.cursor, transport)?;
+        self.tasks_done += usize::from(stop == Stop::Done);
+        Ok(stop)
     }
 }
 
@@ -115,16 +145,7 @@ impl<E: Executor> RunningTask<'_, E> {
                 output
             }
         };
-        let mut stop = Stop::Done;
-        for lane in &self.task.targets {
-            let header = header(self.call, 0, *lane, 0);
-            let send = self.executor.transport().post_send(lane.rank, &header, Source::Host(result), token)?;
-            if let Status::Pending(handle) = send {
-                self.cursor.note_last_send(lane.rank, handle);
-                stop = Stop::Leave;
-            }
-        }
-        Ok(stop)
+        send(&self.task.targets, result, self.call, token, self.cursor, self.executor.transport())
     }
 
     /// With at most one peer among two operands, the usual case, nothing is held while the task waits.
@@ -208,4 +229,24 @@ impl<E: Executor> RunningTask<'_, E> {
 #[inline(always)]
 fn pass<'a>(task: &Task, inputs: &'a [Operand], output: Region) -> Combine<'a> {
     Combine { inputs, output: Some(output), send_buffer: None, divide: task.divide, is_final: false }
+}
+
+#[inline(always)]
+fn send(
+    targets: &[Lane],
+    result: Region,
+    call: CallId,
+    token: Token,
+    cursor: &mut Cursor,
+    transport: &mut impl Transport,
+) -> Result<Stop, Fault> {
+    let mut stop = Stop::Done;
+    for lane in targets {
+        let header = header(call, 0, *lane, 0);
+        if let Status::Pending(handle) = transport.post_send(lane.rank, &header, Source::Host(result), token)? {
+            cursor.note_last_send(lane.rank, handle);
+            stop = Stop::Leave;
+        }
+    }
+    Ok(stop)
 }

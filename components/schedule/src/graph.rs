@@ -83,6 +83,14 @@ impl Task {
         (self.len - self.offset_of(chunk)).min(self.streaming.chunk)
     }
 
+    /// Where its result is in this rank's memory, if it is anywhere.
+    pub fn result(&self) -> Option<Span> {
+        match (self.output, &self.inputs[..]) {
+            (None, [Input::Local(only)]) => Some(*only),
+            (output, _) => output,
+        }
+    }
+
     /// The streams that this task receives.
     #[inline]
     pub fn sources(&self) -> impl Iterator<Item = Lane> {

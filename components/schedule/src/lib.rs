@@ -30,7 +30,7 @@ pub use buffer_rules::{BufferRules, Extent, HeldBy, RankBuffers, Sharing};
 pub use builder::{Builder, SendWindow};
 pub use collective::Collective;
 pub use executor::{Combine, Executor, Operand};
-pub use fast_path::SMALL_BYTES;
+pub use fast_path::{Position, SMALL_BYTES};
 pub use fault::Fault;
 pub use graph::{Graph, Input, Lane, Stage, Streaming, Task};
 pub use pipeline::{Order, Pipeline, Plan};

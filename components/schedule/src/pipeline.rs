@@ -85,6 +85,7 @@ impl Plan {
     }
 
     /// Whether it is small and simple enough for a schedule to run it straight through.
+    #[inline]
     pub fn has_fast_path(&self) -> bool {
         self.has_fast_path
     }

@@ -76,10 +76,16 @@ impl Buffers {
         self.0[slot as usize]
     }
 
+    /// `len` bytes at `offset` in a slot.
+    #[inline(always)]
+    pub fn part(&self, slot: Slot, offset: usize, len: usize) -> Region {
+        self.slot(slot).part(offset, len)
+    }
+
     /// `len` bytes, starting `skip` bytes into `span`.
     #[inline]
     pub(crate) fn locate(&self, span: Span, skip: usize, len: usize) -> Region {
-        self.slot(span.slot).part(span.offset + skip, len)
+        self.part(span.slot, span.offset + skip, len)
     }
 
     /// The view of one fragment, which starts further into each buffer.

@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 
 use crate::cursor::{Counts, Cursor};
 use crate::event::Event;
-use crate::fast_path::{FastPath, Stop};
+use crate::fast_path::{FastPath, Position, Stop};
 use crate::fragment::Fragment;
 use crate::{Buffers, CallId, Executor, Fault, Order, Plan, Rank, Token, Transport};
 
@@ -111,6 +111,16 @@ impl Schedule {
         }
     }
 
+    /// Right after [`start`](Self::start): skips what someone else has done of a plan that has a fast path.
+    pub fn skip_to(&mut self, plan: &Plan, position: Position, transport: &mut impl Transport) -> Result<(), Fault> {
+        assert!(self.is_on_fast_path && self.is_started);
+        let stop = self.fast_path.take_over(&plan.body, &self.buffers, self.call, self.owner, position, transport)?;
+        if stop == Stop::Leave {
+            self.leave_fast_path(plan);
+        }
+        Ok(())
+    }
+
     /// Like [`advance`](Self::advance), but runs a small plan straight through. That waits for one thing at a time,
     /// so a caller that stays blocked must go on to `advance`. Each poll in vain takes one from `patience`.
     #[inline(always)]
@@ -137,8 +147,7 @@ impl Schedule {
             if !self.is_started {
                 return Ok(Progress::Blocked);
             }
-            self.fill_window(plan);
-            self.window[0].resume(&plan.body, &mut self.fast_path);
+            self.leave_fast_path(plan);
         }
         let mut moved = false;
         for place in 0..plan.pipeline().depth {
@@ -219,6 +228,11 @@ impl Schedule {
 
     fn cursors(&mut self) -> impl Iterator<Item = &mut Cursor> {
         self.window.iter_mut().flat_map(|fragment| &mut fragment.cursors).chain([&mut self.fast_path.cursor])
+    }
+
+    fn leave_fast_path(&mut self, plan: &Plan) {
+        self.fill_window(plan);
+        self.window[0].resume(&plan.body, &mut self.fast_path);
     }
 
     fn fill_window(&mut self, plan: &Plan) {

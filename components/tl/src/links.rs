@@ -8,14 +8,16 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use allhands_kernels::Store;
-use allhands_matching::{Data, Envelope, Event, Link, Message, Next, Placement, SendBuffers, Share, Transfer};
+use allhands_matching::{
+    Data, Envelope, Event, Link, Message, Next, Obstacle, Placement, SendBuffers, Share, ShortLink, Transfer,
+};
 use allhands_schedule::{Borrowed, Destination, Fault, Lane, OperationId, Rank, Region};
 use foldhash::HashMap;
 
 use crate::buffer::BufferPool;
 use crate::doorbell::Doorbell;
 use crate::loopback::Loopback;
-use crate::shm::Shm;
+use crate::shm::{self, Shm};
 
 /// A link between nodes.
 pub trait Network: Link + Send {
@@ -230,12 +232,7 @@ impl Link for Links {
 
     #[inline(always)]
     fn try_send(&mut self, to: Rank, envelope: &Envelope, data: Region) -> bool {
-        let Some(peer) = self.shm.index(to) else { return false };
-        let is_sent = self.shm.outbox.try_send(peer, envelope, data);
-        if is_sent {
-            self.shm.sleep_words.wake(peer, &self.doorbell);
-        }
-        is_sent
+        self.shm.index(to).is_some_and(|peer| self.send_short(peer as u32, || *envelope, data))
     }
 
     #[inline(always)]
@@ -301,6 +298,45 @@ impl Link for Links {
 
     fn reaches_device_memory(&self, peer: Rank) -> bool {
         peer != self.rank && self.shm.index(peer).is_none() && self.network().reaches_device_memory(peer)
+    }
+}
+
+/// Only shared memory has such messages. They travel in their slots.
+impl ShortLink for Links {
+    fn short_address(&self, peer: Rank, len: usize) -> Option<u32> {
+        self.shm.index(peer).filter(|_| len <= shm::INLINE).map(|index| index as u32)
+    }
+
+    #[inline(always)]
+    fn send_short(&mut self, to: u32, envelope: impl Fn() -> Envelope, data: Region) -> bool {
+        let is_sent = self.shm.outbox.try_send(to as usize, envelope, data);
+        if is_sent {
+            self.shm.sleep_words.wake(to as usize, &self.doorbell);
+        }
+        is_sent
+    }
+
+    #[inline(always)]
+    fn peek_short(&self, from: u32, expected: impl Fn() -> Envelope) -> Result<Borrowed<'_>, Obstacle> {
+        self.shm.inbox.peek(from as usize, expected)
+    }
+
+    #[inline(always)]
+    fn receive_short(
+        &mut self,
+        from: u32,
+        expected: impl Fn() -> Envelope,
+        read: impl FnOnce(Region),
+    ) -> Result<(), Obstacle> {
+        self.shm.inbox.peek_and_consume(from as usize, expected, read)?;
+        self.shm.sleep_words.wake(from as usize, &self.doorbell);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn consume_short(&mut self, from: u32) {
+        self.shm.inbox.consume(from as usize);
+        self.shm.sleep_words.wake(from as usize, &self.doorbell);
     }
 }
 

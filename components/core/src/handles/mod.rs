@@ -3,9 +3,11 @@
 mod context;
 #[cfg(feature = "cuda")]
 mod device;
+mod repeated;
 mod request;
 mod team;
 
 pub use context::Context;
+pub use repeated::RepeatedCall;
 pub use request::Request;
 pub use team::Team;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::operation::{Hooks, Repetition};
+use crate::operation::Hooks;
 use crate::packing::Packing;
 use crate::point_to_point::Receipt;
 use crate::request::{Driver, RequestStatus, Requests, Status};
@@ -33,18 +33,6 @@ impl Request {
     #[inline]
     pub fn post_to_wait(&self) -> Result<(), Error> {
         Engine::post(&self.0, true)
-    }
-
-    /// Whether [`repeat`](Self::repeat) would do all that a new init does.
-    pub fn is_repeatable(&self) -> bool {
-        self.with_requests(|requests, index| requests.is_repeatable(index)).unwrap_or(false)
-    }
-
-    /// Starts a [repeatable](Self::is_repeatable) request as the team's next call, for a caller that goes on to wait. That
-    /// spares the call its init and its release, and peers cannot tell.
-    #[inline]
-    pub fn repeat(&self, repetition: &Repetition) -> Result<(), Error> {
-        Engine::post_as(&self.0, Some(repetition), true)
     }
 
     /// Where the request stands. This makes no progress.

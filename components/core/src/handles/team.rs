@@ -75,9 +75,17 @@ impl Team {
     #[inline(always)]
     pub fn init(&self, operation: &Operation) -> Result<Request, Error> {
         let init = |parts: &mut Parts| {
-            parts.requests.init(&self.engine, &mut parts.teams, &mut parts.plans, self.index, operation)
+            let index = parts.requests.init(&self.engine, &mut parts.teams, &mut parts.plans, self.index, operation)?;
+            Ok(Request(parts.requests.status(index).clone()))
         };
-        self.engine.with(init)?.map(Request)
+        self.engine.with(init)?
+    }
+
+    /// Prepares and starts a collective without a callback, for a caller that goes on to wait for it at once. A small one
+    /// is mostly done on return, and then there is no request.
+    #[inline(always)]
+    pub fn start_to_wait(&self, operation: &Operation) -> Result<Option<Request>, Error> {
+        Ok(self.engine.init_and_post(self.index, operation)?.map(Request))
     }
 
     /// Prepares a send, a receive or one of each. Messages take their places in the order of matching at each post.

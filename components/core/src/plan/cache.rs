@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use allhands_cl::Resizer;
 use allhands_schedule::Collective;
+use allhands_tl::Router;
 use foldhash::fast::RandomState;
 use lru::LruCache;
 
@@ -39,12 +40,18 @@ impl Default for PlanCache {
 impl PlanCache {
     /// If the result has a resizer, it may be for other counts.
     #[inline(always)]
-    pub fn prepare(&mut self, job: &Job, layout: &Arc<Layout>, operation: &Operation) -> Result<&Arc<Prepared>, Error> {
+    pub fn prepare(
+        &mut self,
+        job: &Job,
+        layout: &Arc<Layout>,
+        operation: &Operation,
+        router: &mut Router,
+    ) -> Result<&Arc<Prepared>, Error> {
         let key = key(layout, operation);
         let class = (key.into_iter().fold(0, u64::wrapping_add).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 59) as usize;
         let is_key = |known: &Key| known.iter().zip(key).all(|(known, wanted)| *known == wanted);
         if !self.recent[class].as_ref().is_some_and(|(known, prepared)| is_key(known) && prepared.serves(operation)) {
-            let prepared = self.find_or_make(job, layout, operation, key)?;
+            let prepared = self.find_or_make(job, layout, operation, router, key)?;
             if let Some((displaced, _)) = self.recent[class].replace((key, prepared)) {
                 self.prepared.promote(&displaced);
             }
@@ -58,6 +65,7 @@ impl PlanCache {
         job: &Job,
         layout: &Arc<Layout>,
         operation: &Operation,
+        router: &mut Router,
         mut key: Key,
     ) -> Result<Arc<Prepared>, Error> {
         match self.prepared.get(&key) {
@@ -68,7 +76,7 @@ impl PlanCache {
         if let Some(known) = self.prepared.get(&key).filter(|known| known.serves(operation)) {
             return Ok(known.clone());
         }
-        let prepared = Arc::new(Prepared::new(job, layout, operation)?);
+        let prepared = Arc::new(Prepared::new(job, layout, operation, router)?);
         self.weight += weight(&prepared);
         if let Some(replaced) = self.prepared.put(key, prepared.clone()) {
             self.weight -= weight(&replaced);

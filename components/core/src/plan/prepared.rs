@@ -6,11 +6,13 @@ use allhands_cl::{Aliasing, Call, Choice, Medium, Planned, Precision, Resizer, S
 use allhands_control::Description;
 use allhands_kernels::{Datatype, Op, Reducer, Store};
 use allhands_schedule::Plan;
+use allhands_tl::Router;
 
 use crate::digest::mix;
 use crate::error::Error;
 use crate::job::Job;
 use crate::operation::{Element, Operation};
+use crate::short_plan::ShortPlan;
 use crate::team::Layout;
 
 /// An output of this size outgrows a core's share of any cache, so it is written without being fetched first.
@@ -26,6 +28,8 @@ pub(crate) struct Prepared {
     pub plan: Plan,
     /// Set if the plan can serve other counts. A request then [`resize`](Self::resize)s a copy of its own.
     pub resizer: Option<Arc<Resizer>>,
+    /// How a post on the fast path begins.
+    pub short_plan: ShortPlan,
     pub choice: Choice,
     /// The bytes that the input and the output must have.
     pub extents: [usize; 2],
@@ -95,7 +99,12 @@ impl Prepared {
     }
 
     #[cold]
-    pub(super) fn new(job: &Job, layout: &Arc<Layout>, operation: &Operation) -> Result<Self, Error> {
+    pub(super) fn new(
+        job: &Job,
+        layout: &Arc<Layout>,
+        operation: &Operation,
+        router: &mut Router,
+    ) -> Result<Self, Error> {
         let ranks = layout.members().len();
         let (shape, reduction) = shape(operation, ranks)?;
         let call = Call {
@@ -120,9 +129,14 @@ impl Prepared {
         let (description, signature) = describe(layout, &call, operation, reduction);
         let extents = call.extents(layout.me, ranks);
         let uses_network = layout.group().link().medium == Medium::Network;
+        let short_plan = match plan.has_fast_path() && resizer.is_none() {
+            true => ShortPlan::new(&plan, reducer, ranks as u32, router),
+            false => ShortPlan::without_steps(),
+        };
         Ok(Self {
             call,
             layout: layout.clone(),
+            short_plan,
             plan,
             resizer: resizer.map(Arc::new),
             choice,

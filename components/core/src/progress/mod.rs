@@ -17,6 +17,6 @@ mod sleepers;
 mod watchdog;
 
 pub(crate) use handover::{Callers, Handover, Step};
-pub(crate) use pacer::{NETWORK_POLL_WEIGHT, POLLS_BEFORE_YIELD, Pacer, SPIN};
+pub(crate) use pacer::{NETWORK_POLL_WEIGHT, Pacer, SPIN};
 pub(crate) use queue::{Pass, Queue};
 pub(crate) use sleepers::{Leaving, Sleepers};

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use allhands_tl::os;
 
 /// Fruitless polls after which the core is offered to others: some tens of microseconds.
-pub(crate) const POLLS_BEFORE_YIELD: u32 = 1000;
+const POLLS_BEFORE_YIELD: u32 = 1000;
 /// A look at a socket costs about as much as this many at shared memory.
 pub(crate) const NETWORK_POLL_WEIGHT: u32 = 20;
 /// On a shared core, the kernel is asked only this often whether yields still let something else run.
@@ -52,6 +52,16 @@ impl Pacer {
     #[inline]
     pub fn shares_core(&self) -> bool {
         self.is_oversubscribed || self.is_contended.load(Relaxed)
+    }
+
+    /// How often a caller that only waits may poll in vain under the engine's lock.
+    #[inline]
+    pub fn patience(&self, uses_network: bool) -> u32 {
+        match self.shares_core() {
+            true => 0,
+            false if uses_network => POLLS_BEFORE_YIELD / NETWORK_POLL_WEIGHT,
+            false => POLLS_BEFORE_YIELD,
+        }
     }
 
     #[inline]

@@ -9,12 +9,13 @@ use allhands_tl::Router;
 
 use super::executor::HostExecutor;
 use super::packed::{PackedBuffers, PackingExecutor};
+use super::repetition::Repetition;
 use crate::call_site::CallSite;
 use crate::device::DeviceRun;
 use crate::error::{Error, ErrorKind};
 use crate::operation::{CustomType, Element, Operation};
 use crate::plan::{Post, Prepared, Steps};
-use crate::team::CallIdentity;
+use crate::team::{CallIdentity, Sequence};
 
 /// A barrier's one-byte input and output come first in the scratch.
 const TOKEN_BYTES: usize = 16;
@@ -76,8 +77,26 @@ impl CollectiveState {
         Ok(())
     }
 
+    /// Takes on what may differ in a repeated call.
+    pub fn repeat(&mut self, repetition: &Repetition) {
+        self.buffers = repetition.buffers;
+        self.site = repetition.site;
+    }
+
     #[inline(always)]
-    pub fn set_buffers(&mut self, src: Region, dst: Region) -> Result<(), Error> {
+    pub fn name_post(&mut self, sequence: &mut Sequence) -> (CallId, Record) {
+        let (call, id) = sequence.name_post(&mut self.identity);
+        (call, Record { id, description: self.prepared.description })
+    }
+
+    #[inline(always)]
+    pub fn start(&mut self, call: CallId) {
+        self.schedule.arm(&self.prepared.plan, self.buffers);
+        self.schedule.start(&self.prepared.plan, call);
+    }
+
+    #[inline(always)]
+    fn set_buffers(&mut self, src: Region, dst: Region) -> Result<(), Error> {
         let Prepared { call, plan, extents, .. } = &*self.prepared;
         // SAFETY: `load` has made the scratch this long, and it stays as it is until the state takes on another call.
         let scratch = unsafe { Region::new(self.scratch.as_mut_ptr(), TOKEN_BYTES + plan.scratch_bytes()) };

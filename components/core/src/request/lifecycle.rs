@@ -12,9 +12,9 @@ use allhands_schedule::{CallId, Progress, Rank, Transport};
 use allhands_settings::Level;
 use allhands_tl::Router;
 
-use super::collective::CollectiveState;
 use super::packed::PackedBuffers;
 use super::pool::{Pool, Slot};
+use super::repetition::Repetition;
 use super::state::{RequestState, Work};
 use super::status::{DONE, READY, RUNNING, RequestStatus, Status};
 use super::transfer::Messages;
@@ -23,7 +23,7 @@ use crate::control::Control;
 use crate::device::SharedDeviceState;
 use crate::error::{Error, ErrorKind};
 use crate::job::Job;
-use crate::operation::{Callback, Hooks, Operation, Repetition};
+use crate::operation::{Callback, Hooks, Operation};
 use crate::packing::Packing;
 use crate::plan::{PlanCache, Post};
 use crate::point_to_point::PointToPoint;
@@ -75,7 +75,7 @@ pub(crate) struct Requests<Owner> {
     /// Made by the first call on GPU memory.
     #[cfg(feature = "cuda")]
     pub(super) devices: Option<SharedDeviceState>,
-    observer: Observer,
+    pub(super) observer: Observer,
     pub tally: Tally,
     /// It is the caller outside a pass.
     pub driver: Driver,
@@ -171,6 +171,7 @@ impl<Owner> Requests<Owner> {
         }
     }
 
+    /// Gives the new request's index.
     #[inline(always)]
     pub fn init(
         &mut self,
@@ -179,7 +180,7 @@ impl<Owner> Requests<Owner> {
         plans: &mut PlanCache,
         team: usize,
         operation: &Operation,
-    ) -> Result<Arc<RequestStatus<Owner>>, Error> {
+    ) -> Result<usize, Error> {
         let index = match self.load(owner, teams, plans, team, operation) {
             Ok(index) => index,
             Err(reason) => {
@@ -208,7 +209,9 @@ impl<Owner> Requests<Owner> {
         // Peers take a call that is recorded but not negotiated for one on host buffers, so this follows the above.
         let Slot { status, state } = &mut self.pool[index];
         let collective = state.work.collective();
-        record_init(teams, &state.team, collective);
+        if let Some(id) = collective.identity.init_id() {
+            teams.record(&state.team, Record { id, description: collective.prepared.description }, collective.site);
+        }
         if !state.team.is_internal {
             self.tally.served[operation.collective as usize] += 1;
             if self.job.log.traces(Level::Info) {
@@ -216,31 +219,13 @@ impl<Owner> Requests<Owner> {
                 coll_trace::init(&self.job, &state.team, operation, &collective.prepared, status.address(), on_device);
             }
         }
-        Ok(status.clone())
+        Ok(index)
     }
 
-    /// A call on a GPU is negotiated at its init, and coll-trace has a line for each init.
-    pub fn is_repeatable(&self, index: usize) -> bool {
-        let state = self.state(index);
-        matches!(&state.work, Work::Collective(collective) if collective.identity.is_ordered_and_single())
-            && state.device.is_none()
-            && !self.job.log.traces(Level::Info)
-    }
-
-    /// Does what an init would for a repeatable request.
-    #[inline(always)]
-    pub fn renew(&mut self, index: usize, teams: &mut TeamTable, repetition: &Repetition) -> Result<(), Error> {
-        let Slot { status, state } = &mut self.pool[index];
-        assert!(status.get() != Status::Running);
-        let collective = state.work.collective();
-        if let Some([src, dst]) = repetition.buffers {
-            collective.set_buffers(src, dst)?;
-        }
-        collective.site = repetition.site;
-        collective.identity = teams.sequence(state.team_index).identify_ordered(collective.prepared.signature, false);
-        record_init(teams, &state.team, collective);
-        self.tally.served[collective.prepared.call.shape.collective as usize] += 1;
-        Ok(())
+    /// What a request's handle holds.
+    #[inline]
+    pub fn status(&self, index: usize) -> &Arc<RequestStatus<Owner>> {
+        &self.pool[index].status
     }
 
     pub fn init_transfer(
@@ -290,9 +275,9 @@ impl<Owner> Requests<Owner> {
         self.pool[index].state.is_handed_over = true;
     }
 
-    /// Begins a post. Nothing moves before its first turn.
+    /// Begins a post, as a new call if there is a `repetition`. Nothing moves before its first turn.
     #[inline]
-    pub fn start(&mut self, index: usize, teams: &mut TeamTable) -> Result<(), Error> {
+    pub fn start(&mut self, index: usize, teams: &mut TeamTable, repetition: Option<&Repetition>) -> Result<(), Error> {
         #[cfg(feature = "cuda")]
         if self.devices.is_some() {
             self.attach_device_for_route(index);
@@ -319,17 +304,21 @@ impl<Owner> Requests<Owner> {
             status.set(RUNNING);
             return Ok(());
         };
-        let (call, id) = teams.sequence(state.team_index).name_post(&mut collective.identity);
-        state.record = Record { id, description: collective.prepared.description };
-        collective.schedule.arm(&collective.prepared.plan, collective.buffers);
-        collective.schedule.start(&collective.prepared.plan, call);
+        let (call, record) = match repetition {
+            None => collective.name_post(teams.sequence(state.team_index)),
+            Some(repetition) => {
+                collective.repeat(repetition);
+                repetition.name_post(teams, &mut self.tally)
+            }
+        };
+        state.record = record;
+        collective.start(call);
         if let Some(device) = &mut state.device {
             device.start(collective.post(call, state.record, state.timeout));
         }
         // As at init, this follows the device's part.
-        if state.record.is_own_post() {
-            note_site(&state.team, state.record, collective);
-            teams.record(&state.team, state.record);
+        if repetition.is_some() || record.is_own_post() {
+            teams.record(&state.team, record, collective.site);
         }
         status.set(RUNNING);
 
@@ -443,8 +432,10 @@ impl<Owner> Requests<Owner> {
         operation: &Operation,
     ) -> Result<usize, Error> {
         let prepared = match operation.subset {
-            None => plans.prepare(&self.job, &teams.state(team).layout, operation)?,
-            Some(subset) => plans.prepare(&self.job, &teams.layout_of_subset(team, subset)?, operation)?,
+            None => plans.prepare(&self.job, &teams.state(team).layout, operation, &mut self.router)?,
+            Some(subset) => {
+                plans.prepare(&self.job, &teams.layout_of_subset(team, subset)?, operation, &mut self.router)?
+            }
         };
         self.pool.take(owner, teams.state(team), prepared, operation)
     }
@@ -507,22 +498,6 @@ impl<Owner> Requests<Owner> {
         }
         status.set(code);
         state.callback.map(|callback| PendingCallback { callback, code })
-    }
-}
-
-#[inline(always)]
-fn record_init(teams: &mut TeamTable, team: &TeamState, collective: &CollectiveState) {
-    if let Some(id) = collective.identity.init_id() {
-        let record = Record { id, description: collective.prepared.description };
-        note_site(team, record, collective);
-        teams.record(team, record);
-    }
-}
-
-#[inline(always)]
-fn note_site(team: &TeamState, record: Record, collective: &CollectiveState) {
-    if let Some(site) = collective.site {
-        team.sites.note(record, site);
     }
 }
 

@@ -7,6 +7,8 @@
 //! | `state` | What all requests have |
 //! | `pool` | Keeps states and their memory from one call to the next |
 //! | `lifecycle` | Init, start, a turn, completion and finalize |
+//! | `fast_post` | Start and first turn in one, for a small call |
+//! | `repetition` | Makes a call again without an init |
 //! | `short_messages` | Blocking sends and receives that need no request |
 //! | `executor` | Runs a schedule's tasks on host memory |
 //! | `packed` | The same for buffers with gaps |
@@ -16,15 +18,19 @@ mod collective;
 #[cfg(feature = "cuda")]
 mod device;
 mod executor;
+mod fast_post;
 mod lifecycle;
 mod packed;
 mod pool;
+mod repetition;
 mod short_messages;
 mod state;
 mod status;
 mod transfer;
 
+pub(crate) use fast_post::FastPost;
 pub(crate) use lifecycle::{Driver, PendingCallback, Requests, Turn};
+pub(crate) use repetition::Repetition;
 pub(crate) use state::{Peers, RequestState};
 pub(crate) use status::RequestStatus;
 pub use status::Status;

@@ -158,6 +158,14 @@ impl RequestState {
         })
     }
 
+    /// Whether it is a collective with a fast path, none of whose posts needs more than its plan.
+    #[inline(always)]
+    pub(super) fn suits_fast_post(&self) -> bool {
+        let Work::Collective(collective) = &self.work else { return false };
+        let is_plain = collective.packed.is_none() && self.hooks.is_none() && self.callback.is_none();
+        is_plain && collective.prepared.plan.has_fast_path()
+    }
+
     #[inline]
     pub fn uses_network(&self) -> bool {
         match &self.work {

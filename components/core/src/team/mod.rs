@@ -20,7 +20,7 @@ mod table;
 
 pub(crate) use layout::Layout;
 pub(crate) use registry::Registry;
-pub(crate) use sequence::CallIdentity;
+pub(crate) use sequence::{CallIdentity, Sequence};
 pub(crate) use state::TeamState;
 pub(crate) use table::TeamTable;
 pub use table::{TeamId, TeamOptions};

@@ -7,8 +7,11 @@ use allhands_control::{Record, TeamKey};
 use allhands_schedule::CallId;
 use foldhash::HashMap;
 
-use crate::digest::{digest_of, mix};
+use crate::digest::digest_of;
 use crate::operation::Operation;
+
+/// An odd number whose multiples lie far apart.
+const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub(crate) struct Sequence {
     team: TeamKey,
@@ -71,12 +74,13 @@ impl Sequence {
     #[inline(always)]
     pub fn identify_ordered(&mut self, signature: u64, is_persistent: bool) -> CallIdentity {
         self.ordered_calls += 1;
-        self.chain = mix(self.chain, signature);
+        // The signature is well mixed already. Each operation is reversible, so no difference is ever lost.
+        self.chain = (self.chain.rotate_left(23) ^ signature).wrapping_mul(ODD);
         CallIdentity { number: self.ordered_calls, is_tagged: false, is_persistent, signature: self.chain, posts: 0 }
     }
 
     /// Names the next post for the transports, and gives the id of its record.
-    #[inline]
+    #[inline(always)]
     pub fn name_post(&mut self, identity: &mut CallIdentity) -> (CallId, u64) {
         let posts = match identity.is_tagged {
             true => self.tagged_posts.entry(identity.number).or_default(),
@@ -84,7 +88,8 @@ impl Sequence {
         };
         let post = *posts;
         *posts += 1;
-        let name = mix(mix(self.team, identity.number), post);
+        // The team's key is a digest already, and the odd factor keeps the posts of one call far from those of any other.
+        let name = self.team.wrapping_add(identity.number.wrapping_mul(ODD)).wrapping_add(post);
         let record_id = match identity.is_tagged {
             true => Record::tagged_id(name),
             // A plain call's init stands for its first post.

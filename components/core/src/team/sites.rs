@@ -15,7 +15,7 @@ const KEPT_CALLS: usize = 128;
 pub(crate) struct Sites(OnceLock<Box<[AtomicU64; KEPT_CALLS]>>);
 
 impl Sites {
-    #[inline]
+    #[inline(always)]
     pub fn note(&self, call: Record, site: CallSite) {
         let Some(sequence) = call.sequence() else { return };
         let words = self.0.get_or_init(|| Box::new(std::array::from_fn(|_| AtomicU64::new(0))));

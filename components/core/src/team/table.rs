@@ -11,6 +11,7 @@ use super::layout::{Layout, Layouts};
 use super::registry::Registry;
 use super::sequence::Sequence;
 use super::state::TeamState;
+use crate::call_site::CallSite;
 use crate::digest::{digest_of, mix};
 use crate::error::Error;
 use crate::job::Job;
@@ -103,8 +104,11 @@ impl TeamTable {
     }
 
     /// Adds to the history that peers can ask for.
-    #[inline]
-    pub fn record(&mut self, team: &TeamState, record: Record) {
+    #[inline(always)]
+    pub fn record(&mut self, team: &TeamState, record: Record, site: Option<CallSite>) {
+        if let Some(site) = site {
+            team.sites.note(record, site);
+        }
         self.records += 1;
         team.record(record, self.records);
     }

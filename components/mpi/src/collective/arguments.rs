@@ -6,7 +6,7 @@ use allhands_core::{Collective, Sharing, Slot};
 
 use super::signature::{Blocks, Side, Signature};
 use crate::call::Call;
-use crate::mpi::{Handle, Handles, Ints, Mpi, abi};
+use crate::mpi::{Handle, Handles, Ints, Mpi};
 
 /// One of a collective's functions.
 pub struct Form {
@@ -41,27 +41,27 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    #[inline]
+    #[inline(always)]
     pub fn collective(self) -> Collective {
         self.form.signature.collective
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn side(self, slot: Slot) -> Side {
         if slot == Slot::Src { self.form.signature.send } else { self.form.signature.receive }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn communicator(self) -> Handle {
         self.mpi.handle(self.call.word(self.form.signature.communicator))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn op(self) -> Handle {
         self.mpi.handle(self.call.word(self.form.signature.op))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn root(self) -> Option<c_int> {
         self.collective().is_rooted().then(|| self.call.int(self.form.signature.root))
     }
@@ -74,23 +74,23 @@ impl Arguments {
         (address != 0).then(|| unsafe { Handles::new(self.mpi, address) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn buffer(self, side: Side) -> usize {
         self.call.word(side.buffer)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn asks_for_in_place(self) -> bool {
         let unused = match self.collective().buffer_rules().sharing {
             Sharing::OnRequest(Slot::Src) => Slot::Dst,
             Sharing::OnRequest(_) => Slot::Src,
             Sharing::Always | Sharing::Never => return false,
         };
-        self.buffer(self.side(unused)) == self.mpi.address(abi::IN_PLACE)
+        self.buffer(self.side(unused)) == self.mpi.in_place
     }
 
     /// Whether one of the side's arrays is NULL.
-    #[inline]
+    #[inline(always)]
     pub fn lacks_array(self, side: Side) -> bool {
         let is_null = |parameter: usize| self.call.word(parameter) == 0;
         side.blocks.has_counts() && is_null(side.count)
@@ -98,7 +98,7 @@ impl Arguments {
             || side.blocks == Blocks::Typed && is_null(side.datatype)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count(self, side: Side, block: usize) -> i64 {
         match (side.blocks.has_counts(), self.form.has_large_counts) {
             // SAFETY: the array has an entry for each block.
@@ -108,14 +108,14 @@ impl Arguments {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn displacement(self, side: Side, block: usize) -> i64 {
         let is_wide = self.form.has_large_counts || self.form.always_has_large_displacements();
         // SAFETY: the array has an entry for each block.
         unsafe { Ints::new(self.call.word(side.count + 1), is_wide) }.get(block)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn datatype(self, side: Side, block: usize) -> Handle {
         match side.blocks {
             // SAFETY: the array has an entry for each block.

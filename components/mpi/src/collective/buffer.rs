@@ -171,7 +171,7 @@ impl<'a> Reader<'a> {
     #[inline]
     fn origin(self) -> Result<usize, Failure> {
         match self.arguments.buffer(self.side) {
-            origin if origin != self.arguments.mpi.address(abi::IN_PLACE) => Ok(origin),
+            origin if origin != self.arguments.mpi.in_place => Ok(origin),
             _ => Err(Failure::new(abi::ERR_BUFFER, "MPI_IN_PLACE is not allowed for this buffer on this rank")),
         }
     }

@@ -25,7 +25,7 @@ mod user_op;
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use allhands_core::{CallSite, Error, Operation};
+use allhands_core::{Error, Operation};
 use arguments::Arguments;
 pub use arguments::{Form, Mode};
 pub use left::run_older_form;
@@ -33,9 +33,9 @@ pub use left::run_older_form;
 use crate::call::Call;
 use crate::communicator::Communicator;
 use crate::failure::Failure;
-use crate::mpi::abi;
+use crate::mpi::{Handle, Mpi, abi};
 use crate::reentry::Inside;
-use crate::request::{Prepared, Request};
+use crate::request::Request;
 use crate::runtime::Runtime;
 use crate::summary::{self, Reason};
 
@@ -51,10 +51,24 @@ impl<Cause: Into<Failure>> From<Cause> for Refusal {
     }
 }
 
-#[inline(never)]
+/// Each function has its own copy of this, in which the places of the arguments are constants.
+#[inline(always)]
 pub fn serve(call: Call, form: &'static Form) -> Option<c_int> {
     let runtime = Runtime::get()?;
     let inside = Inside::enter()?;
+    let arguments = Arguments { mpi: runtime.mpi, call, form };
+    if form.mode == Mode::Blocking
+        && let Some(communicator) = runtime.communicators.get(arguments.communicator().0)
+        && let Some(outcome) = repeat::run(runtime, communicator, arguments)
+    {
+        let Err(error) = outcome else { return Some(abi::SUCCESS) };
+        return Some(raise(inside, call, runtime.mpi, arguments.communicator(), error.into()));
+    }
+    serve_anew(runtime, inside, call, form)
+}
+
+#[inline(never)]
+fn serve_anew(runtime: &Runtime, inside: Inside, call: Call, form: &'static Form) -> Option<c_int> {
     let arguments = Arguments { mpi: runtime.mpi, call, form };
     let outcome = match runtime.communicators.get(arguments.communicator().0) {
         Some(communicator) if communicator.spans_jobs() => Err(Refusal::Left(Reason::SpansJobs)),
@@ -69,44 +83,25 @@ pub fn serve(call: Call, form: &'static Form) -> Option<c_int> {
             count_left(runtime, arguments, reason);
             None
         }
-        Err(Refusal::Failed(failure)) => {
-            // The handler may make calls of its own, or never return.
-            drop(inside);
-            Some(failure.raise(runtime.mpi, call.entry.name, arguments.communicator()))
-        }
+        Err(Refusal::Failed(failure)) => Some(raise(inside, call, runtime.mpi, arguments.communicator(), failure)),
     }
 }
 
-#[inline(always)]
-fn run(runtime: &Runtime, communicator: &Communicator, arguments: Arguments) -> Result<(), Refusal> {
-    let (key, site) = (repeat::key(arguments), runtime.sites.of(arguments.call));
-    // SAFETY: this is such a call.
-    let recent = unsafe { communicator.recent.get() };
-    let repetition = |earlier| Some((earlier, repeat::repetition(runtime, earlier, arguments, site)?));
-    if let Some((earlier, repetition)) = key.as_ref().and_then(|key| recent.with_key(key).find_map(repetition)) {
-        earlier.request.repeat(&repetition)?;
-        communicator.count_served(earlier.bytes);
-        return Ok(runtime.wait(&earlier.request, communicator)?);
-    }
-    let prepared = run_anew(runtime, communicator, arguments, site)?;
-    if let Some(key) = key {
-        repeat::keep(runtime, recent, key, arguments, prepared);
-    }
-    Ok(())
+#[cold]
+fn raise(inside: Inside, call: Call, mpi: &Mpi, communicator: Handle, failure: Failure) -> c_int {
+    // The handler may make calls of its own, or never return.
+    drop(inside);
+    failure.raise(mpi, call.entry.name, communicator)
 }
 
 #[inline(never)]
-fn run_anew(
-    runtime: &Runtime,
-    communicator: &Communicator,
-    arguments: Arguments,
-    site: Option<CallSite>,
-) -> Result<Prepared, Refusal> {
-    let prepared = prepare::prepare(runtime, communicator, arguments, site)?;
+fn run(runtime: &Runtime, communicator: &Communicator, arguments: Arguments) -> Result<(), Refusal> {
+    let prepared = prepare::prepare(runtime, communicator, arguments, runtime.sites.of(arguments.call))?;
     prepared.request.post_to_wait()?;
     communicator.count_served(prepared.bytes);
     runtime.wait(&prepared.request, communicator)?;
-    Ok(prepared)
+    repeat::keep(runtime, communicator, arguments, prepared);
+    Ok(())
 }
 
 #[inline(never)]

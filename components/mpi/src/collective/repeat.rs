@@ -2,64 +2,83 @@
 //!
 //! A call with predefined datatypes and without arrays may have other buffers. An alltoallw must be the same throughout.
 
-use allhands_core::{CallSite, Collective, Region, Repetition, Slot, cuda};
+use std::num::NonZeroUsize;
+
+use allhands_core::{Collective, Error, Region, RepeatedCall, Slot, cuda};
 
 use super::arguments::Arguments;
 use super::buffer::{callers_region, overlap};
 use super::signature::Blocks;
-use crate::mpi::abi;
-use crate::recent::{Calls, KeptBuffers, Key, RecentCall};
+use crate::call::Call;
+use crate::communicator::Communicator;
+use crate::recent::{KeptBuffers, Key, RecentCall};
 use crate::request::Prepared;
 use crate::runtime::Runtime;
 
 /// A kept request holds its scratch, and a larger call gains little.
 const MAX_BYTES: usize = 16 << 10;
 
+/// `None` unless the blocking call is like one that is kept.
+#[inline(always)]
+pub fn run(runtime: &Runtime, communicator: &Communicator, arguments: Arguments) -> Option<Result<(), Error>> {
+    let fits = |earlier: &RecentCall| match &earlier.buffers {
+        KeptBuffers::Typed(blocks) if arguments.collective().is_uneven() => has_blocks(runtime, arguments, blocks),
+        _ => true,
+    };
+    // SAFETY: this is such a call.
+    let earlier = unsafe { communicator.recent.get() }.find(&key(arguments)?, fits)?;
+    if let KeptBuffers::Contiguous { lens, addresses } = &mut earlier.buffers
+        && let new = buffer_addresses(arguments)
+        && (new[0] != addresses[0] || new[1] != addresses[1])
+    {
+        let [src, dst] = contiguous_buffers(runtime, new, *lens)?;
+        earlier.call.set_buffers(src, dst);
+        *addresses = new;
+    }
+    if earlier.return_address.map_or(0, NonZeroUsize::get) != arguments.call.return_address() {
+        note_site(runtime, earlier, arguments.call);
+    }
+    communicator.count_served(earlier.bytes);
+    Some(earlier.call.run(|request| runtime.wait(request, communicator)))
+}
+
 /// `None` for a call that is never repeated.
 #[inline(always)]
-pub fn key(arguments: Arguments) -> Option<Key> {
+fn key(arguments: Arguments) -> Option<Key> {
     let (send, receive, collective) = (arguments.side(Slot::Src), arguments.side(Slot::Dst), arguments.collective());
     let form = std::ptr::from_ref(arguments.form).addr();
     match collective {
         _ if cuda::is_loaded() => None,
-        Collective::Barrier => Some([0, form, 0, 0, 0, 0, 0]),
+        Collective::Barrier => Some(Key::new([form])),
         Collective::Alltoallv if send.blocks == Blocks::Typed && !arguments.asks_for_in_place() => {
-            Some([arguments.buffer(send), form, arguments.buffer(receive), 0, 0, 0, 0])
+            Some(Key::new([form, arguments.buffer(send), arguments.buffer(receive)]))
         }
         _ if collective.is_uneven() => None,
-        _ => Some([
-            (arguments.root().unwrap_or(0) as usize) << 1 | usize::from(arguments.asks_for_in_place()),
-            form,
-            arguments.count(send, 0) as usize,
-            arguments.count(receive, 0) as usize,
-            arguments.datatype(send, 0).0,
-            arguments.datatype(receive, 0).0,
-            if collective.reduces() { arguments.op().0 } else { 0 },
-        ]),
+        _ => {
+            let variant = (arguments.root().unwrap_or(0) as usize) << 1 | usize::from(arguments.asks_for_in_place());
+            let (count, datatype) = (arguments.count(send, 0) as usize, arguments.datatype(send, 0).0);
+            Some(match collective {
+                Collective::Bcast => Key::new([form, variant, count, datatype]),
+                _ if collective.reduces() => Key::new([form, variant, count, datatype, arguments.op().0]),
+                _ => Key::new([
+                    form,
+                    variant,
+                    count,
+                    datatype,
+                    arguments.count(receive, 0) as usize,
+                    arguments.datatype(receive, 0).0,
+                ]),
+            })
+        }
     }
 }
 
-/// For a call with the earlier one's key. `None` if its buffers do not fit, or need a closer look.
-#[inline(always)]
-pub fn repetition(
-    runtime: &Runtime,
-    earlier: &RecentCall,
-    arguments: Arguments,
-    site: Option<CallSite>,
-) -> Option<Repetition> {
-    let buffers = match &earlier.buffers {
-        KeptBuffers::Contiguous(lens) => Some(contiguous_buffers(arguments, *lens)?),
-        KeptBuffers::Typed(blocks) if has_blocks(runtime, arguments, blocks) => None,
-        KeptBuffers::Typed(_) => return None,
-    };
-    Some(Repetition { buffers, site })
-}
-
-/// Keeps a call that has ended, unless it has a handle that may be freed and come to mean something else.
+/// Keeps a blocking call that has ended, unless it has a handle that may be freed and come to mean something else.
 #[inline(never)]
-pub fn keep(runtime: &Runtime, recent: &mut Calls, key: Key, arguments: Arguments, prepared: Prepared) {
+pub fn keep(runtime: &Runtime, communicator: &Communicator, arguments: Arguments, prepared: Prepared) {
+    let Some(key) = key(arguments) else { return };
     let is_small = (1..=MAX_BYTES).contains(&prepared.bytes) || arguments.collective().is_dataless();
-    if !is_small || prepared.retained.is_some() || !prepared.request.is_repeatable() {
+    if !is_small || prepared.retained.is_some() {
         return;
     }
     let has_predefined_datatypes = |lens: &[usize; 2]| {
@@ -74,23 +93,37 @@ pub fn keep(runtime: &Runtime, recent: &mut Calls, key: Key, arguments: Argument
         let blocks = |ranks| typed_blocks(runtime, arguments, ranks).collect::<Option<_>>();
         arguments.mpi.size(arguments.communicator()).ok().and_then(blocks).map(KeptBuffers::Typed)
     } else {
-        prepared.direct_lens.filter(has_predefined_datatypes).map(KeptBuffers::Contiguous)
+        let addresses = buffer_addresses(arguments);
+        prepared.direct_lens.filter(has_predefined_datatypes).map(|lens| KeptBuffers::Contiguous { lens, addresses })
     };
-    if let Some(buffers) = buffers {
-        recent.keep(RecentCall { key, request: prepared.request, buffers, bytes: prepared.bytes });
+    if let (Some(buffers), Some(call)) = (buffers, RepeatedCall::new(prepared.request)) {
+        // SAFETY: this is such a call.
+        let recent = unsafe { communicator.recent.get() };
+        recent.keep(RecentCall { key, call, buffers, bytes: prepared.bytes, return_address: None });
     }
 }
 
+#[inline(never)]
+fn note_site(runtime: &Runtime, earlier: &mut RecentCall, call: Call) {
+    earlier.call.set_site(runtime.sites.of(call));
+    earlier.return_address = NonZeroUsize::new(call.return_address()).filter(|_| runtime.sites.is_direct(call));
+}
+
 #[inline(always)]
-fn contiguous_buffers(arguments: Arguments, lens: [usize; 2]) -> Option<[Region; 2]> {
-    let region = |slot: Slot| match (arguments.buffer(arguments.side(slot)), lens[slot as usize]) {
-        (_, 0) => Some(Region::default()),
-        (address, _) if address == 0 || address == arguments.mpi.address(abi::IN_PLACE) => None,
-        (address, len) => Some(callers_region(address, len)),
-    };
-    let regions = [region(Slot::Src)?, region(Slot::Dst)?];
-    let [input, output] = regions.map(|region| region.address()..region.address().wrapping_add(region.len()));
-    (!overlap(input, output)).then_some(regions)
+fn buffer_addresses(arguments: Arguments) -> [usize; 2] {
+    match arguments.collective().is_dataless() {
+        true => [0; 2],
+        false => [arguments.buffer(arguments.side(Slot::Src)), arguments.buffer(arguments.side(Slot::Dst))],
+    }
+}
+
+/// `None` if they need a closer look.
+#[inline(always)]
+fn contiguous_buffers(runtime: &Runtime, addresses: [usize; 2], lens: [usize; 2]) -> Option<[Region; 2]> {
+    let is_valid = |side: usize| lens[side] == 0 || addresses[side] != 0 && addresses[side] != runtime.mpi.in_place;
+    let range = |side: usize| addresses[side]..addresses[side].wrapping_add(lens[side]);
+    let region = |side: usize| callers_region(addresses[side], lens[side]);
+    (is_valid(0) && is_valid(1) && !overlap(range(0), range(1))).then(|| [region(0), region(1)])
 }
 
 #[inline(never)]

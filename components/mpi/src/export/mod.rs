@@ -20,9 +20,16 @@ macro_rules! export {
     };
     ($name:expr, $handler:expr, $substitute:expr, $is_essential:literal) => {
         const _: () = {
-            static ENTRY: crate::call::Entry = crate::call::Entry::new($name, $handler, $substitute, $is_essential);
-            trampoline!($name, ENTRY, 0);
-            trampoline!(concat!("P", $name), ENTRY, 1);
+            static ENTRY: crate::call::Entry = crate::call::Entry::new($name, $substitute, $is_essential);
+
+            /// An error handler may throw a C++ exception through it.
+            unsafe extern "C-unwind" fn dispatcher(frame: *const usize, is_pmpi_name: usize) -> trampoline::Outcome {
+                // SAFETY: only the two trampolines below lead here.
+                unsafe { trampoline::dispatch(frame, is_pmpi_name, &ENTRY, $handler) }
+            }
+
+            trampoline!($name, dispatcher, 0);
+            trampoline!(concat!("P", $name), dispatcher, 1);
         };
     };
 }
@@ -40,7 +47,12 @@ macro_rules! export_form {
     ($name:expr, $signature:ident, $mode:ident, $has_large_counts:literal) => {
         const _: () = {
             static FORM: Form = Form::new(signature::$signature, Mode::$mode, $has_large_counts);
-            export!($name, |call| collective::serve(call, &FORM), |call| collective::run_older_form(call, &FORM));
+            export!(
+                $name,
+                #[inline(always)]
+                |call| collective::serve(call, &FORM),
+                |call| collective::run_older_form(call, &FORM)
+            );
         };
     };
 }

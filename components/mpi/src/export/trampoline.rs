@@ -4,33 +4,51 @@
 //! not know, and a profiler sees the true caller.
 
 use std::arch::naked_asm;
+use std::ffi::c_int;
 
 use crate::call::{Call, Entry};
 
 /// It comes back in two registers.
 #[repr(C)]
-struct Outcome {
+pub struct Outcome {
     code: isize,
     /// Where to jump, or zero to return the code.
     target: usize,
 }
 
-/// An error handler may throw a C++ exception through it.
-unsafe extern "C-unwind" fn dispatch(frame: *const usize, entry: &'static Entry, is_pmpi_name: usize) -> Outcome {
+/// Each function has its own copy of this, with its handler inlined.
+///
+/// # Safety
+/// [`enter`] has made the frame, in a call to `entry`.
+#[inline(always)]
+pub unsafe fn dispatch(
+    frame: *const usize,
+    is_pmpi_name: usize,
+    entry: &'static Entry,
+    handler: impl Fn(Call) -> Option<c_int>,
+) -> Outcome {
     let route = entry.route();
     if let Some(tool) = route.tool.filter(|_| is_pmpi_name == 0) {
         return Outcome { code: 0, target: tool.0 };
     }
-    // SAFETY: `enter` has made the frame.
+    // SAFETY: the caller's promise.
     let call = unsafe { Call::new(entry, frame) };
-    match ((entry.handler)(call), route.late_tool.filter(|_| is_pmpi_name == 0).or(route.mpi)) {
-        (Some(code), _) => Outcome { code: code as isize, target: 0 },
-        (None, Some(function)) => Outcome { code: 0, target: function.0 },
-        (None, None) => Outcome { code: call.run_in_mpi() as isize, target: 0 },
+    match handler(call) {
+        Some(code) => Outcome { code: code as isize, target: 0 },
+        None => pass_on(call, is_pmpi_name),
     }
 }
 
-/// Takes the entry in `r11`, and the kind of name in `r10`.
+#[inline(never)]
+fn pass_on(call: Call, is_pmpi_name: usize) -> Outcome {
+    let route = call.entry.route();
+    match route.late_tool.filter(|_| is_pmpi_name == 0).or(route.mpi) {
+        Some(function) => Outcome { code: 0, target: function.0 },
+        None => Outcome { code: call.run_in_mpi() as isize, target: 0 },
+    }
+}
+
+/// Takes the dispatcher in `r11`, and the kind of name in `r10`.
 #[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 pub unsafe extern "C" fn enter() {
@@ -40,23 +58,23 @@ pub unsafe extern "C" fn enter() {
         ".cfi_adjust_cfa_offset 56",
         "mov [rsp + 8], rdi; mov [rsp + 16], rsi; mov [rsp + 24], rdx",
         "mov [rsp + 32], rcx; mov [rsp + 40], r8; mov [rsp + 48], r9",
-        "lea rdi, [rsp + 8]; mov rsi, r11; mov rdx, r10",
-        "call {dispatch}",
-        "mov r11, rdx",
-        "mov rdi, [rsp + 8]; mov rsi, [rsp + 16]; mov rdx, [rsp + 24]",
-        "mov rcx, [rsp + 32]; mov r8, [rsp + 40]; mov r9, [rsp + 48]",
+        "lea rdi, [rsp + 8]; mov rsi, r10",
+        "call r11",
         "add rsp, 56",
         ".cfi_adjust_cfa_offset -56",
-        "test r11, r11",
+        "test rdx, rdx",
         "jnz 2f",
         "ret",
-        "2: jmp r11",
+        // The saved registers are now in the red zone, which no signal handler touches.
+        "2: mov r11, rdx",
+        "mov rdi, [rsp - 48]; mov rsi, [rsp - 40]; mov rdx, [rsp - 32]",
+        "mov rcx, [rsp - 24]; mov r8, [rsp - 16]; mov r9, [rsp - 8]",
+        "jmp r11",
         ".cfi_endproc",
-        dispatch = sym dispatch,
     )
 }
 
-/// Takes the entry in `x9`, and the kind of name in `x10`.
+/// Takes the dispatcher in `x9`, and the kind of name in `x10`.
 #[cfg(target_arch = "aarch64")]
 #[unsafe(naked)]
 pub unsafe extern "C" fn enter() {
@@ -67,8 +85,8 @@ pub unsafe extern "C" fn enter() {
         "stp x0, x1, [sp, 8]; stp x2, x3, [sp, 24]; stp x4, x5, [sp, 40]; stp x6, x7, [sp, 56]",
         "str x30, [sp, 72]",
         ".cfi_offset x30, -8",
-        "add x0, sp, 8; mov x1, x9; mov x2, x10",
-        "bl {dispatch}",
+        "add x0, sp, 8; mov x1, x10",
+        "blr x9",
         "mov x16, x1",
         "cbz x16, 2f",
         "ldp x0, x1, [sp, 8]; ldp x2, x3, [sp, 24]; ldp x4, x5, [sp, 40]; ldp x6, x7, [sp, 56]",
@@ -80,34 +98,33 @@ pub unsafe extern "C" fn enter() {
         "ret",
         "3: br x16",
         ".cfi_endproc",
-        dispatch = sym dispatch,
     )
 }
 
 #[cfg(target_arch = "x86_64")]
 macro_rules! jump_to_enter {
     () => {
-        "lea r11, [rip + {entry}]; mov r10d, {kind}; jmp {enter}"
+        "lea r11, [rip + {dispatcher}]; mov r10d, {kind}; jmp {enter}"
     };
 }
 
 #[cfg(target_arch = "aarch64")]
 macro_rules! jump_to_enter {
     () => {
-        "adrp x9, {entry}; add x9, x9, :lo12:{entry}; mov x10, {kind}; b {enter}"
+        "adrp x9, {dispatcher}; add x9, x9, :lo12:{dispatcher}; mov x10, {kind}; b {enter}"
     };
 }
 
 /// Exports `$symbol` as a jump to [`enter`].
 macro_rules! trampoline {
-    ($symbol:expr, $entry:ident, $is_pmpi_name:literal) => {
+    ($symbol:expr, $dispatcher:ident, $is_pmpi_name:literal) => {
         const _: () = {
             #[unsafe(naked)]
             #[unsafe(export_name = $symbol)]
             unsafe extern "C" fn exported() {
                 std::arch::naked_asm!(
                     $crate::export::trampoline::jump_to_enter!(),
-                    entry = sym $entry,
+                    dispatcher = sym $dispatcher,
                     kind = const $is_pmpi_name,
                     enter = sym $crate::export::trampoline::enter,
                 )

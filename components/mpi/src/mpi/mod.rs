@@ -63,6 +63,10 @@ pub struct Mpi {
     pub request_null: Handle,
     pub datatype_null: Handle,
     pub byte: Handle,
+    /// `MPI_IN_PLACE`.
+    pub in_place: usize,
+    /// The bits of an argument that belong to a handle.
+    handle_mask: usize,
 }
 
 impl Mpi {
@@ -104,7 +108,7 @@ impl Mpi {
     /// The handle in an argument, whose upper half means nothing if it is an `int`.
     #[inline]
     pub fn handle(&self, word: usize) -> Handle {
-        Handle(if self.abi == Abi::Mpich { word as u32 as usize } else { word })
+        Handle(word & self.handle_mask)
     }
 
     fn identify() -> Result<Self, String> {
@@ -124,6 +128,8 @@ impl Mpi {
             request_null: required(abi::REQUEST_NULL)?,
             datatype_null: required(abi::DATATYPE_NULL)?,
             byte: required(abi::BYTE)?,
+            in_place: abi::IN_PLACE.0[abi as usize] as usize,
+            handle_mask: if abi == Abi::Mpich { u32::MAX as usize } else { usize::MAX },
         })
     }
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use allhands_matching::{Envelope, Message, Next};
+use allhands_matching::{Envelope, Message, Next, Obstacle};
 use allhands_schedule::{Borrowed, Fault, MAX_MESSAGE_BYTES, Rank, Region};
 use foldhash::HashMap;
 
@@ -64,8 +64,7 @@ impl Inbox {
         let ring = &mut self.rings[peer];
         let place = ring.consumer.slot();
         let slot = &ring.slots[place];
-        // The payload then arrives along with the flag instead of after it.
-        slot.payload_lines(expected.len).for_each(allhands_kernels::prefetch);
+        slot.prefetch_payload(expected.len);
         if !ring.consumer.has_arrived(&slot.flag) {
             return if ring.consumer.blocks_sender() { Next::Unknown } else { Next::Nothing };
         }
@@ -80,6 +79,33 @@ impl Inbox {
             },
         };
         Next::Taken(ring.consumer.take())
+    }
+
+    /// The payload of the next message, if that has the envelope. It must be one that travels in its slot.
+    #[inline(always)]
+    pub fn peek(&self, peer: usize, expected: impl Fn() -> Envelope) -> Result<Borrowed<'_>, Obstacle> {
+        self.rings[peer].peek(expected).map(Borrowed::new)
+    }
+
+    /// Lends that payload to `read`, and frees its slot.
+    #[inline(always)]
+    pub fn peek_and_consume(
+        &mut self,
+        peer: usize,
+        expected: impl Fn() -> Envelope,
+        read: impl FnOnce(Region),
+    ) -> Result<(), Obstacle> {
+        let ring = &mut self.rings[peer];
+        read(ring.peek(expected)?);
+        ring.consumer.take_and_free(&*ring.acknowledgement);
+        Ok(())
+    }
+
+    /// Frees the slot that `peek` has found.
+    #[inline(always)]
+    pub fn consume(&mut self, peer: usize) {
+        let ring = &mut self.rings[peer];
+        ring.consumer.take_and_free(&*ring.acknowledgement);
     }
 
     /// Whether a message has come, or none can before `receive` has made room.
@@ -179,6 +205,21 @@ impl Inbox {
 }
 
 impl Ring {
+    #[inline(always)]
+    fn peek(&self, expected: impl Fn() -> Envelope) -> Result<Region, Obstacle> {
+        let Self { consumer, slots, .. } = self;
+        let slot = &slots[consumer.slot()];
+        let len = expected().len;
+        slot.prefetch_payload(len);
+        if !consumer.has_arrived(&slot.flag) {
+            return Err(if consumer.blocks_sender() { Obstacle::Declined } else { Obstacle::NotYet });
+        }
+        if !slot.has_envelope(&expected()) {
+            return Err(Obstacle::Declined);
+        }
+        Ok(slot.inline_payload(len))
+    }
+
     /// Says whether the payload had been revoked, which must be read before the sender may use the slot again.
     #[inline(always)]
     fn free(&mut self, position: u64) -> bool {

@@ -28,6 +28,7 @@ use outbox::Outbox;
 pub use pool::Trimmer;
 pub use segment::{Layout, Segment};
 use sleep::SleepWords;
+pub(crate) use slot::INLINE;
 
 /// The shared-memory link.
 pub struct Shm {

@@ -71,16 +71,18 @@ impl Outbox {
         self.backing.as_ref().filter(|_| self.rings.len() > 1).map(|backing| Trimmer(Arc::downgrade(&backing.pool)))
     }
 
-    /// Sends a payload that fits in its slot, if the slot is known to be free.
+    /// Sends a payload that fits in its slot, if the slot is free.
     #[inline(always)]
-    pub fn try_send(&mut self, peer: usize, envelope: &Envelope, data: Region) -> bool {
+    pub fn try_send(&mut self, peer: usize, envelope: impl Fn() -> Envelope, data: Region) -> bool {
         let ring = &mut self.rings[peer];
-        let is_sendable = data.len() <= INLINE && ring.producer.has_room();
-        if is_sendable {
-            ring.slots[ring.producer.slot()].write_inline(envelope, data);
-            ring.publish();
+        if data.len() > INLINE || !ring.producer.has_room() && !ring.refresh_if_plain() {
+            return false;
         }
-        is_sendable
+        ring.publish(
+            #[inline(always)]
+            |slot| slot.write_inline(envelope, data),
+        );
+        true
     }
 
     #[inline]
@@ -94,7 +96,7 @@ impl Outbox {
         if !self.rings[peer].producer.has_room() && !self.reclaim(peer) {
             return Ok(Transfer::Busy);
         }
-        if self.try_send(peer, envelope, data.region) {
+        if self.try_send(peer, || *envelope, data.region) {
             return Ok(Transfer::Done);
         }
         self.send_by_reference(peer, envelope, data, operation)
@@ -173,8 +175,7 @@ impl Outbox {
             if !self.reading_peers.contains(&peer) {
                 self.reading_peers.push(peer);
             }
-            ring.slots[slot].write_reference(envelope, offset);
-            ring.publish();
+            ring.publish(|slot| slot.write_reference(envelope, offset));
             return Ok(Transfer::InFlight);
         }
 
@@ -211,8 +212,7 @@ impl Outbox {
             self.stores.end();
         }
         ring.with_chunk |= 1 << slot;
-        ring.slots[slot].write_reference(envelope, offset);
-        ring.publish();
+        ring.publish(|slot| slot.write_reference(envelope, offset));
         Ok(Transfer::Done)
     }
 
@@ -233,13 +233,25 @@ impl Outbox {
 }
 
 impl Ring {
-    /// Also takes the next slot's flag back from the peer ahead of time.
+    /// Has `write` fill the next slot. It also takes the flag of the slot after that back from the peer ahead of time.
     #[inline(always)]
-    fn publish(&mut self) {
-        self.producer.publish(&self.slots[self.producer.slot()].flag);
+    fn publish(&mut self, write: impl FnOnce(&Slot)) {
+        let slots = &*self.slots;
+        let slot = &slots[self.producer.slot()];
+        write(slot);
+        self.producer.publish(&slot.flag);
         if self.producer.has_room() {
-            allhands_kernels::prefetch_for_write(self.slots[self.producer.slot()].flag.as_ptr().cast());
+            allhands_kernels::prefetch_for_write(slots.as_ptr().wrapping_add(self.producer.slot()).cast());
         }
+    }
+
+    /// Looks for freed slots, unless some have more to take back. Says whether there is room now.
+    #[inline(always)]
+    fn refresh_if_plain(&mut self) -> bool {
+        if self.with_chunk | self.in_flight == 0 {
+            self.producer.refresh(&*self.acknowledgement);
+        }
+        self.producer.has_room()
     }
 
     /// Notes that the next slot will point at this operation's buffer.

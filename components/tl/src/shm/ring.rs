@@ -118,6 +118,14 @@ impl Consumer {
         self.position - 1
     }
 
+    /// Frees the slot that has arrived, without holding it.
+    #[inline]
+    pub fn take_and_free(&mut self, acknowledgement: &impl Word) {
+        self.acknowledged ^= 1 << self.slot();
+        self.position += 1;
+        acknowledgement.release(self.acknowledged);
+    }
+
     /// The positions of the messages whose slots are held, oldest first.
     pub fn held(&self) -> impl Iterator<Item = u64> + use<> {
         let Self { mask, position, held, .. } = *self;

@@ -3,14 +3,14 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
-use allhands_kernels::{Sink, Store};
+use allhands_kernels::{Sink, Store, prefetch};
 use allhands_matching::{Envelope, Kind};
 use allhands_schedule::{Header, Region, Tag};
 
 /// A payload up to this size shares its flag's cache line.
 const TINY: usize = 16;
 /// A payload up to this size travels in its slot.
-pub(super) const INLINE: usize = 384;
+pub(crate) const INLINE: usize = 384;
 /// What the words of [`Slot::tiny`] hold if the payload is not in the slot.
 const OFFSET: usize = 0;
 const IS_REVOKED: usize = 1;
@@ -43,22 +43,17 @@ impl Slot {
 
     #[inline(always)]
     pub fn has_envelope(&self, envelope: &Envelope) -> bool {
-        let expected = encode(envelope);
-        let mut difference = 0;
-        for (place, word) in self.envelope.iter().enumerate() {
-            difference |= word.load(Relaxed) ^ expected[place];
-        }
-        difference == 0
+        self.envelope.iter().zip(encode(envelope)).all(|(word, expected)| word.load(Relaxed) == expected)
     }
 
     /// Copies a payload of at most [`INLINE`] bytes in.
     #[inline(always)]
-    pub fn write_inline(&self, envelope: &Envelope, data: Region) {
+    pub fn write_inline(&self, envelope: impl Fn() -> Envelope, data: Region) {
         let sink = Sink { at: self.inline_payload(data.len()).start(), store: Store::Cached };
         // SAFETY: the payload fits, atomics may be written through a shared reference, and the receiver reads the slot
         // only after it is published. The region's maker vouched for its bytes.
         unsafe { allhands_kernels::copy(data.start(), sink, None, data.len()) };
-        self.write_envelope(envelope);
+        self.write_envelope(&envelope());
     }
 
     /// Points at a payload elsewhere in the segment.
@@ -84,11 +79,12 @@ impl Slot {
         self.tiny[OFFSET].load(Relaxed) as usize
     }
 
-    /// The cache lines, besides the flag's, that a payload of `len` bytes takes in a slot.
+    /// Asks for the cache lines of a payload of `len` bytes, which then arrive along with the flag instead of after it.
     #[inline(always)]
-    pub fn payload_lines(&self, len: usize) -> impl Iterator<Item = *const u8> {
-        let words = if (TINY + 1..=INLINE).contains(&len) { len.div_ceil(8) } else { 0 };
-        self.inline[..words].iter().step_by(8).map(|word| word.as_ptr().cast_const().cast())
+    pub fn prefetch_payload(&self, len: usize) {
+        if (TINY + 1..=INLINE).contains(&len) {
+            self.inline[..len.div_ceil(8)].iter().step_by(8).for_each(|word| prefetch(word.as_ptr().cast()));
+        }
     }
 
     /// Takes back the payload that this slot points at. The sender may overwrite it as soon as this returns.

@@ -1,5 +1,7 @@
 //! Puts the parts that change as a context works under one lock, and takes that lock for a post and for progress.
 
+mod post;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
@@ -11,16 +13,10 @@ use crate::control::Control;
 use crate::error::{Error, ErrorKind};
 use crate::job::Job;
 use crate::lock::{Guard, Lock};
-use crate::operation::Repetition;
 use crate::plan::PlanCache;
-use crate::point_to_point::{Receipt, Receive, Send};
-use crate::progress::{Handover, NETWORK_POLL_WEIGHT, POLLS_BEFORE_YIELD, Pacer, Pass, Queue, Sleepers};
+use crate::progress::{Handover, NETWORK_POLL_WEIGHT, Pacer, Pass, Queue, Sleepers};
 use crate::request::{Driver, PendingCallback, RequestStatus, Requests, Status, Turn};
-use crate::team::{Registry, TeamState, TeamTable};
-
-/// How often in a row a post on a shared core may yield before it returns. An MPI's own wait loop would waste a time
-/// slice at the end.
-const YIELDS_IN_POST: u32 = 32;
+use crate::team::{Registry, TeamTable};
 
 /// What a context shares with its teams and requests, which may outlive it.
 pub(crate) struct Engine {
@@ -95,80 +91,6 @@ impl Engine {
         match &mut *self.parts.lock() {
             Some(parts) => Ok(work(parts)),
             None => Err(Error::closed()),
-        }
-    }
-
-    /// Starts a request. If its caller will only wait, and nothing else runs, this goes on for as long as that pays:
-    /// for a moment if the caller `waits_here`, and otherwise longer, since other loops are slow.
-    #[inline]
-    pub fn post(request: &Arc<RequestStatus<Self>>, waits_here: bool) -> Result<(), Error> {
-        Self::post_as(request, None, waits_here)
-    }
-
-    /// The same, but as a new call if there is a `repetition`.
-    #[inline]
-    pub fn post_as(
-        request: &Arc<RequestStatus<Self>>,
-        repetition: Option<&Repetition>,
-        waits_here: bool,
-    ) -> Result<(), Error> {
-        let engine = &*request.owner;
-        let mut guard = engine.parts.lock();
-        let Parts { teams, requests, queue, sleepers, handover, .. } = guard.as_mut().ok_or_else(Error::closed)?;
-        if let Some(repetition) = repetition {
-            requests.renew(request.index, teams, repetition)?;
-        }
-        requests.start(request.index, teams)?;
-        let state = requests.state(request.index);
-        let should_linger = state.will_wait && queue.is_empty();
-        let patience = if should_linger { engine.patience(state.uses_network()) } else { 0 };
-        let turn = queue.submit(request.index, patience, requests);
-        // The turn may have taken news for the sleepers' calls, and a new call needs someone to drive it.
-        if sleepers.wake() {
-            engine.doorbell.ring();
-        }
-        if let Turn::Finished(callback) = turn {
-            drop(guard);
-            if let Some(callback) = callback {
-                callback.run();
-            }
-            return Ok(());
-        }
-        engine.is_busy.store(true, Relaxed);
-        if !waits_here && handover.note_post() {
-            engine.unpark_progress_thread();
-        }
-        // Once the lock is released, the request's callback may run and drop the handle.
-        let lingering = (should_linger && !waits_here).then(|| request.clone());
-        drop(guard);
-        if let Some(request) = lingering {
-            request.owner.linger(&request);
-        }
-        Ok(())
-    }
-
-    /// Sends a message without a request if that can be done at once, and says whether it has.
-    #[inline]
-    pub fn try_send(&self, team: &TeamState, tag: u64, send: Send) -> bool {
-        self.parts.lock().as_mut().is_some_and(|parts| parts.requests.try_send(&mut parts.teams, team, tag, send))
-    }
-
-    /// Receives a message without a request, if it comes soon. That is tried only while nothing else runs, so that no
-    /// other call or thread is kept waiting.
-    #[inline]
-    pub fn try_receive(&self, team: &TeamState, tag: u64, receive: Receive) -> Option<Receipt> {
-        let mut guard = self.parts.lock();
-        let Parts { teams, requests, .. } = guard.as_mut().filter(|parts| parts.queue.is_empty())?;
-        requests.try_receive(teams, team, tag, receive, |uses_network| self.patience(uses_network))
-    }
-
-    /// How often a caller that only waits may poll in vain under the lock.
-    #[inline]
-    fn patience(&self, uses_network: bool) -> u32 {
-        match self.pacer.shares_core() {
-            true => 0,
-            false if uses_network => POLLS_BEFORE_YIELD / NETWORK_POLL_WEIGHT,
-            false => POLLS_BEFORE_YIELD,
         }
     }
 
@@ -279,18 +201,6 @@ impl Engine {
             // An earlier call may be holding the CUDA stream that it is on.
             self.pass(Driver::Caller);
             std::thread::yield_now();
-        }
-    }
-
-    #[inline(never)]
-    fn linger(&self, request: &RequestStatus<Self>) {
-        let mut yields = 0;
-        while request.get() == Status::Running && yields < if self.pacer.shares_core() { YIELDS_IN_POST } else { 1 } {
-            match self.progress_when_busy() {
-                Activity::Moved => yields = 0,
-                Activity::Idle => {}
-                Activity::Yielded => yields += 1,
-            }
         }
     }
 

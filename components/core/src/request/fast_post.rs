@@ -1,0 +1,110 @@
+//! The post of a collective that has a fast path, while nothing else runs and nothing traces it.
+//!
+//! It does what [`Requests::start`] and a first turn do, and touches the request's schedule only if the short plan does not
+//! get to the end. Whatever is unusual, be it an error, is left to those two. A short plan reads nothing that a peer could take back, so
+//! a call that gets to its end here is right even if its team has failed meanwhile.
+
+use allhands_control::Record;
+use allhands_matching::Obstacle;
+use allhands_schedule::{CallId, Transport};
+
+use super::lifecycle::Requests;
+use super::pool::Slot;
+use super::repetition::Repetition;
+use super::status::{DONE, RUNNING};
+use crate::progress::Pacer;
+use crate::short_plan::Stop;
+use crate::team::TeamTable;
+
+/// How far a post has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FastPost {
+    /// Nothing has changed.
+    Declined,
+    /// It is running. Its next turn may poll so often in vain.
+    Started {
+        patience: u32,
+    },
+    Done,
+}
+
+impl<Owner> Requests<Owner> {
+    #[inline(always)]
+    pub fn post_fast(&mut self, index: usize, teams: &mut TeamTable, pacer: &Pacer) -> FastPost {
+        if !self.allows_fast_posts() {
+            return FastPost::Declined;
+        }
+        let Slot { status, state } = &mut self.pool[index];
+        if !state.suits_fast_post() || status.is_running() || state.team.error().is_some() {
+            return FastPost::Declined;
+        }
+        let collective = state.work.collective();
+        let (call, record) = collective.name_post(teams.sequence(state.team_index));
+        if record.is_own_post() {
+            teams.record(&state.team, record, collective.site);
+        }
+        match collective.prepared.short_plan.run(0, &mut self.router, &collective.buffers, &call) {
+            Ok(()) => {
+                status.set(DONE);
+                FastPost::Done
+            }
+            Err(stop) => self.go_on(index, &call, record.id, stop, pacer),
+        }
+    }
+
+    /// The same for a new call of a request that is done, whose status may therefore stay as it is.
+    #[inline(always)]
+    pub fn repeat_fast(
+        &mut self,
+        index: usize,
+        repetition: &Repetition,
+        teams: &mut TeamTable,
+        pacer: &Pacer,
+    ) -> FastPost {
+        if !repetition.suits_fast_post || !self.allows_fast_posts() || repetition.team.error().is_some() {
+            return FastPost::Declined;
+        }
+        let (call, record) = repetition.name_post(teams, &mut self.tally);
+        teams.record(&repetition.team, record, repetition.site);
+        let Err(stop) = repetition.prepared.short_plan.run(0, &mut self.router, &repetition.buffers, &call) else {
+            return FastPost::Done;
+        };
+        self.pool[index].state.work.collective().repeat(repetition);
+        self.go_on(index, &call, record.id, stop, pacer)
+    }
+
+    /// Where there are GPUs, a peer may post any call on a stream.
+    #[inline(always)]
+    fn allows_fast_posts(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        if self.devices.is_some() {
+            return false;
+        }
+        !self.observer.is_active()
+    }
+
+    /// Waits here for as long as the caller may, and then has the schedule take over.
+    #[inline(never)]
+    fn go_on(&mut self, index: usize, call: &CallId, id: u64, mut stop: Stop, pacer: &Pacer) -> FastPost {
+        let Slot { status, state } = &mut self.pool[index];
+        let collective = state.work.collective();
+        let short_plan = &collective.prepared.short_plan;
+        let mut patience = if state.will_wait { pacer.patience(collective.prepared.uses_network) } else { 0 };
+        while stop.obstacle == Obstacle::NotYet && patience > 0 {
+            patience -= 1;
+            self.router.poll();
+            let Err(next_stop) = short_plan.run(stop.step, &mut self.router, &collective.buffers, call) else {
+                status.set(DONE);
+                return FastPost::Done;
+            };
+            stop = next_stop;
+        }
+        let position = short_plan.position(stop);
+        collective.start(*call);
+        state.fault = collective.schedule.skip_to(&collective.prepared.plan, position, &mut self.router).err();
+        state.record = Record { id, description: collective.prepared.description };
+        state.is_handed_over = false;
+        status.set(RUNNING);
+        FastPost::Started { patience }
+    }
+}

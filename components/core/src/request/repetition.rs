@@ -1,0 +1,54 @@
+//! What it takes to make a request's call again as a new call, without an init.
+
+use std::sync::Arc;
+
+use allhands_control::Record;
+use allhands_schedule::{Buffers, CallId};
+use allhands_settings::Level;
+
+use super::lifecycle::Requests;
+use super::state::Work;
+use crate::call_site::CallSite;
+use crate::plan::Prepared;
+use crate::tally::Tally;
+use crate::team::{TeamState, TeamTable};
+
+/// Its owner keeps it beside the request, so a call that ends at once never looks at the request's state.
+pub(crate) struct Repetition {
+    pub buffers: Buffers,
+    pub site: Option<CallSite>,
+    pub(super) team: Arc<TeamState>,
+    pub(super) prepared: Arc<Prepared>,
+    /// See [`RequestState::suits_fast_post`](super::RequestState::suits_fast_post).
+    pub(super) suits_fast_post: bool,
+    team_index: usize,
+}
+
+impl Repetition {
+    /// Takes the team's next place for the call and counts it, as an init would, and names its post.
+    #[inline(always)]
+    pub(super) fn name_post(&self, teams: &mut TeamTable, tally: &mut Tally) -> (CallId, Record) {
+        tally.served[self.prepared.call.shape.collective as usize] += 1;
+        let sequence = teams.sequence(self.team_index);
+        let mut identity = sequence.identify_ordered(self.prepared.signature, false);
+        let (call, id) = sequence.name_post(&mut identity);
+        (call, Record { id, description: self.prepared.description })
+    }
+}
+
+impl<Owner> Requests<Owner> {
+    /// `None` if an init does more: a call on a GPU is negotiated there, and coll-trace has a line for each.
+    pub fn repetition(&self, index: usize) -> Option<Repetition> {
+        let state = self.state(index);
+        let Work::Collective(collective) = &state.work else { return None };
+        let is_repeatable = collective.identity.is_ordered_and_single() && state.device.is_none();
+        (is_repeatable && !self.job.log.traces(Level::Info)).then(|| Repetition {
+            buffers: collective.buffers,
+            site: collective.site,
+            team: state.team.clone(),
+            prepared: collective.prepared.clone(),
+            suits_fast_post: state.suits_fast_post(),
+            team_index: state.team_index,
+        })
+    }
+}

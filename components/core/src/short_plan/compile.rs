@@ -1,0 +1,96 @@
+//! Turns tasks into the steps of a short plan.
+
+use allhands_kernels::Reducer;
+use allhands_schedule::{Input, Lane, Plan, Position, Task};
+use allhands_tl::Router;
+
+use super::actions::{
+    Action, CopyLocal, Fold, FoldPair, Leave, MAX_OPERANDS, Operand, Place, Receive, Send, specialised,
+};
+use super::{ShortPlan, Step};
+
+struct Compiler<'a> {
+    router: &'a mut Router,
+    reducer: Option<Reducer>,
+    ranks: u32,
+}
+
+type Steps = Vec<(Box<dyn Action>, Position)>;
+
+impl ShortPlan {
+    /// For a plan that has a fast path. The result may be run only on `router`.
+    pub fn new(plan: &Plan, reducer: Option<Reducer>, ranks: u32, router: &mut Router) -> Self {
+        let mut compiler = Compiler { router, reducer, ranks };
+        let mut steps = Steps::new();
+        for (index, task) in plan.graph(0).tasks().iter().enumerate() {
+            let Some(own_steps) = compiler.steps_of(index, task) else {
+                steps.push(leave_at(index));
+                break;
+            };
+            steps.extend(own_steps);
+        }
+        Self::of(steps)
+    }
+
+    /// One that leaves all to the schedule.
+    pub fn without_steps() -> Self {
+        Self::of(vec![leave_at(0)])
+    }
+
+    fn of(steps: Steps) -> Self {
+        Self(
+            steps
+                .into_iter()
+                .enumerate()
+                .map(|(number, (action, position))| Step { action, number, position })
+                .collect(),
+        )
+    }
+}
+
+impl Compiler<'_> {
+    /// The step that makes a task's result, unless that is there already, and those that send it. `None` unless all are short.
+    fn steps_of(&mut self, index: usize, task: &Task) -> Option<Steps> {
+        let result = Place::of(task.result()?)?;
+        let mut steps = Steps::new();
+        if task.output.is_some() {
+            steps.push((self.combination(task, result)?, Position { task: index, targets_done: None }));
+        }
+        for (targets_done, target) in task.targets.iter().enumerate() {
+            let send = Send { lane: self.router.short_lane(*target, task.len)?, from: result };
+            steps.push((specialised(send), Position { task: index, targets_done: Some(targets_done) }));
+        }
+        Some(steps)
+    }
+
+    fn combination(&mut self, task: &Task, to: Place) -> Option<Box<dyn Action>> {
+        // Only a peer's next message can be looked at, so no step can wait for two of them.
+        let is_repeated = |lane: Lane| task.sources().filter(|other| other.rank == lane.rank).count() > 1;
+        if task.inputs.len() > MAX_OPERANDS || task.sources().any(is_repeated) {
+            return None;
+        }
+        let operand = |input: &Input<Lane>| match *input {
+            Input::Local(span) => Place::of(span).map(Operand::Local),
+            Input::Peer(lane) => self.router.short_lane(lane, task.len).map(Operand::Message),
+        };
+        let operands: Box<[Operand]> = task.inputs.iter().map(operand).collect::<Option<_>>()?;
+        let len = task.len;
+        Some(match (&operands[..], task.divide) {
+            (&[Operand::Local(from)], false) => Box::new(CopyLocal { from, to, len }),
+            (&[Operand::Message(lane)], false) => specialised(Receive { lane, to }),
+            (&[Operand::Local(local), Operand::Message(lane)], false) => {
+                specialised(FoldPair::<true> { lane, local, to, reducer: self.reducer? })
+            }
+            (&[Operand::Message(lane), Operand::Local(local)], false) => {
+                specialised(FoldPair::<false> { lane, local, to, reducer: self.reducer? })
+            }
+            (_, divide) => {
+                Box::new(Fold { operands, to, len, reducer: self.reducer?, divisor: divide.then_some(self.ranks) })
+            }
+        })
+    }
+}
+
+fn leave_at(task: usize) -> (Box<dyn Action>, Position) {
+    (Box::new(Leave), Position { task, targets_done: None })
+}

@@ -1,0 +1,118 @@
+//! The cheapest way through an endpoint, for the smallest calls. All that does not change between calls is looked up once.
+//!
+//! Its messages are ordinary eager ones, so the other end need not use it. It changes nothing when it cannot do its work
+//! at once, and the message can then take the ordinary way.
+
+use allhands_schedule::{Borrowed, CallId, Header, Lane, Rank, Region, Tag};
+
+use crate::flow::cost;
+use crate::{Endpoint, Envelope, Kind, Link};
+
+/// A lane that carries one short message in each call. Only the endpoint that has made it may use it.
+#[derive(Clone, Copy, Debug)]
+pub struct ShortLane {
+    place: u32,
+    address: u32,
+    number: u32,
+    len: u32,
+    cost: u64,
+}
+
+/// Why a short message cannot be sent or read at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// It has not come, but will.
+    NotYet,
+    /// It must take the ordinary way.
+    Declined,
+}
+
+/// A link on which short messages need no more than a copy, and arrive in order.
+///
+/// An envelope is made only where it is needed, since it would take most of the registers until then.
+pub trait ShortLink: Link {
+    /// What the other methods call this peer, if messages of `len` bytes can go to it and come from it in this way.
+    fn short_address(&self, peer: Rank, len: usize) -> Option<u32>;
+
+    /// Says whether it has sent the message.
+    fn send_short(&mut self, to: u32, envelope: impl Fn() -> Envelope, data: Region) -> bool;
+
+    /// The payload of a peer's next message, if that has this envelope. The message stays where it is.
+    fn peek_short(&self, from: u32, expected: impl Fn() -> Envelope) -> Result<Borrowed<'_>, Obstacle>;
+
+    /// Lends that payload to `read`, and then drops the message.
+    fn receive_short(
+        &mut self,
+        from: u32,
+        expected: impl Fn() -> Envelope,
+        read: impl FnOnce(Region),
+    ) -> Result<(), Obstacle>;
+
+    /// Drops the message that `peek_short` has just found.
+    fn consume_short(&mut self, from: u32);
+}
+
+impl ShortLane {
+    /// The bytes in its messages.
+    #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        self.len as usize
+    }
+
+    #[inline(always)]
+    fn envelope(&self, call: &CallId) -> Envelope {
+        let tag = Tag { team: call.team, call: call.name, fragment: 0, lane: self.number, chunk: 0 };
+        Envelope { kind: Kind::Eager, header: Header { tag, signature: call.signature }, len: self.bytes() }
+    }
+}
+
+impl<L: ShortLink> Endpoint<L> {
+    /// `None` unless messages of `len` bytes are short on the link to that peer.
+    pub fn short_lane(&mut self, lane: Lane, len: usize) -> Option<ShortLane> {
+        let address = self.link.short_address(lane.rank, len)?;
+        let place = self.peers.place_of(lane.rank, &self.link);
+        let short = ShortLane { place, address, number: lane.number, len: len.try_into().ok()?, cost: cost(len) };
+        self.peers.at(place).share.holds(short.cost).then_some(short)
+    }
+
+    /// Sends the lane's message of a call. `data` has the lane's length.
+    #[inline(always)]
+    pub fn send_on(&mut self, lane: &ShortLane, call: &CallId, data: Region) -> Result<(), Obstacle> {
+        assert!(data.len() == lane.bytes());
+        let peer = self.peers.at(lane.place);
+        if !peer.may_send_eagerly() || !self.link.send_short(lane.address, || lane.envelope(call), data) {
+            return Err(Obstacle::Declined);
+        }
+        peer.outflow.sent += lane.cost;
+        Ok(())
+    }
+
+    /// Receives the lane's message of a call. `read` gets its payload, which is valid only until it returns.
+    #[inline(always)]
+    pub fn receive_on(&mut self, lane: &ShortLane, call: &CallId, read: impl FnOnce(Region)) -> Result<(), Obstacle> {
+        let peer = self.peers.at(lane.place);
+        if !peer.may_receive_at_once(lane.cost) {
+            return Err(Obstacle::Declined);
+        }
+        self.link.receive_short(lane.address, || lane.envelope(call), read)?;
+        peer.inflow.arrive_and_take(lane.cost);
+        Ok(())
+    }
+
+    /// Finds the lane's message of a call, and leaves it where it is.
+    #[inline(always)]
+    pub fn peek_on(&mut self, lane: &ShortLane, call: &CallId) -> Result<Borrowed<'_>, Obstacle> {
+        match self.peers.at(lane.place).may_receive_at_once(lane.cost) {
+            true => self.link.peek_short(lane.address, || lane.envelope(call)),
+            false => Err(Obstacle::Declined),
+        }
+    }
+
+    /// Receives and releases the message that [`peek_on`](Self::peek_on) has found. Its payload stays valid until then,
+    /// as long as only other peers' lanes are used in between.
+    #[inline(always)]
+    pub fn consume_on(&mut self, lane: &ShortLane) {
+        self.peers.at(lane.place).inflow.arrive_and_take(lane.cost);
+        self.link.consume_short(lane.address);
+    }
+}
