@@ -13,9 +13,13 @@ pytestmark = pytest.mark.alone
 SITE = r"MPI_Allreduce in share_residual \(cases.c:\d+\)"
 
 
-@pytest.mark.parametrize(("mpi", "layout"), [(OMPI5, 3), (OMPI5, "2,1"), (MPICH5, 3)], ids=str)
-def test_a_mismatch(mpi, layout):
-    outcome = mpi.run(layout, mpi.build("cases.c"), "mismatch", limit=20)
+@pytest.mark.parametrize(
+    ("mpi", "layout", "case"),
+    [(OMPI5, 3, "mismatch"), (OMPI5, 3, "repeated_mismatch"), (OMPI5, "2,1", "mismatch"), (MPICH5, 3, "mismatch")],
+    ids=str,
+)
+def test_a_mismatch(mpi, layout, case):
+    outcome = mpi.run(layout, mpi.build("cases.c"), case, limit=20)
     assert outcome.code != 0
     assert re.search(r"mismatch on .*solver.*rank 2\b", outcome.diagnosis())
     assert re.search(rf"rank 2\b.* 2 float64.*, from {SITE}", outcome.output)

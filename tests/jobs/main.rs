@@ -25,6 +25,7 @@ mod pipelines;
 #[path = "../harness/reference.rs"]
 mod reference;
 mod requests;
+mod short_plans;
 mod sizes;
 mod spans;
 mod stalls;

@@ -30,8 +30,7 @@ unsafe impl<T: Send + Sync, const BUCKETS: usize> Sync for Table<T, BUCKETS> {}
 
 impl<T, const BUCKETS: usize> Default for Table<T, BUCKETS> {
     fn default() -> Self {
-        let buckets: Box<[Link<T>]> = (0..BUCKETS).map(|_| OnceBox::new()).collect();
-        Self { buckets: buckets.try_into().ok().expect("it has that length"), len: 0.into(), writer: Mutex::new(()) }
+        Self { buckets: Box::new([const { OnceBox::new() }; BUCKETS]), len: 0.into(), writer: Mutex::new(()) }
     }
 }
 

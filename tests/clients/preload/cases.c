@@ -75,6 +75,18 @@ static void repeated_calls(void) {
     }
 }
 
+/* Calls that differ only in their buffers, or in nothing, while one rank after the other falls behind. */
+static void repeated_with_a_late_rank(void) {
+    int values[3], sums[3];
+    for (int call = 0; call < 600; call++) {
+        int *in = &values[call / 2 % 3], *out = &sums[call / 5 % 3];
+        if (call % 100 == 1 && rank == call / 100 % ranks) usleep(5000);
+        *in = call + rank, *out = -1;
+        MPI_Reduce(in, out, 1, MPI_INT, MPI_SUM, 0, WORLD);
+        CHECK(*out == (rank == 0 ? ranks * call + rank_sum() : -1));
+    }
+}
+
 /* The buffers stay the same, and only a datatype or a displacement changes. */
 static void repeated_alltoallw(void) {
     int in[8 * ranks], out[8 * ranks], ones[ranks], starts[ranks];
@@ -332,6 +344,15 @@ __attribute__((noinline)) static void share_residual(MPI_Comm comm, int count) {
 
 static void mismatch(void) { share_residual(named_copy(), 1 + (rank == 2)); }
 
+/* The call that disagrees repeats one from another place. */
+static void repeated_mismatch(void) {
+    MPI_Comm comm = named_copy();
+    double values[2] = {0};
+    for (int call = 0; call < 3; call++) MPI_Allreduce(MPI_IN_PLACE, values, 1, MPI_DOUBLE, MPI_MAX, comm);
+    for (int call = 0; call < 3; call++) MPI_Allreduce(MPI_IN_PLACE, values, 2, MPI_DOUBLE, MPI_MAX, comm);
+    share_residual(comm, 1 + (rank == 2));
+}
+
 /* Until there is a file named `go`. */
 static void stuck(void) {
     MPI_Comm comm = named_copy();
@@ -396,7 +417,7 @@ static const struct { const char *name; void (*run)(void); } cases[] = {
     CASE(threads_free_what_a_running_call_uses), CASE(gpu), CASE(mismatch), CASE(stuck), CASE(one_slow_site),
     CASE(blocks_on_the_heap_and_the_stack), CASE(blocks_on_the_host_and_a_gpu), CASE(late_non_blocking),
     CASE(gpu_in_the_background), CASE(absent_for_good), CASE(absent_for_a_while), CASE(killed),
-    CASE(absent_with_errors_abort),
+    CASE(absent_with_errors_abort), CASE(repeated_with_a_late_rank), CASE(repeated_mismatch),
 };
 
 int main(int argc, char **argv) {
