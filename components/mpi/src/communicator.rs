@@ -106,7 +106,7 @@ impl Communicator {
 
     /// The handle must still be live.
     pub fn set_freed(&self, is_freed: bool) {
-        self.returned_errors.store(self.mpi.has_error_handler(self.handle, &[abi::ERRORS_RETURN]), Relaxed);
+        self.returned_errors.store(self.mpi.error_handler(self.handle) == Some(self.mpi.errors_return), Relaxed);
         self.is_freed.store(is_freed, Relaxed);
     }
 

@@ -84,7 +84,7 @@ fn run(
     result: usize,
     key: impl FnOnce(Handle) -> Result<Option<u64>, Code>,
 ) -> Option<c_int> {
-    if is_from_mpi(call) {
+    if is_from_mpi(runtime, call) {
         return None;
     }
     let mpi = runtime.mpi;
@@ -100,11 +100,15 @@ fn run(
 
 /// MPI-IO makes collectives on its own communicators from within the MPI's progress, where we could not serve them on
 /// every rank.
-fn is_from_mpi(call: Call) -> bool {
-    Object::at(call.return_address()).is_some_and(|caller| {
-        caller.file_name().starts_with("mca_")
-            || call.entry.route().mpi.is_some_and(|function| caller.holds(function.0))
-    })
+fn is_from_mpi(runtime: &Runtime, call: Call) -> bool {
+    let address = call.return_address();
+    let ask_the_loader = || {
+        Object::at(address).is_some_and(|caller| {
+            caller.file_name().starts_with("mca_")
+                || call.entry.route().mpi.is_some_and(|function| caller.holds(function.0))
+        })
+    };
+    *runtime.is_in_mpi.get(address).unwrap_or_else(|| runtime.is_in_mpi.insert(address, ask_the_loader()).0)
 }
 
 /// Members of another job may not have this library, so nothing is sent if there are any.

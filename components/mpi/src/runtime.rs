@@ -27,6 +27,8 @@ pub struct Runtime {
     pub requests: Requests,
     pub communicators: Table<Arc<Communicator>>,
     pub sites: Sites,
+    /// For the return addresses of constructors. Asking the loader takes longer than making a communicator.
+    pub is_in_mpi: Table<bool>,
     /// The predefined handles, with `None` for those that reduce nothing.
     pub ops: Vec<(Handle, Option<Op>)>,
     pub background: Background,

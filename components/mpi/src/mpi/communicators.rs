@@ -83,15 +83,19 @@ impl Mpi {
 
     /// Whether the communicator's error handler is one of these.
     pub fn has_error_handler(&self, communicator: Handle, handlers: &[Predefined]) -> bool {
+        let is_among = |handler| handlers.iter().any(|known| self.predefined(*known) == Some(handler));
+        self.error_handler(communicator).is_some_and(is_among)
+    }
+
+    /// The result may only be compared with predefined handlers.
+    pub fn error_handler(&self, communicator: Handle) -> Option<Handle> {
         let mut handler = Handle::default();
         // SAFETY: see the module's comment.
-        if unsafe { pmpi!(Comm_get_errhandler(communicator, &mut handler)) }.is_err() {
-            return false;
-        }
-        let is_among = handlers.iter().any(|known| self.predefined(*known) == Some(handler));
+        unsafe { pmpi!(Comm_get_errhandler(communicator, &mut handler)) }.ok()?;
+        let found = handler;
         // SAFETY: the reference is the one that was just taken.
         let _ = unsafe { pmpi!(Errhandler_free(&mut handler)) };
-        is_among
+        Some(found)
     }
 
     /// Gives `code` back, if the handler returns.

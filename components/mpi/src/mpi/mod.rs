@@ -63,6 +63,7 @@ pub struct Mpi {
     pub request_null: Handle,
     pub datatype_null: Handle,
     pub byte: Handle,
+    pub errors_return: Handle,
     /// `MPI_IN_PLACE`.
     pub in_place: usize,
     /// The bits of an argument that belong to a handle.
@@ -128,6 +129,7 @@ impl Mpi {
             request_null: required(abi::REQUEST_NULL)?,
             datatype_null: required(abi::DATATYPE_NULL)?,
             byte: required(abi::BYTE)?,
+            errors_return: resolve(abi, abi::ERRORS_RETURN).unwrap_or_default(),
             in_place: abi::IN_PLACE.0[abi as usize] as usize,
             handle_mask: if abi == Abi::Mpich { u32::MAX as usize } else { usize::MAX },
         })
