@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use allhands_schedule::{Collective, MAX_MESSAGE_BYTES, MAX_NETWORK_MESSAGE_BYTES, Streaming};
 use allhands_settings::TransportName;
 
+use crate::link_costs::LinkCosts;
+
 /// Above this much scratch, an algorithm runs only if a setting names it.
 const SCRATCH_LIMIT: f64 = (8 << 20) as f64;
 pub(crate) const MAX_DEFAULT_FRAGMENT_BYTES: usize = 4 << 20;
@@ -29,20 +31,9 @@ pub struct Link {
 }
 
 impl Link {
-    /// Microseconds from a send to its arrival. A rank that shares its core also waits to be scheduled.
-    pub fn latency(self) -> f64 {
-        let scheduling = if self.oversubscription > 1.0 { 1.5 * self.oversubscription } else { 0.0 };
-        scheduling + if self.medium == Medium::Shared { 0.2 } else { 10.0 }
-    }
-
-    /// Microseconds that a rank spends to send or to receive one message.
-    pub fn overhead(self) -> f64 {
-        if self.medium == Medium::Shared { 0.03 } else { 2.0 }
-    }
-
-    /// Microseconds for each byte.
-    pub fn per_byte(self) -> f64 {
-        if self.medium == Medium::Shared { 0.7e-4 } else { 5e-4 }
+    /// The microseconds that a rank that shares its core waits to be scheduled.
+    fn scheduling_delay(self) -> f64 {
+        if self.oversubscription > 1.0 { 1.5 * self.oversubscription } else { 0.0 }
     }
 
     /// Chunks in shared memory shrink as the group grows, so that one from each peer still fits in L2. Each costs a few
@@ -101,6 +92,7 @@ pub(crate) struct Problem {
     /// The whole vector, or all blocks together.
     pub bytes: usize,
     pub link: Link,
+    pub costs: LinkCosts,
     /// Whether the network carries more when several ranks of a node use it at once.
     pub has_parallel_rails: bool,
     pub radix: usize,
@@ -117,6 +109,8 @@ pub(crate) struct Parts {
     pub largest: usize,
     /// Whether each holds consecutive members.
     pub are_consecutive: bool,
+    /// Those of the slowest link within any of them.
+    pub costs: LinkCosts,
 }
 
 /// What an algorithm asks of its busiest rank.
@@ -178,9 +172,10 @@ impl Problem {
         } else {
             load.sent.max(load.received)
         };
-        let hop =
-            link.latency() + load.relayed.min(link.streaming(self.ranks, self.bytes).chunk as f64) * link.per_byte();
-        let work = load.messages * link.overhead() + bytes * link.per_byte();
+        let LinkCosts { latency, overhead, per_byte, .. } = self.costs;
+        let chunk = link.streaming(self.ranks, self.bytes).chunk as f64;
+        let hop = link.scheduling_delay() + latency + load.relayed.min(chunk) * per_byte;
+        let work = load.messages * overhead + bytes * per_byte;
         load.rounds * hop + work * (link.oversubscription * load.busy).max(1.0)
     }
 }

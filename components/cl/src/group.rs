@@ -2,6 +2,7 @@
 
 use allhands_schedule::{Input, Rank, Span};
 
+use crate::link_costs::Distance;
 use crate::topology::{Place, Topology};
 use crate::{Link, Medium};
 
@@ -37,6 +38,10 @@ impl<'a> Group<'a> {
     /// The slowest link between two members.
     pub fn link(self) -> Link {
         self.domain.link
+    }
+
+    pub(crate) fn distance(self) -> Distance {
+        self.domain.distance
     }
 
     /// Whether each member is on a node of its own.
@@ -119,6 +124,11 @@ impl<'a> Split<'a> {
 
     pub fn largest_part(self) -> usize {
         self.domain.largest_part
+    }
+
+    /// The largest distance within a part.
+    pub fn inner_distance(self) -> Distance {
+        self.domain.inner_distance
     }
 
     pub fn has_consecutive_parts(self) -> bool {

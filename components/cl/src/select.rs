@@ -9,8 +9,9 @@ use allhands_schedule::Collective;
 use allhands_settings::{Memory, Rule, TransportName, Tuning};
 
 use crate::cost::{Parts, Problem, class_of_total};
+use crate::link_costs::LinkCosts;
 use crate::table::{Folding, algorithms_for};
-use crate::{Algorithm, Call, Group, Layer, Medium, Precision, ucc_names};
+use crate::{Algorithm, Call, Fabric, Group, Layer, Medium, Precision, ucc_names};
 
 const RADICES: [usize; 6] = [2, 4, 8, 16, 32, 64];
 
@@ -21,6 +22,8 @@ pub struct Policy<'a> {
     pub tuning: &'a Tuning,
     /// The transport between nodes.
     pub network: TransportName,
+    /// The network that it runs on.
+    pub fabric: Fabric,
 }
 
 /// An algorithm with its parameter.
@@ -141,7 +144,7 @@ impl Policy<'_> {
         if algorithm.layer == Layer::Hier && group.split().is_none() {
             return None;
         }
-        let problem = query.problem(self.network);
+        let problem = query.problem(self.network, self.fabric);
         let set_radix = self.tuning.radix.get(collective as usize).copied().flatten().map(|radix| radix as usize);
         if precision == Precision::NonCommutative && collective.reduces() {
             return self.best_in_rank_order(algorithm, &problem, set_radix);
@@ -190,7 +193,7 @@ impl<'a> Query<'a> {
         rules.iter().rev().filter(|rule| self.is_covered_by(rule)).find_map(|rule| rule.score).unwrap_or(default)
     }
 
-    fn problem(&self, network: TransportName) -> Problem {
+    fn problem(&self, network: TransportName, fabric: Fabric) -> Problem {
         let Self { collective, group, bytes, .. } = *self;
         let bytes = if shares_counts(collective) { *class_of_total(bytes).end() } else { bytes };
         let parts = group.split().map(|split| Parts {
@@ -198,6 +201,7 @@ impl<'a> Query<'a> {
             smallest: split.smallest_part(),
             largest: split.largest_part(),
             are_consecutive: split.has_consecutive_parts(),
+            costs: LinkCosts::of(split.inner_distance(), fabric),
         });
         // Under UCX each rank has a worker of its own, and may have a device of its own.
         let has_parallel_rails = network == TransportName::Ucp;
@@ -206,6 +210,7 @@ impl<'a> Query<'a> {
             ranks: group.size,
             bytes,
             link: group.link(),
+            costs: LinkCosts::of(group.distance(), fabric),
             has_parallel_rails,
             radix: 2,
             parts,

@@ -4,10 +4,17 @@ use std::collections::HashMap;
 
 use allhands_schedule::Rank;
 
+use crate::link_costs::Distance;
 use crate::{Link, Medium};
 
 /// The node, and within it the socket, the NUMA node and the last-level cache.
 pub const LEVELS: usize = 4;
+
+/// The distance between ranks that first differ at each level.
+const DISTANCES: [Distance; LEVELS] =
+    [Distance::OtherNode, Distance::OtherSocket, Distance::OtherNumaNode, Distance::OtherCache];
+/// The most cores of a [`Distance::SmallNode`].
+const SMALL_NODE_CORES: f64 = 16.0;
 
 /// A rank's domain at each level, outermost first.
 pub type Location = [u32; LEVELS];
@@ -17,6 +24,9 @@ pub type Location = [u32; LEVELS];
 pub struct Topology {
     pub(crate) members: Vec<Rank>,
     pub(crate) link: Link,
+    pub(crate) distance: Distance,
+    /// The largest distance within a part.
+    pub(crate) inner_distance: Distance,
     /// Empty if no level groups these ranks. Ordered by their first member.
     pub(crate) parts: Vec<Topology>,
     /// Where each member sits.
@@ -48,16 +58,30 @@ pub(crate) struct Place {
 impl Topology {
     /// The tree of `members`, in team order. `oversubscription` is the number of ranks for each core, at least one.
     pub fn new(members: Vec<Rank>, locations: &[Location], oversubscription: f64) -> Self {
+        Self::of_domain(members, locations, oversubscription, false)
+    }
+
+    /// `is_part_of_node` says whether the team has further members on the same node.
+    fn of_domain(members: Vec<Rank>, locations: &[Location], oversubscription: f64, is_part_of_node: bool) -> Self {
         let location = |rank: Rank| &locations[rank as usize];
         let differ_at =
             |level: &usize| members.iter().any(|rank| location(*rank)[*level] != location(members[0])[*level]);
         let level = (0..LEVELS).find(differ_at);
         let link = Link { medium: if level == Some(0) { Medium::Network } else { Medium::Shared }, oversubscription };
+        let distance = match level {
+            Some(level) => DISTANCES[level],
+            None if is_part_of_node || members.len() as f64 > SMALL_NODE_CORES * oversubscription => {
+                Distance::SameCache
+            }
+            None => Distance::SmallNode,
+        };
         let (parts, places) = level.map(|level| partition(&members, |rank| location(rank)[level])).unwrap_or_default();
         if parts.iter().all(|part| part.len() == 1) {
             return Self {
                 members,
                 link,
+                distance,
+                inner_distance: distance,
                 parts: Vec::new(),
                 places: Vec::new(),
                 smallest_part: 1,
@@ -67,9 +91,22 @@ impl Topology {
         }
         let smallest_part = parts.iter().map(Vec::len).min().unwrap_or(1);
         let largest_part = parts.iter().map(Vec::len).max().unwrap_or(1);
-        let parts = parts.into_iter().map(|part| Self::new(part, locations, oversubscription)).collect();
+        let divides_node = link.medium == Medium::Shared;
+        let parts: Vec<_> =
+            parts.into_iter().map(|part| Self::of_domain(part, locations, oversubscription, divides_node)).collect();
+        let inner_distance = parts.iter().map(|part| part.distance).max().unwrap_or(distance);
         let has_consecutive_parts = places.is_sorted_by_key(|place| place.part);
-        Self { members, link, parts, places, smallest_part, largest_part, has_consecutive_parts }
+        Self {
+            members,
+            link,
+            distance,
+            inner_distance,
+            parts,
+            places,
+            smallest_part,
+            largest_part,
+            has_consecutive_parts,
+        }
     }
 
     /// The ranks, in team order.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allhands_cl::Location;
+use allhands_cl::{Fabric, Location};
 use allhands_control::Process;
 use allhands_schedule::Rank;
 use allhands_settings::{Config, Settings, TransportName};
@@ -32,6 +32,8 @@ pub(crate) struct Job {
     pub oversubscription: f64,
     /// The transport between nodes, if there are several.
     pub network: Option<TransportName>,
+    /// The network that it runs on.
+    pub fabric: Fabric,
     pub config: Config,
     pub settings: Settings,
     pub options: Options,

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::io::{Write, stdout};
 use std::time::Instant;
 
-use allhands_cl::{Policy, Shape};
+use allhands_cl::{Fabric, Policy, Shape};
 use allhands_schedule::Collective::Allreduce;
 use allhands_settings::{TransportName, Tuning};
 use allhands_sim::{Layout, Scenario};
@@ -14,7 +14,8 @@ const REPEATS: u32 = 100;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let tuning = Tuning::default();
-    let policy = Policy { tuning: &tuning, network: TransportName::Tcp };
+    let fabric = Fabric::default();
+    let policy = Policy { tuning: &tuning, network: TransportName::Tcp, fabric };
     for (ranks, nodes) in [(1024, 16), (10_240, 160), (65_536, 1024)] {
         let topology = Layout::even(ranks, nodes).topology(&Vec::from_iter(0..ranks as u32));
         for bytes in [8, 1 << 20, 160 << 20] {
@@ -35,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let start = Instant::now();
     let scenario =
-        Scenario { collective: Allreduce, count: 1 << 18, element: 4, ranks: 4096, nodes: 64, levels: vec![] };
+        Scenario { collective: Allreduce, count: 1 << 18, element: 4, ranks: 4096, nodes: 64, levels: vec![], fabric };
     let report = scenario.report(&tuning)?;
     Ok(writeln!(stdout(), "4096 ranks on 64 nodes, 1 MiB, simulated in {:.1?}: {report}", start.elapsed())?)
 }

@@ -1,6 +1,6 @@
 //! One collective on one team, planned for every member.
 
-use allhands_cl::{Choice, Policy};
+use allhands_cl::Choice;
 use allhands_schedule::{MAX_MESSAGE_BYTES, MAX_NETWORK_MESSAGE_BYTES, Plan, Rank, Task};
 use allhands_settings::Tuning;
 
@@ -23,7 +23,7 @@ impl Job {
     pub fn new(layout: &Layout, members: Vec<Rank>, operation: Operation, tuning: &Tuning) -> Result<Self, Error> {
         let topology = layout.topology(&members);
         let roles = roles(&operation, members.len());
-        let policy = Policy { tuning, network: layout.network };
+        let policy = layout.policy(tuning);
         let choice = policy.choose(topology.group(0), &roles[0].call).map_err(|refusal| Error::Declined(refusal.0))?;
         let plan = |(me, role): (usize, &Role)| {
             // Members need not agree on which kind of plan they use.

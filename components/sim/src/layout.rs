@@ -1,8 +1,8 @@
 //! The simulated machine.
 
-use allhands_cl::{LEVELS, Location, Topology};
+use allhands_cl::{Fabric, LEVELS, Location, Policy, Topology};
 use allhands_schedule::Rank;
-use allhands_settings::TransportName;
+use allhands_settings::{TransportName, Tuning};
 
 /// The levels that traffic is counted at, outermost first: those of a [`Location`], and the ranks themselves.
 pub const LEVEL_NAMES: [&str; LEVELS + 1] = ["node", "socket", "numa", "cache", "rank"];
@@ -16,13 +16,15 @@ pub struct Layout {
     pub oversubscription: f64,
     /// The transport between nodes that plans are made for.
     pub network: TransportName,
+    /// The network that it runs on.
+    pub fabric: Fabric,
 }
 
 impl Layout {
     /// Each rank on the node that is listed for it.
     pub fn of_nodes(nodes: impl IntoIterator<Item = usize>) -> Self {
         let locations = nodes.into_iter().map(|node| [node as u32, 0, 0, 0]).collect();
-        Self { locations, oversubscription: 1.0, network: TransportName::Tcp }
+        Self { locations, oversubscription: 1.0, network: TransportName::Tcp, fabric: Fabric::default() }
     }
 
     /// Nodes with this many consecutive ranks each.
@@ -51,6 +53,17 @@ impl Layout {
             placed[node] += 1;
         }
         self
+    }
+
+    /// Joins the nodes with this network. RDMA implies UCX, since our own transport cannot use it.
+    pub fn with_fabric(self, fabric: Fabric) -> Self {
+        let network = if matches!(fabric, Fabric::Rdma { .. }) { TransportName::Ucp } else { self.network };
+        Self { network, fabric, ..self }
+    }
+
+    /// What chooses the algorithms on this machine.
+    pub fn policy<'a>(&self, tuning: &'a Tuning) -> Policy<'a> {
+        Policy { tuning, network: self.network, fabric: self.fabric }
     }
 
     /// The number of ranks.

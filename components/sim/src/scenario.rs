@@ -1,6 +1,6 @@
 //! The question that `allhands simulate` asks.
 
-use allhands_cl::{LEVELS, Policy};
+use allhands_cl::{Fabric, LEVELS};
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::{Plan, Rank, Task};
 use allhands_settings::Tuning;
@@ -29,13 +29,15 @@ pub struct Scenario {
     pub nodes: usize,
     /// The levels within a node, as [`Layout::with_levels`] takes them.
     pub levels: Vec<u32>,
+    /// The network between the nodes.
+    pub fabric: Fabric,
 }
 
 impl Scenario {
     /// Runs the plans that would be chosen, checks them, and counts what they move.
     pub fn report(&self, tuning: &Tuning) -> Result<Report, Error> {
         self.check_arguments()?;
-        let layout = Layout::even(self.ranks, self.nodes).with_levels(&self.levels);
+        let layout = Layout::even(self.ranks, self.nodes).with_levels(&self.levels).with_fabric(self.fabric);
         let operation = Operation::new(self.collective, self.count, self.element);
         check_effort(&layout, &operation, tuning)?;
         let jobs = [Job::on_all(&layout, operation, tuning)?];
@@ -44,7 +46,7 @@ impl Scenario {
     }
 
     fn check_arguments(&self) -> Result<(), Error> {
-        let Self { collective, count, element, ranks, nodes, ref levels } = *self;
+        let Self { collective, count, element, ranks, nodes, ref levels, .. } = *self;
         require((1..=MOST_RANKS).contains(&ranks), format!("the ranks must number 1 to {MOST_RANKS}, not {ranks}"))?;
         require((1..=ranks).contains(&nodes), format!("{ranks} ranks fill 1 to {ranks} nodes, not {nodes}"))?;
         require(
@@ -74,7 +76,7 @@ fn check_effort(layout: &Layout, operation: &Operation, tuning: &Tuning) -> Resu
     let ranks = layout.ranks();
     let topology = layout.topology(&Vec::from_iter(0..ranks as Rank));
     let roles = roles(operation, ranks);
-    let policy = Policy { tuning, network: layout.network };
+    let policy = layout.policy(tuning);
     let mut rng = fastrand::Rng::with_seed(0);
     let mut tasks = 0;
     let mut chunks = 0usize;

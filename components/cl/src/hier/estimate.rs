@@ -12,7 +12,8 @@ impl Problem {
 
     /// The fullest node.
     pub(super) fn node(&self) -> Self {
-        Self { ranks: self.parts().largest, link: Link { medium: Medium::Shared, ..self.link }, parts: None, ..*self }
+        let Parts { largest, costs, .. } = self.parts();
+        Self { ranks: largest, link: Link { medium: Medium::Shared, ..self.link }, costs, parts: None, ..*self }
     }
 
     /// One rank from each node.
@@ -43,7 +44,7 @@ impl Problem {
 
     /// Whether copying a block through a leader costs less than sending it over the network by itself.
     pub(super) fn bundling_pays(&self, block: usize) -> bool {
-        let extra_copies = 4.0 * block as f64 * self.node().link.per_byte();
-        self.link.medium == Medium::Network && extra_copies < self.link.overhead()
+        let extra_copies = 4.0 * block as f64 * self.parts().costs.per_byte;
+        self.link.medium == Medium::Network && extra_copies < self.costs.overhead
     }
 }

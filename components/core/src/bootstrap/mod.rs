@@ -3,6 +3,7 @@
 //! Every rank goes through the same rounds and carries its own errors into them, so all end with the same outcome.
 
 mod cgroup;
+mod fabric;
 mod host;
 mod network;
 mod node;
@@ -88,10 +89,10 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
         log.warn(format_args!("rank {rank} on {} cannot share memory, and uses the network: {trouble}", log::host()));
     }
     let spans_nodes = node.of_rank.iter().any(|node| *node != 0);
-    let (network, transport) = spans_nodes
-        .then(|| network::join(oob, &control, &profiles, &node.of_rank, &settings, &log))
-        .transpose()?
-        .unzip();
+    let opened =
+        spans_nodes.then(|| network::join(oob, &control, &profiles, &node.of_rank, &settings, &log)).transpose()?;
+    let fabric = opened.as_ref().map(|opened| opened.fabric).unwrap_or_default();
+    let (network, transport) = opened.map(|opened| (opened.name, opened.link)).unzip();
 
     // A peer that cannot be reached must show now, while an MPI can still fall back. On one node no data needs the
     // control plane's links, so it only goes on dialling.
@@ -106,6 +107,7 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
         locations,
         oversubscription,
         network,
+        fabric,
         config,
         settings,
         options,

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 
+use allhands_cl::Fabric;
 use allhands_matching::Share;
 use allhands_schedule::Rank;
 use allhands_settings::{Settings, TransportName};
@@ -11,6 +12,7 @@ use allhands_tl::tcp::Tcp;
 use allhands_tl::ucp::{self, Ucp, Worker};
 use allhands_tl::{Network, os};
 
+use super::fabric::{self, DEVICES_BYTES, Devices};
 use super::oob::{NUMBER_BYTES, Oob, agree};
 use super::profile::{self, Profile};
 use crate::control::{self, Control, MAX_ADDRESSES};
@@ -20,6 +22,13 @@ use crate::log::{self, Log};
 /// The most that a rank's port and addresses take on the wire.
 const ADDRESSES_BYTES: usize = 2 * NUMBER_BYTES + 17 * MAX_ADDRESSES;
 
+/// The open way between nodes.
+pub(super) struct Opened {
+    pub name: TransportName,
+    pub fabric: Fabric,
+    pub link: Box<dyn Network>,
+}
+
 pub(super) fn join(
     oob: &mut dyn Oob,
     control: &Control,
@@ -27,7 +36,7 @@ pub(super) fn join(
     nodes: &[u32],
     settings: &Settings,
     log: &Log,
-) -> Result<(TransportName, Box<dyn Network>), Error> {
+) -> Result<Opened, Error> {
     let Settings { transports, .. } = settings;
     let mpi = oob.message_passing().filter(|_| transports.allows(TransportName::Mpi));
     let fallback = match mpi {
@@ -41,9 +50,12 @@ pub(super) fn join(
         ));
     }
     let share = Share::of(profile::unexpected_limit(profiles), profiles.len() - 1);
-    let mut ucp = if allows_ucp { join_ucx(oob, share, fallback, settings, log)? } else { None };
+    let ucx = if allows_ucp { join_ucx(oob, share, fallback, settings, log)? } else { None };
+    let ucx_has_rdma = ucx.as_ref().is_some_and(|(_, has_rdma)| *has_rdma);
+    let mut ucp = ucx.map(|(ucp, _)| ucp);
     // Only now, since UCX has no other ports than those of its range, which ours may come from too.
-    publish_addresses(oob, control, profiles, settings)?;
+    let devices = publish_addresses(oob, control, profiles, settings, ucx_has_rdma)?;
+    let opened = |name, link: Box<dyn Network>| Opened { name, fabric: fabric::of_job(name, &devices), link };
     if let Some(link) = &mut ucp {
         let reached = reach_next_node(link, oob.rank(), profiles, nodes, settings);
         if let (Err(cause), Some(fallback)) = (&reached, fallback) {
@@ -55,14 +67,14 @@ pub(super) fn join(
         }
     }
     if let Some(ucp) = ucp {
-        return Ok((TransportName::Ucp, Box::new(ucp)));
+        return Ok(opened(TransportName::Ucp, Box::new(ucp)));
     }
     if let Some(calls) = mpi {
-        return Ok((TransportName::Mpi, Box::new(Mpi::new(calls, oob.rank() as Rank, oob.size(), share))));
+        return Ok(opened(TransportName::Mpi, Box::new(Mpi::new(calls, oob.rank() as Rank, oob.size(), share))));
     }
     let tcp = Tcp::new(oob.rank() as Rank, Box::new(control.clone()), share).map_err(Error::from);
     agree(oob, 0, tcp.as_ref().map(drop).map_err(Error::clone))?;
-    Ok((TransportName::Tcp, Box::new(tcp?)))
+    Ok(opened(TransportName::Tcp, Box::new(tcp?)))
 }
 
 /// Each rank connects to one of the next node, so that closed ports show while the job can still do without UCX.
@@ -86,14 +98,14 @@ fn reach_next_node(
     Err(Error::new(ErrorKind::PeerLost, format!("rank {peer} on {host} cannot be reached through UCX; {advice}")))
 }
 
-/// Gives `None` on all ranks if any has no use for UCX.
+/// Gives `None` on all ranks if any has no use for UCX, and otherwise also whether it does RDMA on this rank.
 fn join_ucx(
     oob: &mut dyn Oob,
     share: Share,
     fallback: Option<TransportName>,
     settings: &Settings,
     log: &Log,
-) -> Result<Option<Ucp>, Error> {
+) -> Result<Option<(Ucp, bool)>, Error> {
     let opened = open_ucx(oob, fallback, settings, log);
     let address_len = |opened: &Option<(Worker, Vec<u8>)>| opened.as_ref().map_or(0, |(_, address)| address.len());
     let lens = agree(oob, NUMBER_BYTES, opened.as_ref().map(address_len).map_err(Error::clone))?;
@@ -103,13 +115,14 @@ fn join_ucx(
     if oob.rank() == 0 {
         log.with(|| tracing::info!("using {}", worker.findings()));
     }
+    let has_rdma = worker.findings().has_rdma();
     // Without RDMA, UCX stages GPU memory itself, and more slowly than we do.
-    let takes_device_memory = settings.ucx_force_gpu || worker.findings().has_rdma();
+    let takes_device_memory = settings.ucx_force_gpu || has_rdma;
     let options = ucp::Options { share, link_timeout: settings.link_timeout, takes_device_memory };
     // SAFETY: these are the ranks' addresses, as their workers gave them.
     let ucp = unsafe { Ucp::new(worker, oob.rank() as Rank, addresses, options) }.map_err(Error::from);
     agree(oob, 0, ucp.as_ref().map(drop).map_err(Error::clone))?;
-    ucp.map(Some)
+    ucp.map(|ucp| Some((ucp, has_rdma)))
 }
 
 /// This rank's worker and its address, if UCX was asked for or does RDMA here. Failing is an error only without a
@@ -146,13 +159,14 @@ fn fallback_note(rank: usize, fallback: TransportName, cause: &dyn Display) -> S
     format!("the job uses {fallback}, not ucp, because of rank {rank} on {}: {cause}", log::host())
 }
 
-/// Listens on TCP, and tells the control plane where every rank does.
+/// Listens on TCP, and tells the control plane where every rank does. Gives all ranks' devices.
 fn publish_addresses(
     oob: &mut dyn Oob,
     control: &Control,
     profiles: &[Profile],
     settings: &Settings,
-) -> Result<(), Error> {
+    ucx_has_rdma: bool,
+) -> Result<Vec<Devices>, Error> {
     let is_confined = profiles.iter().all(|profile| profile.address.namespace == profiles[0].address.namespace);
     let interfaces = os::interfaces()
         .map_err(|cause| Error::new(ErrorKind::Io, format!("cannot list the network interfaces: {cause}")));
@@ -160,12 +174,13 @@ fn publish_addresses(
         let addresses = control::to_publish(&interfaces, &settings.net, is_confined)?;
         let (listener, port) = control::listen_on_network(&addresses, settings.port_range)?;
         control.listen(listener);
-        Ok((port, addresses))
+        let first = interfaces.iter().find(|interface| interface.address == addresses[0]);
+        Ok(((port, addresses), Devices::probe(first.map(|interface| &interface.name[..]), ucx_has_rdma)))
     });
     let with_port = |(port, addresses): (u16, Vec<IpAddr>)| {
         addresses.into_iter().map(|address| SocketAddr::new(address, port)).collect()
     };
-    let published = agree(oob, ADDRESSES_BYTES, own)?.into_iter().map(with_port).collect();
-    control.add_routes(published, interfaces?);
-    Ok(())
+    let (published, devices): (Vec<_>, _) = agree(oob, ADDRESSES_BYTES + DEVICES_BYTES, own)?.into_iter().unzip();
+    control.add_routes(published.into_iter().map(with_port).collect(), interfaces?);
+    Ok(devices)
 }

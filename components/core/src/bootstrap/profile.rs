@@ -84,10 +84,7 @@ pub(super) fn locations(profiles: &[Profile], nodes: &[u32], pretended: Option<&
         let is_bound = [0, 1, 2].map(|level| ranks.iter().all(|rank| profiles[*rank].host.domains[level] != UNBOUND));
         for (index, rank) in ranks.iter().enumerate() {
             let [socket, numa, cache] = [0, 1, 2].map(|level| match pretended {
-                Some(factors) => {
-                    (index * factors.iter().take(level + 1).map(|n| *n as usize).product::<usize>() / ranks.len())
-                        as u32
-                }
+                Some(factors) => (index * pretended_domains(factors, level) / ranks.len()) as u32,
                 None if is_bound[level] => profiles[*rank].host.domains[level],
                 None => 0,
             });
@@ -97,9 +94,21 @@ pub(super) fn locations(profiles: &[Profile], nodes: &[u32], pretended: Option<&
     locations
 }
 
+/// A node's domains at one of its three levels. Two factors are sockets and caches, and three have NUMA nodes between.
+fn pretended_domains(factors: &[u32], level: usize) -> usize {
+    let used = if factors.len() == 2 { [1, 1, 2][level] } else { level + 1 };
+    factors.iter().take(used).map(|factor| *factor as usize).product()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn two_pretended_factors_are_sockets_and_caches() {
+        let domains = |factors: &[u32]| [0, 1, 2].map(|level| pretended_domains(factors, level));
+        assert_eq!([domains(&[2]), domains(&[2, 4]), domains(&[2, 3, 4])], [[2, 2, 2], [2, 2, 8], [2, 6, 24]]);
+    }
 
     #[test]
     fn the_largest_profile_fits_its_round() {

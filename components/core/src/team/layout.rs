@@ -80,7 +80,7 @@ impl Layout {
     }
 
     pub fn policy(&self, job: &Job) -> Policy<'_> {
-        Policy { tuning: &self.tuning, network: job.network.unwrap_or(TransportName::Tcp) }
+        Policy { tuning: &self.tuning, network: job.network.unwrap_or(TransportName::Tcp), fabric: job.fabric }
     }
 
     pub fn group(&self) -> Group<'_> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use allhands_cl::{Layer, Policy, Precision, Shape};
+use allhands_cl::{Fabric, Layer, Policy, Precision, Shape};
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::Task;
 use allhands_settings::{AlgorithmId, TransportName, Tuning};
@@ -18,7 +18,9 @@ fn count(collective: Collective, ranks: usize, bytes: usize) -> usize {
 fn report(collective: Collective, bytes: usize, ranks: usize, nodes: usize, levels: &[u32]) -> Report {
     let count = count(collective, ranks, bytes);
     let levels = levels.to_vec();
-    Scenario { collective, count, element: 4, ranks, nodes, levels }.report(&Tuning::default()).unwrap()
+    Scenario { collective, count, element: 4, ranks, nodes, levels, fabric: Fabric::default() }
+        .report(&Tuning::default())
+        .unwrap()
 }
 
 fn is_near(figure: Figure, factor: f64) -> bool {
@@ -158,7 +160,7 @@ fn scratch_does_not_grow_with_the_message() {
 /// The tasks and the peers in the allreduce of a node's leader.
 fn plan_size(nodes: usize, each: usize, bytes: usize) -> [usize; 2] {
     let topology = Layout::even(nodes * each, nodes).topology(&Vec::from_iter(0..(nodes * each) as u32));
-    let policy = Policy { tuning: &Tuning::default(), network: TransportName::Tcp };
+    let policy = Policy { tuning: &Tuning::default(), network: TransportName::Tcp, fabric: Fabric::default() };
     let planned = policy.plan(topology.group(0), &Shape { element: 4, ..Shape::new(Allreduce, bytes) }.into()).unwrap();
     let tasks = planned.plan.graph(0).tasks();
     let lanes = tasks.iter().flat_map(Task::sources).chain(tasks.iter().flat_map(|task| task.targets.clone()));
@@ -194,5 +196,32 @@ fn a_scan_of_thousands_takes_logarithmic_rounds() {
     for collective in [Scan, Exscan] {
         let report = report(collective, 8, 4096, 64, &[]);
         assert!(report.levels.iter().all(|level| level.rounds.counted <= 13), "{report}");
+    }
+}
+
+#[test]
+fn the_choice_follows_the_kind_and_the_speed_of_the_network() {
+    let is_whole = |fabric, bytes| {
+        let layout = Layout::even(16, 16).with_fabric(fabric);
+        let choice = Job::on_all(&layout, Operation::new(Allreduce, bytes, 1), &Tuning::default()).unwrap().choice;
+        choice.algorithm.id == AlgorithmId::Knomial
+    };
+    // An exchange of whole vectors saves rounds and costs bytes, so a slow device ends it sooner.
+    assert!(is_whole(Fabric::Tcp { mbits: None }, 8 * KIB));
+    assert!(!is_whole(Fabric::Tcp { mbits: Some(1000) }, 8 * KIB));
+    assert!(is_whole(Fabric::Rdma { mbits: 400_000 }, 32 * KIB));
+    assert!(!is_whole(Fabric::Rdma { mbits: 25_000 }, 32 * KIB));
+}
+
+#[test]
+fn large_messages_load_each_link_little_on_any_network() {
+    for fabric in [Fabric::Tcp { mbits: Some(1000) }, Fabric::Rdma { mbits: 25_000 }, Fabric::Rdma { mbits: 400_000 }] {
+        for collective in [Allreduce, Bcast, Allgather, ReduceScatter] {
+            let count = count(collective, 32, 4 * MIB);
+            let scenario = Scenario { collective, count, element: 4, ranks: 32, nodes: 4, levels: vec![2], fabric };
+            let report = scenario.report(&Tuning::default()).unwrap();
+            let link = &report.levels[0];
+            assert!(is_near(link.sent, 1.1) && is_near(link.received, 1.1), "{collective} on {fabric:?}: {report}");
+        }
     }
 }

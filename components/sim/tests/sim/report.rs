@@ -1,11 +1,12 @@
 //! What `allhands simulate` shows and refuses.
 
+use allhands_cl::Fabric;
 use allhands_schedule::Collective::{self, *};
 use allhands_settings::Tuning;
 use allhands_sim::{Error, Scenario};
 
 fn scenario(collective: Collective, count: usize, ranks: usize, nodes: usize) -> Scenario {
-    Scenario { collective, count, element: 4, ranks, nodes, levels: Vec::new() }
+    Scenario { collective, count, element: 4, ranks, nodes, levels: Vec::new(), fabric: Fabric::default() }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The cluster that `simulate` and `info` are asked about.
 
+use allhands_cl::Fabric;
 use allhands_cli::elements::Elements;
 use allhands_cli::flags::number;
 use allhands_cli::words::counted;
@@ -10,6 +11,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 const MOST_RANKS: usize = 1 << 16;
+const DEFAULT_RDMA_MBITS: u32 = 100_000;
 
 #[derive(Args)]
 pub struct Cluster {
@@ -19,6 +21,12 @@ pub struct Cluster {
     /// The nodes that they are spread over; ALLHANDS_TOPOLOGY gives the levels within each
     #[arg(long, value_name = "M", default_value_t = 1, value_parser = number(1, MOST_RANKS))]
     pub nodes: usize,
+    /// The network between the nodes does RDMA, through UCX
+    #[arg(long)]
+    rdma: bool,
+    /// The network's rated speed in Gbit/s [default: 100 with --rdma, otherwise unknown]
+    #[arg(long, value_name = "N", value_parser = number(1, 1 << 16))]
+    gbits: Option<usize>,
 }
 
 impl Cluster {
@@ -26,13 +34,18 @@ impl Cluster {
         config.settings().topology.unwrap_or_default()
     }
 
+    pub fn fabric(&self) -> Fabric {
+        let mbits = self.gbits.map(|gbits| gbits as u32 * 1000);
+        if self.rdma { Fabric::Rdma { mbits: mbits.unwrap_or(DEFAULT_RDMA_MBITS) } } else { Fabric::Tcp { mbits } }
+    }
+
     pub fn layout(&self, config: &Config) -> Layout {
-        Layout::even(self.ranks, self.nodes).with_levels(&Self::levels(config))
+        Layout::even(self.ranks, self.nodes).with_levels(&Self::levels(config)).with_fabric(self.fabric())
     }
 
     /// The tuning that a team of all ranks would have, with the sections of `ucc.conf` that match it.
     pub fn tuning(&self, config: &Config) -> Result<Tuning> {
-        let Self { ranks, nodes } = *self;
+        let Self { ranks, nodes, .. } = *self;
         ensure!(nodes <= ranks, "--nodes {nodes} is too many: {ranks} ranks fill 1 to {ranks} nodes");
         let sockets = Self::levels(config).first().map_or(1, |sockets| *sockets as usize);
         let facts = TeamFacts { team_size: ranks, ppn: ranks.div_ceil(nodes), nodes, sockets };

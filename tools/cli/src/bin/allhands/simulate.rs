@@ -21,13 +21,14 @@ pub struct Flags {
 pub fn main(Flags { cluster, calls }: &Flags) -> Result<()> {
     calls.check()?;
     let config = crate::invocation::config()?;
-    let Cluster { ranks, nodes } = *cluster;
+    let Cluster { ranks, nodes, .. } = *cluster;
     let tuning = cluster.tuning(&config)?;
     for collective in calls.collectives() {
         let elements = calls.elements(collective);
         let element = elements.size();
         for count in calls.counts(collective) {
-            let scenario = Scenario { collective, count, element, ranks, nodes, levels: Cluster::levels(&config) };
+            let levels = Cluster::levels(&config);
+            let scenario = Scenario { collective, count, element, ranks, nodes, levels, fabric: cluster.fabric() };
             let title = cluster.describe(collective, count, elements);
             let report = scenario.report(&tuning).context(title.clone())?;
             writeln!(io::stdout(), "{title}\n{report}\n")?;

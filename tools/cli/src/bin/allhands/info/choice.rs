@@ -29,8 +29,10 @@ pub fn explain(Flags { cluster, oversubscription, calls }: &Flags, config: &Conf
     let mut layout = cluster.layout(config);
     layout.oversubscription = *oversubscription as f64;
     let topology = layout.topology(&Vec::from_iter(0..cluster.ranks as Rank));
-    let names_ucx = config.settings().transports.names(TransportName::Ucp);
-    let policy = Policy { tuning: &tuning, network: if names_ucx { TransportName::Ucp } else { TransportName::Tcp } };
+    if config.settings().transports.names(TransportName::Ucp) {
+        layout.network = TransportName::Ucp;
+    }
+    let policy = layout.policy(&tuning);
     for collective in calls.collectives() {
         let elements = calls.elements(collective);
         for count in calls.counts(collective) {
