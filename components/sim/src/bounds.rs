@@ -1,7 +1,8 @@
-//! What no algorithm can go below, from what must cross the boundary of each domain.
+//! What no algorithm can go below, from what must cross the boundary of each domain and reach each rank.
 
 use allhands_schedule::Collective::{self, *};
 
+use crate::critical_path::LINE_BYTES;
 use crate::layout::sizes;
 
 /// The lower bounds at one level.
@@ -39,4 +40,35 @@ pub(crate) fn lower_bounds(collective: Collective, bytes: usize, domains: &[usiz
     let messages = if collective.is_rooted() || collective.is_scan() { others } else { 2 * others };
     let rounds = if collective == NeighborAlltoallv { 1 } else { count.next_power_of_two().ilog2() as usize };
     if bytes == 0 { Bounds { rounds: 0, messages: 0, bytes: link } } else { Bounds { rounds, messages, bytes: link } }
+}
+
+/// The fewest steps in which any algorithm finishes on at least two ranks, in the model of
+/// [`critical_path`](crate::critical_path). It is generous: it has no flags, and fills each line with data.
+pub(crate) fn fewest_transfers(collective: Collective, bytes: usize, ranks: usize) -> usize {
+    let Bounds { rounds, bytes: [_, received], .. } = lower_bounds(collective, bytes, &Vec::from_iter(0..ranks));
+    match collective {
+        // A step at most doubles the bytes that a rank knows, and adds at most a line. The scatters are the gathers
+        // run backwards.
+        Allgather | Allgatherv | Gather | Gatherv | ReduceScatter | ReduceScatterv | Scatter | Scatterv => {
+            let known = std::iter::successors(Some(bytes), |known| Some(known + LINE_BYTES.min(*known)));
+            rounds.max(known.take_while(|known| *known < ranks * bytes).count())
+        }
+        _ => rounds.max(received.div_ceil(LINE_BYTES)),
+    }
+}
+
+/// The fewest bytes that the busiest of at least two ranks stores, if none can reach another's buffers. It must fill its
+/// output, and put into shared memory, alone or folded with other data, each byte of its input that another rank needs.
+pub(crate) fn fewest_copied(collective: Collective, bytes: usize, ranks: usize) -> usize {
+    let (output, shared) = match collective {
+        Allreduce | Barrier | Scan => (1, 1),
+        Exscan => (1, usize::from(ranks > 2)),
+        Bcast | Fanout | Reduce | Fanin => (1, 0),
+        Allgather | Allgatherv => (ranks, 1),
+        Gather | Gatherv => (ranks, 0),
+        ReduceScatter | ReduceScatterv | Scatter | Scatterv => (1, ranks - 1),
+        Alltoall | Alltoallv => (ranks, ranks - 1),
+        NeighborAlltoallv => (2, 2),
+    };
+    (output + shared) * bytes
 }

@@ -15,6 +15,7 @@
 //! ```
 
 mod bounds;
+mod critical_path;
 mod data;
 mod error;
 mod executor;
@@ -40,7 +41,7 @@ pub use layout::{LEVEL_NAMES, Layout};
 pub use link::SimulatedLink;
 pub use network::{Delivery, Protocol};
 pub use operation::{Operation, Spacing};
-pub use report::{Figure, LevelReport, Report};
+pub use report::{Figure, LevelReport, NodeReport, Report};
 pub use scenario::Scenario;
 pub use simulation::{Outcome, Simulation};
 pub use testbed::Testbed;

@@ -5,8 +5,8 @@ use std::fmt;
 use allhands_cl::Choice;
 use allhands_schedule::Pipeline;
 
-use crate::bounds::lower_bounds;
-use crate::{Job, LEVEL_NAMES, Layout, Traffic};
+use crate::bounds::{fewest_copied, fewest_transfers, lower_bounds};
+use crate::{Job, LEVEL_NAMES, Layout, Traffic, critical_path};
 
 /// A count and its lower bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,15 @@ pub struct LevelReport {
     pub messages: Figure,
 }
 
+/// What a call costs in the shared memory of one node.
+#[derive(Clone, Copy, Debug)]
+pub struct NodeReport {
+    /// The cache-line transfers on the critical path, unless the plans stream their data.
+    pub transfers: Option<Figure>,
+    /// The most bytes that one rank stores, into its output, scratch and shared memory.
+    pub copied: Figure,
+}
+
 /// The account of a call whose plans were run and found right. It displays as a table.
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -45,8 +54,8 @@ pub struct Report {
     pub pipeline: Pipeline,
     /// Each level that has more domains than the one above, outermost first.
     pub levels: Vec<LevelReport>,
-    /// The most bytes that one rank stores.
-    pub copied: usize,
+    /// Present if the machine is one node with several ranks.
+    pub node: Option<NodeReport>,
     /// The most scratch memory that one rank needs.
     pub scratch: usize,
 }
@@ -65,14 +74,27 @@ impl Report {
                 levels.push(LevelReport { name, domains, rounds, sent, received, messages });
             }
         }
+        let is_one_node = traffic.levels[0].sent.len() == 1;
         Self {
             choice: job.choice,
             fragments: job.plans[0].fragments(),
             pipeline: job.plans[0].pipeline(),
             levels,
-            copied: traffic.copied.iter().copied().max().unwrap_or(0),
+            node: (is_one_node && layout.ranks() > 1).then(|| NodeReport::new(job, traffic)),
             scratch: job.plans.iter().map(|plan| plan.scratch_bytes()).max().unwrap_or(0),
         }
+    }
+}
+
+impl NodeReport {
+    fn new(job: &Job, traffic: &Traffic) -> Self {
+        let collective = job.operation.collective;
+        let bytes = job.operation.bytes(0);
+        let ranks = job.members.len();
+        let transfers = critical_path::transfers(&job.plans)
+            .map(|counted| Figure { counted, bound: fewest_transfers(collective, bytes, ranks) });
+        let most_copied = traffic.copied.iter().copied().max().unwrap_or(0);
+        Self { transfers, copied: Figure { counted: most_copied, bound: fewest_copied(collective, bytes, ranks) } }
     }
 }
 
@@ -101,6 +123,12 @@ impl fmt::Display for Report {
         row(f, [&"level", &"domains", &"rounds", &"most bytes out", &"most bytes in", &"messages"])?;
         for LevelReport { name, domains, rounds, sent, received, messages } in &self.levels {
             row(f, [name, domains, rounds, sent, received, messages])?;
+        }
+        if let Some(NodeReport { transfers, copied }) = self.node {
+            if let Some(transfers) = transfers {
+                writeln!(f, "  Cache-line transfers on the critical path: {transfers}")?;
+            }
+            writeln!(f, "  Bytes that the busiest rank copies: {copied}")?;
         }
         write!(f, "  Lower bounds are in brackets. That of rounds assumes one message a round; wider trees beat it.")
     }

@@ -53,9 +53,8 @@ fn on_a_node_each_rank_copies_and_reads_little_more_than_it_must() {
             let report = report(collective, 2 * MIB, ranks, 1, &[]);
             assert!(is_near(report.levels[0].received, 1.1), "{collective}: {report}");
             assert!(
-                report.copied as f64 <= 1.01 * passes * (2 * MIB) as f64,
-                "{collective} copies {}: {report}",
-                report.copied
+                report.node.unwrap().copied.counted as f64 <= 1.01 * passes * (2 * MIB) as f64,
+                "{collective}: {report}"
             );
         }
     }
@@ -67,7 +66,7 @@ fn levels_within_a_node_spread_a_large_allreduce_over_all_ranks() {
         let report = report(Allreduce, 4 * MIB, 64, 1, levels);
         assert!(is_near(report.levels[0].sent, 1.1), "{report}");
         assert!(is_near(report.levels.last().unwrap().received, 1.1), "{report}");
-        assert!(report.copied <= 9 * MIB, "{} copied: {report}", report.copied);
+        assert!(report.node.unwrap().copied.counted <= 9 * MIB, "{report}");
     }
 }
 

@@ -1,9 +1,11 @@
 //! What `allhands simulate` shows and refuses.
 
-use allhands_cl::Fabric;
+use allhands_cl::{Fabric, Layer};
 use allhands_schedule::Collective::{self, *};
 use allhands_settings::Tuning;
-use allhands_sim::{Error, Scenario};
+use allhands_sim::{Error, Figure, NodeReport, Scenario};
+
+use crate::cases::{forcing, rows};
 
 fn scenario(collective: Collective, count: usize, ranks: usize, nodes: usize) -> Scenario {
     Scenario { collective, count, element: 4, ranks, nodes, levels: Vec::new(), fabric: Fabric::default() }
@@ -26,6 +28,48 @@ fn no_count_lies_below_its_bound() {
             let report = scenario.report(&Tuning::default()).unwrap();
             let mut figures = report.levels.iter().flat_map(|level| [level.sent, level.received, level.messages]);
             assert!(figures.all(|figure| figure.counted >= figure.bound), "{collective}: {report}");
+        }
+    }
+}
+
+#[test]
+fn a_node_also_has_its_transfers_and_copies() {
+    let text = |count, nodes| scenario(Allreduce, count, 2, nodes).report(&Tuning::default()).unwrap().to_string();
+    assert!(text(2, 1).contains("critical path: 1 (1)\n  Bytes that the busiest rank copies: 16 (16)\n"));
+    assert!(!text(1 << 20, 1).contains("critical path") && text(1 << 20, 1).contains("copies: 8388608 (8388608)"));
+    assert!(!text(2, 2).contains("critical path") && !text(2, 2).contains("copies"));
+}
+
+#[test]
+fn transfers_match_the_textbook_counts() {
+    for (collective, algorithm, radix, count, counted, bound) in [
+        // A binomial tree and recursive doubling are optimal.
+        (Bcast, "knomial", 2, 2, 4, 4),
+        (Allreduce, "knomial", 2, 2, 4, 4),
+        // The root pays for each peer, whether it writes or reads.
+        (Bcast, "knomial", 16, 2, 15, 4),
+        (Reduce, "knomial", 16, 2, 15, 4),
+        (Bcast, "chain", 2, 2, 15, 4),
+        // Each message has a flag and two lines of data.
+        (Bcast, "knomial", 2, 32, 4 * 3, 4),
+    ] {
+        let basic_rules = vec![format!("{collective}:inf:@{algorithm}").parse().unwrap()];
+        let tuning = Tuning { basic_rules, radix: [Some(radix); 16], ..Tuning::default() };
+        let report = scenario(collective, count, 16, 1).report(&tuning).unwrap();
+        assert_eq!(report.node.unwrap().transfers, Some(Figure { counted, bound }), "{collective}: {report}");
+    }
+}
+
+#[test]
+fn no_algorithm_beats_the_bounds_of_a_node() {
+    for (algorithm, collective) in rows() {
+        let levels = if algorithm.layer == Layer::Hier { vec![2] } else { Vec::new() };
+        for (count, ranks) in [(0, 4), (1, 2), (2, 3), (2, 16), (5, 13), (300, 8)] {
+            let scenario = Scenario { levels: levels.clone(), ..scenario(collective, count, ranks, 1) };
+            let report = scenario.report(&forcing(algorithm, collective)).unwrap();
+            let NodeReport { transfers, copied } = report.node.unwrap();
+            let holds = |figure: Figure| figure.counted >= figure.bound;
+            assert!(transfers.is_some_and(holds) && holds(copied), "{collective} of {count} on {ranks}: {report}");
         }
     }
 }
