@@ -100,19 +100,22 @@ impl<'a> Args<'a> {
     }
 }
 
-/// Scratch memory with blocks of given sizes back to back.
+/// Memory with blocks of given sizes back to back.
 pub(crate) struct Pack {
     whole: Span,
     starts: Vec<usize>,
 }
 
 impl Pack {
+    /// In fresh scratch.
     pub fn new(builder: &mut Builder, sizes: impl IntoIterator<Item = usize>) -> Self {
-        let mut starts = vec![0];
-        for size in sizes {
-            starts.push(starts[starts.len() - 1] + size);
-        }
+        let starts = starts_of(sizes);
         Self { whole: builder.scratch(starts[starts.len() - 1]), starts }
+    }
+
+    /// In `whole`, which the blocks fill.
+    pub fn within(whole: Span, sizes: impl IntoIterator<Item = usize>) -> Self {
+        Self { whole, starts: starts_of(sizes) }
     }
 
     /// A packed copy of `count` blocks.
@@ -127,6 +130,15 @@ impl Pack {
     pub fn blocks(&self) -> Blocks<'_> {
         Blocks::Packed { whole: self.whole, starts: &self.starts }
     }
+}
+
+/// Where blocks of these sizes start if they are back to back, and where the last ends.
+fn starts_of(sizes: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let mut starts = vec![0];
+    for size in sizes {
+        starts.push(starts[starts.len() - 1] + size);
+    }
+    starts
 }
 
 /// Runs `read` on `blocks` if they are back to back, and otherwise on a packed copy.

@@ -27,6 +27,8 @@ pub(crate) fn for_call(policy: &Policy, team: Group, shape: Shape, choice: Choic
         (Bcast, AlgorithmId::TwoStep) => tuning.bcast_2step,
         (Reduce, AlgorithmId::TwoStep) => tuning.reduce_2step,
         (Reduce, AlgorithmId::Srg) => tuning.reduce_srg,
+        // It is one stage, and has no scratch.
+        (Bcast, AlgorithmId::Relay) => Pipelining::Off,
         (Exscan, AlgorithmId::Chain) => EXSCAN_CHAIN,
         (Allreduce | Bcast | Reduce, _) => Pipelining::Auto,
         // These work on a copy of the input.

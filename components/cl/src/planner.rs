@@ -4,7 +4,7 @@ use allhands_schedule::{Builder, Collective, Span, Streaming};
 
 use crate::blocks::{Args, Blocks};
 use crate::call::Shape;
-use crate::cost::RENDEZVOUS_STREAMING;
+use crate::cost::{Link, RENDEZVOUS_STREAMING};
 use crate::group::Group;
 
 /// The graph under construction, and the means to run whole collectives inside it.
@@ -49,17 +49,25 @@ impl Planner<'_> {
         self.builder.begin_stage(label.to_owned(), self.streaming(group, group.has_one_member_on_each_node()));
     }
 
+    /// The same, where each member receives only `streams` at once, however large the group is.
+    pub fn begin_stage_of_streams(&mut self, label: &str, group: Group, streams: usize) {
+        self.builder.begin_stage(label.to_owned(), self.streaming_of(group.link(), streams, false));
+    }
+
     /// Adds tasks that only send to one member, or only receive from it. That member must add its own in this way too.
     pub fn with_member(&mut self, group: Group, member: usize, add: impl FnOnce(&mut Builder)) {
         self.builder.with_streaming(self.streaming(group, group.is_remote(member)), add);
     }
 
     fn streaming(&self, group: Group, is_between_nodes: bool) -> Streaming {
+        self.streaming_of(group.link(), group.size, is_between_nodes)
+    }
+
+    fn streaming_of(&self, link: Link, streams: usize, is_between_nodes: bool) -> Streaming {
         let is_large = is_between_nodes && self.has_large_messages;
         // The ranks of a v-form differ in their own bytes.
         let bytes = if self.shape.collective.is_uneven() { 0 } else { self.shape.bytes };
-        let Streaming { chunk, window } =
-            if is_large { RENDEZVOUS_STREAMING } else { group.link().streaming(group.size, bytes) };
+        let Streaming { chunk, window } = if is_large { RENDEZVOUS_STREAMING } else { link.streaming(streams, bytes) };
         Streaming { chunk: (chunk - chunk % self.element()).max(self.element()), window }
     }
 }

@@ -2,7 +2,7 @@
 
 use allhands_schedule::Input;
 
-use super::circulant;
+use super::{circulant, hypercube};
 use crate::Group;
 use crate::blocks::{Args, Blocks, Pack};
 use crate::cost::{Load, Problem};
@@ -32,7 +32,11 @@ pub fn doubling(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
     let pack = matches!(dst, Blocks::Listed(_)).then(|| Pack::new(b, (0..group.size).map(|owner| dst.at(owner).len)));
     let packed = pack.as_ref().map_or(dst, Pack::blocks);
     b.copy(src.whole(), packed.at(group.me));
-    circulant::allgather(b, group, packed);
+    if hypercube::fits(group.size) {
+        hypercube::allgather(b, group, packed);
+    } else {
+        circulant::allgather(b, group, packed);
+    }
     if pack.is_some() {
         for owner in 0..group.size {
             b.copy(packed.at(owner), dst.at(owner));
@@ -41,7 +45,12 @@ pub fn doubling(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
 }
 
 pub fn doubling_cost(p: &Problem) -> f64 {
-    p.time(Load { scratch: if p.collective.is_uneven() { p.size() } else { 0.0 }, ..circulant::load(p) })
+    p.time(Load { scratch: if p.collective.is_uneven() { p.size() } else { 0.0 }, ..doubling_load(p) })
+}
+
+/// Recursive halving has the same.
+pub(super) fn doubling_load(p: &Problem) -> Load {
+    if hypercube::fits(p.ranks) { hypercube::load(p) } else { circulant::load(p) }
 }
 
 pub fn ring(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {

@@ -6,6 +6,7 @@ pub mod alltoall;
 pub mod bcast;
 mod circulant;
 pub mod gather;
+mod hypercube;
 pub mod neighbor;
 pub mod reduce;
 pub mod reduce_scatter;

@@ -4,7 +4,7 @@ use allhands_schedule::{Collective, Input};
 
 pub use super::allgather::ring_cost;
 pub use super::alltoall::pairwise_cost as linear_cost;
-use super::circulant;
+use super::{allgather, circulant, hypercube};
 use crate::Group;
 use crate::blocks::{Args, Pack, with_packed};
 use crate::cost::{Load, Problem};
@@ -20,13 +20,17 @@ pub fn linear(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
 pub fn halving(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
     with_packed(&mut p.builder, src, |b, src| {
         let work = src.moved_to(b.scratch(src.bytes()));
-        circulant::reduce_scatter(b, group, src, work);
+        if hypercube::fits(group.size) {
+            hypercube::reduce_scatter(b, group, src, work);
+        } else {
+            circulant::reduce_scatter(b, group, src, work);
+        }
         b.copy(work.at(group.me), dst.whole());
     });
 }
 
 pub fn halving_cost(p: &Problem) -> f64 {
-    p.time(Load { kept: p.foreign_bytes(), scratch: p.size(), ..circulant::load(p) })
+    p.time(Load { kept: p.foreign_bytes(), scratch: p.size(), ..allgather::doubling_load(p) })
 }
 
 /// Each block sets out from the rank after its owner, and takes in one contribution at every hop.

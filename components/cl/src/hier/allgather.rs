@@ -5,10 +5,10 @@ use allhands_schedule::Input;
 
 use super::by_node::ByNode;
 use super::split;
-use crate::Group;
 use crate::blocks::Args;
 use crate::cost::{Load, Problem};
 use crate::planner::Planner;
+use crate::{Group, Medium};
 
 pub fn gab(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
     let split = split(group);
@@ -55,10 +55,14 @@ pub fn relay(p: &mut Planner, group: Group, Args { src, dst, .. }: Args) {
 }
 
 pub fn relay_cost(p: &Problem) -> f64 {
-    let leaders = p.leaders();
     let node = p.node();
-    let bytes = leaders.foreign_bytes();
-    let messages = 2.0 * (leaders.n() - 1.0) * node.n();
-    let across = leaders.time(Load { rounds: 1.0, messages, sent: bytes, received: bytes, ..Load::NONE });
+    // All of a node's blocks pass through one network link, but in shared memory each rank moves its own share.
+    let (link, ranks_on_link) = match p.link.medium {
+        Medium::Network => (p.leaders(), node.n()),
+        Medium::Shared => (Problem { bytes: p.bytes / p.parts().smallest, ..p.rail() }, 1.0),
+    };
+    let bytes = link.foreign_bytes();
+    let messages = 2.0 * (link.n() - 1.0) * ranks_on_link;
+    let across = link.time(Load { rounds: 1.0, messages, sent: bytes, received: bytes, ..Load::NONE });
     across + node.time(Load { rounds: 1.0, messages: 2.0 * p.n(), received: p.size(), ..Load::NONE })
 }

@@ -48,14 +48,14 @@ pub fn split_rail_cost(p: &Problem) -> f64 {
     let node = p.node();
     let skew = node.n() / rails as f64;
     // The rails take turns on a node's network link, but in shared memory each has its own core.
-    let turns = match p.link.medium {
-        Medium::Network if p.has_parallel_rails && p.bytes >= PARALLEL_RAILS_BYTES => rails.div_ceil(2) as f64,
-        Medium::Network => rails as f64,
-        Medium::Shared => 1.0,
+    let (turns, rail) = match p.link.medium {
+        Medium::Network if p.has_parallel_rails && p.bytes >= PARALLEL_RAILS_BYTES => (rails.div_ceil(2), p.leaders()),
+        Medium::Network => (rails, p.leaders()),
+        Medium::Shared => (1, p.rail()),
     };
     // Every rank takes part in every stage, so the node's stages do not overlap.
     p.pipelined(|bytes| {
         let within = node.best(ReduceScatter, bytes) + node.best(Allgather, bytes);
-        [within * skew, turns * p.leaders().best(Allreduce, bytes / rails)]
+        [within * skew, turns as f64 * rail.best(Allreduce, bytes / rails)]
     })
 }

@@ -1,4 +1,4 @@
-//! Scratch that holds every member's block, ordered so that each node's blocks form one bundle.
+//! Memory that holds every member's block, ordered so that each node's blocks form one bundle.
 
 use allhands_schedule::{Builder, Span};
 
@@ -18,11 +18,24 @@ pub(super) struct ByNode {
 impl ByNode {
     pub fn new(b: &mut Builder, split: Split, len_of: impl Fn(usize) -> usize) -> Self {
         let nodes = split.members_by_part();
-        let bundles = Pack::new(b, nodes.iter().map(|members| members.iter().map(|member| len_of(*member)).sum()));
+        let whole = b.scratch(nodes.iter().flatten().map(|member| len_of(*member)).sum());
+        Self::within(whole, split, &nodes, len_of)
+    }
+
+    /// The blocks where they lie, if they already form such bundles.
+    pub fn in_place(split: Split, blocks: Blocks) -> Option<Self> {
+        let is_bundled = split.has_consecutive_parts() && !matches!(blocks, Blocks::Listed(_));
+        is_bundled
+            .then(|| Self::within(blocks.whole(), split, &split.members_by_part(), |member| blocks.at(member).len))
+    }
+
+    fn within(whole: Span, split: Split, nodes: &[Vec<usize>], len_of: impl Fn(usize) -> usize) -> Self {
+        let bundles =
+            Pack::within(whole, nodes.iter().map(|members| members.iter().map(|member| len_of(*member)).sum()));
         let mut blocks = vec![Span::EMPTY; nodes.iter().map(Vec::len).sum()];
         let mut offset = 0;
         for member in nodes.iter().flatten() {
-            blocks[*member] = bundles.blocks().whole().part(offset, len_of(*member));
+            blocks[*member] = whole.part(offset, len_of(*member));
             offset += len_of(*member);
         }
         let local = nodes[split.me.part].iter().map(|member| blocks[*member]).collect();
@@ -50,5 +63,10 @@ impl ByNode {
     /// One block for each rank of this node.
     pub fn local(&self) -> Blocks<'_> {
         Blocks::Listed(&self.local)
+    }
+
+    /// The same blocks back to back in `bundle`.
+    pub fn local_in(&self, bundle: Span) -> Pack {
+        Pack::within(bundle, self.local.iter().map(|block| block.len))
     }
 }

@@ -3,6 +3,7 @@
 use allhands_schedule::Collective;
 
 use crate::cost::{Load, Parts, Problem, default_fragment_bytes};
+use crate::link_costs::LinkCosts;
 use crate::{Link, Medium};
 
 impl Problem {
@@ -19,6 +20,12 @@ impl Problem {
     /// One rank from each node.
     pub(super) fn leaders(&self) -> Self {
         Self { ranks: self.parts().count, parts: None, ..*self }
+    }
+
+    /// One rank from each part of a node, while all other rails are as busy and share the links between the parts.
+    pub(super) fn rail(&self) -> Self {
+        let sharing = (self.parts().smallest as f64 / self.costs.parallel_ranks).max(1.0);
+        Self { costs: LinkCosts { per_byte: self.costs.per_byte * sharing, ..self.costs }, ..self.leaders() }
     }
 
     /// The time of the best flat algorithm for another call on the same ranks.
@@ -38,8 +45,12 @@ impl Problem {
         let stages = stages(self.bytes / fragments);
         let first = stages.iter().sum::<f64>();
         let slowest = stages.into_iter().fold(0.0, f64::max);
-        let each_later = if self.link.medium == Medium::Shared { first } else { slowest };
-        first + (fragments - 1) as f64 * each_later
+        match self.link.medium {
+            // Zero times an infinite cost would be no number.
+            _ if fragments == 1 => first,
+            Medium::Shared => fragments as f64 * first,
+            Medium::Network => first + (fragments - 1) as f64 * slowest,
+        }
     }
 
     /// Whether copying a block through a leader costs less than sending it over the network by itself.

@@ -6,10 +6,12 @@
 pub mod allgather;
 pub mod allreduce;
 pub mod alltoall;
+pub mod by_level;
 mod by_node;
 mod estimate;
 pub mod reduce_scatter;
 pub mod rooted;
+pub mod striped;
 
 use crate::Group;
 use crate::group::Split;

@@ -32,6 +32,7 @@ macro_rules! algorithm_ids {
 algorithm_ids! {
     Batched = "batched",
     Bruck = "bruck",
+    ByLevel = "by_level",
     Chain = "chain",
     Dbt = "dbt",
     Gab = "gab",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use allhands_cl::{Fabric, Layer, Policy, Precision, Shape};
+use allhands_cl::{Algorithm, Fabric, Layer, Policy, Precision, Shape};
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::Task;
 use allhands_settings::{AlgorithmId, TransportName, Tuning};
@@ -85,7 +85,10 @@ fn a_broadcast_enters_each_socket_and_each_cache_once() {
 fn hierarchical_forms_cross_between_two_nodes_once() {
     const BLOCK: usize = 128;
     for (near, far) in [(2, 2), (3, 1), (1, 3), (5, 4)] {
-        for (algorithm, collective) in rows().filter(|(algorithm, _)| algorithm.layer == Layer::Hier) {
+        // `by_level` crosses once for each rail, and so is chosen only within a node.
+        let crosses_once =
+            |algorithm: &Algorithm| algorithm.layer == Layer::Hier && algorithm.id != AlgorithmId::ByLevel;
+        for (algorithm, collective) in rows().filter(|(algorithm, _)| crosses_once(algorithm)) {
             let layout = Layout::of_sizes(&[near, far]);
             let operation = Operation::new(collective, BLOCK / 4, 4);
             let (_, outcome) = check(&layout, &operation, &forcing(algorithm, collective), Simulation::PROMPT);
@@ -97,6 +100,7 @@ fn hierarchical_forms_cross_between_two_nodes_once() {
                 _ => 1,
             };
             let messages = match algorithm.id {
+                AlgorithmId::Relay if collective == Bcast => 8,
                 AlgorithmId::Relay => near + far,
                 AlgorithmId::SplitRail => 2 * near.min(far),
                 _ => 2 - usize::from(collective.is_rooted()),

@@ -4,6 +4,7 @@ mod arithmetic;
 mod cases;
 mod costs;
 mod detection;
+mod large_nodes;
 mod mixes;
 mod pacing;
 mod point_to_point;

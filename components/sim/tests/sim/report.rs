@@ -52,6 +52,8 @@ fn transfers_match_the_textbook_counts() {
         (Bcast, "chain", 2, 2, 15, 4),
         // Each message has a flag and two lines of data.
         (Bcast, "knomial", 2, 32, 4 * 3, 4),
+        // Messages of 16, 32, 64 and 128 bytes, of which only the first fits beside its flag.
+        (Allgather, "knomial", 2, 4, 1 + 2 + 2 + 3, 5),
     ] {
         let basic_rules = vec![format!("{collective}:inf:@{algorithm}").parse().unwrap()];
         let tuning = Tuning { basic_rules, radix: [Some(radix); 16], ..Tuning::default() };
