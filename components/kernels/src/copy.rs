@@ -134,12 +134,12 @@ impl Transfer {
         }
     }
 
-    /// A load waits for a recent store that has the same address modulo 4096. Going forwards, every load would do so
-    /// when a sink is slightly ahead of the source. Going backwards, none does.
+    /// On x86-64, a load waits for a recent store that has the same address modulo 4096. Going forwards, every load would
+    /// do so when a sink is slightly ahead of the source. Going backwards, none does.
     #[inline(always)]
     fn aliases(self) -> bool {
         let ahead = |sink: Sink| (1..=4 * BLOCK).contains(&(sink.at.addr().wrapping_sub(self.from.addr()) % 4096));
-        ahead(self.sinks.first) || self.sinks.second.is_some_and(ahead)
+        cfg!(target_arch = "x86_64") && (ahead(self.sinks.first) || self.sinks.second.is_some_and(ahead))
     }
 
     /// A move of constant size compiles to a few loads and stores, not to a call.

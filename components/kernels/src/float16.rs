@@ -1,8 +1,10 @@
 //! The two 16-bit floating-point formats. Both accumulate in `f32` and round once, to nearest even.
 
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+use crate::element::map;
 use crate::element::{Element, Real};
 #[cfg(target_arch = "x86_64")]
-use crate::{element::map, isa::AVX2};
+use crate::isa::AVX2;
 
 /// IEEE 754 binary16.
 #[derive(Clone, Copy)]
@@ -79,6 +81,62 @@ impl Element for Half {
             unsafe {
                 let rounded = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from.as_ptr()));
                 _mm_storeu_si128(to.as_mut_ptr().cast(), rounded);
+            }
+        }
+        elements
+    }
+
+    // NEON's conversions are assembly because their intrinsics are not stable in Rust 1.89.
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    unsafe fn widen_all<const WIDTH: usize, const N: usize>(elements: [Self; N]) -> [f32; N] {
+        use std::arch::aarch64::{vld1q_u16, vst1q_f32};
+        if !N.is_multiple_of(8) {
+            return map(elements, Self::widen);
+        }
+        let mut wide = [0.0; N];
+        for (from, to) in elements.as_chunks::<8>().0.iter().zip(wide.as_chunks_mut::<8>().0) {
+            // SAFETY: a chunk is one vector of halves or two of floats, and the assembly touches only its operands.
+            unsafe {
+                let low;
+                let high;
+                std::arch::asm!(
+                    "fcvtl {low:v}.4s, {halves:v}.4h",
+                    "fcvtl2 {high:v}.4s, {halves:v}.8h",
+                    halves = in(vreg) vld1q_u16(from.as_ptr().cast()),
+                    low = out(vreg) low,
+                    high = lateout(vreg) high,
+                    options(pure, nomem, nostack),
+                );
+                vst1q_f32(to.as_mut_ptr(), low);
+                vst1q_f32(to.as_mut_ptr().add(4), high);
+            }
+        }
+        wide
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    unsafe fn narrow_all<const WIDTH: usize, const N: usize>(wide: [f32; N]) -> [Self; N] {
+        use std::arch::aarch64::{vld1q_f32, vst1q_u16};
+        if !N.is_multiple_of(8) {
+            return map(wide, Self::narrow);
+        }
+        let wide = map(wide, f32::canonical);
+        let mut elements = [Self(0); N];
+        for (from, to) in wide.as_chunks::<8>().0.iter().zip(elements.as_chunks_mut::<8>().0) {
+            // SAFETY: a chunk is two vectors of floats or one of halves, and the assembly touches only its operands.
+            unsafe {
+                let halves;
+                std::arch::asm!(
+                    "fcvtn {halves:v}.4h, {low:v}.4s",
+                    "fcvtn2 {halves:v}.8h, {high:v}.4s",
+                    low = in(vreg) vld1q_f32(from.as_ptr()),
+                    high = in(vreg) vld1q_f32(from.as_ptr().add(4)),
+                    halves = out(vreg) halves,
+                    options(pure, nomem, nostack),
+                );
+                vst1q_u16(to.as_mut_ptr().cast(), halves);
             }
         }
         elements

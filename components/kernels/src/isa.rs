@@ -9,9 +9,10 @@ pub(crate) const AVX2: usize = 32;
 #[cfg(target_arch = "x86_64")]
 pub(crate) const AVX512: usize = 64;
 
-/// The instruction set that this process uses: `"baseline"`, `"avx2"` or `"avx512"`.
+/// The instruction set that this process uses: `"baseline"`, `"avx2"`, `"avx512"` or `"neon"`.
 pub fn instruction_set() -> &'static str {
     match Isa::best() {
+        Isa::Baseline if cfg!(target_arch = "aarch64") => "neon",
         Isa::Baseline => "baseline",
         Isa::Avx2 => "avx2",
         Isa::Avx512 => "avx512",
@@ -22,6 +23,7 @@ pub fn instruction_set() -> &'static str {
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub(crate) enum Isa {
+    /// SSE2 on x86-64, and NEON on AArch64.
     Baseline,
     /// With F16C.
     Avx2,

@@ -1,7 +1,8 @@
 //! The loops that touch payload: [`copy`], [`RowCopy`] and [`Reducer::fold`].
 //!
 //! All make one pass over memory, write to one or two [`Sink`]s and assume no alignment. Each is written once and
-//! compiled for several instruction sets, of which the widest that the processor has is chosen at run time.
+//! compiled for several instruction sets, of which the widest that the processor has is chosen at run time. On
+//! AArch64 the baseline is NEON, and there is no other.
 
 mod combine;
 mod copy;
@@ -14,6 +15,8 @@ mod isa;
 mod located;
 mod names;
 mod prefetch;
+#[cfg(target_arch = "aarch64")]
+mod quad;
 mod reducer;
 mod registers;
 mod rows;

@@ -66,7 +66,7 @@ named_enum! {
         Float64 = "float64",
         /// The upper half of a binary32.
         Bfloat16 = "bfloat16",
-        /// C's `long double`. Only x86-64 reduces it, as the x87 80-bit format padded to 16 bytes.
+        /// C's `long double`. That is the x87 80-bit format padded to 16 bytes on x86-64, and binary128 on AArch64.
         Float128 = "float128",
         /// Two `Float32`, the real part first.
         Float32Complex = "float32_complex",

@@ -8,6 +8,11 @@ pub fn prefetch(at: *const u8) {
     unsafe {
         std::arch::asm!("prefetcht0 [{}]", in(reg) at, options(nostack, readonly, preserves_flags));
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch accesses no memory.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) at, options(nostack, readonly, preserves_flags));
+    }
     let _ = at;
 }
 
@@ -18,6 +23,11 @@ pub fn prefetch_for_write(at: *const u8) {
     // SAFETY: a prefetch accesses no memory, and processors without this one treat it as doing nothing.
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) at, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch accesses no memory.
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) at, options(nostack, readonly, preserves_flags));
     }
     let _ = at;
 }

@@ -3,12 +3,14 @@
 use crate::combine::{Band, Bor, Bxor, Land, Lor, Lxor, Max, Min, Prod, Sum};
 use crate::element::Complex;
 #[cfg(target_arch = "x86_64")]
-use crate::extended::Extended;
+use crate::extended::Extended as LongDouble;
 use crate::float16::{Bfloat, Half};
 use crate::fold::{Blocks, Fold, edge, pair};
 use crate::isa::{Isa, baseline, compiled_for};
 use crate::located::{Located, Maxloc, Minloc};
 use crate::names::{Datatype, Op};
+#[cfg(target_arch = "aarch64")]
+use crate::quad::Quad as LongDouble;
 use crate::sink::{BLOCK, Sink, Sinks};
 
 /// Folds a range of bytes.
@@ -106,7 +108,7 @@ impl Reducer {
     /// The reducer for a pair, or `None` if the pair is undefined.
     ///
     /// Integers take `Sum` to `Bxor`, real floats `Sum`, `Prod`, `Max`, `Min` and `Avg`, and complex ones `Sum`, `Prod`
-    /// and `Avg`. `Float128` and `Float128Complex` are defined on x86-64 only.
+    /// and `Avg`. `Float128` and `Float128Complex` are defined on x86-64 and AArch64 only.
     pub fn new(datatype: Datatype, op: Op) -> Option<Self> {
         Self::with(Isa::best(), datatype, op)
     }
@@ -154,11 +156,11 @@ impl Reducer {
             Datatype::Bfloat16 => real!(op, Bfloat, isa),
             Datatype::Float32Complex => complex!(op, f32, isa),
             Datatype::Float64Complex => complex!(op, f64, isa),
-            #[cfg(target_arch = "x86_64")]
-            Datatype::Float128 => real!(op, Extended),
-            #[cfg(target_arch = "x86_64")]
-            Datatype::Float128Complex => complex!(op, Extended),
-            #[cfg(not(target_arch = "x86_64"))]
+            #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+            Datatype::Float128 => real!(op, LongDouble),
+            #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+            Datatype::Float128Complex => complex!(op, LongDouble),
+            #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
             Datatype::Float128 | Datatype::Float128Complex => None,
         }
     }
@@ -170,7 +172,7 @@ impl Reducer {
     /// is, even by a logical operation.
     ///
     /// A result's bits depend only on that element's inputs. To that end every NaN comes out as the positive quiet NaN
-    /// without payload, and the padding of a `Float128` as zeros.
+    /// without payload, and the padding of x86-64's `Float128` as zeros.
     ///
     /// # Panics
     ///

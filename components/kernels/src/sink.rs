@@ -10,10 +10,10 @@ pub(crate) const BLOCK: usize = 2 * LINE;
 pub enum Store {
     /// Ordinary stores, which leave the bytes in this core's cache.
     Cached,
-    /// Stores that bypass the cache. They are fenced, so a later release store publishes them.
+    /// Stores that bypass the cache. A later release store publishes them, as it does ordinary ones.
     ///
     /// This is a hint. Short runs, bytes that cannot be brought to a 16-byte boundary, and processors other than x86-64
-    /// get ordinary stores.
+    /// and AArch64 get ordinary stores.
     Streaming,
 }
 
@@ -71,7 +71,7 @@ impl Sinks {
         }
     }
 
-    /// Orders streaming stores before all later stores, which a release store alone does not do.
+    /// Orders streaming stores before all later stores, which on x86-64 a release store alone does not do.
     #[inline(always)]
     pub fn fence(self) {
         #[cfg(target_arch = "x86_64")]
@@ -87,7 +87,7 @@ impl Sink {
     unsafe fn write_block<const WIDTH: usize, T: Copy>(self, offset: usize, block: T) {
         const { assert!(size_of::<T>() == BLOCK) };
         let to = self.at.wrapping_add(offset);
-        #[cfg(target_arch = "x86_64")]
+        #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
         if self.store == Store::Streaming && to.addr().is_multiple_of(16) {
             // SAFETY: the address is aligned, and the rest is the contract of `Sinks::write_block`.
             return unsafe { crate::registers::stream::<WIDTH, T>(to, block) };

@@ -5,9 +5,12 @@ use half::{bf16, f16};
 use super::Random;
 use crate::{Datatype, Datatype::*, Op};
 
+/// Whether `long double` has 80 bits with an explicit leading one, and then padding. Otherwise it is binary128.
+const IS_X87: bool = cfg!(target_arch = "x86_64");
+
 pub fn is_defined(datatype: Datatype, op: Op) -> bool {
     match datatype {
-        Float128 | Float128Complex if !cfg!(target_arch = "x86_64") => false,
+        Float128 | Float128Complex if !cfg!(any(target_arch = "aarch64", target_arch = "x86_64")) => false,
         _ if part_of(datatype).is_some() => matches!(op, Op::Sum | Op::Prod | Op::Avg),
         _ if is_integer(datatype) => !matches!(op, Op::Maxloc | Op::Minloc | Op::Avg),
         _ => matches!(op, Op::Sum | Op::Prod | Op::Max | Op::Min | Op::Avg),
@@ -32,7 +35,8 @@ pub fn sample(datatype: Datatype, random: &mut Random) -> Vec<u8> {
         // The oracle computes `long double` in `f64`, so these values keep every result exact in both.
         (Float128, kind) => {
             let value = if kind == 0 { special } else { random.pick(&[1.0, -1.0, 2.0, -2.0, 0.5, 1.5]) };
-            [&encode(Float128, value)[..10], &random.bytes(6)].concat()
+            let padding = if IS_X87 { 6 } else { 0 };
+            [&encode(Float128, value)[..16 - padding], &random.bytes(padding)].concat()
         }
         (_, 0) => vec![random.pick(&[0, 0, 0xff]); datatype.size()],
         (_, kind) if kind == 1 || is_integer(datatype) => random.bytes(datatype.size()),
@@ -98,12 +102,16 @@ fn decode(datatype: Datatype, bytes: &[u8]) -> f64 {
         Float32 => f32::from_bits(bits as u32).into(),
         Float64 => f64::from_bits(bits as u64),
         _ => {
-            let exponent = match (bits >> 64) as u64 & 0x7fff {
+            let (sign_and_exponent, fraction) = match IS_X87 {
+                true => ((bits >> 64) as u16, (bits as u64) << 1 >> 12),
+                false => ((bits >> 112) as u16, (bits << 16 >> 76) as u64),
+            };
+            let exponent = match u64::from(sign_and_exponent & 0x7fff) {
                 0 => 0,
                 0x7fff => 0x7ff,
                 biased => biased + 1023 - 16383,
             };
-            f64::from_bits(((bits >> 79) as u64) << 63 | exponent << 52 | (bits as u64) << 1 >> 12)
+            f64::from_bits(u64::from(sign_and_exponent >> 15) << 63 | exponent << 52 | fraction)
         }
     }
 }
@@ -122,8 +130,13 @@ pub fn encode(datatype: Datatype, value: f64) -> Vec<u8> {
                 0x7ff => 0x7fff,
                 biased => biased + 16383 - 1023,
             };
-            let mantissa = u64::from(exponent != 0) << 63 | bits << 12 >> 1;
-            (u128::from(bits >> 63 << 15 | exponent) << 64 | u128::from(mantissa)).to_le_bytes().into()
+            let sign_and_exponent = u128::from(bits >> 63 << 15 | exponent);
+            let fraction = u128::from(bits << 12 >> 12);
+            let long_double = match IS_X87 {
+                true => sign_and_exponent << 64 | u128::from(exponent != 0) << 63 | fraction << 11,
+                false => sign_and_exponent << 112 | fraction << 60,
+            };
+            long_double.to_le_bytes().into()
         }
     }
 }

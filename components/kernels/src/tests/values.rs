@@ -70,6 +70,16 @@ fn long_double_keeps_64_bits_of_mantissa() {
     assert_folds(Datatype::Float128, Op::Avg, &inputs[..1], Some(3), &0x3ffd_aaaa_aaaa_aaaa_aaab_u128.to_le_bytes());
 }
 
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn long_double_keeps_113_bits_of_mantissa() {
+    let inputs = [encode(Datatype::Float128, 1.0), encode(Datatype::Float128, 2f64.powi(-112))];
+    let just_above_one: u128 = 0x3fff_0000_0000_0000_0000_0000_0000_0001;
+    let a_third: u128 = 0x3ffd_5555_5555_5555_5555_5555_5555_5555;
+    assert_folds(Datatype::Float128, Op::Sum, &inputs, None, &just_above_one.to_le_bytes());
+    assert_folds(Datatype::Float128, Op::Avg, &inputs[..1], Some(3), &a_third.to_le_bytes());
+}
+
 #[test]
 fn names_and_numbers_are_uccs() {
     for datatype in Datatype::ALL {

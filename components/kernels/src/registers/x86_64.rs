@@ -1,19 +1,14 @@
-//! The little that the generic loops must say about vector registers, whose size in bytes is `WIDTH`.
+//! The registers of SSE, AVX2 and AVX-512.
 
-#[cfg(target_arch = "x86_64")]
-use std::{arch::asm, arch::x86_64::*, mem::MaybeUninit};
+use std::arch::asm;
+use std::arch::x86_64::*;
+use std::mem::MaybeUninit;
 
-#[cfg(target_arch = "x86_64")]
 use crate::isa::{AVX2, AVX512};
 
-/// Returns `lanes` unchanged, by way of whole registers that the optimiser cannot see into.
-///
-/// This makes it vectorise across the lanes at full width. Left alone it often picks narrow vectors, or unrolls and
-/// vectorises the loop over the inputs, which is slower and many times the code. The processor must have the registers.
+/// Returns `lanes` unchanged, but hides them from the optimiser. The processor must have the registers.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused))]
 pub(crate) unsafe fn opaque<const WIDTH: usize, T: Copy>(mut lanes: T) -> T {
-    #[cfg(target_arch = "x86_64")]
     // SAFETY: the caller has checked for the registers, each lies within `lanes`, and the assembly is empty.
     unsafe {
         asm!("", options(nomem, nostack, preserves_flags));
@@ -29,7 +24,6 @@ pub(crate) unsafe fn opaque<const WIDTH: usize, T: Copy>(mut lanes: T) -> T {
     lanes
 }
 
-#[cfg(target_arch = "x86_64")]
 #[inline]
 #[target_feature(enable = "avx2")]
 unsafe fn opaque_ymm(at: *mut __m256i) {
@@ -41,7 +35,6 @@ unsafe fn opaque_ymm(at: *mut __m256i) {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
 #[inline]
 #[target_feature(enable = "avx512f")]
 unsafe fn opaque_zmm(at: *mut __m512i) {
@@ -57,7 +50,6 @@ unsafe fn opaque_zmm(at: *mut __m512i) {
 ///
 /// Each store is 16 bytes. The processor merges them into whole lines, and they need no more alignment than `malloc`
 /// gives, so two sinks may be aligned differently.
-#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub(crate) unsafe fn stream<const WIDTH: usize, T: Copy>(to: *mut u8, block: T) {
     for offset in (0..size_of::<T>()).step_by(WIDTH.min(AVX2)) {
@@ -76,7 +68,6 @@ pub(crate) unsafe fn stream<const WIDTH: usize, T: Copy>(to: *mut u8, block: T) 
 }
 
 /// `_mm_stream_si128` will not do: it always has the SSE encoding, which stalls Intel processors amid AVX code.
-#[cfg(target_arch = "x86_64")]
 #[inline]
 #[target_feature(enable = "avx2")]
 unsafe fn stream_ymm(to: *mut u8, part: *const MaybeUninit<__m256i>) {
