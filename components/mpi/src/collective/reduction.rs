@@ -58,9 +58,7 @@ impl Reduction {
         let op = match (class, op) {
             (Signed | Unsigned, Sum | Prod | Max | Min | Land | Lor | Lxor | Band | Bor | Bxor) => op,
             (Real, Sum | Prod | Max | Min) | (Complex, Sum | Prod) => op,
-            (LongDouble, Sum | Prod | Max | Min) | (LongDoubleComplex, Sum | Prod) if cfg!(target_arch = "x86_64") => {
-                op
-            }
+            (LongDouble, Sum | Prod | Max | Min) | (LongDoubleComplex, Sum | Prod) => op,
             (Bool, Land | Lor | Lxor) | (Byte, Band | Bor | Bxor) => op,
             // These give the compiler's own value for true.
             (Logical, Land) => Band,
