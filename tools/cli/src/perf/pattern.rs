@@ -9,6 +9,8 @@ use crate::elements::{AffineMap, Elements, compose};
 
 /// The data repeats after this many elements. It is prime, so that a misplaced block or chunk shows.
 const PERIOD: usize = 1021;
+/// Whether C's `long double` has 80 bits. Otherwise it is binary128.
+const IS_X87: bool = cfg!(target_arch = "x86_64");
 
 /// The inputs of all ranks in one call.
 pub(super) struct Pattern {
@@ -153,7 +155,8 @@ fn rounding_of_average(datatype: Datatype) -> u128 {
         // Each share is divided before it is added, so that the sum cannot overflow.
         Float16 => 16,
         // The expected value has only an `f64`'s digits.
-        Float128 | Float128Complex => 1 << 12,
+        Float128 | Float128Complex if IS_X87 => 1 << 12,
+        Float128 | Float128Complex => 1 << 61,
         _ => 2,
     }
 }
@@ -164,7 +167,8 @@ fn format_of(datatype: Datatype) -> Format {
         Bfloat16 => Format::Ieee { exponent: 8, fraction: 7 },
         Float32 | Float32Complex => Format::Ieee { exponent: 8, fraction: 23 },
         Float64 | Float64Complex => Format::Ieee { exponent: 11, fraction: 52 },
-        Float128 | Float128Complex => Format::X87,
+        Float128 | Float128Complex if IS_X87 => Format::X87,
+        Float128 | Float128Complex => Format::Ieee { exponent: 15, fraction: 112 },
         _ => Format::Integer,
     }
 }
@@ -178,7 +182,7 @@ impl Format {
         match self {
             _ if number == 0 => 0,
             Self::Integer => number,
-            Self::Ieee { exponent, fraction } => biased(exponent) << fraction | digits >> (52 - fraction),
+            Self::Ieee { exponent, fraction } => biased(exponent) << fraction | (digits << 60) >> (112 - fraction),
             Self::X87 => biased(15) << 64 | 1 << 63 | digits << 11,
         }
     }
