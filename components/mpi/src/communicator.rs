@@ -4,7 +4,7 @@
 //! the communicator that it was made from, and from its place among those made from that.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 
@@ -107,12 +107,12 @@ impl Communicator {
     /// The handle must still be live.
     pub fn set_freed(&self, is_freed: bool) {
         self.returned_errors.store(self.mpi.has_error_handler(self.handle, &[abi::ERRORS_RETURN]), Relaxed);
-        self.is_freed.store(is_freed, Relaxed);
+        self.is_freed.store(is_freed, Release);
     }
 
     /// Whose error handler is called, if any is. A request may outlive its communicator.
     pub fn error_handle(&self) -> Option<Handle> {
-        match self.is_freed.load(Relaxed) {
+        match self.is_freed.load(Acquire) {
             false => Some(self.handle),
             true => (!self.returned_errors.load(Relaxed)).then_some(self.mpi.world),
         }

@@ -1,6 +1,6 @@
 //! The part of a team that every thread may read, without the engine's lock.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -108,7 +108,7 @@ impl TeamState {
     #[inline]
     pub(super) fn record(&self, record: Record, serial: u64) {
         self.history.push(record);
-        self.is_latest_point_to_point.store(false, Relaxed);
+        self.is_latest_point_to_point.store(false, Release);
         self.latest_call.store(serial, Relaxed);
     }
 
@@ -116,12 +116,12 @@ impl TeamState {
     #[inline]
     pub(super) fn record_point_to_point(&self, record: Record, serial: u64) {
         self.point_to_point.push(record);
-        self.is_latest_point_to_point.store(true, Relaxed);
+        self.is_latest_point_to_point.store(true, Release);
         self.latest_call.store(serial, Relaxed);
     }
 
     pub(super) fn latest_record(&self) -> Option<Record> {
-        if !self.is_latest_point_to_point.load(Relaxed) {
+        if !self.is_latest_point_to_point.load(Acquire) {
             return self.history.latest().pop();
         }
         // A read gives nothing only if writes have overtaken it.
