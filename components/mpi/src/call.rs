@@ -7,6 +7,7 @@ use allhands_core::report;
 
 use crate::loader::Object;
 use crate::mpi::{Function, MAX_PARAMETERS};
+use crate::pointer_authentication;
 
 /// The arguments that come in registers.
 const REGISTERS: usize = if cfg!(target_arch = "x86_64") { 6 } else { 8 };
@@ -95,10 +96,10 @@ impl Call {
         self.frame_word(REGISTERS)
     }
 
-    /// A word of the callers' stack frames, counted from the innermost.
+    /// A word of the callers' stack frames, counted from the innermost, as a return address.
     #[inline]
     pub fn stack_word(self, depth: usize) -> usize {
-        self.word(REGISTERS + depth)
+        pointer_authentication::strip(self.word(REGISTERS + depth))
     }
 
     /// How many such words lie below `address`.

@@ -34,6 +34,7 @@ mod loader;
 mod mpi;
 mod notice;
 mod point_to_point;
+mod pointer_authentication;
 mod recent;
 mod reentry;
 mod request;
