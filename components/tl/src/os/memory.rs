@@ -86,6 +86,10 @@ impl Mapping {
 
     /// Lets this process write some whole pages.
     pub fn make_writable(&self, range: Range<usize>) -> io::Result<()> {
+        // Linux takes an empty range, but QEMU refuses it.
+        if range.is_empty() {
+            return Ok(());
+        }
         let flags = MprotectFlags::READ | MprotectFlags::WRITE;
         // SAFETY: the range lies in this mapping, and loses no permission.
         Ok(unsafe { rustix::mm::mprotect(self.start_of(&range).cast(), range.len(), flags) }?)
