@@ -56,7 +56,7 @@ impl Context {
     }
 
     /// The same as [`new`](Self::new), with room for `bytes` of this rank's [shared buffers](Self::allocate_shared)
-    /// instead of 64 GiB. That suits a limit on address space or file size. Each buffer takes whole pages.
+    /// instead of 64 GiB. That suits a limit on address space or file size. Each buffer takes a multiple of 4 KiB.
     pub fn with_shared_bytes(oob: &mut dyn Oob, config: Config, bytes: usize) -> Result<Self> {
         Self::join(oob, Ok(config), bytes)
     }

@@ -7,7 +7,7 @@ use allhands_core::SharedMemory;
 
 use crate::{Buffer, BufferMut, Context, Error, ErrorKind, Pod, Result, View};
 
-const PAGE_BYTES: usize = 4096;
+const ALIGNMENT: usize = 4096;
 
 /// A slice in memory that the other ranks of this node have mapped, so that large calls may skip a copy. It
 /// comes from [`Context::allocate_shared`], and may outlive the context.
@@ -30,7 +30,7 @@ impl Context {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn allocate_shared<T: Pod>(&self, len: usize) -> Result<SharedBuffer<T>> {
-        const { assert!(align_of::<T>() <= PAGE_BYTES, "shared buffers are only aligned to pages") };
+        const { assert!(align_of::<T>() <= ALIGNMENT, "shared buffers are only aligned to 4 KiB") };
         let too_many = || Error::new(ErrorKind::OutOfMemory, format!("{len} elements are more than any buffer holds"));
         let bytes = len.checked_mul(size_of::<T>()).ok_or_else(too_many)?;
         Ok(SharedBuffer { memory: self.core().allocate_shared(bytes)?, len, elements: PhantomData })

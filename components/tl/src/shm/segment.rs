@@ -180,4 +180,16 @@ mod tests {
             assert!(layout.heaps[ranks] <= ranks * (13 << 20), "{layout:?}");
         }
     }
+
+    /// `mprotect` takes only whole pages, and a page must not have two writers.
+    #[test]
+    fn every_part_starts_on_a_page_of_64_kib() {
+        for ranks in [1, 3, 20, 200] {
+            let layout = Layout::new(&vec![5000; ranks]);
+            for rank in 0..ranks {
+                let starts = [layout.mailbox(rank).start, layout.chunks(rank).start, layout.heaps[rank + 1]];
+                assert!(starts.iter().all(|start| start.is_multiple_of(64 << 10)), "{layout:?}");
+            }
+        }
+    }
 }
