@@ -51,7 +51,7 @@ pub(crate) fn export(context: &Context, base: usize) -> Result<Handle> {
     let mut handle = CUipcMemHandle { reserved: [0; 64] };
     // SAFETY: it writes one handle, and checks the address.
     unsafe { cu!(cuIpcGetMemHandle(&mut handle, base as u64)) }?;
-    Ok(handle.reserved.map(|byte| byte as u8))
+    Ok(handle.reserved.map(|byte| byte.to_ne_bytes()[0]))
 }
 
 /// A peer's allocation, mapped here.
