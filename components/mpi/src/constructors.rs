@@ -102,13 +102,17 @@ fn run(
 /// every rank.
 fn is_from_mpi(runtime: &Runtime, call: Call) -> bool {
     let address = call.return_address();
-    let ask_the_loader = || {
-        Object::at(address).is_some_and(|caller| {
-            caller.file_name().starts_with("mca_")
-                || call.entry.route().mpi.is_some_and(|function| caller.holds(function.0))
-        })
-    };
-    *runtime.is_in_mpi.get(address).unwrap_or_else(|| runtime.is_in_mpi.insert(address, ask_the_loader()).0)
+    if runtime.programs_constructors.get(address).is_some() {
+        return false;
+    }
+    let is_from_mpi = Object::at(address).is_some_and(|caller| {
+        caller.file_name().starts_with("mca_")
+            || call.entry.route().mpi.is_some_and(|function| caller.holds(function.0))
+    });
+    if !is_from_mpi {
+        runtime.programs_constructors.insert(address, ());
+    }
+    is_from_mpi
 }
 
 /// Members of another job may not have this library, so nothing is sent if there are any.

@@ -27,8 +27,9 @@ pub struct Runtime {
     pub requests: Requests,
     pub communicators: Table<Arc<Communicator>>,
     pub sites: Sites,
-    /// For the return addresses of constructors. Asking the loader takes longer than making a communicator.
-    pub is_in_mpi: Table<bool>,
+    /// The return addresses at which the program has made communicators. Asking the loader whose code that is takes longer
+    /// than making one.
+    pub programs_constructors: Table<()>,
     /// The predefined handles, with `None` for those that reduce nothing.
     pub ops: Vec<(Handle, Option<Op>)>,
     pub background: Background,

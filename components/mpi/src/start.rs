@@ -107,7 +107,7 @@ fn start_runtime(
         requests: Requests::new(world),
         communicators: Default::default(),
         sites: Default::default(),
-        is_in_mpi: Default::default(),
+        programs_constructors: Default::default(),
         ops: predefined_ops(mpi),
         background,
         has_summary: context.settings().summary,

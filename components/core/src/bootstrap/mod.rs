@@ -60,6 +60,7 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
     let profiles = oob::agree(oob, PROFILE_BYTES, own_profile)?;
     let Local { config, log, unix_listener, .. } = local?;
     let settings = config.settings();
+    profile::check_protocols(&profiles)?;
     profile::check_settings(&profiles)?;
     let id = profiles[0].nonce;
     let processes: Arc<[Process]> = profiles.iter().map(Profile::process).collect();
@@ -149,6 +150,7 @@ fn prepare(oob: &dyn Oob, config: Config, limits: &CpuLimits, heap_bytes: usize)
         settings: profile::shared_settings(&config, &settings),
         heap_bytes,
         unexpected_limit: settings.unexpected_limit,
+        protocol: profile::PROTOCOL,
     };
     Ok(Local { config, log, unix_listener, profile })
 }

@@ -16,6 +16,9 @@ pub(super) const HOST_NAME_BYTES: usize = 64;
 /// The most that a profile takes on the wire.
 pub(super) const PROFILE_BYTES: usize = 140 + HOST_NAME_BYTES;
 
+/// It must go up whenever a build's messages or default plans no longer fit those of the build before.
+pub(super) const PROTOCOL: u8 = 1;
+
 /// The groups of settings that must be equal on all ranks.
 const SHARED_SETTINGS: [&str; 3] =
     ["UCC_CLS, *_TUNE, *_PIPELINE, *_RADIX or ALLHANDS_REPRODUCIBLE", "UCC_TLS", "ALLHANDS_TOPOLOGY"];
@@ -34,6 +37,8 @@ pub(super) struct Profile {
     pub settings: [u64; 3],
     pub heap_bytes: usize,
     pub unexpected_limit: usize,
+    /// It comes last, where builds from before the first protocol number have zeros.
+    pub protocol: u8,
 }
 
 pub(super) fn shared_settings(config: &Config, settings: &Settings) -> [u64; 3] {
@@ -49,6 +54,18 @@ impl Profile {
         let host = printable(&String::from_utf8_lossy(&self.host_name));
         Process { host, pid: self.pid, namespace: self.address.namespace }
     }
+}
+
+/// Ranks with different protocols would not recognise each other's messages, and wait for ever.
+pub(super) fn check_protocols(profiles: &[Profile]) -> Result<(), Error> {
+    let Some(rank) = profiles.iter().position(|profile| profile.protocol != profiles[0].protocol) else {
+        return Ok(());
+    };
+    let [first, other] = [0, rank].map(|rank| profiles[rank].process().host);
+    let message = format!(
+        "versions differ: rank 0 on {first} and rank {rank} on {other} run builds of Allhands that cannot work together"
+    );
+    Err(Error::blaming(ErrorKind::Mismatch, Some(rank), message))
 }
 
 /// Ranks with different settings could choose different algorithms, and would then wait for each other for ever.
@@ -110,9 +127,8 @@ mod tests {
         assert_eq!([domains(&[2]), domains(&[2, 4]), domains(&[2, 3, 4])], [[2, 2, 2], [2, 2, 8], [2, 6, 24]]);
     }
 
-    #[test]
-    fn the_largest_profile_fits_its_round() {
-        let profile = Profile {
+    fn largest_profile() -> Profile {
+        Profile {
             pretend_node: u32::MAX,
             host_name: vec![0xff; HOST_NAME_BYTES],
             pid: u32::MAX,
@@ -122,7 +138,22 @@ mod tests {
             settings: [u64::MAX; 3],
             heap_bytes: usize::MAX,
             unexpected_limit: usize::MAX,
-        };
-        assert!(postcard::to_stdvec(&profile).unwrap().len() <= PROFILE_BYTES);
+            protocol: PROTOCOL,
+        }
+    }
+
+    #[test]
+    fn the_largest_profile_fits_its_round() {
+        assert!(postcard::to_stdvec(&largest_profile()).unwrap().len() <= PROFILE_BYTES);
+    }
+
+    #[test]
+    fn a_build_without_a_protocol_number_is_named() {
+        let mut padded = postcard::to_stdvec(&largest_profile()).unwrap();
+        padded.pop();
+        padded.resize(PROFILE_BYTES, 0);
+        let profiles = [largest_profile(), largest_profile(), postcard::from_bytes(&padded).unwrap()];
+        assert!(check_protocols(&profiles[..2]).is_ok());
+        assert_eq!(check_protocols(&profiles).unwrap_err().rank(), Some(2));
     }
 }

@@ -53,13 +53,15 @@ impl Engine {
         engine.post_and_submit(guard, request.index, Some(repetition), so_far, true).map(|()| false)
     }
 
-    /// Inits and posts a collective for a caller that waits here. Gives its request, unless that is done and released.
+    /// Inits and posts a collective for a caller that waits here. Unless it is done and released at once, `handle` takes
+    /// the request, and must finalize it when it is dropped.
     #[inline(always)]
-    pub fn init_and_post(
+    pub fn init_and_post<Handle>(
         self: &Arc<Self>,
         team: usize,
         operation: &Operation,
-    ) -> Result<Option<Arc<RequestStatus<Self>>>, Error> {
+        handle: impl FnOnce(Arc<RequestStatus<Self>>) -> Handle,
+    ) -> Result<Option<Handle>, Error> {
         let mut guard = self.parts.lock();
         let parts = guard.as_mut().ok_or_else(Error::closed)?;
         let index = parts.requests.init(self, &mut parts.teams, &mut parts.plans, team, operation)?;
@@ -68,8 +70,9 @@ impl Engine {
             parts.requests.finalize(index, &mut parts.teams);
             return Ok(None);
         }
-        let request = parts.requests.status(index).clone();
-        self.post_and_submit(guard, index, None, so_far, true).inspect_err(|_| self.finalize(index))?;
+        // After an error or a panic it is dropped later than the guard, which the next call takes.
+        let request = handle(parts.requests.status(index).clone());
+        self.post_and_submit(guard, index, None, so_far, true)?;
         Ok(Some(request))
     }
 

@@ -25,7 +25,9 @@ impl RepeatedCall {
     /// packings.
     #[inline]
     pub fn set_buffers(&mut self, src: Region, dst: Region) {
-        self.repetition.buffers = Buffers::new(src, dst, self.repetition.buffers.slot(Slot::Scratch));
+        let old = &self.repetition.buffers;
+        assert!(src.len() == old.slot(Slot::Src).len() && dst.len() == old.slot(Slot::Dst).len());
+        self.repetition.buffers = Buffers::new(src, dst, old.slot(Slot::Scratch));
     }
 
     /// Says where the program makes it from now on.

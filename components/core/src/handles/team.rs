@@ -85,7 +85,7 @@ impl Team {
     /// is mostly done on return, and then there is no request.
     #[inline(always)]
     pub fn start_to_wait(&self, operation: &Operation) -> Result<Option<Request>, Error> {
-        Ok(self.engine.init_and_post(self.index, operation)?.map(Request))
+        self.engine.init_and_post(self.index, operation, Request)
     }
 
     /// Prepares a send, a receive or one of each. Messages take their places in the order of matching at each post.

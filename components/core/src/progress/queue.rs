@@ -117,7 +117,7 @@ impl Queue {
     /// Takes a running request out, for its owner to stop it.
     #[cold]
     pub fn remove(&mut self, index: usize) {
-        if let Some(place) = place_of(self.serials[index], &self.running) {
+        if let Some(place) = self.serials.get(index).and_then(|serial| place_of(*serial, &self.running)) {
             self.remove_at(place);
         }
     }

@@ -64,7 +64,10 @@ impl<Owner> Requests<Owner> {
         if !repetition.suits_fast_post || !self.allows_fast_posts() || repetition.team.error().is_some() {
             return FastPost::Declined;
         }
-        let (call, record) = repetition.name_post(teams, &mut self.tally);
+        let sequence = teams.sequence(repetition.team_index);
+        let mut identity = repetition.identify(sequence, &mut self.tally);
+        let (call, id) = sequence.name_post(&mut identity);
+        let record = Record { id, description: repetition.prepared.description };
         teams.record(&repetition.team, record, repetition.site);
         let Err(stop) = repetition.prepared.short_plan.run(0, &mut self.router, &repetition.buffers, &call) else {
             return FastPost::Done;
@@ -73,7 +76,8 @@ impl<Owner> Requests<Owner> {
         self.go_on(index, &call, record.id, stop, pacer)
     }
 
-    /// Where there are GPUs, a peer may post any call on a stream.
+    /// Where there are GPUs, a peer may post any call on a stream. The observer is active whenever anything traces posts,
+    /// be it a file, a subscriber or coll-trace at its debug level.
     #[inline(always)]
     fn allows_fast_posts(&self) -> bool {
         #[cfg(feature = "cuda")]

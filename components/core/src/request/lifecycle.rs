@@ -278,6 +278,11 @@ impl<Owner> Requests<Owner> {
     /// Begins a post, as a new call if there is a `repetition`. Nothing moves before its first turn.
     #[inline]
     pub fn start(&mut self, index: usize, teams: &mut TeamTable, repetition: Option<&Repetition>) -> Result<(), Error> {
+        if let Some(repetition) = repetition {
+            let collective = self.pool[index].state.work.collective();
+            collective.repeat(repetition);
+            collective.identity = repetition.identify(teams.sequence(repetition.team_index), &mut self.tally);
+        }
         #[cfg(feature = "cuda")]
         if self.devices.is_some() {
             self.attach_device_for_route(index);
@@ -304,13 +309,7 @@ impl<Owner> Requests<Owner> {
             status.set(RUNNING);
             return Ok(());
         };
-        let (call, record) = match repetition {
-            None => collective.name_post(teams.sequence(state.team_index)),
-            Some(repetition) => {
-                collective.repeat(repetition);
-                repetition.name_post(teams, &mut self.tally)
-            }
-        };
+        let (call, record) = collective.name_post(teams.sequence(state.team_index));
         state.record = record;
         collective.start(call);
         if let Some(device) = &mut state.device {

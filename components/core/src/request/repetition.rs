@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use allhands_control::Record;
-use allhands_schedule::{Buffers, CallId};
+use allhands_schedule::Buffers;
 use allhands_settings::Level;
 
 use super::lifecycle::Requests;
@@ -11,7 +10,7 @@ use super::state::Work;
 use crate::call_site::CallSite;
 use crate::plan::Prepared;
 use crate::tally::Tally;
-use crate::team::{TeamState, TeamTable};
+use crate::team::{CallIdentity, Sequence, TeamState};
 
 /// Its owner keeps it beside the request, so a call that ends at once never looks at the request's state.
 pub(crate) struct Repetition {
@@ -21,18 +20,15 @@ pub(crate) struct Repetition {
     pub(super) prepared: Arc<Prepared>,
     /// See [`RequestState::suits_fast_post`](super::RequestState::suits_fast_post).
     pub(super) suits_fast_post: bool,
-    team_index: usize,
+    pub(super) team_index: usize,
 }
 
 impl Repetition {
-    /// Takes the team's next place for the call and counts it, as an init would, and names its post.
+    /// Takes the team's next place for the call and counts it, as an init would.
     #[inline(always)]
-    pub(super) fn name_post(&self, teams: &mut TeamTable, tally: &mut Tally) -> (CallId, Record) {
+    pub(super) fn identify(&self, sequence: &mut Sequence, tally: &mut Tally) -> CallIdentity {
         tally.served[self.prepared.call.shape.collective as usize] += 1;
-        let sequence = teams.sequence(self.team_index);
-        let mut identity = sequence.identify_ordered(self.prepared.signature, false);
-        let (call, id) = sequence.name_post(&mut identity);
-        (call, Record { id, description: self.prepared.description })
+        sequence.identify_ordered(self.prepared.signature, false)
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct RequestState {
     pub(super) hooks: Option<Box<dyn Hooks>>,
     pub(super) device: Option<Box<DeviceRun>>,
 
-    // Of the latest post:
+    // Of the latest post that a schedule or a transfer has run:
     pub record: Record,
     /// What has stopped it. The request then waits for its team's error.
     pub(super) fault: Option<Fault>,

@@ -18,7 +18,7 @@ struct Compiler<'a> {
 type Steps = Vec<(Box<dyn Action>, Position)>;
 
 impl ShortPlan {
-    /// For a plan that has a fast path. The result may be run only on `router`.
+    /// For a plan that has a fast path and is never resized, so that no task is empty. The result may be run only on `router`.
     pub fn new(plan: &Plan, reducer: Option<Reducer>, ranks: u32, router: &mut Router) -> Self {
         let mut compiler = Compiler { router, reducer, ranks };
         let mut steps = Steps::new();

@@ -25,7 +25,7 @@ pub fn run(runtime: &Runtime, communicator: &Communicator, arguments: Arguments)
         KeptBuffers::Typed(blocks) if arguments.collective().is_uneven() => has_blocks(runtime, arguments, blocks),
         _ => true,
     };
-    // SAFETY: this is such a call.
+    // SAFETY: only a blocking collective on the communicator leads here.
     let earlier = unsafe { communicator.recent.get() }.find(&key(arguments)?, fits)?;
     if let KeptBuffers::Contiguous { lens, addresses } = &mut earlier.buffers
         && let new = buffer_addresses(arguments)
@@ -97,7 +97,7 @@ pub fn keep(runtime: &Runtime, communicator: &Communicator, arguments: Arguments
         prepared.direct_lens.filter(has_predefined_datatypes).map(|lens| KeptBuffers::Contiguous { lens, addresses })
     };
     if let (Some(buffers), Some(call)) = (buffers, RepeatedCall::new(prepared.request)) {
-        // SAFETY: this is such a call.
+        // SAFETY: only a blocking collective on the communicator leads here.
         let recent = unsafe { communicator.recent.get() };
         recent.keep(RecentCall { key, call, buffers, bytes: prepared.bytes, return_address: None });
     }
