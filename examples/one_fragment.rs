@@ -1,6 +1,6 @@
 //! Times a hierarchical allreduce whose pipeline has one fragment against the same one without a pipeline.
 //!
-//! `allhands run --ranks 2 --nodes 2 -- target/release/examples/one_fragment`
+//! `allhands run --ranks 4 --nodes 2 -- target/release/examples/one_fragment`
 
 mod timing;
 
