@@ -1,4 +1,4 @@
-"""Compares every constant in components/mpi/src/mpi/abi.rs with each MPI's headers."""
+"""Compares every constant in components/mpi-abi/src/abi.rs with each MPI's headers."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 from harness import ROOT, compile_c, run
 from mpis import ALL, OMPI4, OMPI5, STANDARD_ABI
 
-SOURCE = (ROOT / "components/mpi/src/mpi/abi.rs").read_text()
+SOURCE = (ROOT / "components/mpi-abi/src/abi.rs").read_text()
 NUMBERS = re.findall(r"^    (\w+): (-?\d+), (-?\d+), (-?\d+);", SOURCE, re.MULTILINE)
 HANDLES = re.findall(r"^    (\w+): (ompi_\w+), (0x\w+), (\d+);", SOURCE, re.MULTILINE)
 COMMON = re.findall(r"^pub const (\w+): (?:i32|usize) = (-?\d+);", SOURCE, re.MULTILINE)

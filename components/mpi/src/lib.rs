@@ -30,7 +30,6 @@ mod datatype;
 mod export;
 mod failure;
 mod get_status;
-mod loader;
 mod mpi;
 mod notice;
 mod point_to_point;
@@ -42,3 +41,5 @@ mod sites;
 mod start;
 mod summary;
 mod table;
+
+use allhands_mpi_abi::loader;

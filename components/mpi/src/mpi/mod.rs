@@ -1,60 +1,19 @@
 //! The MPI underneath: which ABI it has, and the calls that we make to it.
 
-pub mod abi;
 mod arrays;
 mod communicators;
 mod contents;
-mod function;
 mod yielding;
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::sync::OnceLock;
 
-pub use abi::Abi;
 use abi::{Number, Predefined};
-use allhands_core::settings::printable;
+pub use allhands_mpi_abi::*;
 pub use arrays::{Handles, Ints, Statuses};
 pub use communicators::Neighbors;
 pub use contents::{Contents, Envelope};
-pub use function::{Function, LazyFunction, MAX_PARAMETERS, Word};
-pub(crate) use function::{pmpi, pmpi_function};
 pub use yielding::without_yields;
-
-use crate::loader;
-
-/// What the first line of `MPI_Get_library_version` has in it.
-const VERSIONS: [(&str, Abi); 5] = [
-    ("Open MPI v4.", Abi::OpenMpi),
-    ("Open MPI v5.", Abi::OpenMpi),
-    ("MPICH", Abi::Mpich),
-    ("MVAPICH", Abi::Mpich),
-    ("Intel(R) MPI", Abi::Mpich),
-];
-
-/// A handle of any kind. The MPI may write a narrower one over a default value, since the machine is little-endian.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(transparent)]
-pub struct Handle(pub usize);
-
-impl Word for Handle {
-    fn word(self) -> usize {
-        self.0
-    }
-}
-
-/// An error code from the MPI, which has called the error handler already.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Code(pub c_int);
-
-#[inline]
-pub fn check(code: c_int) -> Result<(), Code> {
-    if code == abi::SUCCESS { Ok(()) } else { Err(Code(code)) }
-}
-
-#[inline]
-pub fn code_of(outcome: Result<(), Code>) -> c_int {
-    outcome.map_or_else(|Code(code)| code, |()| abi::SUCCESS)
-}
 
 pub struct Mpi {
     pub abi: Abi,
@@ -108,14 +67,7 @@ impl Mpi {
     }
 
     fn identify() -> Result<Self, String> {
-        let abi = match library_version() {
-            None => return Err("this program's MPI has no profiling interface".to_owned()),
-            Some(_) if has_standard_abi() => Abi::Standard,
-            Some(version) => match VERSIONS.into_iter().find(|(mark, _)| version.contains(mark)) {
-                Some((_, abi)) => abi,
-                None => return Err(format!("Allhands does not know the MPI `{}`", printable(&version))),
-            },
-        };
+        let abi = Abi::identify()?;
         let required = |handle: Predefined| resolve(abi, handle).ok_or_else(|| format!("the MPI has no {}", handle.0));
         Ok(Self {
             abi,
@@ -126,34 +78,4 @@ impl Mpi {
             byte: required(abi::BYTE)?,
         })
     }
-}
-
-fn resolve(abi: Abi, Predefined(symbol, mpich, standard): Predefined) -> Option<Handle> {
-    match abi {
-        Abi::OpenMpi => loader::find(symbol).map(Handle),
-        Abi::Mpich => Some(Handle(mpich as usize)),
-        Abi::Standard => Some(Handle(standard as usize)),
-    }
-}
-
-/// The first line.
-fn library_version() -> Option<String> {
-    pmpi_function!(Get_library_version).get()?;
-    let mut text = vec![0u8; abi::MAX_LIBRARY_VERSION_STRING + 1];
-    // SAFETY: no ABI has a longer text.
-    unsafe { pmpi!(Get_library_version(text.as_mut_ptr(), &mut 0)) }.ok()?;
-    Some(text_of(&text).lines().next()?.trim().to_owned())
-}
-
-/// A library with another ABI may have the function too, and then gives -1.
-fn has_standard_abi() -> bool {
-    let mut major: c_int = -1;
-    // SAFETY: it writes two `int`s.
-    pmpi_function!(Abi_get_version).get().is_some()
-        && unsafe { pmpi!(Abi_get_version(&mut major, &mut 0)) }.is_ok()
-        && major == 1
-}
-
-fn text_of(bytes: &[u8]) -> String {
-    CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
 }

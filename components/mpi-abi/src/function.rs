@@ -69,12 +69,14 @@ pub trait Word {
 }
 
 impl Word for usize {
+    #[inline]
     fn word(self) -> usize {
         self
     }
 }
 
 impl Word for c_int {
+    #[inline]
     fn word(self) -> usize {
         self as usize
     }
@@ -99,19 +101,18 @@ impl<T> Word for *const T {
 }
 
 /// The MPI's own `PMPI_` function of this name.
+#[macro_export]
 macro_rules! pmpi_function {
     ($name:ident) => {{
-        static FUNCTION: $crate::mpi::LazyFunction =
-            $crate::mpi::LazyFunction::new(concat!("PMPI_", stringify!($name)));
+        static FUNCTION: $crate::LazyFunction = $crate::LazyFunction::new(concat!("PMPI_", stringify!($name)));
         &FUNCTION
     }};
 }
 
 /// Calls that function, and gives its error code as a `Result`.
+#[macro_export]
 macro_rules! pmpi {
     ($name:ident($($argument:expr),* $(,)?)) => {
-        $crate::mpi::check($crate::mpi::pmpi_function!($name).require().call([$($crate::mpi::Word::word($argument)),*]))
+        $crate::check($crate::pmpi_function!($name).require().call([$($crate::Word::word($argument)),*]))
     };
 }
-
-pub(crate) use {pmpi, pmpi_function};

@@ -5,8 +5,15 @@
 use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use object::{Object as _, ObjectSymbol};
+
+/// The library that [`open`] has loaded, or null.
+static OPENED: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
 /// A loaded program or library.
 pub struct Object {
@@ -52,14 +59,35 @@ impl Object {
     }
 }
 
+/// Loads an MPI for good, or gives the loader's reason why it cannot. From then on [`find_next`] searches only that
+/// MPI, and so passes over every preloaded library.
+///
+/// # Safety
+/// The library's initialisers are safe to run.
+pub unsafe fn open(library: &Path) -> Result<(), String> {
+    let path = CString::new(library.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
+    // SAFETY: the caller's promise. The scope is global because an MPI's plug-ins expect its symbols there.
+    let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL) };
+    if handle.is_null() {
+        // SAFETY: after a failure the loader has a message for this thread.
+        return Err(unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy().into_owned());
+    }
+    OPENED.store(handle, Release);
+    Ok(())
+}
+
 /// The definition that the program itself uses. For data that may be a copy in the program.
 pub fn find(name: &str) -> Option<usize> {
     look_up(libc::RTLD_DEFAULT, &c_name(name)).or_else(|| find_next(name))
 }
 
-/// The first definition that was loaded after this library.
+/// The first definition that was loaded after this library, or that of the MPI from [`open`].
 pub fn find_next(name: &str) -> Option<usize> {
     let name = c_name(name);
+    let opened = OPENED.load(Acquire);
+    if !opened.is_null() {
+        return look_up(opened, &name);
+    }
     look_up(libc::RTLD_NEXT, &name).or_else(|| {
         let own = Object::own()?;
         loaded_paths().iter().skip_while(|path| **path != own.path).skip(1).find_map(|path| find_through(path, &name))

@@ -97,6 +97,7 @@ handles! {
     COMM_NULL: ompi_mpi_comm_null, 0x04000000, 256;
     REQUEST_NULL: ompi_request_null, 0x2c000000, 384;
     DATATYPE_NULL: ompi_mpi_datatype_null, 0x0c000000, 512;
+    INFO_NULL: ompi_mpi_info_null, 0x1c000000, 304;
     OP_NULL: ompi_mpi_op_null, 0x18000000, 32;
     ERRORS_ARE_FATAL: ompi_mpi_errors_are_fatal, 0x54000000, 321;
     ERRORS_RETURN: ompi_mpi_errors_return, 0x54000001, 323;
