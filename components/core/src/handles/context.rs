@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use allhands_cl::{Call, Planned};
 use allhands_control::PeerState;
 use allhands_schedule::{Collective, Rank};
 use allhands_settings::{Config, Settings};
@@ -100,6 +101,13 @@ impl Context {
     /// The settings in force.
     pub fn settings(&self) -> &Settings {
         &self.job.settings
+    }
+
+    /// The algorithm and the plan that a call on host memory gets on one of this context's teams. It only asks: nothing
+    /// is counted, traced or sent.
+    pub fn plan(&self, team: &Team, call: &Call) -> Result<Planned, Error> {
+        let layout = team.layout();
+        layout.policy(&self.job).plan(layout.group(), call).map_err(|refusal| Error::unsupported(refusal.0))
     }
 
     /// Makes the team of these ranks, in this order. Each of them must do the same, but none waits for the others.

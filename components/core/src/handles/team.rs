@@ -9,7 +9,7 @@ use crate::engine::{Engine, Parts};
 use crate::error::{Error, ErrorKind};
 use crate::operation::Operation;
 use crate::point_to_point::{PointToPoint, Receipt};
-use crate::team::{TeamOptions, TeamState};
+use crate::team::{Layout, TeamOptions, TeamState};
 
 /// A team. Creating and dropping one are local and immediate; its requests may outlive it.
 pub struct Team {
@@ -47,6 +47,10 @@ impl Team {
     #[inline]
     pub fn members(&self) -> &[Rank] {
         self.state.layout.members()
+    }
+
+    pub(super) fn layout(&self) -> &Layout {
+        &self.state.layout
     }
 
     /// A number that is equal on all members, and different for every other team.
