@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from background import Background, until
-from harness import ALLHANDS, BENCH, HERE, LIBRARY, OMPI, PEERS, compile_for_ompi, run
+from harness import ALLHANDS, BENCH, HERE, LIBRARY, OMPI, PEERS, compile_c, compile_for_ompi, run
 from mpis import INTEL_MPI, MPICH5, OMPI4, OMPI5
 
 ON_PATH = {"PATH": f"{OMPI}/bin:/usr/bin:/bin:/usr/sbin:/sbin", "OMPI_MCA_mpi_yield_when_idle": "1"}
@@ -217,3 +217,13 @@ def test_tune_writes_rules_that_load_and_never_overwrites():
     assert Path("ucc.conf").read_text() == written
     run(ALLHANDS, "tune", "--ranks", 2, "-c", "barrier", "--force").succeeded()
     assert "[team_size=2 ppn=2 nnodes=1]" in Path("ucc.conf").read_text()
+
+
+def test_tune_warns_on_a_noisy_machine():
+    clock = compile_c(Path.cwd() / "clock.so", "-shared", "-fPIC", HERE / "mpi/unsteady_clock.c")
+    outcome = run(ALLHANDS, "tune", "--ranks", 2, "-c", "bcast", "-e", 4, env={"LD_PRELOAD": str(clock)}).succeeded()
+    assert outcome.output.count("warning: this machine is too noisy to judge") == 1
+    noisy = len(re.findall(r"^bcast .*\(noisy: timings differ by \d+%\)$", outcome.output, re.MULTILINE))
+    assert f"at {noisy} of 2 sizes" in outcome.diagnosis()
+    assert "\n# Warning: this machine is too noisy" in Path("ucc.conf").read_text()
+    run(ALLHANDS, "info", env={"UCC_CONFIG_FILE": "ucc.conf"}).succeeded()

@@ -2,6 +2,7 @@
 
 use allhands::{Context, Error};
 use allhands_cl::{Algorithm, Layer, algorithms_for};
+use allhands_cli::noise::Spread;
 use allhands_cli::perf::{Call, Memory, Method, measure};
 use allhands_cli::world::World;
 use allhands_core::Collective;
@@ -33,6 +34,8 @@ pub struct Outcome {
     pub call: Call,
     pub default_micros: f64,
     pub faster: Option<Faster>,
+    /// That of the default's own timings, from before the candidates' until after them.
+    pub spread: Spread,
 }
 
 /// An algorithm that is faster than the default.
@@ -63,21 +66,27 @@ impl Comparison {
     pub fn run(&self, call: Call) -> Result<Outcome> {
         let iterations = ((BUDGET_MICROS / median(&self.default, call, 5)?) as usize).clamp(9, 1000);
         let time = |context| median(context, call, iterations);
+        let mut defaults = vec![time(&self.default)?];
         let mut timed = Vec::new();
         for candidate in &self.candidates {
             timed.push((candidate, time(&candidate.context)?));
         }
         let fastest = timed.into_iter().min_by(|(_, left), (_, right)| left.total_cmp(right));
-        let (best, mut micros) = fastest.expect("every collective has a flat algorithm");
+        let (best, _) = fastest.expect("every collective has a flat algorithm");
         let mut default_micros = f64::MAX;
+        let mut faster = None;
         for _ in 0..REPEATS {
-            default_micros = default_micros.min(time(&self.default)?);
-            micros = time(&best.context)?;
-            if micros * MARGIN > default_micros {
-                return Ok(Outcome { call, default_micros, faster: None });
+            let latest = time(&self.default)?;
+            defaults.push(latest);
+            default_micros = default_micros.min(latest);
+            let micros = time(&best.context)?;
+            faster = (micros * MARGIN <= default_micros).then_some(Faster { algorithm: best.algorithm, micros });
+            if faster.is_none() {
+                break;
             }
         }
-        Ok(Outcome { call, default_micros, faster: Some(Faster { algorithm: best.algorithm, micros }) })
+        defaults.push(time(&self.default)?);
+        Ok(Outcome { call, default_micros, faster, spread: Spread::of(&defaults) })
     }
 }
 

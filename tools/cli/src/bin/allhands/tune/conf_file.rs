@@ -4,8 +4,8 @@ use super::comparison::Outcome;
 use super::rules::Rules;
 use crate::choices;
 
-/// A `ucc.conf` whose rules apply only to teams of this shape.
-pub fn text(outcomes: &[Outcome], ranks: usize, ppn: usize, nodes: usize) -> String {
+/// A `ucc.conf` whose rules apply only to teams of this shape. The warning stays with them as a comment.
+pub fn text(outcomes: &[Outcome], warning: Option<&str>, ranks: usize, ppn: usize, nodes: usize) -> String {
     let mut rules = Rules::default();
     for outcomes in outcomes.chunk_by(|left, right| left.call.collective == right.call.collective) {
         let edges = edges(outcomes);
@@ -25,7 +25,8 @@ pub fn text(outcomes: &[Outcome], ranks: usize, ppn: usize, nodes: usize) -> Str
     let settings = rules.settings().into_iter().filter(|(_, value)| !value.is_empty());
     let lines: String = settings.map(|(name, value)| format!("{name}={value}\n")).collect();
     let comment = "# Written by `allhands tune`. Where there is no rule, no algorithm beat the library's own choice.";
-    format!("{comment}\n[team_size={ranks} ppn={ppn} nnodes={nodes}]\n{lines}")
+    let warning = warning.map(|warning| format!("# Warning: {warning}.\n")).unwrap_or_default();
+    format!("{comment}\n{warning}[team_size={ranks} ppn={ppn} nnodes={nodes}]\n{lines}")
 }
 
 /// Each measured size stands for those up to half way to its neighbours, on a logarithmic scale. Nothing is claimed

@@ -9,12 +9,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use allhands_cli::flags::Calls;
-use allhands_cli::interrupt;
 use allhands_cli::output::{cannot_write, check_writable};
 use allhands_cli::perf::{Call, Memory};
 use allhands_cli::words::{counted, short_size, shown};
 use allhands_cli::world::World;
+use allhands_cli::{interrupt, noise};
 use allhands_core::Collective::{Alltoallv, Gatherv, NeighborAlltoallv, Scatterv};
+use allhands_core::report;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use comparison::{Comparison, Faster, Outcome};
@@ -63,7 +64,15 @@ pub fn main(flags: &Flags) -> Result<()> {
             outcomes.push(outcome);
         }
     }
-    world.on_root(|| flags.save(&conf_file::text(&outcomes, ranks, ppn, nodes.len()), &outcomes))
+    let spreads: Vec<_> = outcomes.iter().map(|outcome| outcome.spread).collect();
+    let warning = noise::warning(&spreads);
+    world.on_root(|| {
+        flags.save(&conf_file::text(&outcomes, warning.as_deref(), ranks, ppn, nodes.len()), &outcomes)?;
+        if let Some(warning) = &warning {
+            report(format_args!("warning: {warning}"));
+        }
+        Ok(())
+    })
 }
 
 impl Flags {
@@ -117,17 +126,22 @@ impl Flags {
     }
 }
 
-fn row(Outcome { call, default_micros, faster }: &Outcome) -> [String; 5] {
+fn row(Outcome { call, default_micros, faster, spread }: &Outcome) -> [String; 5] {
     let (rule, micros) = match faster {
         Some(Faster { algorithm, micros }) => (format!("{} {}", algorithm.layer.name(), algorithm.id), micros),
         None => ("-".to_owned(), default_micros),
+    };
+    let noise = if spread.is_noisy() {
+        format!("  (noisy: timings differ by {:.0}%)", spread.percent())
+    } else {
+        String::new()
     };
     [
         call.collective.to_string(),
         short_size(call.bytes()),
         format!("{default_micros:.2}"),
         format!("{micros:.2}"),
-        rule,
+        rule + &noise,
     ]
 }
 
