@@ -53,6 +53,20 @@ def test_every_collective(flags):
         assert time["p50"] <= time["p90"] <= time["p99"]
 
 
+@pytest.mark.parametrize("flags", ["--ranks 4 --nodes 2", "--ranks 5 --nodes 2 -i -r 3 -d float16", "--ranks 3 -o compose"])
+def test_the_algorithm_that_is_shown_is_the_one_that_ran(flags):
+    sweep = ["-c", "all", "-b", 3, "-e", "400k", "-f", 350, "-n", 1, "-w", 0, "--json", "--progress"]
+    output = run(*PERFTEST, *flags.split(), *sweep, env={"UCC_COLL_TRACE": "info"}).succeeded().output
+    # Rank 0 writes both kinds of line, so each size's calls follow its line of progress.
+    traces = re.split(r"^\[\d+/\d+\] .*", output, flags=re.MULTILINE)[1:]
+    for row, trace in zip(document(output)["rows"], traces, strict=True):
+        title = row["collective"].capitalize()
+        # The benchmark's own allreduces are on uint64.
+        pattern = rf"coll_init: {title}\b(?!.*uint64).* CL_(\w+) .*; algorithm ([\w()]+)(?:.*, (\d+) fragments)?"
+        ran = {(layer.lower(), name, int(fragments or 1)) for layer, name, fragments in re.findall(pattern, trace)}
+        assert ran == {(row["algorithm"]["layer"], row["algorithm"]["name"], row["algorithm"]["fragments"])}, row
+
+
 @pytest.mark.parametrize("limit", ["-v", "-f"])
 def test_shared_buffers_under_a_limit(limit):
     run("sh", "-c", f"ulimit {limit} 4000000; exec {ALLHANDS} perftest --ranks 2 -n 2 -w 1 -M local -b 1M -e 1M").succeeded()

@@ -4,6 +4,7 @@ pub mod elements;
 pub mod exit;
 pub mod flags;
 pub mod interrupt;
+pub mod mpi;
 pub mod noise;
 pub mod output;
 pub mod perf;

@@ -6,7 +6,7 @@ use allhands::{BufferMut, Op, Source, Team};
 use anyhow::Result;
 
 use super::describe::{self, Lists, Way};
-use super::{Buffers, Call};
+use super::{Buffers, Call, Memory};
 use crate::world::World;
 
 /// Makes one call, and returns when it is complete.
@@ -16,6 +16,16 @@ pub type Runner<'a> = Box<dyn Fn() -> Result<()> + 'a>;
 pub trait Backend {
     /// What tables call it.
     fn name(&self) -> &'static str;
+
+    /// What the library says about itself, if it is a baseline that does.
+    fn version(&self) -> Option<String> {
+        None
+    }
+
+    /// Refuses a call that the library lacks, before any is timed.
+    fn check(&self, _call: Call, _memory: &Memory) -> Result<()> {
+        Ok(())
+    }
 
     /// A barrier that also says whether any rank passed `true`.
     fn any(&self, flag: bool) -> Result<bool>;

@@ -127,7 +127,7 @@ impl Call {
         extent.blocks(self.blocks()) * self.bytes()
     }
 
-    fn buffers(&self) -> RankBuffers {
+    pub(super) fn buffers(&self) -> RankBuffers {
         self.collective.buffers(self.is_root(), self.in_place)
     }
 

@@ -3,14 +3,15 @@
 use serde_json::{Value, json};
 
 use super::Timing;
+use super::algorithm::Algorithm;
 use super::table::{Row, Table, bandwidth};
 
 pub(super) fn document(table: &Table, rows: &[Row], is_complete: bool) -> Value {
-    let entries = rows.iter().flat_map(|row| (0..table.names.len()).map(move |library| entry(table, row, library)));
+    let entries = rows.iter().flat_map(|row| (0..table.backends.len()).map(move |library| entry(table, row, library)));
     json!({ "version": 1, "complete": is_complete, "rows": entries.collect::<Vec<_>>() })
 }
 
-fn entry(table: &Table, Row { call, timings }: &Row, library: usize) -> Value {
+fn entry(table: &Table, Row { call, timings, algorithm }: &Row, library: usize) -> Value {
     let Timing { avg, min, max, percentiles: [p50, p90, p99] } = timings[library];
     let collective = call.collective;
     let method = table.options.method(call.bytes());
@@ -19,7 +20,8 @@ fn entry(table: &Table, Row { call, timings }: &Row, library: usize) -> Value {
     let has_data = !collective.is_dataless();
     let bus = json!({ "avg": bandwidth(call, avg), "max": bandwidth(call, min), "min": bandwidth(call, max) });
     json!({
-        "library": table.names[library],
+        "library": table.backends[library].name(),
+        "library_version": table.backends[library].version(),
         "collective": collective.name(),
         "ranks": call.ranks,
         "nodes": table.nodes,
@@ -38,5 +40,10 @@ fn entry(table: &Table, Row { call, timings }: &Row, library: usize) -> Value {
         "iterations": method.iterations,
         "time_us": { "avg": avg, "min": min, "max": max, "p50": p50, "p90": p90, "p99": p99 },
         "bus_gb_per_s": has_data.then_some(bus),
+        "algorithm": algorithm.filter(|_| library == 0).map(describe),
     })
+}
+
+fn describe(algorithm: Algorithm) -> Value {
+    json!({ "layer": algorithm.layer().name(), "name": algorithm.choice.to_string(), "fragments": algorithm.fragments })
 }

@@ -3,6 +3,7 @@
 //! [`sweep`] goes through the calls that the [`Options`] ask for. It checks and times each on Allhands and on any other
 //! [`Backend`], and prints the results.
 
+mod algorithm;
 mod backend;
 mod batch;
 mod buffer;

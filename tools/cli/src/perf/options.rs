@@ -55,10 +55,13 @@ pub struct Options {
     /// Show the 50th, 90th and 99th percentile of the slowest rank's time too
     #[arg(long)]
     pub percentiles: bool,
+    /// Show the algorithm that Allhands runs at each size, and the fragments of its pipeline
+    #[arg(long)]
+    pub algorithms: bool,
     /// Print one JSON document with all figures, instead of the table
     #[arg(long)]
     pub json: bool,
-    /// Draw time and bandwidth against size
+    /// Draw time, percentiles, bandwidth and algorithms against size
     #[arg(long, value_name = "FILE.svg")]
     pub plot: Option<PathBuf>,
     /// Say on stderr which size comes next, even if that is no terminal

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use allhands_core::report;
 use anyhow::{Context, Result};
 
+use super::algorithm::Algorithm;
 use super::stream::StreamBench;
 use super::table::{Row, Table};
 use super::{Backend, Call, Options, json, measure, plot};
@@ -23,6 +24,7 @@ pub fn sweep(world: &World, baselines: &[&dyn Backend], options: &Options) -> Re
     let ranks = world.team.size();
     let nodes = world.node_sizes();
     world.on_root(|| options.check(ranks))?;
+    world.on_root(|| check_baselines(baselines, options, ranks))?;
     world.agree(options.check_free_memory(rank, ranks, nodes.iter().copied().max().unwrap_or(1)))?;
     world.on_root(|| match &options.plot {
         Some(path) => check_writable(path),
@@ -30,16 +32,22 @@ pub fn sweep(world: &World, baselines: &[&dyn Backend], options: &Options) -> Re
     })?;
 
     let backends: Vec<_> = [world as &dyn Backend].into_iter().chain(baselines.iter().copied()).collect();
-    let names: Vec<_> = backends.iter().map(|backend| backend.name()).collect();
-    let table = Table { options, names: &names, nodes: nodes.len() };
+    let table = Table { options, backends: &backends, nodes: nodes.len() };
     let mut rows = Vec::new();
-    let outcome = measure_all(world, &backends, &table, &mut rows);
+    let outcome = measure_all(world, &table, &mut rows);
     // A launcher may end the whole job as soon as one rank leaves, so all wait for this.
     let finished = world.on_root(|| finish(&table, &rows, &outcome));
     outcome.and(finished)
 }
 
-fn measure_all(world: &World, backends: &[&dyn Backend], table: &Table, rows: &mut Vec<Row>) -> Result<()> {
+fn check_baselines(baselines: &[&dyn Backend], options: &Options, ranks: usize) -> Result<()> {
+    for call in options.calls(0, ranks) {
+        baselines.iter().try_for_each(|baseline| baseline.check(call, &options.memory))?;
+    }
+    Ok(())
+}
+
+fn measure_all(world: &World, table: &Table, rows: &mut Vec<Row>) -> Result<()> {
     let options = table.options;
     let calls = table.options.calls(world.team.rank(), world.team.size());
     let print = |text: String| if options.json { Ok(()) } else { Ok(io::stdout().write_all(text.as_bytes())?) };
@@ -55,9 +63,11 @@ fn measure_all(world: &World, backends: &[&dyn Backend], table: &Table, rows: &m
             Some(stream) if library == 0 => stream.measure(call, &method),
             _ => measure(world, *backend, call, &method),
         };
-        let timings: Result<_> = backends.iter().enumerate().map(time).collect();
+        let timings: Result<_> = table.backends.iter().enumerate().map(time).collect();
         drop(progress);
-        rows.push(Row { call, timings: timings? });
+        let timings = timings?;
+        let algorithm = if options.memory.is_on_device() { None } else { Some(Algorithm::of(world, call)?) };
+        rows.push(Row { call, timings, algorithm });
         world.on_root(|| print(table.row(&rows[index])))?;
     }
     Ok(())

@@ -1,6 +1,7 @@
-//! The results as `ucc_perftest` prints them. Percentiles and baselines add columns on the right.
+//! The results as `ucc_perftest` prints them. Percentiles, baselines and algorithms add columns on the right.
 
-use super::{Call, Options, Timing};
+use super::algorithm::Algorithm;
+use super::{Backend, Call, Options, Timing};
 
 const WIDTH: usize = 12;
 
@@ -8,13 +9,15 @@ const WIDTH: usize = 12;
 pub(super) struct Row {
     pub call: Call,
     pub timings: Vec<Timing>,
+    /// That of Allhands. A call on a GPU has none here, since the ranks agree on its route only as it runs.
+    pub algorithm: Option<Algorithm>,
 }
 
 /// What all rows of a run share.
 pub(super) struct Table<'a> {
     pub options: &'a Options,
-    /// The backends, Allhands first.
-    pub names: &'a [&'static str],
+    /// Allhands comes first.
+    pub backends: &'a [&'a dyn Backend],
     pub nodes: usize,
 }
 
@@ -50,15 +53,22 @@ impl Table<'_> {
                 ("  large", large.batch().to_string()),
             ]);
         }
+        let versions: Vec<_> = self
+            .baselines()
+            .iter()
+            .filter_map(|baseline| Some((format!("{}:", baseline.name()), baseline.version()?)))
+            .collect();
+        settings.extend(versions.iter().map(|(name, version)| (name.as_str(), version.clone())));
         let groups = self.groups();
         let titles = groups.iter().map(|(title, columns)| format!("{title:>0$}", WIDTH * columns.len()));
         let columns = cells(groups.iter().flat_map(|(_, columns)| columns.clone()));
         let settings: Vec<_> =
             settings.iter().map(|(name, value)| format!("{name:<24}{value}").trim_end().to_owned()).collect();
-        format!("{}\n\n{}\n{columns}", settings.join("\n"), titles.collect::<String>())
+        let algorithm = if self.options.algorithms { "  Algorithm" } else { "" };
+        format!("{}\n\n{}{algorithm}\n{columns}\n", settings.join("\n"), titles.collect::<String>())
     }
 
-    pub fn row(&self, Row { call, timings }: &Row) -> String {
+    pub fn row(&self, Row { call, timings, algorithm }: &Row) -> String {
         let ours = timings[0];
         let has_data = !call.collective.is_dataless();
         let if_data = |text: String| if has_data { text } else { "N/A".to_owned() };
@@ -73,8 +83,22 @@ impl Table<'_> {
         if self.options.percentiles {
             row.extend(ours.percentiles.map(figure));
         }
-        row.extend(timings[1..].iter().flat_map(|baseline| [baseline.avg, baseline.avg / ours.avg].map(figure)));
-        cells(row)
+        for baseline in &timings[1..] {
+            row.extend([baseline.avg, baseline.avg / ours.avg].map(figure));
+            if self.options.percentiles {
+                row.extend(baseline.percentiles.map(figure));
+            }
+        }
+        let algorithm = match algorithm {
+            _ if !self.options.algorithms => String::new(),
+            Some(algorithm) => format!("  {algorithm}"),
+            None => "  N/A".to_owned(),
+        };
+        format!("{}{algorithm}\n", cells(row))
+    }
+
+    fn baselines(&self) -> &[&dyn Backend] {
+        &self.backends[1..]
     }
 
     /// Each title, with the columns under it.
@@ -85,10 +109,16 @@ impl Table<'_> {
         if self.options.full {
             groups.push(group("Bus Bandwidth, GB/s", &["avg", "max", "min"]));
         }
+        let percentiles = || Vec::from(Timing::PERCENTILES.map(|percent| format!("p{percent}")));
         if self.options.percentiles {
-            groups.push(("Slowest rank, us".into(), Timing::PERCENTILES.map(|percent| format!("p{percent}")).into()));
+            groups.push(("Slowest rank, us".into(), percentiles()));
         }
-        groups.extend(self.names[1..].iter().map(|baseline| group(baseline, &["avg, us", "/ ours"])));
+        for name in self.baselines().iter().map(|baseline| baseline.name()) {
+            groups.push(group(name, &["avg, us", "/ ours"]));
+            if self.options.percentiles {
+                groups.push((format!("{name}'s slowest rank, us"), percentiles()));
+            }
+        }
         groups
     }
 }
@@ -99,5 +129,5 @@ pub(super) fn bandwidth(call: &Call, micros: f64) -> f64 {
 }
 
 fn cells(cells: impl IntoIterator<Item = String>) -> String {
-    cells.into_iter().map(|cell| format!(" {cell:>0$}", WIDTH - 1)).chain(["\n".to_owned()]).collect()
+    cells.into_iter().map(|cell| format!(" {cell:>0$}", WIDTH - 1)).collect()
 }

@@ -3,10 +3,10 @@
 use std::ffi::{c_int, c_void};
 
 use allhands::{Datatype, Op};
-use allhands_cli::elements::Elements;
+use allhands_cli::mpi::{Arguments, reduction};
 use allhands_cli::perf::{Backend, Buffers, Call, Runner};
 use allhands_core::Collective;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use mpi::collective::SystemOperation;
 use mpi::ffi::*;
 use mpi::topology::SimpleCommunicator;
@@ -19,17 +19,12 @@ unsafe extern "C" {
 
 pub struct Mpi<'a>(pub &'a SimpleCommunicator);
 
-/// A call as MPI takes it.
-struct Arguments {
+/// A call with all its handles.
+struct Prepared {
     collective: Collective,
-    src: *mut c_void,
-    dst: *mut c_void,
-    count: c_int,
-    counts: Vec<c_int>,
-    offsets: Vec<c_int>,
+    arguments: Arguments,
     datatype: MPI_Datatype,
     op: MPI_Op,
-    root: c_int,
     communicator: MPI_Comm,
 }
 
@@ -45,56 +40,38 @@ impl Backend for Mpi<'_> {
     }
 
     fn prepare<'a>(&'a self, call: Call, buffers: &'a Buffers) -> Result<Runner<'a>> {
-        let arguments = Arguments::new(call, buffers, self.0.as_raw())?;
+        let prepared = Prepared::new(call, buffers, self.0.as_raw())?;
         Ok(Box::new(move || {
             // SAFETY: the runner borrows the buffers, which are as large as the call needs.
-            let status = unsafe { arguments.run() };
+            let status = unsafe { prepared.run() };
             ensure!(status == 0, "MPI's {} gives status {status}", call.collective);
             Ok(())
         }))
     }
 }
 
-impl Arguments {
-    fn new(call: Call, buffers: &Buffers, communicator: MPI_Comm) -> Result<Self> {
-        let reduces = call.collective.reduces();
-        // A call that only moves data moves bytes, so MPI need not have its datatype.
-        let count = if reduces { call.count } else { call.bytes() };
-        let (datatype, op) = match call.elements {
-            _ if !reduces => (datatype(Datatype::Uint8)?, op(Op::Bor)?),
-            Elements::Numbers(numbers, reduction) => (datatype(numbers)?, op(reduction)?),
-            // MPI defines only the logical operations on its own bool.
-            Elements::Bools(reduction) => (datatype(Datatype::Uint8)?, op(reduction)?),
-            other => bail!("MPI is not timed on {}, since its elements are laid out otherwise", other.op_name()),
-        };
-        let int = |number: usize| c_int::try_from(number).context("MPI counts in 32 bits; lower -e");
-        let blocks = 0..if call.collective.is_uneven() { call.blocks() } else { 0 };
-        let offsets: Vec<_> = blocks.map(|rank| int(rank * count)).collect::<Result<_>>()?;
-        // SAFETY: the regions go only to blocking calls.
-        let [src, dst] = [&buffers.src, &buffers.dst].map(|buffer| unsafe { buffer.region() }.start().cast());
+impl Prepared {
+    fn new(call: Call, buffers: &Buffers, world: MPI_Comm) -> Result<Self> {
+        let (numbers, operation) = reduction(call)?;
         // SAFETY: the constant never changes.
         let in_place = unsafe { ALLHANDS_MPI_IN_PLACE };
-        let (src, dst) = match call.collective {
-            _ if !call.is_in_place() => (src, dst),
-            Collective::Scatter | Collective::Scatterv => (src, in_place),
-            _ => (in_place, dst),
-        };
-        let collective = call.collective;
-        let count = int(count)?;
-        let root = int(call.root)?;
-        let counts = vec![count; offsets.len()];
-        let communicator =
-            if collective == Collective::NeighborAlltoallv { ring(call, communicator)? } else { communicator };
-        Ok(Self { collective, src, dst, count, counts, offsets, datatype, op, root, communicator })
+        Ok(Self {
+            collective: call.collective,
+            arguments: Arguments::new(call, buffers, in_place)?,
+            datatype: datatype(numbers),
+            op: op(operation),
+            communicator: if call.collective == Collective::NeighborAlltoallv { ring(call, world)? } else { world },
+        })
     }
 
     /// # Safety
     /// The buffers are alive.
     unsafe fn run(&self) -> c_int {
         use Collective::*;
-        let Self { src, dst, count, datatype: kind, op, root, communicator: all, .. } = *self;
-        let counts = self.counts.as_ptr();
-        let offsets = self.offsets.as_ptr();
+        let Self { datatype: kind, op, communicator: all, .. } = *self;
+        let Arguments { src, dst, count, root, .. } = self.arguments;
+        let counts = self.arguments.counts.as_ptr();
+        let offsets = self.arguments.offsets.as_ptr();
         // SAFETY: the lists have an entry for each rank wherever they are used.
         unsafe {
             match self.collective {
@@ -122,7 +99,7 @@ impl Arguments {
     }
 }
 
-impl Drop for Arguments {
+impl Drop for Prepared {
     fn drop(&mut self) {
         if self.collective == Collective::NeighborAlltoallv {
             // SAFETY: `ring` has made it, and no call is running on it.
@@ -155,7 +132,7 @@ fn ring(call: Call, all: MPI_Comm) -> Result<MPI_Comm> {
     Ok(ring)
 }
 
-fn datatype(datatype: Datatype) -> Result<MPI_Datatype> {
+fn datatype(datatype: Datatype) -> MPI_Datatype {
     let equivalent = match datatype {
         Datatype::Int8 => i8::equivalent_datatype(),
         Datatype::Int16 => i16::equivalent_datatype(),
@@ -167,12 +144,12 @@ fn datatype(datatype: Datatype) -> Result<MPI_Datatype> {
         Datatype::Uint64 => u64::equivalent_datatype(),
         Datatype::Float32 => f32::equivalent_datatype(),
         Datatype::Float64 => f64::equivalent_datatype(),
-        _ => bail!("MPI is not timed on reductions of {datatype}; the choices are int8 to uint64, float32 and float64"),
+        _ => unreachable!("`reduction` refuses {datatype}"),
     };
-    Ok(equivalent.as_raw())
+    equivalent.as_raw()
 }
 
-fn op(op: Op) -> Result<MPI_Op> {
+fn op(op: Op) -> MPI_Op {
     let equivalent = match op {
         Op::Sum => SystemOperation::sum(),
         Op::Prod => SystemOperation::product(),
@@ -184,7 +161,7 @@ fn op(op: Op) -> Result<MPI_Op> {
         Op::Band => SystemOperation::bitwise_and(),
         Op::Bor => SystemOperation::bitwise_or(),
         Op::Bxor => SystemOperation::bitwise_xor(),
-        _ => bail!("MPI has no {op}; the choices are sum, prod, max, min, land, lor, lxor, band, bor and bxor"),
+        _ => unreachable!("`reduction` refuses {op}"),
     };
-    Ok(equivalent.as_raw())
+    equivalent.as_raw()
 }
