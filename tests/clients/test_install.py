@@ -44,9 +44,12 @@ def cargo(*arguments, **env):
 
 
 def assert_runs_the_main_job(*perftest):
-    output = run(*perftest, "--ranks", 4, "--nodes", 2, "-n", 10, env={"UCC_COLL_TRACE": "info"}).succeeded().output
-    assert "CL_HIER" in output
-    assert re.search(r"^ +128 +512 +\d", output, re.MULTILINE)
+    """That is the README's first command."""
+    flags = re.search(r"```sh\ncargo run --release -- perftest (.*)", (ROOT / "README.md").read_text())[1]
+    output = run(*perftest, *flags.split(), "-n", 2, "-w", 0, env={"UCC_COLL_TRACE": "info"}).succeeded().output
+    assert re.search(r"CL_HIER.* fragments", output)
+    assert re.search(r"^ +1 +4 .* hier ", output, re.MULTILINE)
+    assert re.search(r"^ +1048576 +4194304 .* hier \w+, \d+ fragments$", output, re.MULTILINE)
 
 
 def assert_serves_open_mpi(allhands):
