@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 
 use crate::isa::{Isa, Loop, compiled_for};
 use crate::sink::{BLOCK, LINE, Sink, Sinks};
+use crate::string_copy::{self, string_copy};
 
 /// Payload may hold padding, so it is never assumed to be initialised.
 type Block = MaybeUninit<[u8; BLOCK]>;
@@ -40,8 +41,25 @@ pub(crate) unsafe fn copy_with(isa: Isa, from: *const u8, first: Sink, second: O
         Some(second) => Sinks { first: second, second: None },
         None => return,
     };
+    let last = sinks.second.unwrap_or(sinks.first);
     // SAFETY: the contract is the caller's, and no sink overlaps the source any more.
-    unsafe { compiled_for::<Transfer>(isa)(&Transfer { from, sinks }, 0, bytes) }
+    unsafe {
+        let copy_in_loop = |sinks| compiled_for::<Transfer>(isa)(&Transfer { from, sinks }, 0, bytes);
+        if !string_copy::is_wanted(last, bytes) || is_slightly_ahead(last, from) {
+            return copy_in_loop(sinks);
+        }
+        string_copy(from, last.at, bytes);
+        if sinks.second.is_some() {
+            copy_in_loop(Sinks { second: None, ..sinks });
+        }
+    }
+}
+
+/// On x86-64, a load waits for a recent store that has the same address modulo 4096. Going forwards, every load would
+/// do so when a sink is slightly ahead of the source. Going backwards, none does.
+#[inline(always)]
+fn is_slightly_ahead(sink: Sink, from: *const u8) -> bool {
+    cfg!(target_arch = "x86_64") && (1..=4 * BLOCK).contains(&(sink.at.addr().wrapping_sub(from.addr()) % 4096))
 }
 
 /// A copy. Its methods take ranges that must lie within all of its buffers.
@@ -134,12 +152,10 @@ impl Transfer {
         }
     }
 
-    /// On x86-64, a load waits for a recent store that has the same address modulo 4096. Going forwards, every load would
-    /// do so when a sink is slightly ahead of the source. Going backwards, none does.
     #[inline(always)]
     fn aliases(self) -> bool {
-        let ahead = |sink: Sink| (1..=4 * BLOCK).contains(&(sink.at.addr().wrapping_sub(self.from.addr()) % 4096));
-        cfg!(target_arch = "x86_64") && (ahead(self.sinks.first) || self.sinks.second.is_some_and(ahead))
+        let ahead = |sink: Sink| is_slightly_ahead(sink, self.from);
+        ahead(self.sinks.first) || self.sinks.second.is_some_and(ahead)
     }
 
     /// A move of constant size compiles to a few loads and stores, not to a call.

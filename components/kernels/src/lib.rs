@@ -21,6 +21,7 @@ mod reducer;
 mod registers;
 mod rows;
 mod sink;
+mod string_copy;
 #[cfg(test)]
 mod tests;
 

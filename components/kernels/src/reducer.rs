@@ -12,6 +12,7 @@ use crate::names::{Datatype, Op};
 #[cfg(target_arch = "aarch64")]
 use crate::quad::Quad as LongDouble;
 use crate::sink::{BLOCK, Sink, Sinks, Store};
+use crate::string_copy;
 
 /// Folds a range of bytes.
 type Kernel = unsafe fn(&Fold<'_>, usize, usize);
@@ -225,6 +226,15 @@ impl Reducer {
     }
 
     unsafe fn fold_long(&self, fold: &Fold<'_>, bytes: usize) {
+        let Sinks { first, second } = fold.sinks;
+        if let Some(second) = second.filter(|sink| string_copy::is_wanted(*sink, bytes) && first.store == Store::Cached)
+        {
+            // SAFETY: both sinks have this length, and lie apart.
+            return unsafe {
+                self.fold_long(&Fold { sinks: Sinks { first, second: None }, ..*fold }, bytes);
+                crate::copy(first.at, second, None, bytes);
+            };
+        }
         let head = fold.sinks.head();
         let splits_element = head & (self.element_size - 1) != 0;
         let body = if bytes < ALIGN_FROM || splits_element { 0 } else { head };

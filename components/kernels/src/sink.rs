@@ -1,4 +1,4 @@
-//! Destinations, and the two ways of storing to them.
+//! Destinations, and the ways of storing to them.
 
 /// The bytes in a cache line.
 pub(crate) const LINE: usize = 64;
@@ -15,6 +15,11 @@ pub enum Store {
     /// This is a hint. Short runs, bytes that cannot be brought to a 16-byte boundary, and processors other than x86-64
     /// and AArch64 get ordinary stores.
     Streaming,
+    /// The processor's string copy. It stays in the cache, but replaces whole lines without reading them first, which pays
+    /// where another core has them. A fold writes its first sink, and then copies that.
+    ///
+    /// This is a hint too. Short runs, a fold's first sink, and processors other than x86-64 get ordinary stores.
+    StringCopy,
 }
 
 /// A destination.

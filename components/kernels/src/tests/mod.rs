@@ -10,7 +10,10 @@ use crate::isa::Isa;
 use crate::{Sink, Store};
 
 /// The store kinds of the first sink and of the second, if any.
-const STORES: [(Store, Option<Store>); 6] = [
+const STORES: [(Store, Option<Store>); 9] = [
+    (Store::StringCopy, None),
+    (Store::Cached, Some(Store::StringCopy)),
+    (Store::Streaming, Some(Store::StringCopy)),
     (Store::Cached, None),
     (Store::Streaming, None),
     (Store::Cached, Some(Store::Cached)),

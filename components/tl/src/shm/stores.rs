@@ -1,10 +1,11 @@
-//! Chooses how chunks are written, by trying both ways now and then.
+//! Chooses how chunks are written, by trying other ways now and then.
 //!
-//! Ordinary stores win where writer and reader share a cache. Where they do not, each line must first be taken back
-//! from the reader, and streaming stores are two or three times faster. Under a hypervisor that changes within minutes.
+//! Ordinary stores must first fetch each line from the peer that read it last. A string copy only takes it away, and on
+//! some processors is twice as fast. Where writer and reader share no cache, streaming stores are two or three times
+//! faster than ordinary ones. Under a hypervisor that changes within minutes.
 //!
 //! The outbox calls `begin` before each write and `end` after it. A trial times one write of the favoured kind, and
-//! then a comparable one of the other kind. The choice is the sender's own, and changes no result.
+//! then a comparable one of a rival kind. The choice is the sender's own, and changes no result.
 
 use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
@@ -13,10 +14,11 @@ use allhands_kernels::Store;
 
 /// Below this size, the fence after streaming stores costs more than they can save.
 const SMALLEST_STREAMED: usize = 2048;
-/// It takes this many trials in a row to overturn a settled choice.
-const SETTLED: i8 = 2;
-/// The writes between two trials.
-const SETTLED_INTERVAL: u32 = 128;
+const KINDS: [Store; 3] = [Store::Cached, Store::StringCopy, Store::Streaming];
+/// A rival must win this many trials in a row.
+const WINS_TO_TAKE_OVER: u8 = 2;
+/// The writes between two trials. A choice is settled once it has beaten each rival.
+const SETTLED_INTERVAL: u32 = 96;
 const UNSETTLED_INTERVAL: u32 = 4;
 /// A trial that finds no second write like its first among this many is given up.
 const MAX_TRIAL_WRITES: u32 = 8;
@@ -30,8 +32,12 @@ pub(super) struct Write {
 
 #[derive(Default)]
 pub(super) struct StoreChooser {
-    /// Above zero, streaming is ahead.
-    score: i8,
+    /// A place in [`KINDS`].
+    favoured: usize,
+    /// The trials that the favoured kind has won. Its rivals take turns.
+    wins: usize,
+    /// The trials in a row that the current rival has won.
+    rivals_wins: u8,
     /// The writes until the next trial begins, or until the current one is given up.
     countdown: u32,
     /// The first half of a trial: a write of the usual kind, and how long it took.
@@ -53,7 +59,7 @@ impl StoreChooser {
         } else {
             self.countdown -= 1;
         }
-        if (self.score > 0) != is_second_half { Store::Streaming } else { Store::Cached }
+        KINDS[if is_second_half { self.rival() } else { self.favoured }]
     }
 
     /// Whether a peer should read a shared buffer where it lies. Its owner writes it with ordinary stores, so
@@ -64,7 +70,7 @@ impl StoreChooser {
         if len < SMALLEST_STREAMED {
             return true;
         }
-        let prefers = self.score <= 0 && self.countdown > 0 && self.first.is_none();
+        let prefers = KINDS[self.favoured] != Store::Streaming && self.countdown > 0 && self.first.is_none();
         self.countdown -= u32::from(prefers);
         prefers
     }
@@ -85,12 +91,26 @@ impl StoreChooser {
             self.countdown = MAX_TRIAL_WRITES;
             return;
         };
-        let (streaming, cached) = if self.score > 0 { (usual, took) } else { (took, usual) };
-        // Streaming also sends the reader to main memory, so it must win clearly here.
-        self.score = (self.score + if cached > streaming * 6 / 5 { 1 } else { -1 }).clamp(1 - SETTLED, SETTLED);
-        let is_settled = self.score == SETTLED || self.score == 1 - SETTLED;
+        if weighted(KINDS[self.rival()], took) >= weighted(KINDS[self.favoured], usual) {
+            self.wins += 1;
+            self.rivals_wins = 0;
+        } else if self.rivals_wins + 1 < WINS_TO_TAKE_OVER {
+            self.rivals_wins += 1;
+        } else {
+            *self = Self { favoured: self.rival(), ..Self::default() };
+        }
+        let is_settled = self.rivals_wins == 0 && self.wins >= KINDS.len() - 1;
         self.countdown = if is_settled { SETTLED_INTERVAL } else { UNSETTLED_INTERVAL };
     }
+
+    fn rival(&self) -> usize {
+        (self.favoured + 1 + self.wins % (KINDS.len() - 1)) % KINDS.len()
+    }
+}
+
+/// Streaming also sends the reader to main memory, so it must win clearly here.
+fn weighted(store: Store, took: Duration) -> Duration {
+    if store == Store::Streaming { took * 6 / 5 } else { took }
 }
 
 #[cfg(test)]
@@ -99,24 +119,32 @@ mod tests {
 
     const WRITE: Write = Write { len: 1 << 16, is_send_buffer: false };
 
-    /// How many of 2,000 writes are streamed, if each kind takes as long as given.
-    fn streamed(chooser: &mut StoreChooser, cached_micros: u64, streaming_micros: u64) -> usize {
-        let write = |_: &usize| {
-            let is_streamed = chooser.begin(WRITE) == Store::Streaming;
+    /// How many of 3,000 writes are of each kind, if each takes as long as given.
+    fn counts(chooser: &mut StoreChooser, micros: [u64; 3]) -> [usize; 3] {
+        let mut counts = [0; 3];
+        for _ in 0..3000 {
+            let store = chooser.begin(WRITE);
+            let kind = KINDS.iter().position(|kind| *kind == store).unwrap();
+            counts[kind] += 1;
             if chooser.timing.take().is_some() {
-                chooser
-                    .record(WRITE, Duration::from_micros(if is_streamed { streaming_micros } else { cached_micros }));
+                chooser.record(WRITE, Duration::from_micros(micros[kind]));
             }
-            is_streamed
-        };
-        (0..2000).filter(write).count()
+        }
+        counts
     }
 
     #[test]
-    fn the_choice_follows_the_machine_both_ways() {
+    fn the_choice_follows_the_machine_from_any_kind_to_any_other() {
         let mut chooser = StoreChooser::default();
-        assert!(streamed(&mut chooser, 2, 3) < 40);
-        assert!(streamed(&mut chooser, 12, 3) > 1800);
-        assert!(streamed(&mut chooser, 2, 3) < 200);
+        for fastest in [0, 1, 2, 0, 2, 1, 0] {
+            let micros = std::array::from_fn(|kind| if kind == fastest { 2 } else { 3 + kind as u64 });
+            let counts = counts(&mut chooser, micros);
+            assert!(counts[fastest] > 2700, "{counts:?} with {micros:?}");
+        }
+    }
+
+    #[test]
+    fn streaming_must_win_clearly() {
+        assert!(counts(&mut StoreChooser::default(), [11, 11, 10])[2] < 40);
     }
 }
