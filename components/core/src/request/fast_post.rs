@@ -12,7 +12,6 @@ use super::lifecycle::Requests;
 use super::pool::Slot;
 use super::repetition::Repetition;
 use super::status::{DONE, RUNNING};
-use crate::progress::Pacer;
 use crate::short_plan::Stop;
 use crate::team::TeamTable;
 
@@ -29,8 +28,9 @@ pub(crate) enum FastPost {
 }
 
 impl<Owner> Requests<Owner> {
+    /// `patience` gives the polls that may be in vain for a caller that waits, on a team that does or does not span nodes.
     #[inline(always)]
-    pub fn post_fast(&mut self, index: usize, teams: &mut TeamTable, pacer: &Pacer) -> FastPost {
+    pub fn post_fast(&mut self, index: usize, teams: &mut TeamTable, patience: impl FnOnce(bool) -> u32) -> FastPost {
         if !self.allows_fast_posts() {
             return FastPost::Declined;
         }
@@ -48,7 +48,7 @@ impl<Owner> Requests<Owner> {
                 status.set(DONE);
                 FastPost::Done
             }
-            Err(stop) => self.go_on(index, &call, record.id, stop, pacer),
+            Err(stop) => self.go_on(index, &call, record.id, stop, patience),
         }
     }
 
@@ -59,7 +59,7 @@ impl<Owner> Requests<Owner> {
         index: usize,
         repetition: &Repetition,
         teams: &mut TeamTable,
-        pacer: &Pacer,
+        patience: impl FnOnce(bool) -> u32,
     ) -> FastPost {
         if !repetition.suits_fast_post || !self.allows_fast_posts() || repetition.team.error().is_some() {
             return FastPost::Declined;
@@ -73,7 +73,7 @@ impl<Owner> Requests<Owner> {
             return FastPost::Done;
         };
         self.pool[index].state.work.collective().repeat(repetition);
-        self.go_on(index, &call, record.id, stop, pacer)
+        self.go_on(index, &call, record.id, stop, patience)
     }
 
     /// Where there are GPUs, a peer may post any call on a stream. The observer is active whenever anything traces posts,
@@ -89,11 +89,18 @@ impl<Owner> Requests<Owner> {
 
     /// Waits here for as long as the caller may, and then has the schedule take over.
     #[inline(never)]
-    fn go_on(&mut self, index: usize, call: &CallId, id: u64, mut stop: Stop, pacer: &Pacer) -> FastPost {
+    fn go_on(
+        &mut self,
+        index: usize,
+        call: &CallId,
+        id: u64,
+        mut stop: Stop,
+        patience: impl FnOnce(bool) -> u32,
+    ) -> FastPost {
         let Slot { status, state } = &mut self.pool[index];
         let collective = state.work.collective();
         let short_plan = &collective.prepared.short_plan;
-        let mut patience = if state.will_wait { pacer.patience(collective.prepared.uses_network) } else { 0 };
+        let mut patience = if state.will_wait { patience(collective.prepared.uses_network) } else { 0 };
         while stop.obstacle == Obstacle::NotYet && patience > 0 {
             patience -= 1;
             self.router.poll();

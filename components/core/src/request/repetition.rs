@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use allhands_schedule::Buffers;
-use allhands_settings::Level;
 
-use super::lifecycle::Requests;
-use super::state::Work;
 use crate::call_site::CallSite;
 use crate::plan::Prepared;
 use crate::tally::Tally;
@@ -29,22 +26,5 @@ impl Repetition {
     pub(super) fn identify(&self, sequence: &mut Sequence, tally: &mut Tally) -> CallIdentity {
         tally.served[self.prepared.call.shape.collective as usize] += 1;
         sequence.identify_ordered(self.prepared.signature, false)
-    }
-}
-
-impl<Owner> Requests<Owner> {
-    /// `None` if an init does more: a call on a GPU is negotiated there, and coll-trace has a line for each.
-    pub fn repetition(&self, index: usize) -> Option<Repetition> {
-        let state = self.state(index);
-        let Work::Collective(collective) = &state.work else { return None };
-        let is_repeatable = collective.identity.is_ordered_and_single() && state.device.is_none();
-        (is_repeatable && !self.job.log.traces(Level::Info)).then(|| Repetition {
-            buffers: collective.buffers,
-            site: collective.site,
-            team: state.team.clone(),
-            prepared: collective.prepared.clone(),
-            suits_fast_post: state.suits_fast_post(),
-            team_index: state.team_index,
-        })
     }
 }
