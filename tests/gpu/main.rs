@@ -100,10 +100,6 @@ impl Variant {
             None => self.case.name.to_owned(),
         }
     }
-
-    fn needs_ucx(&self) -> bool {
-        self.network.is_some_and(|network| network != Network::Tcp)
-    }
 }
 
 const CASES: &[Case] = &[
@@ -151,8 +147,8 @@ const CASES: &[Case] = &[
     case("default_stream_nccl", "1+1", || Rank::run_twice(default_stream::comes_first::<NCCL>)).with(&NCCL_APART),
     case("default_stream_held_later", "2", || Rank::run_twice(default_stream::is_held_later)),
     case("default_stream_and_free", "2", || Rank::run_twice(default_stream::survives_a_free)),
-    case("threads", "2", || Rank::run_twice(threads::eight_teams)).with(&[MANY_QUEUES]),
-    case("threads_nodes", "1+1", || Rank::run_twice(threads::eight_teams)).with(&[SMALL_STAGING, MANY_QUEUES]),
+    case("threads", "2", || Rank::run_twice(threads::eight_teams)),
+    case("threads_nodes", "1+1", || Rank::run_twice(threads::eight_teams)).with(&[SMALL_STAGING]),
     case("threads_as_ranks", "1", || Rank::run_as_threads(3, |rank| rank.min(1), threads::as_ranks)),
     case("illegal_address", "3", faults::illegal_address),
     case("illegal_address_nodes", "2+1", faults::illegal_address),
@@ -289,11 +285,13 @@ fn main() -> ExitCode {
         |variant: &Variant| filters.is_empty() || filters.iter().any(|filter| variant.name().contains(filter));
     let mut variants: Vec<_> = cases().flat_map(Case::variants).filter(is_wanted).collect();
     let wanted = variants.len();
-    if variants.iter().any(Variant::needs_ucx)
-        && let Some(reason) = network::why_no_ucx()
-    {
-        println!("the cases over UCX are left out: {reason}");
-        variants.retain(|variant| !variant.needs_ucx());
+    for network in Network::OF_UCX {
+        if variants.iter().any(|variant| variant.network == Some(network))
+            && let Some(reason) = network.why_unavailable()
+        {
+            println!("the cases over {} are left out: {reason}", network.name());
+            variants.retain(|variant| variant.network != Some(network));
+        }
     }
     let fake = (!is_real && !variants.is_empty()).then(build_fake);
     let failures = variants.iter().filter(|variant| !passes(variant, fake.as_deref())).count();

@@ -12,6 +12,7 @@ pub enum Network {
 
 impl Network {
     pub const ON_HOST: [Self; 3] = [Self::Tcp, Self::UcxEager, Self::UcxRendezvous];
+    pub const OF_UCX: [Self; 3] = [Self::UcxEager, Self::UcxRendezvous, Self::UcxDevice];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -46,9 +47,18 @@ impl Network {
             ("UCX_MODULES", "^cuda"),
         ]
     }
-}
 
-/// A copy that the user has named is never passed over: if it is broken, the cases fail.
-pub fn why_no_ucx() -> Option<std::io::Error> {
-    if std::env::var_os("ALLHANDS_UCX_LIBRARY").is_some() { None } else { allhands_tl::ucp::probe(None).err() }
+    /// For one of UCX. A copy that the user has named is never passed over: if it is broken, the cases fail.
+    pub fn why_unavailable(self) -> Option<String> {
+        if std::env::var_os("ALLHANDS_UCX_LIBRARY").is_some() {
+            return None;
+        }
+        match allhands_tl::ucp::probe(None) {
+            Err(error) => Some(error.to_string()),
+            Ok(ucx) if self == Self::UcxDevice && !ucx.reaches_device_memory() => {
+                Some(format!("{ucx} cannot take GPU memory"))
+            }
+            Ok(_) => None,
+        }
+    }
 }

@@ -69,6 +69,12 @@ impl HostCopies {
         }
     }
 
+    /// Whether a copy other than `own` is in use in the stream's context, and not by an earlier call on that stream.
+    pub fn serves_other_streams(&self, own: &HostCopy, stream: &Enqueuer) -> bool {
+        let is_other = |entry: &&Arc<Entry>| entry.context == own.0.context && !Arc::ptr_eq(entry, &own.0);
+        self.entries().iter().filter(is_other).any(|entry| !entry.is_idle() && *entry.stream() != Some(stream.id()))
+    }
+
     /// The bytes that it holds.
     pub fn bytes(&self) -> usize {
         self.entries().iter().map(|entry| entry.memory.len).sum()

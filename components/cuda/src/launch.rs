@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use crate::error::Result;
 use crate::kernel::{Arithmetic, Grid, Module};
-use crate::{Kernel, Stream};
+use crate::{Kernel, RawStream};
 
 /// The most inputs and outputs, together, that a move may have.
 pub const MAX_POINTERS: usize = 128;
@@ -66,15 +66,15 @@ impl Batch {
 }
 
 /// See [`Worker::launch`](crate::Worker::launch). The module is that of the moves.
-pub(crate) unsafe fn launch(module: &Module, stream: &Stream, kernel: Kernel, mut moves: &[Move]) -> Result<()> {
+pub(crate) unsafe fn launch(module: &Module, stream: RawStream, kernel: Kernel, mut moves: &[Move]) -> Result<()> {
     let _current = module.context().enter()?;
     while !moves.is_empty() {
         let (mut batch, count) = Batch::pack(kernel, moves);
         let longest = moves[..count].iter().map(|one| one.bytes).max().unwrap_or(0);
         let blocks = longest.div_ceil(THREADS * VECTOR_BYTES).clamp(1, MAX_BLOCKS);
         let grid = Grid { columns: blocks as u32, rows: count as u32, threads: THREADS as u32 };
-        // SAFETY: the caller vouches for the addresses, and the stream outlives the call.
-        unsafe { module.launch(kernel, grid, stream.as_raw(), &mut batch) }?;
+        // SAFETY: the caller vouches for the addresses and the stream.
+        unsafe { module.launch(kernel, grid, stream, &mut batch) }?;
         moves = &moves[count..];
     }
     Ok(())

@@ -9,6 +9,7 @@
 mod api;
 mod context;
 mod copier;
+mod copy_kernel;
 mod driver;
 mod enqueue;
 mod error;
@@ -35,6 +36,7 @@ mod worker;
 
 pub use context::Context;
 pub use copier::{Copier, Rows};
+pub use copy_kernel::CopyKernel;
 pub use driver::{device_count, driver_version};
 pub use enqueue::Enqueuer;
 pub use error::Error;

@@ -29,7 +29,7 @@ impl Queue {
         self.load_kernels()?;
         let module = self.module.as_ref().expect("it was just loaded");
         // SAFETY: the caller's promise.
-        unsafe { launch(module, &self.stream, kernel, moves) }
+        unsafe { launch(module, self.stream.as_raw(), kernel, moves) }
     }
 
     /// The driver's own copies lock the context of the memory, which is what a private context is there to avoid.

@@ -59,13 +59,24 @@ impl Enqueued {
             host.add_after(pools, stream, HostWork::Own(None))?;
             return host.gate(pools, stream)?.hold(stream);
         }
-        let base = host_copy.insert(pools.host_copies.for_stream(stream, image.bytes())?).address();
+        let own_copy = host_copy.insert(pools.host_copies.for_stream(stream, image.bytes())?);
+        let base = own_copy.address();
+        // One stream may block a copy queue. The driver's copies are faster where processes take turns on a GPU.
+        let is_one_of_several = pools.host_copies.serves_other_streams(own_copy, stream);
+        let kernel = if is_one_of_several { pools.copy_kernel(stream.context()) } else { None };
         // SAFETY: the caller's promise. The copy is kept as long, and the calls that share it follow each other.
-        let mut enqueue = || unsafe {
-            image.inputs(base).try_for_each(|part| stream.copy(part.original, part.copy, part.len))?;
-            host.add_after(pools, stream, HostWork::Own(Some(image.regions(base))))?;
+        let copy = |from, to, len| unsafe {
+            match &kernel {
+                Some(kernel) => kernel.copy(stream, from, to, len),
+                None => stream.copy(from, to, len),
+            }
+        };
+        let mut enqueue = || {
+            image.inputs(base).try_for_each(|part| copy(part.original, part.copy, part.len))?;
+            // SAFETY: as above.
+            host.add_after(pools, stream, HostWork::Own(Some(unsafe { image.regions(base) })))?;
             host.gate(pools, stream)?.hold(stream)?;
-            image.outputs(base).try_for_each(|part| stream.copy(part.copy, part.original, part.len))
+            image.outputs(base).try_for_each(|part| copy(part.copy, part.original, part.len))
         };
         // The last mark is needed after an error too, since some copies may be on the stream.
         let outcome = enqueue();

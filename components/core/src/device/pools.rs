@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use allhands_cuda::{Context, Error, GatePool, HostCopies, NoHeldStreams, Stream, WindowKernels};
+use allhands_cuda::{Context, CopyKernel, Error, GatePool, HostCopies, NoHeldStreams, Stream, WindowKernels};
 use foldhash::HashMap;
 
 const SPARE_STREAMS: usize = 16;
@@ -14,6 +14,7 @@ pub(super) struct Pools {
     idle_streams: ByContext<Arc<Stream>>,
     spare_streams: ByContext<Vec<Stream>>,
     window_kernels: ByContext<WindowKernels>,
+    copy_kernels: ByContext<CopyKernel>,
 }
 
 type ByContext<T> = Arc<Mutex<HashMap<u64, T>>>;
@@ -53,6 +54,16 @@ impl Pools {
     /// The first call for a context may wait for all of its work.
     pub fn window_kernels(&self, context: &Arc<Context>) -> Result<WindowKernels, Error> {
         get_or_make(&self.window_kernels, context, || WindowKernels::load(context))
+    }
+
+    /// Where that fails, as on an old or a full card, the driver does all copies.
+    pub fn load_copy_kernel(&self, context: &Arc<Context>, _: &NoHeldStreams) {
+        let _ = get_or_make(&self.copy_kernels, context, || CopyKernel::load(context));
+    }
+
+    /// `None` unless it has been loaded.
+    pub fn copy_kernel(&self, context: &Context) -> Option<CopyKernel> {
+        self.copy_kernels.lock().unwrap_or_else(PoisonError::into_inner).get(&context.id()).cloned()
     }
 }
 

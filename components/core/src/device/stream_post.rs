@@ -222,6 +222,7 @@ impl StreamPost {
         beside_progress(caller, move || {
             drop(unused);
             pools.make_spare_streams(&context, &exclusion);
+            pools.load_copy_kernel(&context, &exclusion);
             // The set-up meets an error again, and tells the peers.
             let _ = may_use_windows.then(|| pools.window_kernels(&context));
         })
