@@ -22,6 +22,15 @@ pub enum Store {
     StringCopy,
 }
 
+impl Store {
+    /// For a copy to memory that only this core uses, and that its caches can hold. Past the first-level cache, a string
+    /// copy saves reading the destination.
+    #[inline(always)]
+    pub fn for_private_copy(bytes: usize) -> Self {
+        if bytes >= 16 << 10 { Self::StringCopy } else { Self::Cached }
+    }
+}
+
 /// A destination.
 #[derive(Clone, Copy, Debug)]
 pub struct Sink {

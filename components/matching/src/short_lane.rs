@@ -1,9 +1,9 @@
-//! The cheapest way through an endpoint, for the smallest calls. All that does not change between calls is looked up once.
+//! The cheapest way through an endpoint, for calls whose messages each have one chunk. All that does not change between calls is looked up once.
 //!
 //! Its messages are ordinary eager ones, so the other end need not use it. It changes nothing when it cannot do its work
 //! at once, and the message can then take the ordinary way.
 
-use allhands_schedule::{Borrowed, CallId, Header, Lane, Rank, Region, Tag};
+use allhands_schedule::{Borrowed, CallId, Lane, Rank, Region};
 
 use crate::flow::cost;
 use crate::{Endpoint, Envelope, Kind, Link};
@@ -34,10 +34,16 @@ pub trait ShortLink: Link {
     /// What the other methods call this peer, if messages of `len` bytes can go to it and come from it in this way.
     fn short_address(&self, peer: Rank, len: usize) -> Option<u32>;
 
+    /// The longest message that [`send_short`](Self::send_short) takes.
+    const INLINE_BYTES: usize;
+
     /// Says whether it has sent the message.
     fn send_short(&mut self, to: u32, envelope: impl Fn() -> Envelope, data: Region) -> bool;
 
-    /// The payload of a peer's next message, if that has this envelope. The message stays where it is.
+    /// Sends one copy of longer data to different peers. Says whether it has sent all messages, and otherwise sends none.
+    fn multicast(&mut self, messages: impl Iterator<Item = (u32, Envelope)> + Clone, data: Region) -> bool;
+
+    /// The payload of a peer's next message, if that has this envelope and cannot be taken back. The message stays where it is.
     fn peek_short(&self, from: u32, expected: impl Fn() -> Envelope) -> Result<Borrowed<'_>, Obstacle>;
 
     /// Lends that payload to `read`, and then drops the message.
@@ -61,8 +67,7 @@ impl ShortLane {
 
     #[inline(always)]
     fn envelope(&self, call: &CallId) -> Envelope {
-        let tag = Tag { team: call.team, call: call.name, fragment: 0, lane: self.number, chunk: 0 };
-        Envelope { kind: Kind::Eager, header: Header { tag, signature: call.signature }, len: self.bytes() }
+        Envelope { kind: Kind::Eager, header: call.header(0, self.number, 0), len: self.bytes() }
     }
 }
 
@@ -75,6 +80,11 @@ impl<L: ShortLink> Endpoint<L> {
         self.peers.at(place).share.holds(short.cost).then_some(short)
     }
 
+    /// Whether a lane's messages go by [`send_on`](Self::send_on), and not by [`multicast_on`](Self::multicast_on).
+    pub fn is_inline(&self, lane: &ShortLane) -> bool {
+        lane.bytes() <= L::INLINE_BYTES
+    }
+
     /// Sends the lane's message of a call. `data` has the lane's length.
     #[inline(always)]
     pub fn send_on(&mut self, lane: &ShortLane, call: &CallId, data: Region) -> Result<(), Obstacle> {
@@ -84,6 +94,20 @@ impl<L: ShortLink> Endpoint<L> {
             return Err(Obstacle::Declined);
         }
         peer.outflow.sent += lane.cost;
+        Ok(())
+    }
+
+    /// Sends the same data on lanes to different peers, on all of them or on none.
+    #[inline]
+    pub fn multicast_on(&mut self, lanes: &[ShortLane], call: &CallId, data: Region) -> Result<(), Obstacle> {
+        assert!(lanes.iter().all(|lane| lane.bytes() == data.len()));
+        let may_send = lanes.iter().all(|lane| self.peers.at(lane.place).may_send_eagerly());
+        if !may_send || !self.link.multicast(lanes.iter().map(|lane| (lane.address, lane.envelope(call))), data) {
+            return Err(Obstacle::Declined);
+        }
+        for lane in lanes {
+            self.peers.at(lane.place).outflow.sent += lane.cost;
+        }
         Ok(())
     }
 

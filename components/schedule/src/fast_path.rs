@@ -5,7 +5,7 @@
 //! they would, so peers need not know.
 
 use crate::cursor::Cursor;
-use crate::stream::{header, release, release_one};
+use crate::stream::{release, release_one};
 use crate::{
     Buffers, CallId, Combine, Executor, Fault, Graph, Input, Lane, Operand, Probe, Region, Source, Span, Status, Task,
     Token, Transport,
@@ -37,12 +37,12 @@ pub(crate) enum Stop {
     Done,
     /// A message has not come yet.
     Blocked,
-    /// An operation is pending, or must be posted.
+    /// An operation is pending or must be posted, or a send buffer is wanted.
     Leave,
 }
 
 impl Graph {
-    /// Whether every task is small, and running them in order delays no send for a receive that it does not need.
+    /// Whether every task has one chunk and its result in memory, and running them in order delays no send for a receive that it does not need.
     pub(crate) fn suits_fast_path(&self) -> bool {
         // Sets of tasks, with a bit for each.
         let mut ancestors = [0u64; 64];
@@ -59,7 +59,7 @@ impl Graph {
                 receiving_so_far |= 1 << id;
             }
             let delays_a_send = !task.targets.is_empty() && receiving_so_far & !needed != 0;
-            if delays_a_send || !task.needs_no_send_buffer() {
+            if delays_a_send || task.result().is_none() || task.len > task.streaming.chunk {
                 return false;
             }
         }
@@ -68,10 +68,10 @@ impl Graph {
 }
 
 impl Task {
-    fn needs_no_send_buffer(&self) -> bool {
-        self.result().is_some()
-            && self.len <= self.streaming.chunk
-            && (self.len <= SMALL_BYTES || self.targets.len() <= 1)
+    /// Whether its targets should share one copy of its result.
+    #[inline(always)]
+    fn wants_send_buffer(&self) -> bool {
+        self.len > SMALL_BYTES && self.targets.len() > 1
     }
 }
 
@@ -134,17 +134,16 @@ impl<E: Executor> RunningTask<'_, E> {
         if self.task.len == 0 {
             return Ok(Stop::Done);
         }
-        let result = match (self.task.output, &self.task.inputs[..]) {
-            (None, [Input::Local(src), ..]) => self.locate(*src),
-            (output, _) => {
-                let output = self.locate(output.expect("a task on the fast path has its result in memory"));
-                let stop = self.combine(output)?;
-                if stop != Stop::Done {
-                    return Ok(stop);
-                }
-                output
+        if self.task.wants_send_buffer() {
+            return Ok(Stop::Leave);
+        }
+        let result = self.locate(self.task.result().expect("a task on the fast path has its result in memory"));
+        if self.task.output.is_some() {
+            let stop = self.combine(result)?;
+            if stop != Stop::Done {
+                return Ok(stop);
             }
-        };
+        }
         send(&self.task.targets, result, self.call, token, self.cursor, self.executor.transport())
     }
 
@@ -209,7 +208,7 @@ impl<E: Executor> RunningTask<'_, E> {
     /// Waits here, since the way back through the schedule would add to every message's latency.
     #[inline(always)]
     fn probe(&mut self, lane: Lane) -> Result<Probe, Fault> {
-        let header = header(self.call, 0, lane, 0);
+        let header = self.call.header(0, lane.number, 0);
         let transport = self.executor.transport();
         loop {
             match transport.probe(lane.rank, &header, self.task.len)? {
@@ -242,7 +241,7 @@ fn send(
 ) -> Result<Stop, Fault> {
     let mut stop = Stop::Done;
     for lane in targets {
-        let header = header(call, 0, *lane, 0);
+        let header = call.header(0, lane.number, 0);
         if let Status::Pending(handle) = transport.post_send(lane.rank, &header, Source::Host(result), token)? {
             cursor.note_last_send(lane.rank, handle);
             stop = Stop::Leave;

@@ -11,7 +11,7 @@
 use crate::cursor::{self, Cursor, PendingSend};
 use crate::{
     Buffers, CallId, Combine, Destination, Executor, Fault, Header, Input, Lane, Operand, Received, Region, Source,
-    Span, Status, Tag, Task, Token, Transport,
+    Span, Status, Task, Token, Transport,
 };
 
 /// Marks the lane on which a stream's credits flow back.
@@ -285,14 +285,8 @@ impl<E: Executor> Stream<'_, E> {
 
     #[inline]
     fn header(&self, lane: Lane, chunk: usize) -> Header {
-        header(self.call, self.fragment, lane, chunk as u32)
+        self.call.header(self.fragment, lane.number, chunk as u32)
     }
-}
-
-#[inline(always)]
-pub(crate) fn header(call: CallId, fragment: u32, lane: Lane, chunk: u32) -> Header {
-    let tag = Tag { team: call.team, call: call.name, fragment, lane: lane.number, chunk };
-    Header { tag, signature: call.signature }
 }
 
 /// Gives all chunks back, also after one has failed.

@@ -20,6 +20,14 @@ pub struct CallId {
     pub signature: u64,
 }
 
+impl CallId {
+    /// That of one chunk of one of its streams.
+    #[inline(always)]
+    pub fn header(&self, fragment: u32, lane: u32, chunk: u32) -> Header {
+        Header { tag: Tag { team: self.team, call: self.name, fragment, lane, chunk }, signature: self.signature }
+    }
+}
+
 /// Names one message from one rank to another. No two share a tag, so they may arrive in any order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Tag {

@@ -11,7 +11,7 @@ use allhands_kernels::Store;
 use allhands_matching::{
     Data, Envelope, Event, Link, Message, Next, Obstacle, Placement, SendBuffers, Share, ShortLink, Transfer,
 };
-use allhands_schedule::{Borrowed, Destination, Fault, Lane, OperationId, Rank, Region};
+use allhands_schedule::{Borrowed, Destination, Fault, Lane, MAX_MESSAGE_BYTES, OperationId, Rank, Region};
 use foldhash::HashMap;
 
 use crate::buffer::BufferPool;
@@ -301,10 +301,12 @@ impl Link for Links {
     }
 }
 
-/// Only shared memory has such messages. They travel in their slots.
+/// Only shared memory has such messages.
 impl ShortLink for Links {
+    const INLINE_BYTES: usize = shm::INLINE;
+
     fn short_address(&self, peer: Rank, len: usize) -> Option<u32> {
-        self.shm.index(peer).filter(|_| len <= shm::INLINE).map(|index| index as u32)
+        self.shm.index(peer).filter(|_| len <= MAX_MESSAGE_BYTES).map(|index| index as u32)
     }
 
     #[inline(always)]
@@ -312,6 +314,15 @@ impl ShortLink for Links {
         let is_sent = self.shm.outbox.try_send(to as usize, envelope, data);
         if is_sent {
             self.shm.sleep_words.wake(to as usize, &self.doorbell);
+        }
+        is_sent
+    }
+
+    #[inline]
+    fn multicast(&mut self, messages: impl Iterator<Item = (u32, Envelope)> + Clone, data: Region) -> bool {
+        let is_sent = self.shm.outbox.multicast(messages.clone().map(|(to, envelope)| (to as usize, envelope)), data);
+        if is_sent {
+            messages.for_each(|(to, _)| self.shm.sleep_words.wake(to as usize, &self.doorbell));
         }
         is_sent
     }

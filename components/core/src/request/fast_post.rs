@@ -11,7 +11,7 @@ use allhands_schedule::{CallId, Transport};
 use super::lifecycle::Requests;
 use super::pool::Slot;
 use super::repetition::Repetition;
-use super::status::{DONE, RUNNING};
+use super::status::{DONE, RUNNING, Status};
 use crate::short_plan::Stop;
 use crate::team::TeamTable;
 
@@ -35,7 +35,7 @@ impl<Owner> Requests<Owner> {
             return FastPost::Declined;
         }
         let Slot { status, state } = &mut self.pool[index];
-        if !state.suits_fast_post() || status.is_running() || state.team.error().is_some() {
+        if !state.suits_fast_post() || status.get() == Status::Running || state.team.error().is_some() {
             return FastPost::Declined;
         }
         let collective = state.work.collective();

@@ -51,11 +51,6 @@ impl<Owner> RequestStatus<Owner> {
     }
 
     #[inline]
-    pub fn is_running(&self) -> bool {
-        self.code.load(Acquire) == RUNNING
-    }
-
-    #[inline]
     pub(super) fn set(&self, code: i32) {
         self.code.store(code, Release);
     }

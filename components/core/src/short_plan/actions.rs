@@ -39,6 +39,13 @@ pub(super) struct Send {
     pub from: Place,
 }
 
+/// Sends what is too long for that, to one peer or more.
+pub(super) struct Multicast {
+    pub lanes: Box<[ShortLane]>,
+    pub from: Place,
+    pub len: usize,
+}
+
 pub(super) struct Receive {
     pub lane: ShortLane,
     pub to: Place,
@@ -89,7 +96,7 @@ impl Place {
 
     #[inline(always)]
     fn sink(self, buffers: &Buffers, len: usize) -> Sink {
-        Sink { at: self.locate(buffers, len).start(), store: Store::Cached }
+        Sink { at: self.locate(buffers, len).start(), store: Store::for_private_copy(len) }
     }
 }
 
@@ -104,6 +111,12 @@ impl Action for Send {
     #[inline(always)]
     fn run(&self, router: &mut Router, buffers: &Buffers, call: &CallId) -> Result<(), Obstacle> {
         router.send_on(&self.lane, call, self.from.locate(buffers, self.lane.bytes()))
+    }
+}
+
+impl Action for Multicast {
+    fn run(&self, router: &mut Router, buffers: &Buffers, call: &CallId) -> Result<(), Obstacle> {
+        router.multicast_on(&self.lanes, call, self.from.locate(buffers, self.len))
     }
 }
 

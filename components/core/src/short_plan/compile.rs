@@ -1,11 +1,13 @@
 //! Turns tasks into the steps of a short plan.
 
 use allhands_kernels::Reducer;
+use allhands_matching::ShortLane;
 use allhands_schedule::{Input, Lane, Plan, Position, Task};
 use allhands_tl::Router;
+use foldhash::HashSet;
 
 use super::actions::{
-    Action, CopyLocal, Fold, FoldPair, Leave, MAX_OPERANDS, Operand, Place, Receive, Send, specialised,
+    Action, CopyLocal, Fold, FoldPair, Leave, MAX_OPERANDS, Multicast, Operand, Place, Receive, Send, specialised,
 };
 use super::{ShortPlan, Step};
 
@@ -52,21 +54,35 @@ impl Compiler<'_> {
     /// The step that makes a task's result, unless that is there already, and those that send it. `None` unless all are short.
     fn steps_of(&mut self, index: usize, task: &Task) -> Option<Steps> {
         let result = Place::of(task.result()?)?;
+        let lanes = task.targets.iter().map(|target| self.router.short_lane(*target, task.len));
+        let lanes: Box<[ShortLane]> = lanes.collect::<Option<_>>()?;
+        let untouched = Position { task: index, targets_done: None };
+        let after_sends = |count| Position { task: index, targets_done: Some(count) };
         let mut steps = Steps::new();
         if task.output.is_some() {
-            steps.push((self.combination(task, result)?, Position { task: index, targets_done: None }));
+            steps.push((self.combination(task, result)?, untouched));
         }
-        for (targets_done, target) in task.targets.iter().enumerate() {
-            let send = Send { lane: self.router.short_lane(*target, task.len)?, from: result };
-            steps.push((specialised(send), Position { task: index, targets_done: Some(targets_done) }));
+        if lanes.iter().all(|lane| self.router.is_inline(lane)) {
+            for (count, lane) in lanes.into_iter().enumerate() {
+                steps.push((specialised(Send { lane, from: result }), after_sends(count)));
+            }
+            return Some(steps);
+        }
+        if has_repeated_rank(task.targets.iter().copied()) {
+            return None;
+        }
+        let multicast = |from| Box::new(Multicast { lanes, from, len: task.len });
+        match task.inputs[..] {
+            // The peers need not wait for this rank's own copy, which cannot fail.
+            [Input::Local(source)] if !task.divide => steps.insert(0, (multicast(Place::of(source)?), untouched)),
+            _ => steps.push((multicast(result), after_sends(0))),
         }
         Some(steps)
     }
 
     fn combination(&mut self, task: &Task, to: Place) -> Option<Box<dyn Action>> {
         // Only a peer's next message can be looked at, so no step can wait for two of them.
-        let is_repeated = |lane: Lane| task.sources().filter(|other| other.rank == lane.rank).count() > 1;
-        if task.inputs.len() > MAX_OPERANDS || task.sources().any(is_repeated) {
+        if task.inputs.len() > MAX_OPERANDS || has_repeated_rank(task.sources()) {
             return None;
         }
         let operand = |input: &Input<Lane>| match *input {
@@ -93,4 +109,9 @@ impl Compiler<'_> {
 
 fn leave_at(task: usize) -> (Box<dyn Action>, Position) {
     (Box::new(Leave), Position { task, targets_done: None })
+}
+
+fn has_repeated_rank(mut lanes: impl Iterator<Item = Lane>) -> bool {
+    let mut ranks = HashSet::default();
+    !lanes.all(|lane| ranks.insert(lane.rank))
 }

@@ -16,7 +16,7 @@ use crate::request::Prepared;
 use crate::runtime::Runtime;
 
 /// A kept request holds its scratch, and a larger call gains little.
-const MAX_BYTES: usize = 16 << 10;
+const MAX_BYTES: usize = 128 << 10;
 
 /// `None` unless the blocking call is like one that is kept.
 #[inline(always)]

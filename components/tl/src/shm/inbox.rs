@@ -24,6 +24,8 @@ struct Ring {
     consumer: Consumer,
     slots: View<[Slot]>,
     acknowledgement: View<AtomicU64>,
+    /// The sender's mapped chunks, and their offset in the segment.
+    chunks: (Region, usize),
     /// Where the payload of each held slot is.
     payloads: Box<[Region]>,
     blocked_looks: u32,
@@ -53,6 +55,7 @@ impl Inbox {
             consumer: Consumer::new(segment.layout.slots),
             slots: segment.ring(peer, segment.me),
             acknowledgement: segment.acknowledgement(peer, segment.me),
+            chunks: segment.chunks_of(peer),
             payloads: vec![Region::default(); segment.layout.slots].into(),
             blocked_looks: 0,
         };
@@ -81,7 +84,8 @@ impl Inbox {
         Next::Taken(ring.consumer.take())
     }
 
-    /// The payload of the next message, if that has the envelope. It must be one that travels in its slot.
+    /// The payload of the next message, if that has the envelope. It must be in its slot or in a mapped chunk, since
+    /// neither can be revoked.
     #[inline(always)]
     pub fn peek(&self, peer: usize, expected: impl Fn() -> Envelope) -> Result<Borrowed<'_>, Obstacle> {
         self.rings[peer].peek(expected).map(Borrowed::new)
@@ -217,7 +221,13 @@ impl Ring {
         if !slot.has_envelope(&expected()) {
             return Err(Obstacle::Declined);
         }
-        Ok(slot.inline_payload(len))
+        if len <= INLINE {
+            return Ok(slot.inline_payload(len));
+        }
+        let (chunks, first) = self.chunks;
+        let start = slot.offset().wrapping_sub(first);
+        let is_in_chunk = start < chunks.len() && len <= chunks.len() - start;
+        if is_in_chunk { Ok(chunks.part(start, len)) } else { Err(Obstacle::Declined) }
     }
 
     /// Says whether the payload had been revoked, which must be read before the sender may use the slot again.

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use allhands_kernels::{Sink, Store};
+use allhands_kernels::Store;
 use allhands_matching::{Data, Envelope, Event, Memory, Transfer};
 use allhands_schedule::{Fault, MAX_MESSAGE_BYTES, OperationId, Region};
 
@@ -102,6 +102,35 @@ impl Outbox {
         self.send_by_reference(peer, envelope, data, operation)
     }
 
+    /// Copies a payload that is too large for a slot to a chunk, and points a slot of each peer at it. Says whether all
+    /// that could be done at once, and otherwise sends nothing. No peer comes twice.
+    #[inline]
+    pub fn multicast(&mut self, messages: impl Iterator<Item = (usize, Envelope)> + Clone, data: Region) -> bool {
+        assert!((INLINE + 1..=MAX_MESSAGE_BYTES).contains(&data.len()));
+        let peers = messages.clone().map(|(peer, _)| peer);
+        if !peers.clone().all(|peer| self.rings[peer].producer.has_room() || self.reclaim(peer)) {
+            return false;
+        }
+        let Backing { segment, pool } = self.backing.as_ref().expect("a rank with peers has a segment");
+        let mut pool = lock(pool);
+        let Ok(Some(chunk)) = pool.take(data.len()) else { return false };
+        for peer in peers {
+            pool.chunks.share(chunk);
+            self.rings[peer].attach(&mut pool, chunk, peer);
+        }
+        pool.chunks.release(chunk);
+        drop(pool);
+
+        let offset = pool::offset_of(segment, chunk);
+        let copy = segment.region(offset, data.len()).expect("the chunk is mapped");
+        // SAFETY: the chunk is new, and no slot that points at it has been published.
+        unsafe { self.stores.copy(data, copy) };
+        for (peer, envelope) in messages {
+            self.rings[peer].publish(|slot| slot.write_reference(&envelope, offset));
+        }
+        true
+    }
+
     /// Ends the sends whose shared buffers have been read.
     #[inline]
     pub fn poll(&mut self) {
@@ -164,7 +193,6 @@ impl Outbox {
         self.stores.end();
         let Backing { segment, pool } = self.backing.as_ref().expect("a rank with peers has a segment");
         let ring = &mut self.rings[peer];
-        let slot = ring.producer.slot();
         let offset = segment.offset_of(data.region);
 
         if let (Some(offset), Some(operation), Memory::UntilReleased) = (offset, operation, data.memory)
@@ -200,18 +228,15 @@ impl Outbox {
                 },
             },
         };
-        pool.attach(chunk, peer, slot, ring.producer.acknowledgement_after_next());
+        ring.attach(&mut pool, chunk, peer);
         // Unlocking waits for all earlier stores, so it comes before the copy.
         drop(pool);
 
         let offset = pool::offset_of(segment, chunk);
         if let (None, Some(copy)) = (send_buffer, segment.region(offset, len)) {
-            let sink = Sink { at: copy.start(), store: self.stores.begin(Write { len, is_send_buffer: false }) };
-            // SAFETY: the chunk has room and no other user, and the region's maker vouched for its bytes.
-            unsafe { allhands_kernels::copy(data.region.start(), sink, None, len) };
-            self.stores.end();
+            // SAFETY: the chunk is new, and its slot has not been published.
+            unsafe { self.stores.copy(data.region, copy) };
         }
-        ring.with_chunk |= 1 << slot;
         ring.publish(|slot| slot.write_reference(envelope, offset));
         Ok(Transfer::Done)
     }
@@ -252,6 +277,13 @@ impl Ring {
             self.producer.refresh(&*self.acknowledgement);
         }
         self.producer.has_room()
+    }
+
+    /// Hands one of a chunk's users over to the next slot.
+    #[inline(always)]
+    fn attach(&mut self, pool: &mut Pool, chunk: ChunkId, peer: usize) {
+        pool.attach(chunk, peer, self.producer.slot(), self.producer.acknowledgement_after_next());
+        self.with_chunk |= 1 << self.producer.slot();
     }
 
     /// Notes that the next slot will point at this operation's buffer.

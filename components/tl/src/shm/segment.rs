@@ -126,6 +126,12 @@ impl Segment {
         View { target: std::ptr::slice_from_raw_parts(first, slots), _segment: self.clone() }
     }
 
+    /// A rank's mapped chunks, and where they start in the file.
+    pub(super) fn chunks_of(&self, rank: usize) -> (Region, usize) {
+        let chunks = self.layout.chunks(rank);
+        (self.region(chunks.start, chunks.len()).expect("all chunks are mapped"), chunks.start)
+    }
+
     /// Where one of this rank's blocks is in the file. Those past the mapped ones alternate with the other ranks'.
     pub(super) fn block_offset(&self, block: usize) -> usize {
         match block.checked_sub(MAPPED_BLOCKS) {

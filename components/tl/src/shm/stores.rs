@@ -10,7 +10,8 @@
 use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
 
-use allhands_kernels::Store;
+use allhands_kernels::{Sink, Store};
+use allhands_schedule::Region;
 
 /// Below this size, the fence after streaming stores costs more than they can save.
 const SMALLEST_STREAMED: usize = 2048;
@@ -60,6 +61,18 @@ impl StoreChooser {
             self.countdown -= 1;
         }
         KINDS[if is_second_half { self.rival() } else { self.favoured }]
+    }
+
+    /// Fills a chunk.
+    ///
+    /// # Safety
+    /// The chunk is as long as the data, and has no other user.
+    #[inline]
+    pub unsafe fn copy(&mut self, data: Region, chunk: Region) {
+        let sink = Sink { at: chunk.start(), store: self.begin(Write { len: data.len(), is_send_buffer: false }) };
+        // SAFETY: the caller's promise, and the data's maker vouched for its bytes.
+        unsafe { allhands_kernels::copy(data.start(), sink, None, data.len()) };
+        self.end();
     }
 
     /// Whether a peer should read a shared buffer where it lies. Its owner writes it with ordinary stores, so
