@@ -33,7 +33,7 @@ pub struct Link {
 impl Link {
     /// The microseconds that a rank that shares its core waits to be scheduled.
     fn scheduling_delay(self) -> f64 {
-        if self.oversubscription > 1.0 { 1.5 * self.oversubscription } else { 0.0 }
+        if self.oversubscription > 1.0 { 2.5 * self.oversubscription } else { 0.0 }
     }
 
     /// Chunks in shared memory shrink as the group grows, so that one from each peer still fits in L2. Each costs a few
@@ -41,6 +41,9 @@ impl Link {
     pub(crate) fn streaming(self, ranks: usize, bytes: usize) -> Streaming {
         match self.medium {
             // A sender that loses its core should leave its receivers enough to do.
+            Medium::Shared if self.oversubscription > 1.0 && bytes >= 1 << 20 && ranks <= 16 => {
+                Streaming { chunk: MAX_MESSAGE_BYTES, window: 4 }
+            }
             Medium::Shared if self.oversubscription > 1.0 => Streaming { chunk: 64 << 10, window: 8 },
             Medium::Shared => {
                 let largest = if bytes >= 1 << 20 { 128 << 10 } else { 64 << 10 };

@@ -21,6 +21,7 @@
 //! | `bootstrap` | Joining a job |
 //! | `control` | The thread and the sockets of the control plane |
 //! | `team` | Each team's members, calls and error |
+//! | `pacer` | Whether a waiting rank spins, yields or sleeps |
 //! | `job` | What is settled at set-up |
 
 mod bootstrap;
@@ -36,6 +37,7 @@ mod job;
 mod lock;
 mod log;
 mod operation;
+mod pacer;
 mod packing;
 mod plan;
 pub mod point_to_point;

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crate::engine::{Engine, Parts};
-use crate::progress::{Leaving, Pass, SPIN};
+use crate::pacer::SPIN;
+use crate::progress::{Leaving, Pass};
 use crate::request::{Driver, PendingCallback};
 
 /// For how long a thread goes on polling after it has announced its sleep. By then the stores of a peer that has missed

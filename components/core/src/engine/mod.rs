@@ -13,8 +13,9 @@ use crate::control::Control;
 use crate::error::{Error, ErrorKind};
 use crate::job::Job;
 use crate::lock::{Guard, Lock};
+use crate::pacer::{NETWORK_POLL_WEIGHT, Pacer};
 use crate::plan::PlanCache;
-use crate::progress::{Handover, NETWORK_POLL_WEIGHT, Pacer, Pass, Queue, Sleepers};
+use crate::progress::{Handover, Pass, Queue, Sleepers};
 use crate::request::{Driver, PendingCallback, RequestStatus, Requests, Status, Turn};
 use crate::team::{Registry, TeamTable};
 

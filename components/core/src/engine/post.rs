@@ -44,7 +44,7 @@ impl Engine {
         let mut guard = engine.parts.lock();
         let parts = guard.as_mut().ok_or_else(Error::closed)?;
         let so_far = match parts.is_idle() {
-            true => parts.requests.repeat_fast(request.index, repetition, &mut parts.teams, engine.patience()),
+            true => parts.requests.repeat_fast(request.index, repetition, &mut parts.teams, &engine.pacer),
             false => FastPost::Declined,
         };
         if so_far == FastPost::Done {
@@ -88,21 +88,16 @@ impl Engine {
     pub fn try_receive(&self, team: &TeamState, tag: u64, receive: Receive) -> Option<Receipt> {
         let mut guard = self.parts.lock();
         let Parts { teams, requests, .. } = guard.as_mut().filter(|parts| parts.queue.is_empty())?;
-        requests.try_receive(teams, team, tag, receive, self.patience())
+        requests.try_receive(teams, team, tag, receive, |uses_network| self.pacer.patience(uses_network))
     }
 
     #[inline(always)]
     fn post_fast(&self, parts: &mut Parts, index: usize) -> FastPost {
         if parts.is_idle() {
-            parts.requests.post_fast(index, &mut parts.teams, self.patience())
+            parts.requests.post_fast(index, &mut parts.teams, &self.pacer)
         } else {
             FastPost::Declined
         }
-    }
-
-    #[inline(always)]
-    fn patience(&self) -> impl FnOnce(bool) -> u32 {
-        |uses_network| self.pacer.patience(uses_network)
     }
 
     /// Does what the fast post has left undone.

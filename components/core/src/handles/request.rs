@@ -49,10 +49,18 @@ impl Request {
         self.status() == Status::Running
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn catch_up(&self) {
         #[cfg(feature = "cuda")]
-        if self.status() == Status::Running && self.with_requests(Requests::has_left_stream) == Ok(true) {
+        if self.status() == Status::Running {
+            self.complete_if_off_stream();
+        }
+    }
+
+    #[cfg(feature = "cuda")]
+    #[inline(never)]
+    fn complete_if_off_stream(&self) {
+        if self.with_requests(Requests::has_left_stream) == Ok(true) {
             let _ = self.wait();
         }
     }

@@ -4,19 +4,16 @@
 //! |---|---|
 //! | `queue` | The one progress loop, which decides whose turn it is |
 //! | `watchdog` | Reports blocked requests to the control plane |
-//! | `pacer` | Decides whether a waiting rank spins, yields or sleeps |
 //! | `sleepers` | Lets the threads of a rank share its doorbell |
 //! | `handover` | Decides when the progress thread takes over from the callers |
 
 mod handover;
 #[cfg(test)]
 mod model;
-mod pacer;
 mod queue;
 mod sleepers;
 mod watchdog;
 
 pub(crate) use handover::{Callers, Handover, Step};
-pub(crate) use pacer::{NETWORK_POLL_WEIGHT, Pacer, SPIN};
 pub(crate) use queue::{Pass, Queue};
 pub(crate) use sleepers::{Leaving, Sleepers};

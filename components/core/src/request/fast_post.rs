@@ -12,8 +12,12 @@ use super::lifecycle::Requests;
 use super::pool::Slot;
 use super::repetition::Repetition;
 use super::status::{DONE, RUNNING, Status};
+use crate::pacer::Pacer;
 use crate::short_plan::Stop;
 use crate::team::TeamTable;
+
+/// A peer that is only waiting for its core has usually had it after one or two.
+const YIELDS_IN_SHORT_PLAN: u32 = 8;
 
 /// How far a post has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,9 +32,8 @@ pub(crate) enum FastPost {
 }
 
 impl<Owner> Requests<Owner> {
-    /// `patience` gives the polls that may be in vain for a caller that waits, on a team that does or does not span nodes.
     #[inline(always)]
-    pub fn post_fast(&mut self, index: usize, teams: &mut TeamTable, patience: impl FnOnce(bool) -> u32) -> FastPost {
+    pub fn post_fast(&mut self, index: usize, teams: &mut TeamTable, pacer: &Pacer) -> FastPost {
         if !self.allows_fast_posts() {
             return FastPost::Declined;
         }
@@ -48,7 +51,7 @@ impl<Owner> Requests<Owner> {
                 status.set(DONE);
                 FastPost::Done
             }
-            Err(stop) => self.go_on(index, &call, record.id, stop, patience),
+            Err(stop) => self.go_on(index, &call, record.id, stop, pacer),
         }
     }
 
@@ -59,7 +62,7 @@ impl<Owner> Requests<Owner> {
         index: usize,
         repetition: &Repetition,
         teams: &mut TeamTable,
-        patience: impl FnOnce(bool) -> u32,
+        pacer: &Pacer,
     ) -> FastPost {
         if !repetition.suits_fast_post || !self.allows_fast_posts() || repetition.team.error().is_some() {
             return FastPost::Declined;
@@ -73,7 +76,7 @@ impl<Owner> Requests<Owner> {
             return FastPost::Done;
         };
         self.pool[index].state.work.collective().repeat(repetition);
-        self.go_on(index, &call, record.id, stop, patience)
+        self.go_on(index, &call, record.id, stop, pacer)
     }
 
     /// Where there are GPUs, a peer may post any call on a stream. The observer is active whenever anything traces posts,
@@ -89,20 +92,20 @@ impl<Owner> Requests<Owner> {
 
     /// Waits here for as long as the caller may, and then has the schedule take over.
     #[inline(never)]
-    fn go_on(
-        &mut self,
-        index: usize,
-        call: &CallId,
-        id: u64,
-        mut stop: Stop,
-        patience: impl FnOnce(bool) -> u32,
-    ) -> FastPost {
+    fn go_on(&mut self, index: usize, call: &CallId, id: u64, mut stop: Stop, pacer: &Pacer) -> FastPost {
         let Slot { status, state } = &mut self.pool[index];
         let collective = state.work.collective();
         let short_plan = &collective.prepared.short_plan;
-        let mut patience = if state.will_wait { patience(collective.prepared.uses_network) } else { 0 };
-        while stop.obstacle == Obstacle::NotYet && patience > 0 {
-            patience -= 1;
+        let mut patience = if state.will_wait { pacer.patience(collective.prepared.uses_network) } else { 0 };
+        let mut yields = if state.will_wait { YIELDS_IN_SHORT_PLAN } else { 0 };
+        while stop.obstacle == Obstacle::NotYet {
+            if patience > 0 {
+                patience -= 1;
+            } else if yields > 0 && pacer.yield_in_post() {
+                yields -= 1;
+            } else {
+                break;
+            }
             self.router.poll();
             let Err(next_stop) = short_plan.run(stop.step, &mut self.router, &collective.buffers, call) else {
                 status.set(DONE);

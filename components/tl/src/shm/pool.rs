@@ -15,9 +15,6 @@ use super::ring::{Word, bits};
 use super::segment::{BLOCK_BYTES, Segment, View};
 use crate::os;
 
-/// Reading a peer's acknowledgements costs a cache miss, so this many chunks of a size are used first.
-const CHUNKS_BEFORE_RECLAIM: usize = 16;
-
 /// The slots of one ring that point at chunks.
 struct References {
     acknowledgement: View<AtomicU64>,
@@ -55,7 +52,7 @@ impl Pool {
     /// A mapped chunk with one user, if there is one.
     #[inline]
     pub fn take(&mut self, len: usize) -> Result<Option<ChunkId>, Fault> {
-        if self.chunks.all_in_use(len).is_some_and(|count| count >= CHUNKS_BEFORE_RECLAIM) {
+        if self.chunks.all_in_use(len).is_some_and(|count| count >= chunks_before_reclaim(len)) {
             self.reclaim_all();
         }
         let chunk = self.chunks.take(len).or_else(|| {
@@ -135,6 +132,13 @@ impl Pool {
             }
         }
     }
+}
+
+/// Reading a peer's acknowledgements costs a cache miss, so this many chunks of a size are used first. Large ones would push
+/// each other out of the cache.
+#[inline]
+fn chunks_before_reclaim(len: usize) -> usize {
+    if len > 64 << 10 { 4 } else { 16 }
 }
 
 /// Where a chunk is in the segment's file.

@@ -64,6 +64,20 @@ impl Pacer {
         }
     }
 
+    /// On a host with more ranks than cores, lets the others run during a post, and says whether it has. That happens under
+    /// the engine's lock, so it does not while yields are slow.
+    #[inline]
+    pub fn yield_in_post(&self) -> bool {
+        self.is_oversubscribed && {
+            let now = Instant::now();
+            let may_yield = !avoids_yields(now);
+            if may_yield {
+                self.give_way_and_time(now);
+            }
+            may_yield
+        }
+    }
+
     #[inline]
     pub fn note_progress(&self) {
         self.idle_polls.store(0, Relaxed);
@@ -83,7 +97,7 @@ impl Pacer {
 
     /// For a wait in which nothing has moved for `idle`. Spins or yields once, unless it says that it is time to sleep.
     pub fn should_sleep(&self, now: Instant, idle: Duration) -> bool {
-        let avoids_yields = LAST_SLOW_YIELD.get().is_some_and(|then| now - then < AVOID_YIELDS);
+        let avoids_yields = avoids_yields(now);
         let may_spin = !self.shares_core() || avoids_yields && !self.is_oversubscribed;
         if may_spin && idle < SPIN {
             return false;
@@ -91,11 +105,15 @@ impl Pacer {
         if avoids_yields || idle >= SLEEP_AFTER {
             return true;
         }
+        self.give_way_and_time(now);
+        false
+    }
+
+    fn give_way_and_time(&self, now: Instant) {
         self.give_way();
         if now.elapsed() >= SLOW_YIELD {
             LAST_SLOW_YIELD.set(Some(now));
         }
-        false
     }
 
     /// Yields, and learns from the kernel's count of switches whether that lets anything else run.
@@ -115,4 +133,8 @@ impl Pacer {
         LAST_CHECK.set(Check { yields_since: 0, preemptions });
         self.is_contended.store(preemptions > last_check.preemptions, Relaxed);
     }
+}
+
+fn avoids_yields(now: Instant) -> bool {
+    LAST_SLOW_YIELD.get().is_some_and(|then| now - then < AVOID_YIELDS)
 }
