@@ -8,8 +8,8 @@ use crate::dawdle;
 use crate::harness::job;
 use crate::reference::Case;
 
-/// Elements that fill a flag's cache line, a slot, and more than each.
-const COUNTS: [usize; 5] = [1, 4, 5, 96, 97];
+/// Elements that fill a flag's cache line, a slot, a page, a chunk, and more than each.
+const COUNTS: [usize; 9] = [1, 4, 5, 96, 97, 1024, 1025, 16384, 16385];
 
 #[test]
 fn any_rank_may_be_late_for_any_small_call() {
@@ -34,8 +34,9 @@ fn a_send_may_stop_between_two_targets() {
     let job = job(|context| {
         let world = context.world();
         let kinds: [Collective; 2] = [Bcast, Scatter];
-        for (collective, late) in kinds.into_iter().flat_map(|kind| (1..world.size()).map(move |late| (kind, late))) {
-            let trial = Case::new(collective, 2).on(&world);
+        let cases = kinds.into_iter().flat_map(|kind| [2, 300, 16384].map(|count| (kind, count)));
+        for ((collective, count), late) in cases.flat_map(|case| (1..world.size()).map(move |late| (case, late))) {
+            let trial = Case::new(collective, count).on(&world);
             world.barrier()?;
             if world.rank() == late {
                 std::thread::sleep(Duration::from_millis(20));

@@ -354,9 +354,7 @@ impl ShortLink for Links {
 impl SendBuffers for Links {
     #[inline]
     unsafe fn take(&mut self, targets: &[Lane], len: usize, is_required: bool) -> Result<Option<Region>, Fault> {
-        if targets.iter().any(|lane| self.shm.index(lane.rank).is_some())
-            && let Some((chunk, store)) = self.shm.outbox.take_send_buffer(len)?
-        {
+        if let Some((chunk, store)) = self.shm.take_send_buffer(targets, len)? {
             self.send_buffer_store = store;
             return Ok(Some(chunk));
         }

@@ -87,6 +87,21 @@ static void repeated_with_a_late_rank(void) {
     }
 }
 
+/* The same with messages that fill a chunk, which the root writes once for all. */
+static void repeated_long_calls(void) {
+    enum { LEN = 16384 };
+    static int values[2][LEN], sums[LEN];
+    for (int call = 0; call < 200; call++) {
+        int *in = values[call / 3 % 2], root = call / 50 % ranks, len = call % 2 ? LEN : 1000;
+        if (call % 50 == 1 && rank == (root + 1) % ranks) usleep(5000);
+        for (int i = 0; i < len; i++) in[i] = rank == root ? call + i : -1;
+        MPI_Bcast(in, len, MPI_INT, root, WORLD);
+        if (call % 10 > 1) continue;
+        MPI_Allreduce(in, sums, len, MPI_INT, MPI_SUM, WORLD);
+        for (int i = 0; i < len; i++) CHECK(in[i] == call + i && sums[i] == ranks * (call + i));
+    }
+}
+
 /* The buffers stay the same, and only a datatype or a displacement changes. */
 static void repeated_alltoallw(void) {
     int in[8 * ranks], out[8 * ranks], ones[ranks], starts[ranks];
@@ -417,7 +432,7 @@ static const struct { const char *name; void (*run)(void); } cases[] = {
     CASE(threads_free_what_a_running_call_uses), CASE(gpu), CASE(mismatch), CASE(stuck), CASE(one_slow_site),
     CASE(blocks_on_the_heap_and_the_stack), CASE(blocks_on_the_host_and_a_gpu), CASE(late_non_blocking),
     CASE(gpu_in_the_background), CASE(absent_for_good), CASE(absent_for_a_while), CASE(killed),
-    CASE(absent_with_errors_abort), CASE(repeated_with_a_late_rank), CASE(repeated_mismatch),
+    CASE(absent_with_errors_abort), CASE(repeated_with_a_late_rank), CASE(repeated_mismatch), CASE(repeated_long_calls),
 };
 
 int main(int argc, char **argv) {

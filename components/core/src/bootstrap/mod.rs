@@ -85,7 +85,7 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
 
     // The transports. UCC's tl/ucp covers the ranks of a node too, so those who name it expect them to share memory.
     let may_share = settings.transports.allows(TransportName::Shm) || settings.transports.names(TransportName::Ucp);
-    let node = node::join(oob, &control, &profiles, may_share)?;
+    let mut node = node::join(oob, &control, &profiles, may_share)?;
     if let Some(trouble) = &node.trouble {
         log.warn(format_args!("rank {rank} on {} cannot share memory, and uses the network: {trouble}", log::host()));
     }
@@ -101,6 +101,7 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
     oob::agree(oob, 0, if spans_nodes { started.and_then(|()| control.check_reachability()) } else { Ok(()) })?;
 
     let locations = profile::locations(&profiles, &node.of_rank, settings.topology.as_deref());
+    node.shm.set_distances(|peer| profile::distance(locations[rank as usize], locations[peer as usize]));
     let job = Job {
         id,
         rank,

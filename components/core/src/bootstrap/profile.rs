@@ -1,8 +1,9 @@
 //! What each rank tells all others first, and what follows from everyone's answers.
 
-use allhands_cl::Location;
+use allhands_cl::{LEVELS, Location};
 use allhands_control::Process;
 use allhands_settings::{Config, Settings, TransportName, printable};
+use allhands_tl::shm::Distance;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +112,11 @@ pub(super) fn locations(profiles: &[Profile], nodes: &[u32], pretended: Option<&
     locations
 }
 
+/// For two ranks of one node.
+pub(super) fn distance(one: Location, other: Location) -> Distance {
+    (1..LEVELS).find(|level| one[*level] != other[*level]).map_or(0, |level| LEVELS - level)
+}
+
 /// A node's domains at one of its three levels. Two factors are sockets and caches, and three have NUMA nodes between.
 fn pretended_domains(factors: &[u32], level: usize) -> usize {
     let used = if factors.len() == 2 { [1, 1, 2][level] } else { level + 1 };
@@ -120,6 +126,12 @@ fn pretended_domains(factors: &[u32], level: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_outermost_level_that_differs_gives_the_distance() {
+        let others = [[7, 0, 0, 0], [7, 0, 0, 8], [7, 0, 1, 16], [7, 1, 2, 32]];
+        assert_eq!(others.map(|other| distance([7, 0, 0, 0], other)), [0, 1, 2, 3]);
+    }
 
     #[test]
     fn two_pretended_factors_are_sockets_and_caches() {

@@ -20,8 +20,9 @@ mod stores;
 
 use std::sync::Arc;
 
+use allhands_kernels::Store;
 use allhands_matching::Share;
-use allhands_schedule::Rank;
+use allhands_schedule::{Fault, Lane, Rank, Region};
 pub use heap::{Heap, SharedMemory};
 use inbox::Inbox;
 use outbox::Outbox;
@@ -29,6 +30,7 @@ pub use pool::Trimmer;
 pub use segment::{Layout, Segment};
 use sleep::SleepWords;
 pub(crate) use slot::INLINE;
+pub use stores::Distance;
 
 /// The shared-memory link.
 pub struct Shm {
@@ -79,6 +81,21 @@ impl Shm {
         }
     }
 
+    /// Says how far away each peer is. Until then all count as near.
+    pub fn set_distances(&mut self, distance_of: impl Fn(Rank) -> Distance) {
+        for (peer, rank) in self.ranks.iter().enumerate() {
+            if let Some(rank) = rank {
+                self.outbox.set_distance(peer, distance_of(*rank));
+            }
+        }
+    }
+
+    /// See [`Outbox::take_send_buffer`].
+    #[inline]
+    pub(crate) fn take_send_buffer(&mut self, targets: &[Lane], len: usize) -> Result<Option<(Region, Store)>, Fault> {
+        self.outbox.take_send_buffer(targets.iter().filter_map(|lane| index_in(&self.indices, lane.rank)), len)
+    }
+
     /// What gives this rank's idle chunks back to the system, if it has any peers.
     pub fn trimmer(&self) -> Option<Trimmer> {
         self.outbox.trimmer()
@@ -92,6 +109,65 @@ impl Shm {
     /// The index of another rank on this node, if it is here.
     #[inline(always)]
     pub(crate) fn index(&self, rank: Rank) -> Option<usize> {
-        self.indices.get(rank as usize).copied().flatten().map(usize::from)
+        index_in(&self.indices, rank)
+    }
+}
+
+#[inline(always)]
+fn index_in(indices: &[Option<u16>], rank: Rank) -> Option<usize> {
+    indices.get(rank as usize).copied().flatten().map(usize::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use allhands_matching::{Data, Envelope, Kind, Memory, Obstacle, Transfer};
+    use allhands_schedule::CallId;
+
+    use super::*;
+
+    const LEN: usize = 1000;
+
+    fn node(ranks: usize) -> (Vec<Shm>, Vec<Arc<Segment>>) {
+        let layout = Layout::new(&vec![1 << 16; ranks]);
+        let file = Arc::new(layout.create_file().unwrap());
+        let segments: Vec<_> =
+            (0..ranks).map(|me| Segment::map(file.clone(), layout.clone(), me, None).unwrap()).collect();
+        let members: Vec<_> = (0..ranks as Rank).map(Some).collect();
+        (segments.iter().map(|segment| Shm::new(segment, &members, 1 << 20)).collect(), segments)
+    }
+
+    fn envelope() -> Envelope {
+        Envelope { kind: Kind::Eager, header: CallId::default().header(0, 0, 0), len: LEN }
+    }
+
+    fn heap_of(segment: &Segment) -> Region {
+        segment.region(segment.heap.start, LEN).unwrap()
+    }
+
+    #[test]
+    fn a_payload_that_its_sender_can_revoke_cannot_be_peeked_at() {
+        let (mut links, segments) = node(2);
+        let data = Data { region: heap_of(&segments[0]), memory: Memory::UntilReleased };
+        assert!(links[0].outbox.send(1, &envelope(), data, Some(0)) == Ok(Transfer::InFlight));
+        assert_eq!(links[1].inbox.peek(0, envelope).err(), Some(Obstacle::Declined));
+    }
+
+    #[test]
+    fn a_multicast_reaches_all_or_none() {
+        let (mut links, segments) = node(3);
+        let to_both = |link: &mut Shm| {
+            link.outbox.multicast([(1, envelope()), (2, envelope())].into_iter(), heap_of(&segments[0]))
+        };
+        let mut sent = 0;
+        while to_both(&mut links[0]) {
+            sent += 1;
+            links[1].inbox.peek_and_consume(0, envelope, drop).unwrap();
+        }
+        assert_eq!(sent, segments[0].layout.slots);
+        assert_eq!(links[1].inbox.peek(0, envelope).err(), Some(Obstacle::NotYet));
+
+        links[2].inbox.peek_and_consume(0, envelope, drop).unwrap();
+        assert!(to_both(&mut links[0]));
+        assert_eq!(links[1].inbox.peek(0, envelope).unwrap().bytes(), LEN);
     }
 }

@@ -17,7 +17,7 @@ use super::pool::{self, Pool, Trimmer, lock};
 use super::ring::{Producer, bits};
 use super::segment::{Segment, View};
 use super::slot::{INLINE, Slot};
-use super::stores::{StoreChooser, Write};
+use super::stores::{Distance, Stores, Write};
 use crate::buffer::bytes_of;
 use crate::os;
 
@@ -28,6 +28,7 @@ struct Ring {
     producer: Producer,
     slots: View<[Slot]>,
     acknowledgement: View<AtomicU64>,
+    distance: Distance,
     /// The slots that may point at a chunk.
     with_chunk: u64,
     /// The slots that point straight at a user's shared buffer, and the operation of each.
@@ -49,7 +50,7 @@ pub(crate) struct Outbox {
     reading_peers: Vec<usize>,
     /// Since when every mapped chunk has been in use.
     exhausted_since: Option<Instant>,
-    stores: StoreChooser,
+    stores: Stores,
     pub events: Vec<Event>,
 }
 
@@ -59,12 +60,17 @@ impl Outbox {
             producer: Producer::new(segment.layout.slots),
             slots: segment.ring(segment.me, peer),
             acknowledgement: segment.acknowledgement(segment.me, peer),
+            distance: 0,
             with_chunk: 0,
             in_flight: 0,
             operations: Box::default(),
         };
         let backing = Backing { segment: segment.clone(), pool: Pool::new(segment) };
         Self { rings: (0..segment.layout.ranks).map(ring).collect(), backing: Some(backing), ..Self::default() }
+    }
+
+    pub(super) fn set_distance(&mut self, peer: usize, distance: Distance) {
+        self.rings[peer].distance = distance;
     }
 
     pub(super) fn trimmer(&self) -> Option<Trimmer> {
@@ -114,7 +120,7 @@ impl Outbox {
         let Backing { segment, pool } = self.backing.as_ref().expect("a rank with peers has a segment");
         let mut pool = lock(pool);
         let Ok(Some(chunk)) = pool.take(data.len()) else { return false };
-        for peer in peers {
+        for peer in peers.clone() {
             pool.chunks.share(chunk);
             self.rings[peer].attach(&mut pool, chunk, peer);
         }
@@ -123,8 +129,9 @@ impl Outbox {
 
         let offset = pool::offset_of(segment, chunk);
         let copy = segment.region(offset, data.len()).expect("the chunk is mapped");
+        let distance = self.farthest(peers).unwrap_or_default();
         // SAFETY: the chunk is new, and no slot that points at it has been published.
-        unsafe { self.stores.copy(data, copy) };
+        unsafe { self.stores.copy(distance, data, copy) };
         for (peer, envelope) in messages {
             self.rings[peer].publish(|slot| slot.write_reference(&envelope, offset));
         }
@@ -161,12 +168,18 @@ impl Outbox {
         }
     }
 
+    /// A chunk for `readers`, and how it is best written. `None` without any, or if none can be had.
     #[inline]
-    pub fn take_send_buffer(&mut self, len: usize) -> Result<Option<(Region, Store)>, Fault> {
+    pub fn take_send_buffer(
+        &mut self,
+        readers: impl Iterator<Item = usize>,
+        len: usize,
+    ) -> Result<Option<(Region, Store)>, Fault> {
+        let Some(distance) = self.farthest(readers) else { return Ok(None) };
         let Some(Backing { segment, pool }) = self.backing.as_ref().filter(|_| len > INLINE) else { return Ok(None) };
         let Some(chunk) = lock(pool).take(len)? else { return Ok(None) };
         let region = segment.region(pool::offset_of(segment, chunk), len).expect("the chunk is mapped");
-        Ok(Some((region, self.stores.begin(Write { len, is_send_buffer: true }))))
+        Ok(Some((region, self.stores.begin(distance, Write { len, is_send_buffer: true }))))
     }
 
     /// Says whether `buffer` came from here.
@@ -197,7 +210,7 @@ impl Outbox {
 
         if let (Some(offset), Some(operation), Memory::UntilReleased) = (offset, operation, data.memory)
             && segment.heap.contains(&offset)
-            && self.stores.prefers_zero_copy(len)
+            && self.stores.prefers_zero_copy(ring.distance, len)
         {
             ring.lend(operation);
             if !self.reading_peers.contains(&peer) {
@@ -235,10 +248,15 @@ impl Outbox {
         let offset = pool::offset_of(segment, chunk);
         if let (None, Some(copy)) = (send_buffer, segment.region(offset, len)) {
             // SAFETY: the chunk is new, and its slot has not been published.
-            unsafe { self.stores.copy(data.region, copy) };
+            unsafe { self.stores.copy(ring.distance, data.region, copy) };
         }
         ring.publish(|slot| slot.write_reference(envelope, offset));
         Ok(Transfer::Done)
+    }
+
+    #[inline]
+    fn farthest(&self, peers: impl Iterator<Item = usize>) -> Option<Distance> {
+        peers.map(|peer| self.rings[peer].distance).max()
     }
 
     /// Takes back what the peer has freed, and says whether there is room now.

@@ -5,7 +5,8 @@
 //! faster than ordinary ones. Under a hypervisor that changes within minutes.
 //!
 //! The outbox calls `begin` before each write and `end` after it. A trial times one write of the favoured kind, and
-//! then a comparable one of a rival kind. The choice is the sender's own, and changes no result.
+//! then a comparable one of a rival kind. The choice is the sender's own, and changes no result. It has one for each
+//! distance, and a chunk counts as written for its farthest reader.
 
 use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
@@ -31,8 +32,54 @@ pub(super) struct Write {
     pub is_send_buffer: bool,
 }
 
+/// How many of the levels within a node lie between two ranks: none if they share a cache, and three across sockets.
+pub type Distance = usize;
+
+/// A choice for each distance.
 #[derive(Default)]
-pub(super) struct StoreChooser {
+pub(super) struct Stores {
+    choosers: [StoreChooser; 4],
+    /// That of the latest write.
+    latest: Distance,
+}
+
+impl Stores {
+    /// The kind for a write that starts now.
+    #[inline]
+    pub fn begin(&mut self, distance: Distance, write: Write) -> Store {
+        self.latest = distance;
+        self.choosers[distance].begin(write)
+    }
+
+    /// The write that began last is done.
+    #[inline]
+    pub fn end(&mut self) {
+        self.choosers[self.latest].end();
+    }
+
+    /// Fills a chunk.
+    ///
+    /// # Safety
+    /// The chunk is as long as the data, and has no other user.
+    #[inline]
+    pub unsafe fn copy(&mut self, distance: Distance, data: Region, chunk: Region) {
+        let store = self.begin(distance, Write { len: data.len(), is_send_buffer: false });
+        // SAFETY: the caller's promise, and the data's maker vouched for its bytes.
+        unsafe { allhands_kernels::copy(data.start(), Sink { at: chunk.start(), store }, None, data.len()) };
+        self.end();
+    }
+
+    /// Whether a peer should read a shared buffer where it lies. Its owner writes it with ordinary stores, so
+    /// where those are slow to read, a streamed copy is faster. The answer is also no while a trial is due or running,
+    /// because only a copy can be timed.
+    #[inline]
+    pub fn prefers_zero_copy(&mut self, distance: Distance, len: usize) -> bool {
+        self.choosers[distance].prefers_zero_copy(len)
+    }
+}
+
+#[derive(Default)]
+struct StoreChooser {
     /// A place in [`KINDS`].
     favoured: usize,
     /// The trials that the favoured kind has won. Its rivals take turns.
@@ -47,9 +94,8 @@ pub(super) struct StoreChooser {
 }
 
 impl StoreChooser {
-    /// The kind for a write that starts now.
     #[inline]
-    pub fn begin(&mut self, write: Write) -> Store {
+    fn begin(&mut self, write: Write) -> Store {
         if write.len < SMALLEST_STREAMED {
             return Store::Cached;
         }
@@ -63,23 +109,8 @@ impl StoreChooser {
         KINDS[if is_second_half { self.rival() } else { self.favoured }]
     }
 
-    /// Fills a chunk.
-    ///
-    /// # Safety
-    /// The chunk is as long as the data, and has no other user.
     #[inline]
-    pub unsafe fn copy(&mut self, data: Region, chunk: Region) {
-        let sink = Sink { at: chunk.start(), store: self.begin(Write { len: data.len(), is_send_buffer: false }) };
-        // SAFETY: the caller's promise, and the data's maker vouched for its bytes.
-        unsafe { allhands_kernels::copy(data.start(), sink, None, data.len()) };
-        self.end();
-    }
-
-    /// Whether a peer should read a shared buffer where it lies. Its owner writes it with ordinary stores, so
-    /// where those are slow to read, a streamed copy is faster. The answer is also no while a trial is due or running,
-    /// because only a copy can be timed.
-    #[inline]
-    pub fn prefers_zero_copy(&mut self, len: usize) -> bool {
+    fn prefers_zero_copy(&mut self, len: usize) -> bool {
         if len < SMALLEST_STREAMED {
             return true;
         }
@@ -88,9 +119,8 @@ impl StoreChooser {
         prefers
     }
 
-    /// The write that began last is done.
     #[inline]
-    pub fn end(&mut self) {
+    fn end(&mut self) {
         if let Some((write, start)) = self.timing.take() {
             // Otherwise the clock is read while the stores are still on their way.
             fence(Ordering::SeqCst);
@@ -153,6 +183,17 @@ mod tests {
             let micros = std::array::from_fn(|kind| if kind == fastest { 2 } else { 3 + kind as u64 });
             let counts = counts(&mut chooser, micros);
             assert!(counts[fastest] > 2700, "{counts:?} with {micros:?}");
+        }
+    }
+
+    #[test]
+    fn each_distance_keeps_its_own_choice() {
+        let mut stores = Stores::default();
+        counts(&mut stores.choosers[0], [3, 2, 4]);
+        counts(&mut stores.choosers[3], [9, 8, 3]);
+        for (distance, fastest) in [(0, Store::StringCopy), (3, Store::Streaming)] {
+            let chosen = (0..4).filter(|_| stores.begin(distance, WRITE) == fastest).count();
+            assert!(chosen >= 3, "{chosen} at distance {distance}");
         }
     }
 
