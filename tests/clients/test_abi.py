@@ -57,3 +57,7 @@ def test_a_declined_call_is_counted_and_traced_with_its_reason(abi):
 
 def test_a_healthy_job_prints_nothing(abi):
     assert run_case(abi, "teams_from_a_map_and_an_id", ALLHANDS_NODES="2+2").succeeded().output == ""
+
+
+def test_tracing_has_a_line_for_each_repetition(abi):
+    assert len(traced(abi, "equal_calls_that_overlap_have_requests_of_their_own")) == 15

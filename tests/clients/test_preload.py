@@ -29,7 +29,7 @@ def test_repeated_calls(mpi, layout):
     """Coll-trace would make each call anew."""
     cases = ["repeated_calls", "repeated_with_a_late_rank", "repeated_long_calls", "repeated_alltoallw", "errors"]
     outcome = mpi.run(layout, mpi.build("cases.c"), *cases).served(3, allreduce=40, reduce=600)
-    assert outcome.summary()[1, "bcast"] == (80, 0)
+    assert outcome.summary()[1, "bcast"] == (280, 0)
 
 
 # Intel's mpi_f08 module is only for its own compiler.

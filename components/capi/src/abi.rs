@@ -125,7 +125,7 @@ pub struct TeamAttr {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Info {
     pub buffer: *mut u8,
     pub count: u64,

@@ -24,9 +24,21 @@ thread_local! {
 /// The header's contract for `ucc_collective_init`.
 #[inline(always)]
 unsafe fn init(args: *const CollArgs, handle: &TeamHandle) -> Result<Request, Error> {
+    let args = non_null(args)?;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let renewed = if handle.is_threaded { None } else { handle.recent.borrow().renew(args) };
+        renewed.map_or_else(|| init_anew(args, handle), Ok)
+    }
+}
+
+/// # Safety
+/// As for [`init`]. `args` is not null.
+#[inline(never)]
+unsafe fn init_anew(args: *const CollArgs, handle: &TeamHandle) -> Result<Request, Error> {
     let team = handle.team()?;
     // SAFETY: the caller's promise.
-    let mut arguments = unsafe { Arguments::new(non_null(args)?, team.rank(), team.size()) };
+    let mut arguments = unsafe { Arguments::new(args, team.rank(), team.size()) };
     let mut operation = Operation::new(arguments.collective()?);
     let options = arguments.read_options(&mut operation, handle.is_threaded);
     let options = options.and_then(|()| arguments.check_is_served(operation.collective, handle.serves_mpi, team));
@@ -39,7 +51,13 @@ unsafe fn init(args: *const CollArgs, handle: &TeamHandle) -> Result<Request, Er
         request?
     } else {
         let read = options.and_then(|()| arguments.read_even(&mut operation));
-        submit(team, &operation, read)?
+        let request = submit(team, &operation, read)?;
+        if !handle.is_threaded
+            && let Some(fingerprint) = arguments.fingerprint(&operation)
+        {
+            handle.recent.borrow_mut().note(fingerprint, &request);
+        }
+        request
     };
     if !arguments.packing.is_empty() {
         request.set_hooks(Box::new(arguments.packing));
@@ -119,7 +137,9 @@ unsafe extern "C" fn ucc_collective_finalize(request: *const Status) -> Status {
     export(|| {
         // SAFETY: the header's contract.
         let request = ManuallyDrop::into_inner(unsafe { borrow_request(request) }?);
-        match request.is_in_use() {
+        let is_in_use = request.is_in_use();
+        request.release();
+        match is_in_use {
             true => Err(Error::invalid("a request was finalized while it was running, which aborts its team")),
             false => Ok(OK),
         }

@@ -71,6 +71,10 @@ pub unsafe fn resolve<'a>(datatype: u64) -> Result<Resolved<'a>, Error> {
     }
 }
 
+pub fn is_predefined(datatype: u64) -> bool {
+    datatype & CLASS_MASK == 0
+}
+
 fn generic(datatype: u64) -> *mut Generic {
     std::ptr::with_exposed_provenance_mut((datatype & !CLASS_MASK) as usize)
 }

@@ -18,4 +18,5 @@ mod masks;
 mod memory_map;
 mod oob;
 mod packing;
+mod recent;
 mod team;

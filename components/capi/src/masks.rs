@@ -8,7 +8,7 @@ macro_rules! c_flags {
         bitflags::bitflags! {$(
             $(#[$about])*
             #[repr(transparent)]
-            #[derive(Clone, Copy)]
+            #[derive(Clone, Copy, PartialEq)]
             pub struct $name: $integer {
                 $(const $flag = $value;)*
             }

@@ -6,6 +6,7 @@
 //! that test also makes a private context for them, and blocks while it does. The outcome is set once and never
 //! changes.
 
+use std::cell::RefCell;
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,6 +19,7 @@ use crate::context::{Address, ContextHandle, downgrade};
 use crate::guard::{borrow, export, non_null, release, write_handle};
 use crate::masks::{TeamAttrFields, TeamParamFields};
 use crate::oob::{CallerOob, Exchange};
+use crate::recent::RecentCalls;
 
 const MAP_FULL: c_int = 1;
 const MAP_STRIDED: c_int = 2;
@@ -26,6 +28,8 @@ const MAP_CALLBACK: c_int = 4;
 const INIT_ORDERED: c_int = 2;
 
 pub struct TeamHandle {
+    /// Only a caller without threads uses it. It comes first, since its requests must go before the contexts.
+    pub recent: RefCell<RecentCalls>,
     /// An error makes the team refuse every collective.
     outcome: OnceLock<Result<Team, Error>>,
     address_exchange: Mutex<Option<AddressExchange>>,
@@ -83,6 +87,7 @@ impl TeamHandle {
 
     fn new(context: &ContextHandle, rank: usize, size: usize) -> Self {
         Self {
+            recent: RefCell::default(),
             outcome: OnceLock::new(),
             address_exchange: Mutex::new(None),
             private_context: OnceLock::new(),

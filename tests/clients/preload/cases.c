@@ -96,9 +96,10 @@ static void repeated_long_calls(void) {
         if (call % 50 == 1 && rank == (root + 1) % ranks) usleep(5000);
         for (int i = 0; i < len; i++) in[i] = rank == root ? call + i : -1;
         MPI_Bcast(in, len, MPI_INT, root, WORLD);
+        for (int i = 0; i < len; i++) CHECK(in[i] == call + i);
         if (call % 10 > 1) continue;
         MPI_Allreduce(in, sums, len, MPI_INT, MPI_SUM, WORLD);
-        for (int i = 0; i < len; i++) CHECK(in[i] == call + i && sums[i] == ranks * (call + i));
+        for (int i = 0; i < len; i++) CHECK(sums[i] == ranks * (call + i));
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reads a `ucc_coll_args_t`: only the fields that mean something for this collective, rank and mode.
 
+mod fingerprint;
 mod uneven;
 
 use std::ffi::c_int;
@@ -9,6 +10,7 @@ use allhands_core::Collective::{self, *};
 use allhands_core::UccCollective;
 use allhands_core::{Aliasing, Callback, Datatype, Element, Error, Op, Operation, Region, Slot, Subset, Team};
 
+pub use self::fingerprint::Fingerprint;
 use crate::abi::{ActiveSet, Buffer, CollArgs, Info, Status};
 use crate::datatype::{Resolved, resolve};
 use crate::guard::unknown;
@@ -27,6 +29,8 @@ pub struct Arguments {
     /// This rank's index among the callers, and their number.
     me: usize,
     ranks: usize,
+    /// Whether the input and the output have been read as one run of elements each.
+    has_read: [bool; 2],
     pub packing: Packing,
 }
 
@@ -38,7 +42,7 @@ impl Arguments {
         // SAFETY: the caller's promise.
         let flags =
             unsafe { if (*args).mask.contains(CollFields::FLAGS) { (*args).flags } else { CollFlags::empty() } };
-        Self { args, flags, me, ranks, packing: Packing::default() }
+        Self { args, flags, me, ranks, has_read: [false; 2], packing: Packing::default() }
     }
 
     #[inline]
@@ -170,6 +174,7 @@ impl Arguments {
         // SAFETY: the caller reads a side only where the call gives it a meaning.
         let Info { buffer, count, datatype, mem_type } = unsafe { (*side).info };
         let count = count as usize;
+        self.has_read[slot as usize] = true;
         note_memory(operation, mem_type)?;
         // SAFETY: as above.
         match unsafe { resolve(datatype) }? {

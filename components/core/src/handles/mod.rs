@@ -3,11 +3,13 @@
 mod context;
 #[cfg(feature = "cuda")]
 mod device;
+mod kept;
 mod repeated;
 mod request;
 mod team;
 
 pub use context::Context;
+pub use kept::KeptRequest;
 pub use repeated::RepeatedCall;
 pub use request::Request;
 pub use team::Team;

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::operation::Hooks;
 use crate::packing::Packing;
 use crate::point_to_point::Receipt;
-use crate::request::{Driver, RequestStatus, Requests, Status};
+use crate::request::{Custody, Driver, Holder, RequestStatus, Requests, Status};
 use crate::waiting::drive_until;
 
 /// A call that can be posted any number of times. Dropping it while it runs aborts its team.
@@ -179,6 +179,7 @@ impl Drop for Request {
     #[inline]
     fn drop(&mut self) {
         self.catch_up();
+        self.0.set_custody(Custody { holder: Holder::Caller, ..self.0.custody() });
         self.0.owner.finalize(self.0.index);
     }
 }

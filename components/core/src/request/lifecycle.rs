@@ -228,21 +228,6 @@ impl<Owner> Requests<Owner> {
         &self.pool[index].status
     }
 
-    /// `None` if an init does more: a call on a GPU is negotiated there, and coll-trace has a line for each.
-    pub fn repetition(&self, index: usize) -> Option<Repetition> {
-        let state = self.state(index);
-        let Work::Collective(collective) = &state.work else { return None };
-        let is_repeatable = collective.identity.is_ordered_and_single() && state.device.is_none();
-        (is_repeatable && !self.job.log.traces(Level::Info)).then(|| Repetition {
-            buffers: collective.buffers,
-            site: collective.site,
-            team: state.team.clone(),
-            prepared: collective.prepared.clone(),
-            suits_fast_post: state.suits_fast_post(),
-            team_index: state.team_index,
-        })
-    }
-
     pub fn init_transfer(
         &mut self,
         owner: &Arc<Owner>,

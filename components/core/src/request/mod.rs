@@ -32,5 +32,5 @@ pub(crate) use fast_post::FastPost;
 pub(crate) use lifecycle::{Driver, PendingCallback, Requests, Turn};
 pub(crate) use repetition::Repetition;
 pub(crate) use state::{Peers, RequestState};
-pub(crate) use status::RequestStatus;
 pub use status::Status;
+pub(crate) use status::{Custody, Holder, RequestStatus};
