@@ -1,10 +1,14 @@
 """`allhands perftest --mpi`: the launcher's own MPI, timed beside us."""
 
+import os
 import re
+import signal
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from background import Background, until
 from harness import ALLHANDS, HERE, compile_c, document, run
 from mpis import INTEL_MPI, MPICH5, OMPI4, OMPI5, STANDARD_ABI
 
@@ -96,6 +100,26 @@ def test_a_call_that_the_mpi_lacks_is_refused_once_before_any_is_timed():
     outcome = plainly(OMPI5, 2, "--mpi", "-c", "bcast,allreduce", "-o", "avg")
     assert (outcome.code, outcome.output.count("MPI has no avg")) == (1, 1)
     assert "Collective:" not in outcome.output
+
+
+def test_an_error_is_printed_before_any_rank_leaves():
+    # Rank 0 can print only after a while, since its stderr is a full pipe. Open MPI would kill it meanwhile.
+    slow_stderr = """[ $OMPI_COMM_WORLD_RANK = 0 ] || { "$@"; touch left; exit 1; }
+        { head -c 4M /dev/zero >&2 & "$@"; } 2>&1 | { sleep 3; [ -e left ] || tr -d '\\0'; }"""
+    outcome = OMPI5.run(2, "sh", "-c", slow_stderr, "sh", *PERFTEST, "--mpi", "-r", 5, wrapper=(), OMPI_MCA_btl="self,sm")
+    assert outcome.output.count("allhands: error:") == 1
+
+
+def test_an_error_of_the_library_ends_the_run_while_a_rank_is_stopped():
+    launcher = [*MPICH5.launcher, *MPICH5.on_one_host, "-n", 2, "sh", "-c", 'echo $$ >pid.$PMI_RANK; exec "$@"', "sh"]
+    command = [*launcher, *PERFTEST, "--mpi", "-b", "1M", "-n", 1000000, "--progress"]
+    with Background(*command, env=MPICH5.env | {"ALLHANDS_TIMEOUT": "1"}) as job:
+        until(lambda: "[1/1]" in job.stderr())
+        # Let the ranks reach the timed calls.
+        time.sleep(1)
+        os.kill(int(Path("pid.1").read_text()), signal.SIGSTOP)
+        assert job.process.wait(30) != 0
+        assert "allhands: error:" in job.stderr()
 
 
 def test_an_mpi_that_does_not_understand_the_launcher_is_refused():

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use allhands_core::report;
 
-/// An error that needs no message, since the user caused it or another process gives one. It holds the exit status.
+/// An error that needs no message, since the user caused it or some process has given one. It holds the exit status.
 #[derive(Clone, Copy, Debug)]
 pub struct Quiet(pub u8);
 
@@ -26,13 +26,17 @@ impl std::error::Error for Quiet {}
 
 /// Prints the error, if it needs printing, and gives the exit status.
 pub fn conclude(outcome: anyhow::Result<()>) -> ExitCode {
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if let Some(Quiet(status)) = error.downcast_ref() {
-        return ExitCode::from(*status);
+    outcome.map_or_else(|error| ExitCode::from(explain(&error).0), |()| ExitCode::SUCCESS)
+}
+
+/// Prints the error, if it needs printing, and gives what stands for it from then on.
+pub fn explain(error: &anyhow::Error) -> Quiet {
+    if let Some(quiet) = error.downcast_ref() {
+        return *quiet;
     }
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::from(128 + libc::SIGPIPE as u8);
+        return Quiet(128 + libc::SIGPIPE as u8);
     }
     report(format_args!("error: {error:#}"));
-    ExitCode::FAILURE
+    Quiet::FAILED
 }

@@ -21,7 +21,7 @@ pub struct Calls {
     #[arg(value_parser = one_of_or(&Collective::ALL, Collective::name, "all"))]
     #[arg(ignore_case = true, action = ArgAction::Set)]
     collectives: Vec<OrOther<Collective>>,
-    /// The fewest elements in the vector, or in each rank's block; 4k and 1M work too [default: 128]
+    /// The fewest elements in the vector, or in each rank's block; 4k and 1M work too [default: 128, or -e if that is less]
     #[arg(short, long, value_name = "COUNT", value_parser = count)]
     pub begin: Option<usize>,
     /// The most elements [default: 128, or -b if that is more]

@@ -7,7 +7,7 @@
 use allhands::{Call, Context, Error, InPlace, Oob, Op, Team};
 use anyhow::Result;
 
-use crate::exit::Quiet;
+use crate::exit::{Quiet, explain};
 
 /// The team of all of a context's ranks.
 pub struct World {
@@ -43,21 +43,36 @@ impl World {
         self.team.run(Call::allreduce(InPlace, values, op))
     }
 
-    /// Lets all ranks fail together if any has failed. Only the lowest of those keeps its message.
+    /// Lets all ranks fail together if any has failed. The lowest of those prints its error, which is then [`Quiet`].
     pub fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
         let me = self.team.rank() as u64;
         let mut first_failed = [if outcome.is_ok() { u64::MAX } else { me }];
-        match (self.allreduce(Op::Min, &mut first_failed), first_failed) {
-            (Err(error), _) => outcome.and(Err(error.into())),
-            (Ok(()), [rank]) if rank == me || rank == u64::MAX => outcome,
-            (Ok(()), _) => Err(Quiet::FAILED.into()),
+        if let Err(error) = self.allreduce(Op::Min, &mut first_failed) {
+            return outcome.and(Err(error.into()));
         }
+        let error = match outcome {
+            _ if first_failed == [u64::MAX] => return outcome,
+            Err(error) if first_failed == [me] => {
+                let explained = explain(&error);
+                error.context(explained)
+            }
+            _ => Quiet::FAILED.into(),
+        };
+        // A launcher may end the whole job as soon as one rank leaves, so all wait for the message.
+        self.team.barrier()?;
+        Err(error)
     }
 
     /// Does `work` on rank 0, and shares its failure with the others.
     pub fn on_root(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         self.agree(if self.is_root() { work() } else { Ok(()) })
     }
+}
+
+/// Whether all ranks are known to have come to this outcome of their common steps. After any other, such as an error of
+/// the library, some may be stopped or gone, so nothing may wait for them.
+pub fn is_agreed(outcome: &Result<()>) -> bool {
+    outcome.as_ref().err().is_none_or(|error| error.is::<Quiet>())
 }
 
 /// Lets the same ranks set up further contexts.

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use allhands::{Config, Identity, Rendezvous};
 use allhands::{Context, Datatype, Op};
 use allhands_cli::elements::Elements;
+use allhands_cli::exit::Quiet;
 use allhands_cli::perf::{Backend, Buffers, Call, Memory, Method, Runner, measure};
 use allhands_cli::world::World;
 use allhands_core::Collective;
@@ -110,6 +111,7 @@ fn a_wrong_result_fails_every_rank_and_is_explained_once() {
             {
                 let call = call(world, collective, Elements::Numbers(Datatype::Float32, Op::Sum));
                 let error = measure(world, &Faulty { world, correct_runs, fault }, call, &method()).unwrap_err();
+                assert!(error.is::<Quiet>(), "a rank may leave only once the error has been printed");
                 let mut explanations = [u64::from(format!("{error:#}").contains("1100 float32 is wrong: on rank"))];
                 world.allreduce(Op::Sum, &mut explanations).unwrap();
                 assert_eq!(explanations, [1], "{collective}: {error:#}");

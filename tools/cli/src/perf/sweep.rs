@@ -14,7 +14,7 @@ use crate::exit::Quiet;
 use crate::interrupt;
 use crate::output::{cannot_write, check_writable};
 use crate::words::short_size;
-use crate::world::World;
+use crate::world::{World, is_agreed};
 
 /// Runs the benchmark on Allhands and on its `baselines`. Every rank must call this. Rows that are finished when it
 /// fails or is interrupted are kept, in every form of output.
@@ -37,7 +37,7 @@ pub fn sweep(world: &World, baselines: &[&dyn Backend], options: &Options) -> Re
     let outcome = measure_all(world, &table, &mut rows);
     // A launcher may end the whole job as soon as one rank leaves, so all wait for this.
     let finished = world.on_root(|| finish(&table, &rows, &outcome));
-    outcome.and(finished)
+    if is_agreed(&outcome) && !is_agreed(&finished) { finished } else { outcome.and(finished) }
 }
 
 fn check_baselines(baselines: &[&dyn Backend], options: &Options, ranks: usize) -> Result<()> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use allhands::{Config, Context, Oob};
 use allhands_cli::mpi::Mpi;
 use allhands_cli::perf::{Options, sweep};
-use allhands_cli::world::World;
+use allhands_cli::world::{World, is_agreed};
 use allhands_core::report;
 use anyhow::Result;
 use clap::Args;
@@ -26,7 +26,7 @@ pub struct Flags {
     /// Under mpirun or srun: check and time the MPI's own collectives beside ours
     #[arg(long, conflicts_with_all = OWN_START)]
     mpi: bool,
-    /// The same with this libmpi.so, where that of the launcher's MPI is not found
+    /// The same with this library, where that of the launcher's MPI, such as libmpi.so.40 or libmpi.so.12, is not found
     #[arg(long, value_name = "FILE", conflicts_with_all = OWN_START)]
     mpi_library: Option<PathBuf>,
     #[command(flatten)]
@@ -72,7 +72,7 @@ fn run_beside_mpi(library: Option<&Path>, options: &Options) -> Result<()> {
     }
     let shared_bytes = options.shared_bytes(exchange.rank(), size);
     let context = Context::with_shared_bytes(&mut exchange, config, shared_bytes);
-    // Both steps end on all ranks together, so no rank waits alone in `MPI_Finalize`.
     let outcome = context.map_err(Into::into).and_then(|context| sweep(&World::new(&context), &[&mpi], options));
-    outcome.and(mpi.finish())
+    // `MPI_Finalize` waits for all ranks. An error that they have agreed on has been printed already.
+    if is_agreed(&outcome) { outcome.and(mpi.finish()) } else { outcome }
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use allhands::Context;
 use allhands_cli::perf::{Options, sweep};
-use allhands_cli::world::World;
+use allhands_cli::world::{World, is_agreed};
 use allhands_mpi::Exchange;
 use clap::Parser;
 use mpi::topology::SimpleCommunicator;
@@ -23,7 +23,12 @@ struct Flags {
 fn main() -> ExitCode {
     let flags = Flags::parse();
     let universe = mpi::initialize().expect("MPI starts once");
-    allhands_cli::exit::conclude(run(&universe.world(), &flags.options))
+    let outcome = run(&universe.world(), &flags.options);
+    if !is_agreed(&outcome) {
+        // Its drop calls `MPI_Finalize`, which waits for all ranks.
+        std::mem::forget(universe);
+    }
+    allhands_cli::exit::conclude(outcome)
 }
 
 fn run(world: &SimpleCommunicator, options: &Options) -> anyhow::Result<()> {
