@@ -219,6 +219,18 @@ def test_tune_writes_rules_that_load_and_never_overwrites():
     assert "[team_size=2 ppn=2 nnodes=1]" in Path("ucc.conf").read_text()
 
 
+def test_tune_tries_hierarchical_algorithms_on_detected_sockets():
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    for socket, cpu in enumerate(cpus):
+        Path(f"cpus/cpu{cpu}/topology").mkdir(parents=True)
+        Path(f"cpus/cpu{cpu}/topology/physical_package_id").write_text(str(socket))
+    two_sockets = ["unshare", "--mount", "sh", "-c", 'mount --bind cpus /sys/devices/system/cpu && exec "$@"', "sh"]
+    bound = ["sh", "-c", f'exec taskset --cpu-list $((ALLHANDS_RANK < 2 ? {cpus[0]} : {cpus[1]})) "$@"', "sh"]
+    tune = [ALLHANDS, "tune", "-c", "allreduce", "-e", 1]
+    output = run(*two_sockets, ALLHANDS, "run", "--ranks", 4, "--", *bound, *tune, env={"UCC_COLL_TRACE": "info"}).succeeded().output
+    assert {"rab", "split_rail", "by_level"} <= set(re.findall(r"; algorithm (\w+)", output))
+
+
 def test_tune_warns_on_a_noisy_machine():
     clock = compile_c(Path.cwd() / "clock.so", "-shared", "-fPIC", HERE / "mpi/unsteady_clock.c")
     outcome = run(ALLHANDS, "tune", "--ranks", 2, "-c", "bcast", "-e", 4, env={"LD_PRELOAD": str(clock)}).succeeded()

@@ -114,6 +114,11 @@ impl Topology {
         &self.members
     }
 
+    /// Whether nodes, sockets or caches group the ranks, as a hierarchical algorithm needs.
+    pub fn has_levels(&self) -> bool {
+        !self.parts.is_empty()
+    }
+
     /// How the ranks are spread over nodes.
     pub fn node_counts(&self) -> NodeCounts {
         match self.link.medium {

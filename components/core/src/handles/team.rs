@@ -49,6 +49,11 @@ impl Team {
         self.state.layout.members()
     }
 
+    /// Whether nodes, sockets or caches group the members, as a hierarchical algorithm needs.
+    pub fn has_levels(&self) -> bool {
+        self.layout().topology.has_levels()
+    }
+
     pub(super) fn layout(&self) -> &Layout {
         &self.state.layout
     }

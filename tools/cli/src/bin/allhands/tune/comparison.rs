@@ -52,7 +52,7 @@ impl Comparison {
             Ok(Context::with_shared_bytes(&mut &*world, config, 0)?)
         };
         let ranks = world.team.size();
-        let has_levels = world.node_sizes().len() > 1 || world.context.settings().topology.is_some();
+        let has_levels = world.team.core().has_levels();
         let applicable = algorithms_for(collective).filter(|algorithm| algorithm.layer == Layer::Basic || has_levels);
         let default = context(Rules::default())?;
         let mut candidates = Vec::new();
