@@ -164,6 +164,13 @@ impl Problem {
         if self.link.medium == Medium::Shared { peers.min(1.0) } else { peers }
     }
 
+    /// The same call where all ranks of a socket or cache read from the others at once, and share the links to them.
+    pub fn crossing_together(&self) -> Self {
+        let Some(parts) = self.parts.filter(|_| self.link.medium == Medium::Shared) else { return *self };
+        let sharing = (parts.smallest as f64 / self.costs.parallel_ranks).max(1.0);
+        Self { costs: LinkCosts { per_byte: self.costs.per_byte * sharing, ..self.costs }, ..*self }
+    }
+
     /// Microseconds.
     pub fn time(&self, load: Load) -> f64 {
         if load.scratch > SCRATCH_LIMIT {

@@ -1,7 +1,8 @@
 //! The score map: which layer and algorithm a call gets.
 //!
-//! The layer with the higher score is asked first. Within a layer, a rule may name the algorithm; otherwise the cost
-//! model decides. What the arithmetic demands overrides both.
+//! The layer with the higher score is asked first, except that within a node and at default settings the faster one
+//! wins. Within a layer, a rule may name the algorithm; otherwise the cost model decides. What the arithmetic demands
+//! overrides both.
 
 use std::fmt;
 
@@ -77,10 +78,13 @@ impl Policy<'_> {
         }
         let mut layers = [Layer::Hier, Layer::Basic].map(|layer| (self.score(layer, &query), layer));
         layers.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
-        let mut enabled = layers.into_iter().filter(|(score, _)| *score > 0);
-        enabled
-            .find_map(|(_, layer)| self.best_in(layer, &query))
-            .ok_or(Refusal("no layer with a score above 0 serves it"))
+        let enabled = layers.into_iter().filter(|(score, _)| *score > 0).map(|(_, layer)| layer);
+        self.best_of(enabled, &query).ok_or(Refusal("no layer with a score above 0 serves it"))
+    }
+
+    /// Whether modelled time picks the call's layer, rather than the scores.
+    pub fn picks_layer_by_time(&self, team: Group, call: &Call) -> bool {
+        self.layers_compete(&Query::about(team, call))
     }
 
     /// Every algorithm that could serve the call, each with its best radix.
@@ -100,8 +104,25 @@ impl Policy<'_> {
 
     /// The algorithm for one stage of a hierarchical plan, which no score can forbid.
     pub(crate) fn choose_stage(&self, query: &Query) -> Choice {
-        let nested = self.best_in(Layer::Hier, query);
-        nested.or_else(|| self.best_in(Layer::Basic, query)).expect("every collective has a flat algorithm")
+        self.best_of([Layer::Hier, Layer::Basic].into_iter(), query).expect("every collective has a flat algorithm")
+    }
+
+    /// `layers` are in order of preference.
+    fn best_of(&self, layers: impl Iterator<Item = Layer>, query: &Query) -> Option<Choice> {
+        let mut choices = layers.filter_map(|layer| self.best_in(layer, query));
+        if self.layers_compete(query) { fastest(choices) } else { choices.next() }
+    }
+
+    /// Within a node, a leader can cost more than the crossings that it saves. Between nodes the scores stay in charge,
+    /// since the model of a flat algorithm does not see that a node's ranks share one link.
+    fn layers_compete(&self, query: &Query) -> bool {
+        let Tuning { basic, hier, basic_rules, hier_rules, .. } = self.tuning;
+        let is_scored = |rule: &Rule| rule.score.is_some() && query.is_covered_by(rule);
+        let is_left_to_us = *basic
+            && *hier
+            && !basic_rules.iter().chain(hier_rules).any(is_scored)
+            && [Layer::Hier, Layer::Basic].into_iter().all(|layer| self.forced_in(layer, query).is_none());
+        query.group.link().medium == Medium::Shared && is_left_to_us
     }
 
     fn score(&self, layer: Layer, query: &Query) -> u32 {
@@ -124,6 +145,16 @@ impl Policy<'_> {
     }
 
     fn best_in(&self, layer: Layer, query: &Query) -> Option<Choice> {
+        if let Some(choice) = self.forced_in(layer, query) {
+            return Some(choice);
+        }
+        let in_layer = algorithms_for(query.collective).filter(|algorithm| algorithm.layer == layer);
+        let fastest = fastest(in_layer.filter_map(|algorithm| self.best_radix(algorithm, query)));
+        fastest.filter(|choice| layer == Layer::Basic || choice.micros.is_finite())
+    }
+
+    /// The algorithm that a rule names, if it can serve the call.
+    fn forced_in(&self, layer: Layer, query: &Query) -> Option<Choice> {
         // UCC's flat algorithms all live in tl/ucp, so its rules name them for every transport.
         let rules = match layer {
             Layer::Hier => [&[], &[], &self.tuning.hier_rules[..]],
@@ -131,12 +162,8 @@ impl Policy<'_> {
         };
         let named = rules.into_iter().flatten().rev().filter(|rule| query.is_covered_by(rule));
         let forced = named.filter_map(|rule| ucc_names::resolve(layer, query.collective, rule.algorithm.as_ref()?));
-        if let Some(choice) = forced.filter_map(|algorithm| self.best_radix(algorithm, query)).next() {
-            return Some(Choice { is_forced: true, ..choice });
-        }
-        let in_layer = algorithms_for(query.collective).filter(|algorithm| algorithm.layer == layer);
-        let fastest = fastest(in_layer.filter_map(|algorithm| self.best_radix(algorithm, query)));
-        fastest.filter(|choice| layer == Layer::Basic || choice.micros.is_finite())
+        let choice = forced.filter_map(|algorithm| self.best_radix(algorithm, query)).next()?;
+        Some(Choice { is_forced: true, ..choice })
     }
 
     fn best_radix(&self, algorithm: &'static Algorithm, query: &Query) -> Option<Choice> {

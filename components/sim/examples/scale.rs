@@ -35,8 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     let start = Instant::now();
-    let scenario =
-        Scenario { collective: Allreduce, count: 1 << 18, element: 4, ranks: 4096, nodes: 64, levels: vec![], fabric };
+    let scenario = Scenario { fabric, ..Scenario::new(Allreduce, 1 << 18, 4096, 64) };
     let report = scenario.report(&tuning)?;
     Ok(writeln!(stdout(), "4096 ranks on 64 nodes, 1 MiB, simulated in {:.1?}: {report}", start.elapsed())?)
 }

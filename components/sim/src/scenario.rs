@@ -1,9 +1,9 @@
 //! The question that `allhands simulate` asks.
 
-use allhands_cl::{Fabric, LEVELS};
+use allhands_cl::{Fabric, LEVELS, Precision};
 use allhands_schedule::Collective::{self, *};
 use allhands_schedule::{Plan, Rank, Task};
-use allhands_settings::Tuning;
+use allhands_settings::{TransportName, Tuning};
 
 use crate::memory::MOST_BYTES;
 use crate::reference::roles;
@@ -14,7 +14,7 @@ const MOST_RANKS: usize = 1 << 16;
 const MOST_TASKS: usize = 1 << 22;
 const MOST_CHUNKS: usize = 1 << 27;
 
-/// One call on a whole machine, with root zero, equal blocks, a ring's neighbours and exact arithmetic.
+/// One call on a whole machine, with root zero, equal blocks and a ring's neighbours.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     /// The kind.
@@ -23,22 +23,45 @@ pub struct Scenario {
     pub count: usize,
     /// The bytes in an element.
     pub element: usize,
+    /// See [`Precision`].
+    pub precision: Precision,
+    /// Whether a reduction is an average.
+    pub average: bool,
     /// The number of ranks.
     pub ranks: usize,
     /// The nodes over which they are spread.
     pub nodes: usize,
     /// The levels within a node, as [`Layout::with_levels`] takes them.
     pub levels: Vec<u32>,
-    /// The network between the nodes.
+    /// The transport between the nodes, unless the fabric implies one.
+    pub network: TransportName,
+    /// The network that it runs on.
     pub fabric: Fabric,
 }
 
 impl Scenario {
+    /// Exact arithmetic on 4-byte elements, on nodes without levels that TCP joins.
+    pub fn new(collective: Collective, count: usize, ranks: usize, nodes: usize) -> Self {
+        Self {
+            collective,
+            count,
+            element: 4,
+            precision: Precision::Exact,
+            average: false,
+            ranks,
+            nodes,
+            levels: Vec::new(),
+            network: TransportName::Tcp,
+            fabric: Fabric::default(),
+        }
+    }
+
     /// Runs the plans that would be chosen, checks them, and counts what they move.
     pub fn report(&self, tuning: &Tuning) -> Result<Report, Error> {
         self.check_arguments()?;
-        let layout = Layout::even(self.ranks, self.nodes).with_levels(&self.levels).with_fabric(self.fabric);
-        let operation = Operation::new(self.collective, self.count, self.element);
+        let Self { collective, count, element, precision, average, ranks, nodes, network, fabric, .. } = *self;
+        let layout = Layout { network, ..Layout::even(ranks, nodes) }.with_levels(&self.levels).with_fabric(fabric);
+        let operation = Operation { precision, average, ..Operation::new(collective, count, element) };
         check_effort(&layout, &operation, tuning)?;
         let jobs = [Job::on_all(&layout, operation, tuning)?];
         let outcome = Simulation::PROMPT.run(&layout, &jobs)?;

@@ -50,6 +50,11 @@ impl Elements {
         self.op().map_or(COMPOSE, Op::name)
     }
 
+    /// Whether the operation is `avg`.
+    pub fn is_average(self) -> bool {
+        self.op() == Some(Op::Avg)
+    }
+
     /// Whether the library can reduce them.
     pub fn is_defined(self) -> bool {
         self.predefined().is_none_or(|(element, op)| element.reducer(op).is_some())

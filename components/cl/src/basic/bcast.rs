@@ -15,7 +15,7 @@ pub fn knomial(p: &mut Planner, group: Group, args: Args) {
 
 pub fn knomial_cost(p: &Problem) -> f64 {
     let received = tree::relayed_bytes(p);
-    p.time(Load { sent: p.size() * p.copies(tree::fan_out(p)), received, ..tree::knomial_load(p) })
+    p.crossing_together().time(Load { sent: p.size() * p.copies(tree::fan_out(p)), received, ..tree::knomial_load(p) })
 }
 
 pub fn chain(p: &mut Planner, group: Group, args: Args) {
@@ -40,5 +40,6 @@ pub fn scatter_allgather(p: &mut Planner, group: Group, Args { root, dst, .. }: 
 pub fn scatter_allgather_cost(p: &Problem) -> f64 {
     let bytes = p.size();
     let relayed = p.size() / p.n();
-    p.time(Load { rounds: 2.0, relayed, messages: 2.0 * p.n(), sent: bytes, received: bytes, ..Load::NONE })
+    let load = Load { rounds: 2.0, relayed, messages: 2.0 * p.n(), sent: bytes, received: bytes, ..Load::NONE };
+    p.crossing_together().time(load)
 }

@@ -4,14 +4,14 @@
 //! broadcast back from a leader, which halves the rounds. But each rail carries the whole data, so this does not suit
 //! large calls or a network.
 
-use allhands_schedule::Collective::{Allgather, Allreduce, Bcast, ReduceScatter};
+use allhands_schedule::Collective::{Allgather, Allreduce, ReduceScatter};
 use allhands_schedule::Span;
 
 use super::by_node::ByNode;
 use super::reduce_scatter::rrs;
 use super::split;
 use crate::blocks::Args;
-use crate::cost::{Parts, Problem};
+use crate::cost::{Load, Parts, Problem};
 use crate::group::Split;
 use crate::planner::Planner;
 use crate::{Group, Medium};
@@ -82,13 +82,20 @@ fn pass_to_extra_ranks(p: &mut Planner, split: Split, result: Span) {
     }
 }
 
+/// One send, to all the extra ranks of a rail.
+fn extra_ranks_cost(p: &Problem, bytes: f64) -> f64 {
+    let Parts { smallest, largest, .. } = p.parts();
+    if smallest == largest {
+        return 0.0;
+    }
+    let extras = (largest.div_ceil(smallest) - 1) as f64;
+    p.node().time(Load { rounds: 1.0, relayed: bytes, messages: extras, sent: bytes, busy: 1.0 / extras, ..Load::NONE })
+}
+
 /// Given the bytes of the call within a part, and of that along a rail.
 fn cost(p: &Problem, within: usize, across: usize) -> f64 {
     if p.link.medium == Medium::Network {
         return f64::INFINITY;
     }
-    let Parts { smallest, largest, .. } = p.parts();
-    let with_extras = Problem { ranks: largest.div_ceil(smallest), ..p.node() };
-    let extra_ranks = if smallest < largest { with_extras.best(Bcast, across) } else { 0.0 };
-    p.node().best(p.collective, within) + p.rail().best(p.collective, across) + extra_ranks
+    p.node().best(p.collective, within) + p.rail().best(p.collective, across) + extra_ranks_cost(p, across as f64)
 }

@@ -3,7 +3,6 @@
 use allhands_schedule::Collective;
 
 use crate::cost::{Load, Parts, Problem, default_fragment_bytes};
-use crate::link_costs::LinkCosts;
 use crate::{Link, Medium};
 
 impl Problem {
@@ -24,8 +23,7 @@ impl Problem {
 
     /// One rank from each part of a node, while all other rails are as busy and share the links between the parts.
     pub(super) fn rail(&self) -> Self {
-        let sharing = (self.parts().smallest as f64 / self.costs.parallel_ranks).max(1.0);
-        Self { costs: LinkCosts { per_byte: self.costs.per_byte * sharing, ..self.costs }, ..self.leaders() }
+        self.crossing_together().leaders()
     }
 
     /// The time of the best flat algorithm for another call on the same ranks.

@@ -17,8 +17,7 @@ fn count(collective: Collective, ranks: usize, bytes: usize) -> usize {
 
 fn report(collective: Collective, bytes: usize, ranks: usize, nodes: usize, levels: &[u32]) -> Report {
     let count = count(collective, ranks, bytes);
-    let levels = levels.to_vec();
-    Scenario { collective, count, element: 4, ranks, nodes, levels, fabric: Fabric::default() }
+    Scenario { levels: levels.to_vec(), ..Scenario::new(collective, count, ranks, nodes) }
         .report(&Tuning::default())
         .unwrap()
 }
@@ -79,6 +78,12 @@ fn a_broadcast_enters_each_socket_and_each_cache_once() {
         let [_, socket, _, cache, _] = outcome.traffic.levels;
         assert_eq!((socket.bytes, cache.bytes), (bytes, 7 * bytes));
     }
+}
+
+#[test]
+fn a_large_reduce_leaves_each_socket_once() {
+    let report = report(Reduce, 2 * MIB, 64, 1, &[2]);
+    assert!(is_near(report.levels[0].sent, 1.0), "{report}");
 }
 
 #[test]
@@ -221,7 +226,7 @@ fn large_messages_load_each_link_little_on_any_network() {
     for fabric in [Fabric::Tcp { mbits: Some(1000) }, Fabric::Rdma { mbits: 25_000 }, Fabric::Rdma { mbits: 400_000 }] {
         for collective in [Allreduce, Bcast, Allgather, ReduceScatter] {
             let count = count(collective, 32, 4 * MIB);
-            let scenario = Scenario { collective, count, element: 4, ranks: 32, nodes: 4, levels: vec![2], fabric };
+            let scenario = Scenario { levels: vec![2], fabric, ..Scenario::new(collective, count, 32, 4) };
             let report = scenario.report(&Tuning::default()).unwrap();
             let link = &report.levels[0];
             assert!(is_near(link.sent, 1.1) && is_near(link.received, 1.1), "{collective} on {fabric:?}: {report}");

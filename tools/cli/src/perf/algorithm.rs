@@ -4,7 +4,7 @@ use std::fmt;
 
 use allhands_cl::{Aliasing, Choice, Layer, Planned, Shape};
 use allhands_core::Collective::NeighborAlltoallv;
-use allhands_core::{Extent, Op, Slot, Span};
+use allhands_core::{Extent, Slot, Span};
 use anyhow::Result;
 
 use super::Call;
@@ -85,7 +85,7 @@ fn shape(call: Call) -> Shape {
     if collective.reduces() {
         shape.element = elements.size() as u32;
         shape.precision = elements.precision();
-        shape.average = elements.op() == Some(Op::Avg);
+        shape.average = elements.is_average();
     }
     shape
 }

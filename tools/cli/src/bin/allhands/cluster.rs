@@ -5,7 +5,7 @@ use allhands_cli::elements::Elements;
 use allhands_cli::flags::number;
 use allhands_cli::words::counted;
 use allhands_core::Collective;
-use allhands_core::settings::{Config, TeamFacts, Tuning};
+use allhands_core::settings::{Config, TeamFacts, TransportName, Tuning};
 use allhands_sim::Layout;
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -34,13 +34,18 @@ impl Cluster {
         config.settings().topology.unwrap_or_default()
     }
 
+    pub fn network(config: &Config) -> TransportName {
+        if config.settings().transports.names(TransportName::Ucp) { TransportName::Ucp } else { TransportName::Tcp }
+    }
+
     pub fn fabric(&self) -> Fabric {
         let mbits = self.gbits.map(|gbits| gbits as u32 * 1000);
         if self.rdma { Fabric::Rdma { mbits: mbits.unwrap_or(DEFAULT_RDMA_MBITS) } } else { Fabric::Tcp { mbits } }
     }
 
     pub fn layout(&self, config: &Config) -> Layout {
-        Layout::even(self.ranks, self.nodes).with_levels(&Self::levels(config)).with_fabric(self.fabric())
+        let nodes = Layout { network: Self::network(config), ..Layout::even(self.ranks, self.nodes) };
+        nodes.with_levels(&Self::levels(config)).with_fabric(self.fabric())
     }
 
     /// The tuning that a team of all ranks would have, with the sections of `ucc.conf` that match it.

@@ -10,7 +10,6 @@ use clap::Args;
 use crate::cluster::Cluster;
 
 #[derive(Args)]
-#[command(mut_arg("op", |op| op.hide(true)))]
 pub struct Flags {
     #[command(flatten)]
     cluster: Cluster,
@@ -25,10 +24,19 @@ pub fn main(Flags { cluster, calls }: &Flags) -> Result<()> {
     let tuning = cluster.tuning(&config)?;
     for collective in calls.collectives() {
         let elements = calls.elements(collective);
-        let element = elements.size();
         for count in calls.counts(collective) {
-            let levels = Cluster::levels(&config);
-            let scenario = Scenario { collective, count, element, ranks, nodes, levels, fabric: cluster.fabric() };
+            let scenario = Scenario {
+                collective,
+                count,
+                element: elements.size(),
+                precision: elements.precision(),
+                average: elements.is_average(),
+                ranks,
+                nodes,
+                levels: Cluster::levels(&config),
+                network: Cluster::network(&config),
+                fabric: cluster.fabric(),
+            };
             let title = cluster.describe(collective, count, elements);
             let report = scenario.report(&tuning).context(title.clone())?;
             writeln!(io::stdout(), "{title}\n{report}\n")?;

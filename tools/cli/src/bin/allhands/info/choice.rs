@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use allhands_cl::{Choice, Group, Layer, Policy};
 use allhands_cli::flags::{Calls, number};
-use allhands_core::settings::{Config, TransportName};
-use allhands_core::{Op, Rank};
+use allhands_core::Rank;
+use allhands_core::settings::Config;
 use anyhow::Result;
 use clap::Args;
 
@@ -29,9 +29,6 @@ pub fn explain(Flags { cluster, oversubscription, calls }: &Flags, config: &Conf
     let mut layout = cluster.layout(config);
     layout.oversubscription = *oversubscription as f64;
     let topology = layout.topology(&Vec::from_iter(0..cluster.ranks as Rank));
-    if config.settings().transports.names(TransportName::Ucp) {
-        layout.network = TransportName::Ucp;
-    }
     let policy = layout.policy(&tuning);
     for collective in calls.collectives() {
         let elements = calls.elements(collective);
@@ -40,7 +37,7 @@ pub fn explain(Flags { cluster, oversubscription, calls }: &Flags, config: &Conf
             if collective.reduces() {
                 call.shape.element = elements.size() as u32;
                 call.shape.precision = elements.precision();
-                call.shape.average = elements.op() == Some(Op::Avg);
+                call.shape.average = elements.is_average();
             }
             let title = cluster.describe(collective, count, elements);
             writeln!(io::stdout(), "{title}: {}", explanation(&policy, topology.group(0), &call))?;
@@ -56,7 +53,8 @@ fn explanation(policy: &Policy, team: Group, call: &allhands_cl::Call) -> String
     };
     let mut alternatives = policy.alternatives(team, call);
     alternatives.sort_by(|left, right| left.micros.total_cmp(&right.micros));
-    let mut text = format!("{choice}\n  Why: {}.\n", reason(policy, choice, &alternatives));
+    let why = reason(policy, choice, &alternatives, policy.picks_layer_by_time(team, call));
+    let mut text = format!("{choice}\n  Why: {why}.\n");
     if let stages @ [_, _, ..] = plan.graph(0).stages() {
         let labels: Vec<_> = stages.iter().map(|stage| &stage.label[..]).collect();
         text += &format!("  Stages on rank 0: {}\n", labels.join(" > "));
@@ -80,13 +78,15 @@ fn explanation(policy: &Policy, team: Group, call: &allhands_cl::Call) -> String
     text
 }
 
-fn reason(policy: &Policy, choice: Choice, alternatives: &[Choice]) -> String {
+fn reason(policy: &Policy, choice: Choice, alternatives: &[Choice], is_by_time: bool) -> String {
     let hier: Vec<_> = alternatives.iter().filter(|other| other.algorithm.layer == Layer::Hier).collect();
+    let hier_suits = hier.iter().any(|other| other.micros.is_finite());
     let layer = match choice.algorithm.layer {
+        _ if is_by_time && hier_suits => "within a node the layers compete by modelled time",
         Layer::Hier => "the hier layer has the higher score",
         Layer::Basic if !policy.tuning.hier => "UCC_CLS leaves the hier layer out",
         Layer::Basic if hier.is_empty() => "no hier algorithm applies to this call and these ranks",
-        Layer::Basic if hier.iter().all(|other| other.micros.is_infinite()) => "no hier algorithm suits this call",
+        Layer::Basic if !hier_suits => "no hier algorithm suits this call",
         Layer::Basic => "a *_TUNE rule gives the basic layer the higher score",
     };
     let algorithm = match (choice.is_forced, policy.tuning.reproducible) {
