@@ -6,6 +6,9 @@ use crate::isa::{Isa, Loop, compiled_for};
 use crate::sink::{BLOCK, LINE, Sink, Sinks};
 use crate::string_copy::{self, string_copy};
 
+/// A longer copy waits for the outer caches in any case, and their prefetchers do better going forwards.
+const MAX_BACKWARD_BYTES: usize = 64 << 10;
+
 /// Payload may hold padding, so it is never assumed to be initialised.
 type Block = MaybeUninit<[u8; BLOCK]>;
 
@@ -45,12 +48,15 @@ pub(crate) unsafe fn copy_with(isa: Isa, from: *const u8, first: Sink, second: O
     // SAFETY: the contract is the caller's, and no sink overlaps the source any more.
     unsafe {
         let copy_in_loop = |sinks| compiled_for::<Transfer>(isa)(&Transfer { from, sinks }, 0, bytes);
-        if !string_copy::is_wanted(last, bytes) || is_slightly_ahead(last, from) {
+        let takes_string = |sink| string_copy::is_wanted(sink, bytes) && !is_slightly_ahead(sink, from);
+        if !takes_string(last) {
             return copy_in_loop(sinks);
         }
         string_copy(from, last.at, bytes);
-        if sinks.second.is_some() {
-            copy_in_loop(Sinks { second: None, ..sinks });
+        match sinks.second {
+            Some(_) if takes_string(sinks.first) => string_copy(from, sinks.first.at, bytes),
+            Some(_) => copy_in_loop(Sinks { second: None, ..sinks }),
+            None => {}
         }
     }
 }
@@ -142,7 +148,7 @@ impl Transfer {
     /// Copies a whole number of blocks.
     #[inline(always)]
     unsafe fn blocks<const WIDTH: usize>(self, start: usize, end: usize) {
-        let goes_backwards = self.aliases();
+        let goes_backwards = end - start <= MAX_BACKWARD_BYTES && self.aliases();
         let mut offset = if goes_backwards { end - BLOCK } else { start };
         let step = if goes_backwards { BLOCK.wrapping_neg() } else { BLOCK };
         for _ in 0..(end - start) / BLOCK {

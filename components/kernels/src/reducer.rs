@@ -227,7 +227,8 @@ impl Reducer {
 
     unsafe fn fold_long(&self, fold: &Fold<'_>, bytes: usize) {
         let Sinks { first, second } = fold.sinks;
-        if let Some(second) = second.filter(|sink| string_copy::is_wanted(*sink, bytes) && first.store == Store::Cached)
+        if let Some(second) =
+            second.filter(|sink| string_copy::is_wanted(*sink, bytes) && first.store != Store::Streaming)
         {
             // SAFETY: both sinks have this length, and lie apart.
             return unsafe {

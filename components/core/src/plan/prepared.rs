@@ -174,7 +174,11 @@ fn describe(
 fn final_store(shape: Shape, [_, output]: [usize; 2]) -> Store {
     // In place, the lines have just been read, so streaming would save no traffic.
     let is_read_first = shape.aliasing != Aliasing::Separate && shape.collective.reduces();
-    if output >= UNCACHEABLE_BYTES && !is_read_first { Store::Streaming } else { Store::Cached }
+    match output {
+        ..UNCACHEABLE_BYTES => Store::for_private_copy(output),
+        _ if is_read_first => Store::Cached,
+        _ => Store::Streaming,
+    }
 }
 
 #[inline]
