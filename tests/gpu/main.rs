@@ -149,6 +149,7 @@ const CASES: &[Case] = &[
     case("default_stream_and_free", "2", || Rank::run_twice(default_stream::survives_a_free)),
     case("threads", "2", || Rank::run_twice(threads::eight_teams)),
     case("threads_nodes", "1+1", || Rank::run_twice(threads::eight_teams)).with(&[SMALL_STAGING]),
+    case("threads_through_host", "2", || Rank::run_twice(threads::eight_teams)).with(&[("ALLHANDS_CUDA_WINDOW", "0")]),
     case("threads_as_ranks", "1", || Rank::run_as_threads(3, |rank| rank.min(1), threads::as_ranks)),
     case("illegal_address", "3", faults::illegal_address),
     case("illegal_address_nodes", "2+1", faults::illegal_address),

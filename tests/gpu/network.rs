@@ -1,5 +1,7 @@
 //! The ways between the pretend nodes. All stay on loopback.
 
+use allhands_tl::ucp::{Findings, probe};
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Network {
     Tcp,
@@ -48,17 +50,19 @@ impl Network {
         ]
     }
 
-    /// For one of UCX. A copy that the user has named is never passed over: if it is broken, the cases fail.
+    /// For one of UCX.
     pub fn why_unavailable(self) -> Option<String> {
-        if std::env::var_os("ALLHANDS_UCX_LIBRARY").is_some() {
-            return None;
-        }
-        match allhands_tl::ucp::probe(None) {
-            Err(error) => Some(error.to_string()),
-            Ok(ucx) if self == Self::UcxDevice && !ucx.reaches_device_memory() => {
-                Some(format!("{ucx} cannot take GPU memory"))
-            }
-            Ok(_) => None,
-        }
+        let lacks_cuda = |ucx: &Findings| self == Self::UcxDevice && !is_ucx_named() && !ucx.reaches_device_memory();
+        let without_cuda = || probe(None).ok().filter(lacks_cuda).map(|ucx| format!("{ucx} cannot take GPU memory"));
+        why_no_ucx().map(|error| error.to_string()).or_else(without_cuda)
     }
+}
+
+pub fn why_no_ucx() -> Option<std::io::Error> {
+    if is_ucx_named() { None } else { probe(None).err() }
+}
+
+/// A copy that the user has named is never passed over: if it is broken, the cases fail.
+fn is_ucx_named() -> bool {
+    std::env::var_os("ALLHANDS_UCX_LIBRARY").is_some()
 }

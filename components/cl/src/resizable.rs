@@ -117,7 +117,9 @@ impl Resizer {
     #[inline]
     pub fn fits(&self, counts: Counts) -> bool {
         let has_one_pattern = !self.rule.class.is_sparse && !self.rule.bundles_small_blocks;
-        has_one_pattern || self.pattern(counts).eq(self.built_for.iter().copied())
+        // An in-place alltoallv may or may not list the blocks of its input.
+        let has_same_lists = counts.lens().count() == self.built_for.len();
+        has_same_lists && (has_one_pattern || self.pattern(counts).eq(self.built_for.iter().copied()))
     }
 
     /// Gives `plan` counts that [`fit`](Self::fits) and have been checked. Gives how far it then reaches into each buffer.

@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicU32;
 
 use cudarc::driver::sys::{CUstreamCaptureStatus, CUstreamWaitValue_flags};
 
-use crate::context::Current;
-use crate::error::{Error, Result, cu};
-use crate::{Context, Event, RawStream, Stream};
+use crate::context::{BesideCapture, Current};
+use crate::error::{Error, Result, cu, is_done};
+use crate::{Context, Event, RawStream, Stream, api};
 
 /// A stream whose context is current on this thread.
 pub struct Enqueuer {
@@ -69,6 +69,13 @@ impl Enqueuer {
     /// Tells the capture that the stream is in from all others.
     pub fn capture(&self) -> Option<u64> {
         self.capture
+    }
+
+    /// Whether all its work is done. Not in a capture.
+    pub fn is_idle(&self) -> Result<bool> {
+        let _mode = BesideCapture::new();
+        // SAFETY: the stream's maker vouched for it.
+        is_done("cuStreamQuery", unsafe { api::cuStreamQuery(self.raw.raw()) })
     }
 
     /// Copies between pinned or device memory.

@@ -1,4 +1,6 @@
 /* Calls with the same arguments, whose request the library keeps from one to the next. */
+#include <malloc.h>
+
 #include "call.h"
 
 enum { ROUNDS = 5 };
@@ -102,6 +104,40 @@ CASE(a_team_with_kept_requests_gives_way_to_one_with_its_id, 2) {
         struct team team = open_team(world.context, mapped_team_params(rank, strided(0, 1, ranks), 5), ranks);
         free_call(repeated(small_allreduce(team)));
         close_team(team);
+    }
+    stop();
+}
+
+static size_t heap_bytes(void) { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
+/* In reproducible mode, an inner rank of the tree needs megabytes of scratch for a large reduce. */
+CASE(kept_requests_do_not_hold_the_scratch_of_large_calls, 4) {
+    setenv("ALLHANDS_REPRODUCIBLE", "y", 1);
+    start();
+    static float in[2 << 20], out[2 << 20];
+    ucc_coll_args_t large = allreduce_args(in, out, 2 << 20, UCC_DT_FLOAT32, UCC_OP_SUM);
+    large.coll_type = UCC_COLL_TYPE_REDUCE, large.root = 0;
+    run(world, large);
+    size_t before = heap_bytes();
+    for (int count = 1; count <= 8; count++) {
+        free_call(repeated(new_call(world, UCC_COLL_TYPE_ALLREDUCE, count, 0, false)));
+        run(world, large);
+    }
+    CHECK(heap_bytes() < before + (4 << 20));
+    stop();
+}
+
+CASE(an_alltoallv_in_place_may_follow_one_that_has_equal_buffers_or_no_data, 2) {
+    start();
+    for (int32_t count = 0; count < 2; count++) {
+        int32_t data[] = {10 * rank, 10 * rank + 1}, counts[] = {count, count}, ones[] = {1, 1}, offsets[] = {0, 1};
+        ucc_coll_args_t args = coll_args(UCC_COLL_TYPE_ALLTOALLV, 0);
+        args.src.info_v = args.dst.info_v = host_v(data, counts, offsets, UCC_DT_INT32);
+        run(world, args);
+        args = coll_args(UCC_COLL_TYPE_ALLTOALLV, UCC_COLL_ARGS_FLAG_IN_PLACE);
+        args.dst.info_v = host_v(data, ones, offsets, UCC_DT_INT32);
+        run(world, args);
+        for (int peer = 0; peer < 2; peer++) EQUAL(data[peer], count ? 10 * rank + peer : 10 * peer + rank);
     }
     stop();
 }

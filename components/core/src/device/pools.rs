@@ -14,7 +14,8 @@ pub(super) struct Pools {
     idle_streams: ByContext<Arc<Stream>>,
     spare_streams: ByContext<Vec<Stream>>,
     window_kernels: ByContext<WindowKernels>,
-    copy_kernels: ByContext<CopyKernel>,
+    /// `None` where the kernel cannot be loaded.
+    copy_kernels: ByContext<Option<CopyKernel>>,
 }
 
 type ByContext<T> = Arc<Mutex<HashMap<u64, T>>>;
@@ -58,12 +59,16 @@ impl Pools {
 
     /// Where that fails, as on an old or a full card, the driver does all copies.
     pub fn load_copy_kernel(&self, context: &Arc<Context>, _: &NoHeldStreams) {
-        let _ = get_or_make(&self.copy_kernels, context, || CopyKernel::load(context));
+        let _ = get_or_make(&self.copy_kernels, context, || Ok(CopyKernel::load(context).ok()));
+    }
+
+    pub fn has_tried_copy_kernel(&self, context: &Context) -> bool {
+        self.copy_kernels.lock().unwrap_or_else(PoisonError::into_inner).contains_key(&context.id())
     }
 
     /// `None` unless it has been loaded.
     pub fn copy_kernel(&self, context: &Context) -> Option<CopyKernel> {
-        self.copy_kernels.lock().unwrap_or_else(PoisonError::into_inner).get(&context.id()).cloned()
+        self.copy_kernels.lock().unwrap_or_else(PoisonError::into_inner).get(&context.id())?.clone()
     }
 }
 

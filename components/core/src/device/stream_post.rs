@@ -110,7 +110,8 @@ impl StreamPost {
         let Some(post) = self.handoff.post().take() else { return };
         let course = match self.course {
             Course::Negotiate(wait) => self.agree(&post, wait, stream, caller),
-            _ => Ok(self.course.clone()),
+            Course::Host(_) => self.load_copy_kernel(stream, caller).map(|()| self.course.clone()),
+            Course::Route(..) => Ok(self.course.clone()),
         };
         if let Ok(Course::Route(route, _)) = &course {
             route.await_plain_posts(post.record.id, &self.devices.control, caller);
@@ -207,6 +208,21 @@ impl StreamPost {
         };
         state.routes.decide((self.team.key, post.channel), decision, &self.devices.job, &self.devices.control)?;
         Ok(Course::of(&state, &self.team, Some(prepared), post.channel, false))
+    }
+
+    /// For a program whose calls never set a route up. Loading waits for all of the GPU's work, so it is left to a post that
+    /// finds its stream idle.
+    fn load_copy_kernel(&self, stream: &Enqueuer, caller: &impl Caller) -> Result<(), Error> {
+        let (pools, context) = (&self.devices.pools, stream.context());
+        if pools.has_tried_copy_kernel(context) || stream.capture().is_some() || !stream.is_idle()? {
+            return Ok(());
+        }
+        let Some(exclusion) = NoHeldStreams::new() else { return Ok(()) };
+        let (pools, context) = (pools.clone(), context.clone());
+        beside_progress(caller, move || {
+            pools.make_spare_streams(&context, &exclusion);
+            pools.load_copy_kernel(&context, &exclusion);
+        })
     }
 
     /// Does what waits for all of the GPU's work, if no call holds a stream. Later on, one that does may need the set-up.

@@ -18,7 +18,7 @@ pub struct KeptRequest {
 impl KeptRequest {
     /// For a request that has just had its init. `None` unless it is of a kind that can be repeated.
     pub fn new(request: &Request) -> Option<Self> {
-        request.with_requests(|requests, index| requests.is_repeatable(index)).ok()?.then(|| {
+        request.with_requests(|requests, index| requests.prepare_to_repeat(index)).ok()?.then(|| {
             let claim = request.0.custody().claim + 1;
             request.0.set_custody(Custody { claim, holder: Holder::CallerForKeeper });
             Self { status: request.0.clone(), claim }

@@ -17,8 +17,11 @@ pub struct RepeatedCall {
 impl RepeatedCall {
     /// `None` unless the request is done, and of a kind that can be repeated.
     pub fn new(request: Request) -> Option<Self> {
+        if request.status() != Status::Done {
+            return None;
+        }
         let repetition = request.with_requests(|requests, index| requests.repetition(index)).ok()??;
-        (request.status() == Status::Done).then_some(Self { repetition, request })
+        Some(Self { repetition, request })
     }
 
     /// Gives it another input and output in host memory, with the same lengths. It must have data, and neither hooks nor

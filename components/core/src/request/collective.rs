@@ -19,6 +19,8 @@ use crate::team::{CallIdentity, Sequence};
 
 /// A barrier's one-byte input and output come first in the scratch.
 const TOKEN_BYTES: usize = 16;
+/// The scratch that a kept request may hold beyond its need.
+const KEPT_SPARE_BYTES: usize = 64 << 10;
 /// How many resizable plans a state keeps beside the one that it uses.
 const SPARE_PLANS: usize = 4;
 
@@ -140,6 +142,28 @@ impl CollectiveState {
     #[inline]
     pub fn spare_bytes(&self) -> usize {
         self.scratch.len() + self.spare_plan_bytes
+    }
+
+    /// For a request that is kept for long, and is not running. Gives up the scratch if far less will do.
+    #[cold]
+    pub fn shed_spare_memory(&mut self) -> Option<Vec<u8>> {
+        self.spare_plans.clear();
+        self.spare_plan_bytes = 0;
+        let needed = TOKEN_BYTES + self.prepared.plan.scratch_bytes();
+        (self.scratch.len() > needed + KEPT_SPARE_BYTES).then(|| {
+            let spare = std::mem::replace(&mut self.scratch, vec![0; needed]);
+            let [src, dst] = [Slot::Src, Slot::Dst].map(|slot| self.buffers.slot(slot));
+            self.set_buffers(src, dst).expect("it has had these buffers");
+            spare
+        })
+    }
+
+    /// For a state that has yet to take on its call.
+    #[cold]
+    pub fn adopt_scratch(&mut self, scratch: Vec<u8>) {
+        if scratch.len() > self.scratch.len() {
+            self.scratch = scratch;
+        }
     }
 
     #[cold]

@@ -30,6 +30,8 @@ pub(super) struct Pool<Owner> {
     idle_collectives: Vec<usize>,
     idle_transfers: Vec<usize>,
     spare_bytes: usize,
+    /// What a kept request has given up, for the next call.
+    shed_scratch: Option<Vec<u8>>,
 }
 
 impl<Owner> Pool<Owner> {
@@ -37,7 +39,7 @@ impl<Owner> Pool<Owner> {
         let mut slots = Vec::with_capacity(PREALLOCATED);
         // The compiler would otherwise ask for zeroed pages, and leave them untouched.
         std::hint::black_box(slots.spare_capacity_mut()).fill_with(MaybeUninit::zeroed);
-        Self { slots, idle_collectives: Vec::new(), idle_transfers: Vec::new(), spare_bytes: 0 }
+        Self { slots, idle_collectives: Vec::new(), idle_transfers: Vec::new(), spare_bytes: 0, shed_scratch: None }
     }
 
     /// Loads a collective into an idle slot, and gives its index.
@@ -53,11 +55,21 @@ impl<Owner> Pool<Owner> {
         let index = self.idle_collectives.pop().unwrap_or_else(|| self.grow(owner, team, new));
         let collective = self.slots[index].state.work.collective();
         self.spare_bytes -= collective.spare_bytes();
+        if let Some(scratch) = self.shed_scratch.take() {
+            collective.adopt_scratch(scratch);
+        }
         if let Err(error) = collective.load(prepared, operation) {
             self.give_back(index);
             return Err(error);
         }
         Ok(index)
+    }
+
+    /// A request that is kept does not come back for long, so it must not take an earlier call's scratch along.
+    pub fn shed_spare_memory(&mut self, index: usize) {
+        if let Some(scratch) = self.slots[index].state.work.collective().shed_spare_memory() {
+            self.shed_scratch = Some(scratch);
+        }
     }
 
     /// The index of an idle slot for a point-to-point call.

@@ -35,23 +35,32 @@ impl Repetition {
 }
 
 impl<Owner> Requests<Owner> {
-    /// It is not if an init does more: a call on a GPU is negotiated there, and coll-trace has a line for each.
-    pub fn is_repeatable(&self, index: usize) -> bool {
+    /// Readies a request that is not running for being kept, and says whether it can be repeated. It cannot if an init does
+    /// more: a call on a GPU is negotiated there, and coll-trace has a line for each.
+    pub fn prepare_to_repeat(&mut self, index: usize) -> bool {
         let state = self.state(index);
         let is_single = matches!(&state.work, Work::Collective(own) if own.identity.is_ordered_and_single());
-        is_single && state.device.is_none() && !self.job.log.traces(Level::Info)
+        let is_repeatable = is_single && state.device.is_none() && !self.job.log.traces(Level::Info);
+        if is_repeatable {
+            self.pool.shed_spare_memory(index);
+        }
+        is_repeatable
     }
 
-    pub fn repetition(&self, index: usize) -> Option<Repetition> {
-        let state = self.state(index);
-        let Work::Collective(collective) = &state.work else { return None };
-        self.is_repeatable(index).then(|| Repetition {
-            buffers: collective.buffers,
-            site: collective.site,
-            team: state.team.clone(),
-            prepared: collective.prepared.clone(),
-            suits_fast_post: state.suits_fast_post(),
-            team_index: state.team_index,
+    /// For a request that is done.
+    pub fn repetition(&mut self, index: usize) -> Option<Repetition> {
+        self.prepare_to_repeat(index).then(|| {
+            let state = &mut self.pool[index].state;
+            let suits_fast_post = state.suits_fast_post();
+            let collective = state.work.collective();
+            Repetition {
+                buffers: collective.buffers,
+                site: collective.site,
+                team: state.team.clone(),
+                prepared: collective.prepared.clone(),
+                suits_fast_post,
+                team_index: state.team_index,
+            }
         })
     }
 
