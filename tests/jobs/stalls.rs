@@ -88,8 +88,9 @@ fn the_status_shows_what_each_rank_is_in_or_last_did() {
         let (row, column) = row_and_column(&context)?;
         context.world().bcast(&mut [0u8; 3], 0)?;
         if context.rank() == 3 {
-            let status = await_status(&context, |status| status.contains("rank 0 waits for rank 2"));
-            assert!(status.starts_with("stall for "), "{status}");
+            // Each rank notices in its own time that it is blocked.
+            let status = await_status(&context, |status| status.matches("has waited for").count() == 3);
+            assert!(status.starts_with("stall for ") && status.contains("rank 0 waits for rank 2"), "{status}");
             let line_of = |rank| status.lines().find(|line| line.starts_with(&format!("rank {rank} on "))).unwrap();
             assert!(line_of(3).contains("last did call 1 (bcast of 3 bytes, root 0)"), "{status}");
             assert!(line_of(2).contains("has waited for") && line_of(2).contains("(ranks 2, 3)"), "{status}");

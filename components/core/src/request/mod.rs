@@ -8,7 +8,7 @@
 //! | `pool` | Keeps states and their memory from one call to the next |
 //! | `lifecycle` | Init, start, a turn, completion and finalize |
 //! | `fast_post` | Start and first turn in one, for a small call |
-//! | `repetition` | Makes a call again without an init |
+//! | `repetition`, `keeping` | Make a call again without an init |
 //! | `short_messages` | Blocking sends and receives that need no request |
 //! | `executor` | Runs a schedule's tasks on host memory |
 //! | `packed` | The same for buffers with gaps |
@@ -19,6 +19,7 @@ mod collective;
 mod device;
 mod executor;
 mod fast_post;
+mod keeping;
 mod lifecycle;
 mod packed;
 mod pool;
