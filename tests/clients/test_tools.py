@@ -209,9 +209,11 @@ def test_tune_writes_rules_that_load_and_never_overwrites():
     tune = [ALLHANDS, "tune", *job, "-c", "allreduce,barrier,allreduce", "-b", 64, "-e", "4k", "-f", 64]
     run(*tune, env=handicap).succeeded()
     written = Path("ucc.conf").read_text()
-    winner = re.search(r"\[team_size=4 ppn=2 nnodes=2\]\nUCC_CL_BASIC_TUNE=.*allreduce:\d+-16385:\[4\]:inf:@(\w+)", written)[1]
+    # A flat algorithm may win, or a hierarchical one without a pipeline.
+    rule = r"\[team_size=4 ppn=2 nnodes=2\]\n(?:.+\n)*?UCC_(CL_\w+)_TUNE=.*allreduce:\d+-16385:\[4\]:inf:@(\w+)"
+    layer, winner = re.search(rule, written).groups()
     traced = run(ALLHANDS, "perftest", *job, "-b", "4k", "-n", 1, env={"UCC_CONFIG_FILE": "ucc.conf", "UCC_COLL_TRACE": "info"})
-    assert re.search(rf"4096, float32.*CL_BASIC.*; algorithm {winner}", traced.succeeded().output)
+    assert re.search(rf"4096, float32.*{layer}.*; algorithm {winner}", traced.succeeded().output)
 
     assert "pass --force" in run(*tune).diagnosis()
     assert Path("ucc.conf").read_text() == written
