@@ -118,11 +118,11 @@ impl Policy<'_> {
     fn layers_compete(&self, query: &Query) -> bool {
         let Tuning { basic, hier, basic_rules, hier_rules, .. } = self.tuning;
         let is_scored = |rule: &Rule| rule.score.is_some() && query.is_covered_by(rule);
-        let is_left_to_us = *basic
+        query.group.link().medium == Medium::Shared
+            && *basic
             && *hier
             && !basic_rules.iter().chain(hier_rules).any(is_scored)
-            && [Layer::Hier, Layer::Basic].into_iter().all(|layer| self.forced_in(layer, query).is_none());
-        query.group.link().medium == Medium::Shared && is_left_to_us
+            && [Layer::Hier, Layer::Basic].into_iter().all(|layer| self.forced_in(layer, query).is_none())
     }
 
     fn score(&self, layer: Layer, query: &Query) -> u32 {

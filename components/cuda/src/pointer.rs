@@ -28,6 +28,11 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// Whether a kernel on that GPU can use it without access to a peer.
+    pub fn is_reachable_from(&self, device: usize) -> bool {
+        self.is_managed || self.device == device
+    }
+
     /// The allocation that holds `address`, unless that is host memory. It creates no context.
     pub fn at(address: usize) -> Result<Option<Self>> {
         if let Err(unusable) = driver_version() {

@@ -63,7 +63,7 @@ impl Enqueued {
         let base = own_copy.address();
         // One stream may block a copy queue. The driver's copies are faster where processes take turns on a GPU.
         let is_one_of_several = pools.host_copies.serves_other_streams(own_copy, stream);
-        let is_in_reach = |start: &Allocation| start.is_managed || start.device == stream.context().device();
+        let is_in_reach = |start: &Allocation| start.is_reachable_from(stream.context().device());
         let takes_kernel = is_one_of_several && starts.iter().flatten().all(is_in_reach);
         let kernel = if takes_kernel { pools.copy_kernel(stream.context()) } else { None };
         // SAFETY: the caller's promise. The copy is kept as long, and the calls that share it follow each other.

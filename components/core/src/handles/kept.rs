@@ -16,8 +16,11 @@ pub struct KeptRequest {
 }
 
 impl KeptRequest {
-    /// For a request that has just had its init. `None` unless it is of a kind that can be repeated.
+    /// For a request that has just had its init. `None` unless it can be repeated.
     pub fn new(request: &Request) -> Option<Self> {
+        if may_use_gpu() {
+            return None;
+        }
         request.with_requests(|requests, index| requests.prepare_to_repeat(index)).ok()?.then(|| {
             let claim = request.0.custody().claim + 1;
             request.0.set_custody(Custody { claim, holder: Holder::CallerForKeeper });

@@ -175,8 +175,8 @@ impl Outbox {
         readers: impl Iterator<Item = usize>,
         len: usize,
     ) -> Result<Option<(Region, Store)>, Fault> {
-        let Some(distance) = self.farthest(readers) else { return Ok(None) };
         let Some(Backing { segment, pool }) = self.backing.as_ref().filter(|_| len > INLINE) else { return Ok(None) };
+        let Some(distance) = self.farthest(readers) else { return Ok(None) };
         let Some(chunk) = lock(pool).take(len)? else { return Ok(None) };
         let region = segment.region(pool::offset_of(segment, chunk), len).expect("the chunk is mapped");
         Ok(Some((region, self.stores.begin(distance, Write { len, is_send_buffer: true }))))

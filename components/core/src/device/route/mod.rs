@@ -309,8 +309,7 @@ impl Route {
         };
         let extents = extents_of(prepared);
         [0, 1].map(|slot| {
-            let is_here =
-                call.starts[slot].is_some_and(|start| start.is_managed || start.device == self.context().device());
+            let is_here = call.starts[slot].is_some_and(|start| start.is_reachable_from(self.context().device()));
             extents[slot] > 0 && !(is_here && call.post.regions[slot].address().is_multiple_of(alignment))
         })
     }
