@@ -193,7 +193,7 @@ impl Team {
             call.arguments.init(self.core(), views.src, views.dst, Usage::default())?
         };
         post(&request)?;
-        let is_point_to_point = matches!(call.arguments, Arguments::PointToPoint(_));
+        let is_point_to_point = matches!(call.arguments, Arguments::PointToPoint(_) | Arguments::Paired(_));
         let key = scope.running.borrow_mut().insert(Started { request, team: self.clone(), is_point_to_point });
         Ok(Pending { running: &scope.running, key, in_flight })
     }

@@ -88,6 +88,17 @@ class Calls(Generic[Result]):
         """Gives each member its block of every `src`, in rank order."""
         return self._call("alltoall", src, dst, src_counts=src_counts, dst_counts=dst_counts, stream=stream)
 
+    def paired_send(self, src: object, to: int, tag: int = 0, *, stream: Stream = None) -> Result:
+        """Sends `src` to another member's `paired_recv` of the same size. Only those two make the call.
+
+        Unlike a `send`, on a stream it runs as a kernel or on NCCL, and can be captured in a graph.
+        """
+        return cast("Result", self._team.paired(src, to, True, tag, self.timeout, self._is_blocking, stream))
+
+    def paired_recv(self, dst: object, source: int, tag: int = 0, *, stream: Stream = None) -> Result:
+        """Receives the next `paired_send` with this tag from `source`. A message of another size fails the team."""
+        return cast("Result", self._team.paired(dst, source, False, tag, self.timeout, self._is_blocking, stream))
+
     def _reduce(self, name: str, src: object, dst: object, op: Op, root: int = 0, stream: Stream = None) -> Result:
         if dst is None:
             src, dst = None, src
@@ -176,7 +187,7 @@ class Team(Calls[None]):
         return Receipt(request.source, request.nbytes)
 
     def synchronize(self) -> None:
-        """Waits for the collectives and the blocking sends that are on streams, and raises the team's error if it has failed."""
+        """Waits for the collectives, paired calls and blocking sends on streams, and raises the team's error if it has failed."""
         for request in self._team.enqueued(True):
             request.wait()
         self._team.check()

@@ -4,8 +4,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use allhands::{Error, ErrorKind};
-use allhands_core::point_to_point::{PointToPoint, Receive, Send};
-use allhands_core::{Collective, Operation, Subset};
+use allhands_core::Operation;
+use allhands_core::point_to_point::{Paired, PointToPoint, Receive, Send};
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 
@@ -170,33 +170,38 @@ impl Team {
         self.start_transfer(py, array, target, call)
     }
 
-    /// Sends a CUDA array to another rank, or receives one of the same size, matched in order. It is a broadcast between
-    /// the two, since that runs as a kernel, while a message goes through the host.
-    fn transfer<'py>(
+    /// One end of a paired message. It gives a request, unless it `is_blocking`, as a collective does.
+    #[pyo3(signature = (array, peer, is_send, tag, timeout, is_blocking=false, stream=None))]
+    #[expect(clippy::too_many_arguments, reason = "positional arguments are the cheapest to pass")]
+    fn paired<'py>(
         &self,
         array: &Bound<'py, PyAny>,
         peer: isize,
         is_send: bool,
+        tag: i128,
         timeout: Option<f64>,
-    ) -> PyResult<Bound<'py, Request>> {
+        is_blocking: bool,
+        stream: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Option<Bound<'py, Request>>> {
         let py = array.py();
         let team = self.get()?;
-        let function = if is_send { "send" } else { "recv" };
-        let (array, target) = one_array(array, Argument { function, name: "array", is_written: !is_send }, None)?;
-        let peer = member(function, "the peer", peer, self.size)?;
-        let (sender, receiver) = if is_send { (self.rank, peer) } else { (peer, self.rank) };
+        let (function, name, peer_name) =
+            if is_send { ("paired_send", "src", "to") } else { ("paired_recv", "dst", "source") };
+        let (array, target) = one_array(array, Argument { function, name, is_written: !is_send }, stream)?;
+        let paired = Paired { peer: member(function, peer_name, peer, self.size)?, is_send, tag: checked_tag(tag)? };
         let operation = Operation {
-            bytes: array.region.len(),
-            dst: array.region,
             may_be_on_device: target.is_some(),
-            tag: Some(0),
-            subset: Some(Subset { start: sender, stride: receiver as isize - sender as isize, size: 2 }),
             timeout: self.timeout(timeout)?,
-            ..Operation::new(Collective::Bcast)
+            ..paired.operation(self.rank, self.size, array.region).map_err(exception)?
         };
         let memory = Memory { arrays: [Some(array), None], ..Memory::default() };
         let init = |callback| team.core().init(&Operation { callback: Some(callback), ..operation });
-        self.track(py, &self.messages, Request::start(py, memory, target, init)?)
+        let request = Request::start(py, memory, target, init)?;
+        match (is_blocking, target) {
+            (_, Some(_)) => self.track(py, &self.messages, request).map(|request| (!is_blocking).then_some(request)),
+            (false, None) => Bound::new(py, request).map(Some),
+            (true, None) => self.wait_or_abort(py, &request, None).map(|_| None),
+        }
     }
 
     /// Waits as the request does, but an interrupt aborts the team.
@@ -304,6 +309,7 @@ fn one_array(
     Ok((array, target))
 }
 
-fn checked_tag(tag: i128) -> PyResult<u64> {
-    u64::try_from(tag).map_err(|_| PyValueError::new_err(format!("tag is {tag}, but must be from 0 to 2**64 - 1")))
+fn checked_tag<Tag: TryFrom<i128>>(tag: i128) -> PyResult<Tag> {
+    let bits = 8 * size_of::<Tag>();
+    Tag::try_from(tag).map_err(|_| PyValueError::new_err(format!("tag is {tag}, but must be from 0 to 2**{bits} - 1")))
 }

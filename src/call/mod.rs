@@ -5,6 +5,7 @@ mod even;
 mod lengths;
 mod messages;
 mod neighbors;
+mod paired;
 mod uneven;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ use allhands_core::{Callback, Collective, Op, Request, Team};
 pub use blocks::Blocks;
 use messages::Envelope;
 pub use neighbors::Neighbors;
+use paired::PairedEnd;
 
 use crate::reduction::Arithmetic;
 use crate::{Result, View};
@@ -36,6 +38,7 @@ pub struct Call<'a, S, D> {
 pub(crate) enum Arguments<'a> {
     Collective(Parameters<'a>),
     PointToPoint(Envelope),
+    Paired(PairedEnd),
 }
 
 /// That of a collective.
@@ -71,6 +74,8 @@ impl Arguments<'_> {
             Self::Collective(parameters) => unsafe { parameters.submit(team, src, dst, usage, Team::init) },
             // SAFETY: as above.
             Self::PointToPoint(envelope) => team.init_point_to_point(&unsafe { envelope.with(src, dst, usage) }?),
+            // SAFETY: as above.
+            Self::Paired(end) => team.init(&unsafe { end.with(team, src, dst, usage) }?),
         }
     }
 
@@ -91,6 +96,11 @@ impl Arguments<'_> {
             }
             // SAFETY: the call has stopped when this returns.
             Self::PointToPoint(envelope) => team.run_point_to_point(unsafe { envelope.with(src, dst, usage) }?),
+            Self::Paired(end) => {
+                // SAFETY: the request is dropped here, which stops it.
+                let request = team.init(&unsafe { end.with(team, src, dst, usage) }?)?;
+                request.post().and_then(|()| request.wait()).map(|()| Receipt::default())
+            }
         }
     }
 }
@@ -127,7 +137,9 @@ impl<S, D> Call<'_, S, D> {
     #[inline]
     pub fn timeout(mut self, limit: Duration) -> Self {
         match &mut self.arguments {
-            Arguments::Collective(Parameters { timeout, .. }) | Arguments::PointToPoint(Envelope { timeout, .. }) => {
+            Arguments::Collective(Parameters { timeout, .. })
+            | Arguments::PointToPoint(Envelope { timeout, .. })
+            | Arguments::Paired(PairedEnd { timeout, .. }) => {
                 *timeout = Some(limit);
             }
         }
@@ -150,6 +162,7 @@ impl<S, D> Call<'_, S, D> {
         match &mut self.arguments {
             Arguments::Collective(parameters) => parameters.tag = Some(tag),
             Arguments::PointToPoint(envelope) => envelope.tag = tag.into(),
+            Arguments::Paired(end) => end.paired.tag = tag,
         }
         self
     }

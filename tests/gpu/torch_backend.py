@@ -456,6 +456,22 @@ def api_on_tensors():
 
 
 @case
+def api_paired_messages_in_a_graph():
+    def step():
+        y = torch.empty_like(x)
+        for sender in range(SIZE):
+            team.paired_send(x, PEER, tag=4) if sender == RANK else team.paired_recv(y, PEER, tag=4)
+        return y
+
+    team, x = new_team(), torch.zeros(70_000, device=GPU)
+    graph, y = captured(step)
+    for seed in 0, 2:
+        x.copy_(data(seed + RANK, 70_000))
+        graph.replay()
+        assert_equal(y, data(seed + PEER, 70_000))
+
+
+@case
 def api_on_cupy_arrays():
     import cupy
 

@@ -75,6 +75,38 @@ fn every_length_arrives_in_all_four_ways() {
 }
 
 #[test]
+fn paired_messages_keep_their_order_and_their_tags() {
+    pass_on_every_transport(&job(|context| {
+        let team = context.world().split(0, 100 - context.rank())?;
+        let (next, previous) = ring(&team);
+        let send =
+            |(round, len)| team.submit(Call::paired_send(message(team.rank(), round, len), next, round as u16 % 2));
+        let sends = LENGTHS.into_iter().enumerate().map(send).collect::<Result<Vec<_>>>()?;
+        team.barrier()?;
+        for round in (1..LENGTHS.len()).step_by(2).chain((0..LENGTHS.len()).step_by(2)) {
+            let mut buffer = vec![UNTOUCHED; LENGTHS[round]];
+            team.run(Call::paired_recv(&mut buffer, previous, round as u16 % 2))?;
+            assert!(buffer == message(previous, round, LENGTHS[round]), "round {round}");
+        }
+        sends.into_iter().try_for_each(|send| send.wait().map(drop))
+    }));
+}
+
+#[test]
+fn a_paired_message_of_another_length_fails_the_team() {
+    job(|context| {
+        let world = context.world();
+        let outcome = match world.rank() {
+            0 => world.run(Call::paired_send(&[1, 2], 1, 0)).and_then(|()| world.barrier()),
+            _ => world.run(Call::paired_recv(&mut [0; 3], 0, 0)),
+        };
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Mismatch);
+        Ok(())
+    })
+    .pass_on(&["2", "1+1"]);
+}
+
+#[test]
 fn ranks_are_those_of_the_team() {
     job(|context| pass_round_a_ring(&context.world().split(context.rank() % 2, 100 - context.rank())?))
         .pass_on(&["3+3"]);
@@ -217,6 +249,9 @@ fn bad_arguments_are_refused_and_send_nothing() {
         refused(world.recv(&mut [1], usize::MAX, 0).map(drop), "is outside a team of 2");
         refused(world.sendrecv(&[1], other, &mut [1], 2, 0).map(drop), "rank 2 is outside a team of 2");
         refused(world.recv(Bools(&mut [true]), other, 0).map(drop), "recv: dst cannot hold bools");
+        refused(world.run(Call::paired_send(&[1], 2, 0)), "paired_send: rank 2 is outside a team of 2");
+        refused(world.run(Call::paired_recv(&mut [1], world.rank(), 0)), "is this rank");
+        refused(world.run(Call::paired_recv(Bools(&mut [true]), other, 0)), "paired_recv: dst cannot hold bools");
         let mut value = [0];
         world.sendrecv(&[2], other, &mut value, other, 0)?;
         assert_eq!(value, [2]);

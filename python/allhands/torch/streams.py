@@ -63,7 +63,7 @@ class Streams:
 
         def post(_is_blocking: bool) -> _native.Request | None:
             if peer != self.team.rank:
-                return self.team.transfer(dense, peer, is_send, seconds)
+                return self.team.paired(dense, peer, is_send, 0, seconds)
             return self.team.send(dense, peer, 0, seconds) if is_send else self.team.recv(dense, peer, 0, seconds)
 
         device = tensor.get_device()

@@ -145,6 +145,10 @@ def bad_arguments():
         (ValueError, "bcast: root is -1", lambda: world.bcast(four, -1)),
         (ValueError, f"send: to is {SIZE}", lambda: world.send(four, SIZE)),
         (ValueError, "tag is -1", lambda: world.recv(four, tag=-1)),
+        (ValueError, r"tag is 65536, but must be from 0 to 2\*\*16 - 1", lambda: world.paired_send(four, 0, tag=65536)),
+        (ValueError, f"paired_recv: source is {SIZE}", lambda: world.paired_recv(four, SIZE)),
+        (ValueError, "paired_recv: dst is read-only", lambda: world.paired_recv(fixed, 0)),
+        (allhands.AllhandsError, f"paired_send: rank {RANK} is this rank", lambda: world.paired_send(four, RANK)),
         (ValueError, "timeout is -1", lambda: allhands.Team(world._team, -1).barrier()),
     ]:
         with pytest.raises(error, match=pattern):
@@ -165,6 +169,11 @@ def messages():
     assert request.wait(10)
     buffer.append(0)
     assert buffer == b"abc\0"
+    if SIZE > 1:
+        sent = world.start.paired_send(data(RANK, 100_000), (RANK + 1) % SIZE, tag=5)
+        world.paired_recv(out[1:], (RANK - 1) % SIZE, tag=5)
+        assert sent.wait()
+        assert_equal(out[1:], data((RANK - 1) % SIZE, 100_000))
 
 
 def dropped_requests():

@@ -95,10 +95,10 @@ def messages():
     else:
         assert world.recv(x, tag=1 << 40) == (0, 8)
     assert x.read() == [7, 1]
-    # What the PyTorch backend sends with.
-    for sender in 0, 1:
-        world._team.transfer(x := Array([RANK]), 1 - RANK, sender == RANK, None).wait()
-        assert x.read() == [sender]
+    for sender, calls in enumerate([world, world.start]):
+        x = Array([RANK])
+        request = calls.paired_send(x, 1 - RANK, tag=3) if sender == RANK else calls.paired_recv(x, sender, tag=3)
+        assert x.read() == [sender] and (request is None if calls is world else request.wait())
 
 
 def bad_arguments():
