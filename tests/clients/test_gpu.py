@@ -100,6 +100,19 @@ def test_a_fallback_is_traced_with_its_reason(fake_gpu):
     assert "{TL_NCCL}" in outcome.output and "is staged through host memory: no fast route" in outcome.output
 
 
+@pytest.mark.parametrize("setting", [{"ALLHANDS_NODES": "2+1"}, {"FAKE_CUDA_NO_IPC": "1", "UCC_TLS": "^nccl"}], ids=["nccl", "kernels"])
+def test_a_route_that_is_ruled_out_is_not_negotiated_again(fake_gpu, setting):
+    outcome = perftest("--gpu", "0", env={**fake_gpu, **setting, "UCC_COLL_TRACE": "info"}).succeeded()
+    assert routes_used(outcome) == [{"staged"}] * 3
+    assert sorted(re.findall(r"coll fallback: team_id \d+ rank (\d)", outcome.output)) == ["0", "1", "2"]
+
+
+def test_a_plain_allreduce_across_nodes_is_traced_as_a_hierarchy(fake_gpu):
+    env = {**fake_gpu, "UCC_TLS": "^nccl", "UCC_COLL_TRACE": "info"}
+    outcome = run(ALLHANDS, "perftest", "--ranks", 4, "--nodes", 2, "-m", "cuda", "-b", "1M", "-n", 2, "-w", 0, env=env).succeeded()
+    assert re.search(r"\{TL_CUDA\}.*split_rail", outcome.output) and "coll fallback" not in outcome.output
+
+
 @pytest.mark.parametrize("gpu", ["-2", "4"])
 def test_perftest_refuses_a_gpu_that_is_not_there(fake_gpu, gpu):
     outcome = perftest("--gpu", gpu, env=fake_gpu)

@@ -16,6 +16,8 @@ mod messages;
 mod network;
 mod observation;
 mod order;
+mod paired;
+mod plain_routes;
 mod rank;
 mod routes;
 mod stream_faults;
@@ -46,6 +48,7 @@ const SMALL_WINDOW: (&str, &str) = ("ALLHANDS_CUDA_WINDOW", "512k");
 const TWO_SHOTS: (&str, &str) = ("UCC_TL_CUDA_TUNE", "allreduce:@linear");
 /// The host then folds in rank order too.
 const HOST_IN_RANK_ORDER: (&str, &str) = ("UCC_CL_BASIC_TUNE", "allreduce:@linear");
+const FLAT_RING: [(&str, &str); 2] = [("UCC_CLS", "basic"), ("UCC_CL_BASIC_TUNE", "allreduce:@ring")];
 /// Streams that wait for each other need a hardware queue each, and threads' kernels must be loaded before any waits.
 const MANY_QUEUES: (&str, &str) = ("CUDA_DEVICE_MAX_CONNECTIONS", "32");
 const AS_THREADS: [(&str, &str); 4] = [MANY_QUEUES, ("CUDA_MODULE_LOADING", "EAGER"), NO_THREAD, SMALL_WINDOW];
@@ -124,6 +127,23 @@ const CASES: &[Case] = &[
     case("messages", "2+1", || Rank::run(messages::go_round_a_ring)),
     case("messages_on_stream", "2+1", || Rank::run_twice(messages::keep_a_streams_order)),
     case("messages_too_long", "2", || Rank::run(messages::fail_if_too_long)),
+    case("paired_windows", "3", || paired::need_only_the_stream::<FUSED>(&Rank::join()))
+        .with(&[NO_THREAD, SMALL_WINDOW]),
+    case("paired_threads", "1", || Rank::run_as_threads(2, |_| 0, paired::need_only_the_stream::<FUSED>))
+        .with(&AS_THREADS),
+    case("paired_nccl", "1+1", || paired::need_only_the_stream::<NCCL>(&Rank::join())).with(&NCCL_ALONE).over_tcp(),
+    case("paired_mixed", "2+1", || paired::mix_with_any_post(&Rank::join())),
+    case("paired_mismatch", "2", || paired::fail_if_the_lengths_differ(&Rank::join())).with(&[NO_THREAD]),
+    case("paired_capture_hint", "1", || paired::are_named_by_a_refused_capture(&Rank::join())),
+    case("hierarchy_2+2", "2+2", || Rank::run(plain_routes::hierarchy)),
+    case("hierarchy_spread", "3+3", || Rank::run_on(|rank| rank % 3 / 2, plain_routes::hierarchy)).over_tcp(),
+    case("hierarchy_pages", "2+2", || Rank::run(plain_routes::hierarchy)).with(&[SMALL_STAGING]).over_tcp(),
+    case("hierarchy_host_buffers", "2+2", || Rank::run(plain_routes::hierarchy_meets_host_buffers)).over_tcp(),
+    case("hierarchy_side_by_side", "2+2", || plain_routes::hierarchies_side_by_side(&Rank::join())),
+    case("hierarchy_bits", "2+2", || plain_routes::hierarchy_keeps_its_bits(&Rank::join())).with(&FLAT_RING).over_tcp(),
+    case("hierarchy_dead_coordinator", "2+2", || plain_routes::hierarchy_loses_a_rank(0)).over_tcp(),
+    case("hierarchy_dead_participant", "2+2", || plain_routes::hierarchy_loses_a_rank(3)).over_tcp(),
+    case("nccl_lost", "1+1", || plain_routes::nccl_is_lost_with_a_team(&Rank::join())).with(&NCCL_ALONE).over_tcp(),
     case("nccl_nodes", "1+1", || Rank::run_twice(collectives::nccl)).with(&NCCL_APART),
     case("nccl_by_setting", "2", || Rank::run_twice(collectives::nccl)).with(&NCCL_FIRST),
     case("reused_address", "2", || Rank::run(memory::reused_address)),
@@ -259,6 +279,8 @@ const FAKE_CASES: &[Case] = &[
         TWO_SHOTS,
     ]),
     case("route_no_ipc", "2", || Rank::run_on(|rank| rank, routes::fall_back::<NCCL>))
+        .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
+    case("nccl_without_ipc", "2", || Rank::run_on(|rank| rank, plain_routes::nccl_follows_a_failed_mapping))
         .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
     case("route_no_ipc_or_nccl", "2", || Rank::run(routes::fall_back::<STAGED>)).with(&[("FAKE_CUDA_NO_IPC", "1")]),
     case("route_old_card", "2", || Rank::run(stream_faults::old_card)).with(&[("FAKE_CUDA_MAJOR", "6")]),

@@ -2,13 +2,13 @@
 
 use allhands_schedule::{Executor, Fault, Progress, Rank};
 
-use crate::plan::{Post, Steps};
+use crate::plan::{Post, Prepared, Steps};
 use crate::trace::coll_trace::OnDevice;
 
 pub(crate) enum DeviceRun {}
 
 impl DeviceRun {
-    pub fn describe(&self) -> OnDevice {
+    pub fn describe(&self, _: &Prepared) -> OnDevice {
         match *self {}
     }
 

@@ -6,6 +6,7 @@ use allhands_cuda::nccl::Function;
 use allhands_settings::{Memory, Rule};
 
 use crate::plan::Prepared;
+use crate::team::Layout;
 
 /// UCC's defaults, which tuning rules compete with.
 const CUDA_SCORE: u32 = 40;
@@ -53,6 +54,11 @@ impl Ability {
     pub fn is_any(self) -> bool {
         self.cuda_score > 0 || self.nccl_score > 0
     }
+}
+
+/// Whether a rule sets a score. Otherwise NCCL comes before the hierarchy.
+pub(super) fn has_scores(layout: &Layout) -> bool {
+    layout.tuning.nccl_rules.iter().chain(&layout.tuning.cuda_rules).any(|rule| rule.score.is_some())
 }
 
 /// Whether routes can differ in the result's bits. Such a call must never take another route because a rank is late.

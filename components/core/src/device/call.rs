@@ -3,21 +3,17 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use allhands_cl::Aliasing;
-use allhands_cuda::nccl::{self, Function};
-use allhands_cuda::{Allocation, Error, Kernel, MAX_POINTERS};
-use allhands_schedule::{Collective, Region, Span};
-use allhands_settings::{Memory, TransportName};
+use allhands_cuda::{Allocation, Error};
+use allhands_schedule::{Region, Span};
+use allhands_settings::Memory;
 
 use super::ability::Ability;
 use super::blocks::Blocks;
 use super::image::extents_of;
+use super::plain_routes::FastRoutes;
 use crate::job::Job;
 use crate::operation::Operation;
 use crate::plan::Prepared;
-
-/// An allreduce's move has an input and an output for each rank.
-const MAX_FUSED_RANKS: usize = MAX_POINTERS / 2;
 
 #[derive(Default)]
 pub(crate) struct DeviceCall {
@@ -27,16 +23,7 @@ pub(crate) struct DeviceCall {
     blocks: OnceLock<Blocks>,
     /// Where the input and the output begin, if on a GPU.
     pub starts: [Option<Allocation>; 2],
-    /// Set if the call may be fused.
-    pub kernel: Option<Kernel>,
-    /// Set if NCCL may serve the call.
-    pub nccl: Option<Function>,
-}
-
-#[derive(Default)]
-struct Routes {
-    kernel: Option<Kernel>,
-    nccl: Option<Function>,
+    pub(super) routes: FastRoutes,
 }
 
 impl DeviceCall {
@@ -45,8 +32,7 @@ impl DeviceCall {
         let extents = extents_of(prepared);
         let Some(call) = Self::at([(operation.src, extents[0]), (operation.dst, extents[1])])? else { return Ok(None) };
         let memory = memory_of(call.starts[0].or(call.starts[1]));
-        let Routes { kernel, nccl } = routes(job, prepared, Ability::of(prepared, channel, memory));
-        Ok(Some(Self { kernel, nccl, ..call }))
+        Ok(Some(Self { routes: FastRoutes::of(job, prepared, Ability::of(prepared, channel, memory)), ..call }))
     }
 
     /// The same for the buffers of a send and a receive.
@@ -90,29 +76,8 @@ impl DeviceCall {
         is_on_one_gpu
             && buffers.all(|(start, extent)| start.is_none_or(|start| start.holds(extent.start, extent.len())))
     }
-
-    pub fn has_fast_route(&self) -> bool {
-        self.kernel.is_some() || self.nccl.is_some()
-    }
 }
 
 pub(super) fn memory_of(allocation: Option<Allocation>) -> Memory {
     allocation.map_or(Memory::Host, |found| if found.is_managed { Memory::CudaManaged } else { Memory::Cuda })
-}
-
-/// Ranks may differ in what they find here; a negotiation then falls back.
-fn routes(job: &Job, prepared: &Prepared, ability: Ability) -> Routes {
-    let shape = prepared.call.shape;
-    let moves_its_result = shape.collective.reduces() && shape.aliasing == Aliasing::InPlaceAtStart;
-    if shape.collective.is_scan() || shape.collective == Collective::NeighborAlltoallv || moves_its_result {
-        return Routes::default();
-    }
-    let allows = |name| job.settings.transports.allows(name);
-    let can_fuse = prepared.layout.members().len() <= MAX_FUSED_RANKS && !prepared.uses_network;
-    let cuda_score = if can_fuse && allows(TransportName::Cuda) { ability.cuda_score } else { 0 };
-    let prefers_nccl = allows(TransportName::Nccl) && ability.nccl_score > cuda_score;
-    Routes {
-        kernel: ability.kernel.filter(|_| cuda_score > 0),
-        nccl: ability.nccl.filter(|_| prefers_nccl && nccl::version().is_ok()),
-    }
 }

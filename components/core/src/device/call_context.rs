@@ -6,6 +6,7 @@ use super::call::DeviceCall;
 use super::handoff::Handoff;
 use super::message::Message;
 use super::placement::BufferPlacement;
+use super::plain_routes::FastRoutes;
 use super::state::DeviceState;
 use super::status_query::Patience;
 use crate::plan::Prepared;
@@ -17,6 +18,8 @@ pub(super) struct CallContext<'a> {
     pub prepared: &'a Prepared,
     pub id: CallId,
     pub call: &'a DeviceCall,
+    /// Those that this post offers.
+    pub routes: FastRoutes,
     /// Set for a plain post with buffers on a GPU.
     pub placement: Option<&'a BufferPlacement>,
     /// Set for a post on a stream.

@@ -45,6 +45,11 @@ impl CommunicatorTable {
         }
     }
 
+    /// Whether all ranks have joined the communicator.
+    pub fn is_joined(&self, key: CommunicatorKey) -> bool {
+        matches!(self.0.get(&key), Some(CommunicatorEntry::Usable { calls: 1.., .. }))
+    }
+
     /// The sequence number of the communicator's next call, unless it has failed.
     pub fn next_sequence(&mut self, key: CommunicatorKey) -> Option<u64> {
         let CommunicatorEntry::Usable { calls, .. } = self.0.get_mut(&key)? else { return None };

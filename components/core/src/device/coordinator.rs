@@ -6,15 +6,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use allhands_cuda::nccl::Id;
 use allhands_schedule::{Fault, Rank};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::call_context::CallContext;
 use super::communicators::CommunicatorKey;
+use super::fused::is_first_on_its_gpu;
 use super::message::{Message, Offer, WorkItem};
+use super::plain_routes::PlainRoute;
+use super::rail::node_of;
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
+use super::work::HIERARCHY_ROUNDS;
 
 pub(super) type Ranks = SmallVec<[Rank; 16]>;
 
@@ -24,6 +29,14 @@ enum Step {
     Preparing,
     Working,
     Closed,
+}
+
+/// What the ranks have been asked to do.
+#[derive(Clone, Copy)]
+enum Assignment {
+    SetUpRoute,
+    Kernels { rounds_left: usize },
+    Nccl(CommunicatorKey),
 }
 
 /// The timing of a launch, for the choice of the next launcher.
@@ -40,11 +53,9 @@ pub(super) struct Coordinator {
     without_hello: Ranks,
     offers: Vec<Offer>,
     launchers: Ranks,
-    /// Set if NCCL serves the call.
-    communicator: Option<CommunicatorKey>,
+    assignment: Option<Assignment>,
     /// Set if one launcher was chosen among ranks that share a GPU.
     timing: Option<LaunchTiming>,
-    sets_up_route: bool,
 }
 
 impl Coordinator {
@@ -64,9 +75,8 @@ impl Coordinator {
             without_hello,
             offers: vec![Offer::default(); members.len()],
             launchers: Ranks::new(),
-            communicator: None,
+            assignment: None,
             timing: None,
-            sets_up_route: false,
         }
     }
 
@@ -88,10 +98,13 @@ impl Coordinator {
             (Step::Closed, _) => return Ok(()),
             (Step::Gathering, Message::Offer(offer)) => self.offers[member] = offer,
             (Step::Preparing, Message::Ready) | (Step::Working, Message::Finished) => {}
-            (Step::Preparing, Message::Unable(reason)) => {
+            (Step::Preparing, Message::Unable { reason, is_lasting }) => {
                 self.invalidate_communicator(cx.state);
                 cx.state.launcher_choices.remove(&cx.prepared.layout.id);
-                self.close(cx, Message::FallBack(reason));
+                if let Some(route) = self.plain_route().filter(|route| is_lasting || *route == PlainRoute::Nccl) {
+                    cx.state.verdicts.rule_out(&cx.prepared.layout, route, &reason);
+                }
+                self.fall_back(cx, reason);
                 return Ok(());
             }
             _ => return Err(Fault::Garbled(from)),
@@ -134,42 +147,100 @@ impl Coordinator {
     }
 
     fn take_next_step(&mut self, cx: &mut CallContext) {
-        match self.step {
-            Step::Gathering => self.assign_work(cx),
-            Step::Preparing => self.start_work(cx),
-            Step::Working => self.finish(cx),
-            Step::Closed => {}
+        match (self.step, self.assignment) {
+            (Step::Gathering, _) => self.assign_work(cx),
+            (Step::Preparing, _) | (Step::Working, Some(Assignment::Kernels { rounds_left: 1.. })) => {
+                self.start_round(cx, |sequence| Message::Go { sequence });
+            }
+            (Step::Working, _) => self.finish(cx),
+            (Step::Closed, _) => {}
         }
     }
 
     fn assign_work(&mut self, cx: &mut CallContext) {
         let offers: Arc<[Offer]> = std::mem::take(&mut self.offers).into();
-        if self.assign_route(cx, &offers) || self.assign_nccl(cx, &offers) || self.assign_fused(cx, &offers) {
-            self.await_launchers(Step::Preparing);
+        if offers.iter().all(|offer| offer.wants_route) {
+            self.assignment = Some(Assignment::SetUpRoute);
+            self.ask_to_prepare(cx, cx.members().into(), |_| WorkItem::Route);
+        } else if let Some((key, id)) = communicator_for(cx, &offers) {
+            self.assign_nccl(cx, &offers, key, id);
+        } else if !offers.iter().all(|offer| offer.may_fuse) {
+            self.fall_back(cx, "no fast route suits the buffers of all ranks".into());
+        } else if cx.prepared.uses_network {
+            self.assign_hierarchy(cx, &offers);
         } else {
-            self.close(cx, Message::FallBack("no fast route suits the buffers of all ranks".into()));
+            self.assign_fused(cx, &offers);
         }
     }
 
-    fn start_work(&mut self, cx: &mut CallContext) {
-        let sequence = match self.communicator {
-            Some(key) => cx.state.communicator_table.next_sequence(key),
-            None => Some(0),
+    /// Once all ranks have the communicator, they need not agree on it again.
+    fn assign_nccl(&mut self, cx: &mut CallContext, offers: &[Offer], key: CommunicatorKey, Id(id): Id) {
+        self.assignment = Some(Assignment::Nccl(key));
+        if cx.state.communicator_table.is_joined(key) && !offers.iter().any(|offer| offer.has_lost_communicator) {
+            self.launchers = cx.members().into();
+            self.start_round(cx, |sequence| Message::Start { item: WorkItem::Nccl(id), sequence });
+        } else {
+            self.ask_to_prepare(cx, cx.members().into(), |_| WorkItem::Nccl(id));
+        }
+    }
+
+    fn assign_hierarchy(&mut self, cx: &mut CallContext, offers: &[Offer]) {
+        let job = cx.state.job.clone();
+        let mut by_node = HashMap::<u32, Vec<Offer>>::default();
+        for (rank, offer) in cx.members().iter().zip(offers) {
+            by_node.entry(node_of(&job, *rank)).or_default().push(offer.clone());
+        }
+        self.assignment = Some(Assignment::Kernels { rounds_left: HIERARCHY_ROUNDS });
+        self.ask_to_prepare(cx, cx.members().into(), |rank| {
+            WorkItem::Hierarchy(by_node[&node_of(&job, rank)][..].into())
+        });
+    }
+
+    fn assign_fused(&mut self, cx: &mut CallContext, offers: &Arc<[Offer]>) {
+        let members = cx.members();
+        let firsts = (0..offers.len()).filter(|member| is_first_on_its_gpu(offers, *member));
+        let mut launchers: Ranks = firsts.map(|member| members[member]).collect();
+        let context = cx.placement.map(|placement| cx.state.workers[placement.worker].context());
+        // A private context is never the one that used the GPU last.
+        if let Some(context) = context.filter(|context| launchers.len() == 1 && !context.is_private()) {
+            let bytes = offers.iter().flat_map(|offer| offer.blocks.iter()).map(|block| block.len()).sum();
+            self.timing = Some(LaunchTiming { expected: context.time_to_move(bytes), started: Instant::now() });
+            let choice = cx.state.launcher_choices.entry(cx.prepared.layout.id).or_default();
+            launchers[0] = members[choice.next(members.len())];
+        }
+        self.assignment = Some(Assignment::Kernels { rounds_left: 1 });
+        self.ask_to_prepare(cx, launchers, |_| WorkItem::Fused(offers.clone()));
+    }
+
+    fn ask_to_prepare(&mut self, cx: &mut CallContext, launchers: Ranks, item_for: impl Fn(Rank) -> WorkItem) {
+        self.launchers = launchers;
+        for launcher in &self.launchers {
+            cx.send(*launcher, Message::Prepare(item_for(*launcher)));
+        }
+        self.await_launchers(Step::Preparing);
+    }
+
+    /// `message` takes the number of NCCL's call.
+    fn start_round(&mut self, cx: &mut CallContext, message: impl Fn(u64) -> Message) {
+        let sequence = match &mut self.assignment {
+            Some(Assignment::Nccl(key)) => cx.state.communicator_table.next_sequence(*key),
+            Some(Assignment::Kernels { rounds_left }) => {
+                *rounds_left -= 1;
+                cx.state.verdicts.confirm(&cx.prepared.layout, PlainRoute::Kernels);
+                Some(0)
+            }
+            Some(Assignment::SetUpRoute) | None => Some(0),
         };
         let Some(sequence) = sequence else {
-            return self.close(cx, Message::FallBack("the NCCL communicator has failed".into()));
+            return self.fall_back(cx, "the NCCL communicator has failed".into());
         };
         for launcher in &self.launchers {
-            cx.send(*launcher, Message::Go { sequence });
-        }
-        if self.sets_up_route {
-            self.step = Step::Closed;
-            return;
+            cx.send(*launcher, message(sequence));
         }
         if let Some(timing) = &mut self.timing {
             timing.started = Instant::now();
         }
-        self.await_launchers(Step::Working);
+        self.await_launchers(if self.plain_route().is_some() { Step::Working } else { Step::Closed });
     }
 
     fn finish(&mut self, cx: &mut CallContext) {
@@ -179,7 +250,7 @@ impl Coordinator {
         {
             choice.record(timing.started.elapsed(), timing.expected, members);
         }
-        self.close(cx, Message::Done);
+        self.close(cx, Message::Done(self.plain_route().expect("only such work has an end")));
     }
 
     fn await_launchers(&mut self, step: Step) {
@@ -187,68 +258,53 @@ impl Coordinator {
         self.pending.clone_from(&self.launchers);
     }
 
-    /// Says whether all ranks are waiting to set up their team's route for streams.
-    fn assign_route(&mut self, cx: &mut CallContext, offers: &[Offer]) -> bool {
-        self.sets_up_route = offers.iter().all(|offer| offer.wants_route);
-        if self.sets_up_route {
-            self.ask_all(cx, WorkItem::Route);
+    fn plain_route(&self) -> Option<PlainRoute> {
+        match self.assignment? {
+            Assignment::SetUpRoute => None,
+            Assignment::Kernels { .. } => Some(PlainRoute::Kernels),
+            Assignment::Nccl(_) => Some(PlainRoute::Nccl),
         }
-        self.sets_up_route
-    }
-
-    fn ask_all(&mut self, cx: &mut CallContext, item: WorkItem) {
-        self.launchers = cx.members().into();
-        for launcher in &self.launchers {
-            cx.send(*launcher, Message::Prepare(item.clone()));
-        }
-    }
-
-    /// Says whether the route suits all offers. Processes that share a GPU take turns on it, so only one of them
-    /// launches.
-    fn assign_fused(&mut self, cx: &mut CallContext, offers: &Arc<[Offer]>) -> bool {
-        let Some(placement) = cx.placement.filter(|_| offers.iter().all(|offer| offer.may_fuse)) else { return false };
-        let members = cx.members();
-        let is_first_on_gpu = |member: &usize| offers[..*member].iter().all(|other| other.gpu != offers[*member].gpu);
-        self.launchers = (0..offers.len()).filter(is_first_on_gpu).map(|member| members[member]).collect();
-        let context = cx.state.workers[placement.worker].context();
-        // A private context is never the one that used the GPU last.
-        if self.launchers.len() == 1 && !context.is_private() {
-            let bytes = offers.iter().flat_map(|offer| offer.blocks.iter()).map(|block| block.len()).sum();
-            self.timing = Some(LaunchTiming { expected: context.time_to_move(bytes), started: Instant::now() });
-            let choice = cx.state.launcher_choices.entry(cx.prepared.layout.id).or_default();
-            self.launchers[0] = members[choice.next(members.len())];
-        }
-        let shares = self.launchers.len();
-        for (share, launcher) in self.launchers.iter().enumerate() {
-            cx.send(*launcher, Message::Prepare(WorkItem::Fused { offers: offers.clone(), share, shares }));
-        }
-        true
-    }
-
-    /// Says whether the route suits all offers. NCCL needs a GPU for each rank.
-    fn assign_nccl(&mut self, cx: &mut CallContext, offers: &[Offer]) -> bool {
-        let Some(gpus) = offers.iter().map(|offer| offer.nccl_gpu).collect::<Option<Vec<_>>>() else { return false };
-        let is_any_gpu_shared = HashSet::from_iter(&gpus).len() < gpus.len();
-        if is_any_gpu_shared {
-            return false;
-        }
-        let key = CommunicatorKey::new(cx.members(), &gpus);
-        let Some(id) = cx.state.communicator_table.open(key) else { return false };
-        self.communicator = Some(key);
-        self.ask_all(cx, WorkItem::Nccl(id.0));
-        true
     }
 
     fn invalidate_communicator(&self, state: &mut DeviceState) {
-        if let Some(key) = self.communicator {
+        if let Some(Assignment::Nccl(key)) = self.assignment {
             state.communicator_table.mark_failed(key);
         }
     }
 
+    /// For a call in which all ranks have made offers. They all learn which routes are not worth offering again.
+    fn fall_back(&mut self, cx: &mut CallContext, reason: String) {
+        for route in [PlainRoute::Kernels, PlainRoute::Nccl] {
+            if let Some(reason) = cx.state.verdicts.reason_against(&cx.prepared.layout, route) {
+                self.tell_all(cx, Message::RuledOut(route, reason.to_owned()));
+            }
+        }
+        self.close(cx, Message::FallBack(reason));
+    }
+
     fn close(&mut self, cx: &mut CallContext, outcome: Message) {
         self.step = Step::Closed;
+        self.tell_all(cx, outcome);
+    }
+
+    fn tell_all(&self, cx: &mut CallContext, message: Message) {
         for member in cx.members().iter().filter(|member| !self.without_hello.contains(member)) {
-            cx.send(*member, outcome.clone());
+            cx.send(*member, message.clone());
         }
     }
+}
+
+/// The communicator for the call, if NCCL suits all offers. It needs a GPU for each rank.
+fn communicator_for(cx: &mut CallContext, offers: &[Offer]) -> Option<(CommunicatorKey, Id)> {
+    let gpus = offers.iter().map(|offer| offer.nccl_gpu).collect::<Option<Vec<_>>>()?;
+    let key = CommunicatorKey::new(cx.members(), &gpus);
+    let reason = if HashSet::from_iter(&gpus).len() < gpus.len() {
+        "NCCL refuses ranks that share a GPU"
+    } else if let Some(id) = cx.state.communicator_table.open(key) {
+        return Some((key, id));
+    } else {
+        "the NCCL communicator has failed, or there are too many"
+    };
+    cx.state.verdicts.rule_out(&cx.prepared.layout, PlainRoute::Nccl, reason);
+    None
 }

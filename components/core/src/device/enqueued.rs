@@ -89,12 +89,13 @@ impl Enqueued {
 
     pub fn advance(
         &mut self,
-        steps: Steps,
+        mut steps: Steps,
         host: &mut impl Executor<Transport: PointToPoint>,
     ) -> Result<Progress, PostError> {
         // A kernel that has given up leaves no data to work on. The monitor sees to it that the team fails.
         let has_failed = |this: &Self| this.on_route.as_ref().is_some_and(|(route, _)| route.status.has_failed());
-        let progress = if has_failed(self) { Progress::Blocked } else { self.remainder.host.advance(steps, host)? };
+        let progress =
+            if has_failed(self) { Progress::Blocked } else { self.remainder.host.advance(&mut steps, host)? };
         match progress {
             Progress::Moved => Ok(Progress::Moved),
             Progress::Finished if self.has_stream_passed() && !has_failed(self) => Ok(Progress::Finished),

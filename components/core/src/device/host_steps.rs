@@ -74,7 +74,7 @@ impl HostSteps {
     /// Runs the steps one after another.
     pub fn advance(
         &mut self,
-        mut own: Steps,
+        own: &mut Steps,
         host: &mut impl Executor<Transport: PointToPoint>,
     ) -> Result<Progress, Fault> {
         let Some(HostStep { work, after }) = self.steps.front() else { return Ok(Progress::Finished) };
@@ -83,7 +83,7 @@ impl HostSteps {
             return Ok(Progress::Blocked);
         }
         let is_new = !std::mem::replace(&mut self.is_step_running, true);
-        let progress = match (work, &mut own) {
+        let progress = match (work, &mut *own) {
             (HostWork::Own(regions), _) => {
                 if let Some(regions) = regions.filter(|_| is_new) {
                     own.replace_buffers(regions);

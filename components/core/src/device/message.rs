@@ -9,6 +9,7 @@ use allhands_settings::printable;
 use serde::{Deserialize, Serialize};
 
 use super::blocks::Blocks;
+use super::plain_routes::PlainRoute;
 
 const MAX_REASON_CHARS: usize = 512;
 
@@ -22,14 +23,18 @@ pub(super) enum Message {
     Prepare(WorkItem),
     /// To the coordinator: the launcher can start.
     Ready,
-    /// To the coordinator: the launcher cannot, for this reason.
-    Unable(String),
-    /// From the coordinator: all are ready. With NCCL, this is the communicator's call of that number.
+    /// To the coordinator: the launcher cannot, for a reason that lies in the call or that `is_lasting`.
+    Unable { reason: String, is_lasting: bool },
+    /// From the coordinator: all are ready for the next round. With NCCL, this is the communicator's call of that number.
     Go { sequence: u64 },
-    /// To the coordinator: the launcher's share is done.
+    /// From the coordinator: Prepare and Go in one, for work that cannot fail to be prepared.
+    Start { item: WorkItem, sequence: u64 },
+    /// To the coordinator: the launcher's share of the round is done.
     Finished,
-    /// From the coordinator: all shares are done.
-    Done,
+    /// From the coordinator: all rounds of this route are done.
+    Done(PlainRoute),
+    /// From the coordinator, before FallBack: the group is not to try this route again, for this reason.
+    RuledOut(PlainRoute, String),
     /// From the coordinator: nothing has been touched, and the host's plan is to run, for this reason.
     FallBack(String),
     /// From the coordinator: some rank has put the call on the team's route, with this ticket.
@@ -43,6 +48,8 @@ pub(super) struct Offer {
     pub gpu: u64,
     /// Its GPU as NCCL tells them apart, if NCCL may serve the call.
     pub nccl_gpu: Option<u64>,
+    /// Whether one of its communicators has failed.
+    pub has_lost_communicator: bool,
     pub may_fuse: bool,
     /// Whether it has posted on a stream, and is waiting to set up a route.
     pub wants_route: bool,
@@ -64,8 +71,10 @@ pub(super) struct Export {
 /// What one launcher is to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum WorkItem {
-    /// Launch one of several equal shares of each move.
-    Fused { offers: Arc<[Offer]>, share: usize, shares: usize },
+    /// Launch this GPU's share of the moves among all these offers.
+    Fused(Arc<[Offer]>),
+    /// Take part in the hierarchy. These are the offers of the rank's node.
+    Hierarchy(Arc<[Offer]>),
     /// Make the call on the communicator with this id.
     Nccl(#[serde(with = "serde_bytes")] [u8; 128]),
     /// Set up the team's route for streams. The negotiation ends with Go.
@@ -74,7 +83,7 @@ pub(super) enum WorkItem {
 
 impl Message {
     pub fn is_for_coordinator(&self) -> bool {
-        matches!(self, Self::Offer(_) | Self::Ready | Self::Unable(_) | Self::Finished)
+        matches!(self, Self::Offer(_) | Self::Ready | Self::Unable { .. } | Self::Finished)
     }
 
     pub fn encode(&self, call: CallId) -> Vec<u8> {
@@ -86,7 +95,7 @@ impl Message {
     /// `None` unless the bytes are a message that makes sense. Its text is safe to print.
     pub fn decode(bytes: &[u8]) -> Option<(CallId, Self)> {
         let (team, name, signature, mut message): (u64, u64, u64, Self) = postcard::from_bytes(bytes).ok()?;
-        if let Self::Unable(reason) | Self::FallBack(reason) = &mut message {
+        if let Self::Unable { reason, .. } | Self::RuledOut(_, reason) | Self::FallBack(reason) = &mut message {
             *reason = printable(&String::from_iter(reason.chars().take(MAX_REASON_CHARS)));
         }
         message.is_valid().then_some((CallId { team, name, signature }, message))
@@ -95,9 +104,8 @@ impl Message {
     fn is_valid(&self) -> bool {
         match self {
             Self::Offer(offer) => offer.is_valid(),
-            Self::Prepare(WorkItem::Fused { offers, share, shares }) => {
-                share < shares && offers.iter().all(Offer::is_valid)
-            }
+            Self::Prepare(WorkItem::Fused(offers) | WorkItem::Hierarchy(offers)) => offers.iter().all(Offer::is_valid),
+            Self::Start { item, .. } => matches!(item, WorkItem::Nccl(_)),
             _ => true,
         }
     }
@@ -119,14 +127,14 @@ mod tests {
     fn offer() -> Offer {
         let exports = vec![Export { id: 7, addresses: 16..64, handle: [9; 64] }];
         let blocks = Blocks { inputs: vec![16..32, 0..0], outputs: vec![32..48, 48..64] };
-        Offer { process: 1, gpu: 2, nccl_gpu: Some(0), may_fuse: true, wants_route: false, epoch: 3, blocks, exports }
+        Offer { process: 1, gpu: 2, nccl_gpu: Some(0), may_fuse: true, epoch: 3, blocks, exports, ..Offer::default() }
     }
 
     #[test]
     fn messages_survive_the_wire_and_short_ones_are_refused() {
         let messages = [
             Message::Offer(offer()),
-            Message::Prepare(WorkItem::Fused { offers: [offer(), Offer::default()].into(), share: 1, shares: 2 }),
+            Message::Prepare(WorkItem::Fused([offer(), Offer::default()].into())),
             Message::Prepare(WorkItem::Nccl([5; 128])),
             Message::FallBack("why".into()),
         ];
@@ -138,13 +146,14 @@ mod tests {
     }
 
     #[test]
-    fn reversed_ranges_and_impossible_shares_are_refused() {
+    fn reversed_ranges_and_unprepared_launches_are_refused() {
         let mut reversed = offer();
         reversed.blocks.outputs[1].end = 47;
         let messages = [
             Message::Offer(reversed.clone()),
-            Message::Prepare(WorkItem::Fused { offers: [reversed].into(), share: 0, shares: 1 }),
-            Message::Prepare(WorkItem::Fused { offers: [offer()].into(), share: 0, shares: 0 }),
+            Message::Prepare(WorkItem::Fused([reversed.clone()].into())),
+            Message::Prepare(WorkItem::Hierarchy([reversed].into())),
+            Message::Start { item: WorkItem::Fused([offer()].into()), sequence: 0 },
         ];
         for message in messages {
             assert_eq!(Message::decode(&message.encode(CALL)), None);
@@ -153,7 +162,12 @@ mod tests {
 
     #[test]
     fn a_peers_reason_cannot_forge_a_line() {
-        let bytes = Message::Unable("a\nb".into()).encode(CALL);
-        assert_eq!(Message::decode(&bytes), Some((CALL, Message::Unable(r"a\nb".into()))));
+        let forms: [fn(String) -> Message; 2] = [
+            |reason| Message::Unable { reason, is_lasting: true },
+            |reason| Message::RuledOut(PlainRoute::Nccl, reason),
+        ];
+        for form in forms {
+            assert_eq!(Message::decode(&form("a\nb".into()).encode(CALL)), Some((CALL, form(r"a\nb".into()))));
+        }
     }
 }

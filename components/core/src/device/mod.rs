@@ -8,10 +8,10 @@
 //!
 //! | Lives as long as | Modules |
 //! |---|---|
-//! | The context | [`state`], which holds the [`routes`] with their [`monitor`], the [`channel`], the [`communicators`] and the [`launcher`] choices |
+//! | The context | [`state`], which holds the [`routes`] with their [`monitor`], the verdicts on the [`plain_routes`], the [`channel`], the [`communicators`] and the [`launcher`] choices |
 //! | A request | [`run`], the entry point, and its [`call`] |
 //! | A post on a stream | [`stream_post`], [`handoff`], [`enqueued`], [`host_steps`], [`image`] |
-//! | A plain post | [`placement`] and [`private_context`]; [`negotiation`], with its [`coordinator`], [`participant`] and [`work`]; [`staging`] |
+//! | A plain post | [`placement`] and [`private_context`]; [`negotiation`], with its [`coordinator`], [`participant`] and [`work`], which is [`fused`] launches and a [`shard_exchange`]; [`staging`] |
 
 mod ability;
 mod blocks;
@@ -23,22 +23,27 @@ mod communicators;
 mod coordinator;
 mod enqueued;
 mod error;
+mod fused;
 mod handoff;
 mod host_steps;
 mod identity;
 mod image;
 mod launcher;
+mod marker;
 mod message;
 mod monitor;
 mod moves;
 mod negotiation;
 mod participant;
 mod placement;
+mod plain_routes;
 mod pools;
 mod private_context;
+mod rail;
 mod route;
 mod routes;
 mod run;
+mod shard_exchange;
 mod staging;
 mod state;
 mod status_query;

@@ -1,9 +1,12 @@
 //! Each collective as moves between the blocks of all ranks. Every byte is read once and written once.
+//!
+//! The GPUs that a move writes to share its work, so no data passes through a GPU that it is not meant for.
 
 use std::ops::Range;
 
 use allhands_cuda::Move;
 use allhands_schedule::Collective::{self, *};
+use smallvec::SmallVec;
 
 use super::blocks::Blocks;
 
@@ -34,8 +37,15 @@ fn block(member: usize, number: usize) -> BlockId {
     BlockId { member, number }
 }
 
-pub(super) fn of(collective: Collective, root: usize, blocks: &[Blocks]) -> Result<Vec<Move>, LengthMismatch> {
-    let mut list = List { blocks, moves: Vec::new() };
+/// One GPU's share of the moves. `gpus` has each member's.
+pub(super) fn of(
+    collective: Collective,
+    root: usize,
+    blocks: &[Blocks],
+    gpus: &[u64],
+    own_gpu: u64,
+) -> Result<Vec<Move>, LengthMismatch> {
+    let mut list = List { blocks, gpus, own_gpu, moves: Vec::new() };
     let members = 0..blocks.len();
     let everyones = |number| members.clone().map(move |member| block(member, number));
     match collective {
@@ -58,7 +68,7 @@ pub(super) fn of(collective: Collective, root: usize, blocks: &[Blocks]) -> Resu
 }
 
 /// The part of a move that falls to one of several launchers, if any does.
-pub(super) fn share_of(mut whole: Move, share: usize, shares: usize) -> Option<Move> {
+fn share_of(mut whole: Move, share: usize, shares: usize) -> Option<Move> {
     let each = whole.bytes.div_ceil(shares).next_multiple_of(SHARE_GRAIN);
     whole.bytes = whole.bytes.checked_sub(share * each).filter(|rest| *rest > 0)?.min(each);
     for address in whole.inputs.iter_mut().chain(&mut whole.outputs) {
@@ -69,11 +79,13 @@ pub(super) fn share_of(mut whole: Move, share: usize, shares: usize) -> Option<M
 
 struct List<'a> {
     blocks: &'a [Blocks],
+    gpus: &'a [u64],
+    own_gpu: u64,
     moves: Vec<Move>,
 }
 
 impl List<'_> {
-    /// Adds a move, unless it would do nothing. There is at least one input.
+    /// Adds this GPU's share of a move, unless that would do nothing. There is at least one input.
     fn add(
         &mut self,
         inputs: impl IntoIterator<Item = BlockId>,
@@ -92,15 +104,19 @@ impl List<'_> {
         for id in inputs {
             new.inputs.push(start_of(id, self.input(id))?);
         }
+        let mut destinations = SmallVec::<[u64; 16]>::new();
         for id in outputs {
             let start = start_of(id, self.output(id))?;
             let is_copy_onto_itself = new.inputs[..] == [start];
             if !is_copy_onto_itself {
                 new.outputs.push(start);
+                destinations.push(self.gpus[id.member]);
             }
         }
-        if bytes > 0 && !new.outputs.is_empty() {
-            self.moves.push(new);
+        destinations.sort_unstable();
+        destinations.dedup();
+        if let Ok(share) = destinations.binary_search(&self.own_gpu) {
+            self.moves.extend(share_of(new, share, destinations.len()));
         }
         Ok(())
     }
@@ -126,5 +142,46 @@ impl List<'_> {
 
     fn output(&self, id: BlockId) -> Range<usize> {
         self.blocks[id.member].outputs.get(id.number).cloned().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEMBERS: usize = 4;
+    /// Members 1 and 2 share one.
+    const GPUS: [u64; MEMBERS] = [7, 3, 3, 5];
+    const BYTES: usize = 3 * SHARE_GRAIN + 8;
+
+    /// An address tells its member.
+    fn blocks() -> Vec<Blocks> {
+        let side = |member: usize, side: usize| {
+            let start_of = move |number: usize| (member << 24) + (side << 20) + number * BYTES;
+            (0..MEMBERS).map(|number| start_of(number)..start_of(number) + BYTES).collect()
+        };
+        (0..MEMBERS).map(|member| Blocks { inputs: side(member, 0), outputs: side(member, 1) }).collect()
+    }
+
+    fn written(moves: &[Move]) -> Vec<usize> {
+        let bytes_of = |each: &Move| Vec::from_iter(each.outputs.iter().flat_map(|start| *start..start + each.bytes));
+        let mut all: Vec<_> = moves.iter().flat_map(bytes_of).collect();
+        all.sort_unstable();
+        all
+    }
+
+    #[test]
+    fn only_a_destination_moves_data_and_the_shares_make_up_the_whole() {
+        for collective in [Allreduce, Reduce, Bcast, Allgather, Gather, Scatter, ReduceScatter, Alltoall] {
+            let moves_of = |gpus: &[u64], gpu| of(collective, 3, &blocks(), gpus, gpu).ok().unwrap();
+            let mut shares = Vec::new();
+            for gpu in [3, 5, 7] {
+                let share = moves_of(&GPUS, gpu);
+                let writes_here = |each: &Move| each.outputs.iter().any(|start| GPUS[start >> 24] == gpu);
+                assert!(share.iter().all(writes_here), "{collective}");
+                shares.extend(share);
+            }
+            assert!(!shares.is_empty() && written(&shares) == written(&moves_of(&[0; MEMBERS], 0)), "{collective}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! How ranks agree on a fast route for one post, and see it through.
+//! How the ranks of one plain post find out that all have buffers on GPUs, and see a fast route through.
 //!
 //! Every rank is a participant, and the team's first is the coordinator too. The run calls `open`, and then `advance`
 //! until the outcome is neither `Blocked` nor `Moved`.
@@ -8,6 +8,9 @@
 //! participant:         Offer           Ready      Finished           the middle four only with launchers
 //! ```
 //!
+//! A hierarchy has three rounds of Go and Finished. Once a group has its NCCL communicator, Start replaces Prepare, Ready
+//! and Go.
+//!
 //! Two other ends lead to the team's route for streams. If all ranks are in a first post on a stream, they set it up
 //! after Go. Once there is one, a rank that posts on a stream does not negotiate, and the others join it when they
 //! find that out.
@@ -16,7 +19,7 @@
 //! has said Go. So a wrong guess about a silent peer can only make a call slow.
 
 use allhands_cuda::Ticket;
-use allhands_schedule::{Fault, Rank, Transport};
+use allhands_schedule::{Executor, Fault, PointToPoint, Rank, Transport};
 
 use super::call_context::CallContext;
 use super::channel::Envelope;
@@ -25,6 +28,7 @@ use super::error::PostError;
 use super::participant::Participant;
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
+use crate::plan::Steps;
 
 pub(super) enum Outcome {
     Blocked,
@@ -50,7 +54,30 @@ impl Negotiation {
         Self { coordinator, participant: Participant::default(), status_query: StatusQuery::default(), record }
     }
 
-    pub fn advance(&mut self, cx: &mut CallContext, transport: &mut dyn Transport) -> Result<Outcome, PostError> {
+    pub fn advance(
+        &mut self,
+        cx: &mut CallContext,
+        steps: &mut Steps,
+        host: &mut impl Executor<Transport: PointToPoint>,
+    ) -> Result<Outcome, PostError> {
+        let has_moved = match &mut self.participant {
+            Participant::Working { work, .. } => work.exchange().map_or(Ok(false), |it| it.advance(cx, steps, host))?,
+            _ => false,
+        };
+        self.exchange_messages(cx, host.transport(), has_moved)
+    }
+
+    /// Whether it is running a plan of its own on the request's schedule.
+    pub fn uses_schedule(&self) -> bool {
+        matches!(&self.participant, Participant::Working { work, .. } if work.uses_schedule())
+    }
+
+    fn exchange_messages(
+        &mut self,
+        cx: &mut CallContext,
+        transport: &mut dyn Transport,
+        mut has_moved: bool,
+    ) -> Result<Outcome, PostError> {
         let peers = if self.coordinator.is_some() { &cx.members()[1..] } else { &cx.members()[..1] };
         // The answers come first: all that a peer said before it left is then in the channel.
         let answers = self.status_query.answers();
@@ -62,7 +89,6 @@ impl Negotiation {
         for peer in &awaited {
             cx.state.channel.collect(transport, *peer)?;
         }
-        let mut has_moved = false;
         while self.receive_message(cx)? || self.participant.advance(cx)? {
             has_moved = true;
         }

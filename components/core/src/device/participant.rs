@@ -27,9 +27,8 @@ pub(super) enum Participant {
         work: PreparedWork,
         sequence: u64,
     },
-    Finished {
-        by_nccl: bool,
-    },
+    /// With a round, and waiting for the others.
+    Finished(PreparedWork),
     Done,
     /// The thread that has posted on a stream waits to set up a route.
     Committed,
@@ -55,14 +54,19 @@ impl Participant {
                 Err(PostError::Device(error)) => Self::decline(cx, &error),
                 Err(fault) => return Err(fault),
             },
-            (Self::Ready(work), Message::Go { sequence }) => Self::Working { work, sequence },
-            (Self::Finished { by_nccl: true }, Message::Done) => {
-                cx.state.usage.nccl += 1;
+            (Self::Offered, Message::Start { item, sequence }) => {
+                Self::Working { work: PreparedWork::prepare(cx, item)?, sequence }
+            }
+            (Self::Ready(work) | Self::Finished(work), Message::Go { sequence }) if !work.is_done() => {
+                Self::Working { work, sequence }
+            }
+            (Self::Offered | Self::Finished(_), Message::Done(route)) => {
+                cx.state.usage.count_plain(route, cx.prepared.uses_network);
                 Self::Done
             }
-            (Self::Offered | Self::Finished { .. }, Message::Done) => {
-                cx.state.usage.fused += 1;
-                Self::Done
+            (unchanged, Message::RuledOut(route, reason)) => {
+                cx.state.verdicts.rule_out(&cx.prepared.layout, route, &reason);
+                unchanged
             }
             (Self::Offered | Self::Committed | Self::Preparing(_) | Self::Ready(_), Message::FallBack(reason)) => {
                 Self::Left(reason)
@@ -88,7 +92,7 @@ impl Participant {
                 }
             },
             Self::Working { work, sequence } => match work.advance(cx, *sequence)? {
-                true => (Message::Finished, Self::Finished { by_nccl: work.is_nccl() }),
+                true => (Message::Finished, Self::Finished(std::mem::take(work))),
                 false => return Ok(false),
             },
             _ => return Ok(false),
@@ -127,10 +131,7 @@ impl Participant {
 
     /// Whether a launcher may be using its buffers.
     pub fn has_offered(&self) -> bool {
-        matches!(
-            self,
-            Self::Offered | Self::Preparing(_) | Self::Ready(_) | Self::Working { .. } | Self::Finished { .. }
-        )
+        matches!(self, Self::Offered | Self::Preparing(_) | Self::Ready(_) | Self::Working { .. } | Self::Finished(_))
     }
 
     pub fn abandon(self, state: &mut DeviceState) {
@@ -148,13 +149,15 @@ impl Participant {
     }
 
     fn decline(cx: &mut CallContext, error: &Error) -> Self {
-        cx.send(cx.coordinator(), Message::Unable(format!("on context rank {}, {error}", cx.state.job.rank)));
+        let reason = format!("on context rank {}, {error}", cx.state.job.rank);
+        let is_lasting = matches!(error, Error::Unavailable(_) | Error::Failed(_));
+        cx.send(cx.coordinator(), Message::Unable { reason, is_lasting });
         Self::Offered
     }
 }
 
 fn offer(cx: &mut CallContext) -> Offer {
-    let CallContext { call, placement: Some(placement), .. } = *cx else {
+    let CallContext { call, routes, placement: Some(placement), .. } = *cx else {
         let wants_route = cx.handoff.is_some_and(|handoff| handoff.agreement() == Agreement::Open);
         return Offer { wants_route, ..Offer::default() };
     };
@@ -162,7 +165,7 @@ fn offer(cx: &mut CallContext) -> Offer {
     let blocks = call.blocks(Some(cx.prepared));
     let mut exports = Vec::new();
     for allocation in &placement.allocations {
-        if call.kernel.is_some()
+        if routes.kernel.is_some()
             && allocation.is_exportable
             && let Ok(handle) = cx.state.exports.handle(context, allocation)
         {
@@ -170,15 +173,16 @@ fn offer(cx: &mut CallContext) -> Offer {
             exports.push(Export { id: allocation.id, addresses, handle });
         }
     }
-    let kernel_alignment = call.kernel.map_or(1, |kernel| kernel.element_bytes);
-    let nccl_alignment = call.nccl.map_or(1, |function| function.element_bytes);
+    let kernel_alignment = routes.kernel.map_or(1, |kernel| kernel.element_bytes);
+    let nccl_alignment = routes.nccl.map_or(1, |function| function.element_bytes);
     let is_aligned = blocks.iter().all(|block| block.start.is_multiple_of(kernel_alignment.max(nccl_alignment)));
     let is_usable = is_aligned && !placement.has_host_blocks;
     Offer {
         process: *PROCESS,
         gpu: identity::gpu(context),
-        nccl_gpu: (is_usable && call.nccl.is_some()).then(|| identity::gpu_for_nccl(context)),
-        may_fuse: is_usable && call.kernel.is_some(),
+        nccl_gpu: (is_usable && routes.nccl.is_some()).then(|| identity::gpu_for_nccl(context)),
+        has_lost_communicator: cx.state.communicators.values().any(|communicator| communicator.is_ready().is_err()),
+        may_fuse: is_usable && routes.kernel.is_some(),
         wants_route: false,
         epoch: cx.state.exports.epoch(),
         blocks: blocks.clone(),

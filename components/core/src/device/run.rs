@@ -20,6 +20,7 @@ use super::error::PostError;
 use super::handoff::{Agreement, Handoff};
 use super::negotiation::{Negotiation, Outcome};
 use super::placement::BufferPlacement;
+use super::plain_routes::FastRoutes;
 use super::route::{Route, RouteCall, UndecidedPost, Way};
 use super::staging::Staging;
 use super::state::{DeviceState, SharedDeviceState};
@@ -57,6 +58,8 @@ struct Current {
     patience: Patience,
     /// Set for a plain post with buffers on a GPU.
     placement: Option<BufferPlacement>,
+    /// Those that a plain post offers.
+    fast_routes: FastRoutes,
     /// Set for a post on a stream.
     handoff: Option<Arc<Handoff>>,
     /// Set for a plain post that may have to join a route.
@@ -94,8 +97,10 @@ impl DeviceRun {
         })
     }
 
-    pub fn describe(&self) -> OnDevice {
-        let route = self.call.nccl.map(|_| ("TL_NCCL", "nccl")).or(self.call.kernel.map(|_| ("TL_CUDA", "fused")));
+    pub fn describe(&self, prepared: &Prepared) -> OnDevice {
+        let FastRoutes { kernel, nccl, .. } = self.state.lock().verdicts.filter(&prepared.layout, self.call.routes);
+        let by_kernels = ("TL_CUDA", if prepared.uses_network { "split_rail" } else { "fused" });
+        let route = nccl.map(|_| ("TL_NCCL", "nccl")).or(kernel.map(|_| by_kernels));
         OnDevice { memory: self.call.starts.map(memory_of), route }
     }
 
@@ -152,9 +157,6 @@ impl DeviceRun {
         let old = &mut state.workers[std::mem::replace(&mut placement.worker, private)];
         let outcome = old.write_back(post.id.name).and_then(|()| old.stream().synchronize());
         old.forget(post.id.name);
-        if let Phase::Staging(staging) = &mut self.phase {
-            staging.note_idle(old);
-        }
         *has_failed |= outcome.is_err();
         Ok(outcome?)
     }
@@ -212,14 +214,17 @@ impl DeviceRun {
 
     /// Whether the schedule may be running another plan than the call's.
     pub fn is_on_route(&self) -> bool {
-        matches!(&self.phase, Phase::Enqueued(enqueued) if enqueued.on_route.is_some())
+        match &self.phase {
+            Phase::Enqueued(enqueued) => enqueued.on_route.is_some(),
+            phase => matches!(phase, Phase::Negotiation(_)),
+        }
     }
 
     /// The ranks that it waits for, unless the schedule knows that.
     pub fn awaited(&self) -> Option<Vec<Rank>> {
         let members = self.current.as_ref()?.post.prepared.as_ref()?.layout.members();
         match &self.phase {
-            Phase::Negotiation(negotiation) => Some(negotiation.pending(members)),
+            Phase::Negotiation(negotiation) => (!negotiation.uses_schedule()).then(|| negotiation.pending(members)),
             Phase::Enqueued(enqueued) if !enqueued.remainder.host.is_running() => Some(enqueued.awaited()),
             Phase::Enqueued(_) | Phase::OnHost | Phase::Staging(_) => None,
             Phase::Idle | Phase::Posted(_) | Phase::AwaitingThread | Phase::Joining(_) | Phase::Leaving(_) => {
@@ -241,11 +246,11 @@ impl DeviceRun {
             }
         }
         self.phase = match (std::mem::take(&mut self.phase), &current.placement, &current.post.prepared) {
-            (Phase::Negotiation(negotiation), placement, Some(prepared)) => {
-                let may_be_in_use = placement.is_some() && self.call.kernel.is_some() && negotiation.has_offered();
+            (Phase::Negotiation(negotiation), _, Some(prepared)) => {
+                let may_be_in_use = current.fast_routes.kernel.is_some() && negotiation.has_offered();
                 negotiation.abandon(state);
-                let peers =
-                    prepared.layout.members().iter().copied().filter(|rank| may_be_in_use && *rank != state.job.rank);
+                let may_use = |rank: &Rank| may_be_in_use && *rank != state.job.rank && !state.job.is_remote(*rank);
+                let peers = prepared.layout.members().iter().copied().filter(may_use);
                 Phase::Leaving(Box::new(Departures::new((self.team.key, current.post.record.id), peers.collect())))
             }
             (Phase::Staging(staging), Some(placement), _) => {
@@ -288,7 +293,7 @@ impl DeviceRun {
                 Phase::Negotiation(Box::new(Negotiation::open(&mut current.call_context(state, team, call), record)))
             }
             Phase::Negotiation(negotiation) => {
-                let next = match negotiation.advance(&mut current.call_context(state, team, call), host.transport())? {
+                let next = match negotiation.advance(&mut current.call_context(state, team, call), &mut steps, host)? {
                     Outcome::Blocked => return Ok(Progress::Blocked),
                     Outcome::Moved => return Ok(Progress::Moved),
                     Outcome::Done => return Ok(Progress::Finished),
@@ -296,7 +301,7 @@ impl DeviceRun {
                     Outcome::Join(ticket) if current.route.is_some() => current.join(ticket),
                     Outcome::Join(_) => return Err(cuda::Error::Invalid(OUT_OF_ORDER.into()).into()),
                     Outcome::FallBack(reason) => {
-                        if call.has_fast_route() {
+                        if current.fast_routes.is_any() {
                             coll_trace::fallback(&state.job, team, current.prepared(), current.post.record, &reason);
                         }
                         current.fall_back(state, call, &mut steps)?
@@ -349,6 +354,7 @@ impl DeviceRun {
             registration: None,
             patience: Patience { has_route: false, is_endless },
             placement: None,
+            fast_routes: FastRoutes::default(),
             handoff: None,
             route: None,
             has_failed: false,
@@ -374,8 +380,10 @@ impl DeviceRun {
         current.route = route.map(|(route, way)| (route.clone(), way, route.note_plain_post(post.record.id)));
         current.patience.has_route = current.route.is_some();
         current.placement = BufferPlacement::find(state, self.call.blocks(post.prepared.as_deref()), post.id.name)?;
-        let may_be_fast = current.placement.is_some() && self.call.has_fast_route();
-        current.registration = registration.filter(|_| may_be_fast || current.route.is_some());
+        if let (Some(prepared), Some(_)) = (&post.prepared, &current.placement) {
+            current.fast_routes = state.verdicts.filter(&prepared.layout, self.call.routes);
+        }
+        current.registration = registration.filter(|_| current.fast_routes.is_any() || current.route.is_some());
         if let (Some(registration), Some(_)) = (&current.registration, &current.route) {
             registration.change(Participation::Plain);
         }
@@ -440,6 +448,7 @@ impl Current {
             prepared: self.prepared(),
             id: post.id,
             call,
+            routes: self.fast_routes,
             placement,
             handoff,
             patience: *patience,

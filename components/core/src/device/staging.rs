@@ -3,12 +3,13 @@
 //! A large call is copied to pinned memory as a whole, so that the plan runs as fast as on host buffers. Any other goes
 //! through the worker's cache of pages, chunk by chunk.
 
-use allhands_cuda::{Allocation, Copies, Error, Event, HostCopy, StagedExecutor, Worker};
-use allhands_schedule::{Executor, PointToPoint, Progress};
+use allhands_cuda::{Allocation, Copies, Error, HostCopy, StagedExecutor};
+use allhands_schedule::{Executor, Fault, PointToPoint, Progress};
 use allhands_settings::TransportName;
 
 use super::error::PostError;
 use super::image::{Image, extents_of};
+use super::marker::Marker;
 use super::placement::BufferPlacement;
 use super::state::DeviceState;
 use crate::plan::{Post, Steps};
@@ -24,7 +25,7 @@ enum Means {
 pub(super) struct Staging {
     means: Means,
     /// The copies that must arrive before it can go on.
-    copying: Option<Event>,
+    copying: Marker,
     has_plan_finished: bool,
 }
 
@@ -36,7 +37,8 @@ impl Staging {
         starts: [Option<Allocation>; 2],
         steps: &mut Steps,
     ) -> Result<Self, Error> {
-        let mut staging = Self { means: Means::Pages(Copies::default()), copying: None, has_plan_finished: false };
+        let mut staging =
+            Self { means: Means::Pages(Copies::default()), copying: Marker::default(), has_plan_finished: false };
         let Some(prepared) = post.prepared.as_deref() else { return Ok(staging) };
         let extents = extents_of(prepared);
         let is_on_gpu =
@@ -47,17 +49,14 @@ impl Staging {
             return Ok(staging);
         }
         let image = Image::new(post, [true; 2]);
-        let limit = state.job.settings.cuda_staging - state.page_cache_bytes();
+        let Some(copy) = state.host_copy(placement.worker, image.bytes())? else { return Ok(staging) };
         let worker = &mut state.workers[placement.worker];
-        let Some(copy) = state.pools.host_copies.within(limit, worker.context(), image.bytes())? else {
-            return Ok(staging);
-        };
         // SAFETY: the copy is this post's alone, and the run waits for the worker's stream before it ends.
         unsafe {
             image.inputs(copy.address()).try_for_each(|part| worker.copy(part.original, part.copy, part.len))?;
             steps.replace_buffers(image.regions(copy.address()));
         }
-        staging.copying = Some(worker.mark()?);
+        staging.copying = Marker::new(state, placement.worker)?;
         staging.means = Means::Whole { image, copy };
         Ok(staging)
     }
@@ -69,11 +68,9 @@ impl Staging {
         mut steps: Steps,
         host: &mut impl Executor<Transport: PointToPoint>,
     ) -> Result<Progress, PostError> {
-        let worker = &mut state.workers[placement.worker];
-        if !self.copying.as_ref().map_or(Ok(true), Event::has_passed)? {
+        if !self.copying.has_passed(state)? {
             return Ok(Progress::Blocked);
         }
-        self.note_idle(worker);
         if self.has_plan_finished {
             return Ok(Progress::Finished);
         }
@@ -83,34 +80,41 @@ impl Staging {
                 // context may be held up, and that is where a transport would do its own.
                 let may_expose =
                     !steps.reduces() && state.stream_posts.is_zero() && placement.worker == placement.caller_worker;
-                let view = placement.view();
-                let mut executor = StagedExecutor { host, worker, view, copies, may_expose, error: None };
-                let progress = steps.advance(&mut executor);
-                match (executor.error, progress) {
-                    (Some(error), _) => return Err(error.into()),
-                    (None, Ok(Progress::Finished)) => worker.write_back(view.owner)?,
-                    (None, progress) => return Ok(progress?),
+                match through_pages(state, placement, copies, may_expose, host, |staged| steps.advance(staged))? {
+                    Progress::Finished => state.workers[placement.worker].write_back(placement.view().owner)?,
+                    progress => return Ok(progress),
                 }
             }
             Means::Whole { image, copy } => match steps.advance(host)? {
                 Progress::Finished => {
                     for part in image.outputs(copy.address()) {
                         // SAFETY: as for the inputs.
-                        unsafe { worker.copy(part.copy, part.original, part.len) }?;
+                        unsafe { state.workers[placement.worker].copy(part.copy, part.original, part.len) }?;
                     }
                 }
                 progress => return Ok(progress),
             },
         }
-        self.copying = Some(worker.mark()?);
+        self.copying = Marker::new(state, placement.worker)?;
         self.has_plan_finished = true;
         Ok(Progress::Moved)
     }
+}
 
-    /// The worker has done all the copies so far.
-    pub fn note_idle(&mut self, worker: &mut Worker) {
-        if let Some(event) = self.copying.take() {
-            worker.recycle(event);
-        }
+/// Gives a plan on GPU memory one turn through the cache of pages. What it writes stays there until it is written back.
+pub(super) fn through_pages<Host: Executor>(
+    state: &mut DeviceState,
+    placement: &BufferPlacement,
+    copies: &mut Copies,
+    may_expose: bool,
+    host: &mut Host,
+    turn: impl FnOnce(&mut StagedExecutor<Host>) -> Result<Progress, Fault>,
+) -> Result<Progress, PostError> {
+    let worker = &mut state.workers[placement.worker];
+    let mut executor = StagedExecutor { host, worker, view: placement.view(), copies, may_expose, error: None };
+    let progress = turn(&mut executor);
+    match executor.error {
+        Some(error) => Err(error.into()),
+        None => Ok(progress?),
     }
 }

@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use allhands_control::TeamKey;
 use allhands_cuda::nccl::{Communicator, Id};
-use allhands_cuda::{Allocation, Context, Error, Exports, FenceEvents, Worker};
+use allhands_cuda::{Allocation, Context, Error, Exports, FenceEvents, HostCopy, Worker};
 use allhands_schedule::Rank;
 use foldhash::{HashMap, HashSet};
 
 use super::channel::Channel;
 use super::communicators::CommunicatorTable;
 use super::launcher::LauncherChoice;
+use super::plain_routes::{PlainRoute, Verdicts};
 use super::pools::Pools;
 use super::private_context::{self, PendingWorker};
 use super::route::Way;
@@ -53,6 +54,18 @@ impl DeviceUsage {
         }
         self.hierarchical += u64::from(matches!(way, Some(Way::Hierarchy(_))));
     }
+
+    /// Counts a plain post that a fast route has served.
+    pub(super) fn count_plain(&mut self, route: PlainRoute, uses_network: bool) {
+        match route {
+            PlainRoute::Nccl => self.nccl += 1,
+            PlainRoute::Kernels if uses_network => {
+                self.staged += 1;
+                self.hierarchical += 1;
+            }
+            PlainRoute::Kernels => self.fused += 1,
+        }
+    }
 }
 
 /// The most that the cache of pinned pages takes.
@@ -82,6 +95,8 @@ pub(super) struct DeviceState {
     pub control: Control,
     /// Before all else that waits for the GPU when it is dropped, since it ends the kernels.
     pub routes: Routes,
+    /// On the routes of plain posts.
+    pub verdicts: Verdicts,
     /// The NCCL communicators that this rank has joined for plain posts.
     pub communicators: HashMap<Id, Communicator>,
     /// For the groups that this rank coordinates.
@@ -155,7 +170,13 @@ impl DeviceState {
         Ok(self.add(private))
     }
 
-    pub fn page_cache_bytes(&self) -> usize {
+    /// Pinned memory for a plain post, if `ALLHANDS_CUDA_STAGING` leaves room for it.
+    pub fn host_copy(&self, worker: usize, bytes: usize) -> Result<Option<HostCopy>, Error> {
+        let limit = self.job.settings.cuda_staging - self.page_cache_bytes();
+        self.pools.host_copies.within(limit, self.workers[worker].context(), bytes)
+    }
+
+    fn page_cache_bytes(&self) -> usize {
         self.job.settings.cuda_staging.min(MAX_PAGE_CACHE_BYTES)
     }
 
@@ -205,6 +226,7 @@ impl SharedDeviceState {
         let state = DeviceState {
             job: job.clone(),
             control: control.clone(),
+            verdicts: Verdicts::default(),
             communicators: HashMap::default(),
             communicator_table: CommunicatorTable::default(),
             launcher_choices: HashMap::default(),

@@ -82,6 +82,9 @@ impl Course {
         });
         match self {
             _ if has_host_buffer => Err(not_capturable("a buffer is in host memory")),
+            _ if prepared.is_none() => {
+                Err(not_capturable("a send or a receive goes through the host, unless it is a paired one"))
+            }
             Self::Host(Some(reason)) => Err(not_capturable(&format!("its team goes through the host: {reason}"))),
             Self::Host(None) | Self::Route(_, Way::Hierarchy(_)) => {
                 Err(not_capturable("its data goes through the host"))

@@ -1,37 +1,34 @@
-//! A launcher's share of a post.
+//! A rank's share of a plain post, as rounds that the coordinator starts one after another.
 //!
 //! The participant calls `prepare` and polls `is_ready` while the negotiation can still fall back, so those do all that
-//! may fail for want of memory, and touch no buffer. After Go it calls `advance` until the work is done, or `abandon`.
+//! may fail for want of memory, and touch no buffer. After each Go it calls `advance` until the round is done, or
+//! `abandon`.
 
+use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 
 use allhands_cuda::nccl::{Communicator, Completion, Id, Work};
-use allhands_cuda::{Allocation, Error, Event, Kernel, Mapping, Move, Worker};
-use allhands_schedule::{Fault, Rank};
+use allhands_cuda::{Error, Kernel};
+use allhands_schedule::Collective::{Allgatherv, ReduceScatterv};
+use allhands_schedule::Fault;
 
-use super::ability::has_route_dependent_bits;
 use super::blocks::Blocks;
 use super::call_context::CallContext;
 use super::error::PostError;
+use super::fused::{Launch, Node, is_first_on_its_gpu};
 use super::message::{Offer, WorkItem};
-use super::moves;
-use super::placement::BufferPlacement;
+use super::rail::{GRAIN, Rail};
+use super::shard_exchange::ShardExchange;
 use super::state::DeviceState;
 
-#[derive(Default)]
-pub(super) enum PreparedWork {
-    #[default]
-    Nothing,
-    Fused {
-        /// Whether all buffers are on this GPU, so that its private context can launch too.
-        is_on_one_gpu: bool,
-        kernel: Kernel,
-        moves: Vec<Move>,
-        _mappings: Vec<Arc<Mapping>>,
-        /// The worker that has launched, and the end of its kernel.
-        end: Option<(usize, Event)>,
-    },
+/// A reduce-scatter, an exchange and an allgather.
+pub(super) const HIERARCHY_ROUNDS: usize = 3;
+
+enum Round {
+    /// Another rank of the node launches.
+    Idle,
+    Launch(Launch),
+    Exchange(Box<ShardExchange>),
     Nccl {
         id: Box<Id>,
         work: Work,
@@ -39,146 +36,131 @@ pub(super) enum PreparedWork {
     },
 }
 
+/// The rounds that are left.
+#[derive(Default)]
+pub(super) struct PreparedWork(VecDeque<Round>);
+
 impl PreparedWork {
     pub fn prepare(cx: &mut CallContext, item: WorkItem) -> Result<Self, PostError> {
-        let CallContext { prepared, call, .. } = *cx;
-        let placement = cx.offered()?;
+        let CallContext { prepared, call, routes, .. } = *cx;
         let members = cx.members();
         let shape = prepared.call.shape;
         let me = prepared.layout.me;
-        match (item, call.kernel, call.nccl) {
-            (WorkItem::Fused { offers, share, shares }, Some(kernel), _) if offers.len() == members.len() => {
-                let own = &offers[me];
-                let is_on_one_gpu = offers.iter().all(|offer| offer.gpu == own.gpu);
-                // CUDA lets only one context map another process's memory, and that is the caller's.
-                let mapper = &mut cx.state.workers[placement.caller_worker];
-                let is_beside_streams = placement.worker != placement.caller_worker;
-                let is_mapped = |(rank, offer): (&Rank, &Offer)| {
-                    offer.process == own.process
-                        || offer.exports.iter().all(|export| mapper.mappings.has(*rank, export.id))
-                };
-                let needs_callers_context = !is_on_one_gpu || !members.iter().zip(&*offers).all(is_mapped);
-                if is_beside_streams && needs_callers_context && !has_route_dependent_bits(prepared) {
-                    return Err(
-                        Error::Unavailable("a call on a stream may be blocking the caller's context".into()).into()
-                    );
-                }
-                let mut mappings = Vec::new();
-                let mut blocks = Vec::with_capacity(members.len());
-                for (rank, offer) in members.iter().zip(&*offers) {
-                    // Unmapping waits for all streams.
-                    if !is_beside_streams && offer.process != own.process {
-                        mapper.mappings.note_epoch(*rank, offer.epoch);
-                    }
-                    blocks.push(map_blocks(mapper, own, *rank, offer, &mut mappings)?);
-                }
-                cx.state.workers[launcher_of(placement, is_on_one_gpu)].load_kernels()?;
-                let all = moves::of(shape.collective, shape.root as usize, &blocks)
-                    .map_err(|mismatch| Fault::Mismatch(members[mismatch.peer_of(me)]))?;
-                let moves = all.into_iter().filter_map(|whole| moves::share_of(whole, share, shares)).collect();
-                Ok(Self::Fused { is_on_one_gpu, kernel, moves, _mappings: mappings, end: None })
+        let round = match (item, routes.kernel, routes.nccl) {
+            (WorkItem::Fused(offers), Some(kernel), _) if offers.len() == members.len() => {
+                let node = Node { ranks: members, offers: &offers, me };
+                let (blocks, mappings) = node.map(cx)?;
+                Round::Launch(node.launch(kernel, shape.collective, shape.root as usize, &blocks, mappings)?)
             }
+            (WorkItem::Hierarchy(offers), Some(kernel), _) => return Self::hierarchy(cx, kernel, &offers),
             (WorkItem::Nccl(id), _, Some(function)) => {
                 let id = Id(id);
                 let src = call.blocks(Some(prepared)).inputs[0].start;
                 let dst = call.blocks(Some(prepared)).outputs[0].start;
                 let work = Work { function, src, dst, bytes: shape.bytes, root: shape.root as usize };
                 if !cx.state.communicators.contains_key(&id) {
-                    let context = cx.state.workers[placement.caller_worker].context();
+                    let context = cx.state.workers[cx.offered()?.caller_worker].context();
                     let joining = Communicator::join(context, id, me, members.len())?;
                     cx.state.communicators.insert(id, joining);
                 }
-                Ok(Self::Nccl { id: Box::new(id), work, completion: None })
+                Round::Nccl { id: Box::new(id), work, completion: None }
             }
-            _ => Err(Fault::Garbled(cx.coordinator()).into()),
-        }
+            _ => return Err(Fault::Garbled(cx.coordinator()).into()),
+        };
+        Ok(Self([round].into()))
     }
 
-    pub fn is_nccl(&self) -> bool {
-        matches!(self, Self::Nccl { .. })
+    /// Each rank's shard lies in its own output, from the first round until the last.
+    fn hierarchy(cx: &mut CallContext, kernel: Kernel, offers: &[Offer]) -> Result<Self, PostError> {
+        let job = cx.state.job.clone();
+        let ranks: Vec<_> = cx.members().iter().copied().filter(|rank| !job.is_remote(*rank)).collect();
+        let me = ranks.iter().position(|rank| *rank == job.rank).expect("a rank is on its own node");
+        let bytes = cx.prepared.call.shape.bytes;
+        let is_vector = |side: &[Range<usize>]| matches!(side, [vector] if vector.len() == bytes);
+        let has_vectors = |offer: &Offer| is_vector(&offer.blocks.inputs) && is_vector(&offer.blocks.outputs);
+        let rail = Rail::of(&job, &cx.prepared.layout)
+            .filter(|_| offers.len() == ranks.len() && offers.iter().all(has_vectors))
+            .ok_or(Fault::Garbled(cx.coordinator()))?;
+
+        let shard_len = bytes.div_ceil(ranks.len()).next_multiple_of(GRAIN);
+        let shard = |side: &[Range<usize>], member: usize| {
+            let start_of = |member| side[0].end.min(side[0].start + member * shard_len);
+            start_of(member)..start_of(member + 1)
+        };
+        let shards = |side: &[Range<usize>]| (0..ranks.len()).map(|member| shard(side, member)).collect();
+        let mut rounds = [Round::Idle, Round::Idle];
+        if is_first_on_its_gpu(offers, me) {
+            let node = Node { ranks: &ranks, offers, me };
+            let (vectors, mappings) = node.map(cx)?;
+            let (mut scattered, mut gathered) = (Vec::new(), Vec::new());
+            for (member, Blocks { inputs, outputs }) in vectors.iter().enumerate() {
+                scattered.push(Blocks { inputs: shards(inputs), outputs: vec![shard(outputs, member)] });
+                gathered.push(Blocks { inputs: vec![shard(outputs, member)], outputs: shards(outputs) });
+            }
+            rounds = [
+                // The host divides an average, once all nodes are in the sum.
+                node.launch(kernel.without_division(), ReduceScatterv, 0, &scattered, mappings.clone())?,
+                node.launch(Kernel::COPY, Allgatherv, 0, &gathered, mappings)?,
+            ]
+            .map(Round::Launch);
+        }
+        let own_shard = shard(&cx.call.blocks(Some(cx.prepared)).outputs, me);
+        let exchange = Round::Exchange(Box::new(ShardExchange::new(cx, rail, own_shard, ranks.len())?));
+        let [reduce_scatter, allgather] = rounds;
+        Ok(Self(VecDeque::from([reduce_scatter, exchange, allgather] as [_; HIERARCHY_ROUNDS])))
     }
 
     pub fn is_ready(&self, state: &DeviceState) -> Result<bool, Error> {
-        if let Self::Nccl { id, .. } = self { state.communicators[&**id].is_ready() } else { Ok(true) }
+        if let Some(Round::Nccl { id, .. }) = self.0.front() { state.communicators[&**id].is_ready() } else { Ok(true) }
     }
 
-    /// Starts the work once the communicator has had the calls before it, and says whether it is done.
+    pub fn is_done(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The current round, if it needs the request's schedule. The run then moves it.
+    pub fn exchange(&mut self) -> Option<&mut ShardExchange> {
+        if let Round::Exchange(exchange) = self.0.front_mut()? { Some(exchange) } else { None }
+    }
+
+    pub fn uses_schedule(&self) -> bool {
+        matches!(self.0.front(), Some(Round::Exchange(exchange)) if exchange.uses_schedule())
+    }
+
+    /// Says whether the current round has ended. NCCL's starts once the communicator has had the calls before it.
     pub fn advance(&mut self, cx: &mut CallContext, sequence: u64) -> Result<bool, PostError> {
-        match self {
+        let has_ended = match self.0.front_mut() {
             // Once the team has failed, the other ranks have their buffers back.
-            _ if cx.team.error().is_some() => Ok(false),
-            Self::Nothing => Ok(true),
-            Self::Fused { is_on_one_gpu, kernel, moves, end: end @ None, .. } => {
-                let launcher = launcher_of(cx.offered()?, *is_on_one_gpu);
-                let worker = &mut cx.state.workers[launcher];
-                // SAFETY: each rank has offered these blocks until it gets Done, and their mappings are held here.
-                unsafe { worker.launch(*kernel, moves) }?;
-                *end = Some((launcher, worker.mark()?));
-                Ok(false)
-            }
-            Self::Fused { end, .. } => {
-                let is_done = end.as_ref().map_or(Ok(true), |(_, event)| event.has_passed())?;
-                if is_done && let Some((launcher, event)) = end.take() {
-                    cx.state.workers[launcher].recycle(event);
-                }
-                Ok(is_done)
-            }
-            Self::Nccl { completion: Some(completion), .. } => Ok(completion.is_done()?),
-            Self::Nccl { id, work, completion } => {
+            _ if cx.team.error().is_some() => false,
+            None | Some(Round::Idle) => true,
+            Some(Round::Launch(launch)) => launch.advance(cx)?,
+            Some(Round::Exchange(exchange)) => exchange.is_done(cx.state)?,
+            Some(Round::Nccl { completion: Some(completion), .. }) => completion.is_done()?,
+            Some(Round::Nccl { id, work, completion }) => {
                 let communicator = cx.state.communicators.get_mut(&**id).expect("it was joined in preparing");
                 if communicator.is_ready()? && communicator.submitted() == sequence {
                     // SAFETY: the buffers are the request's until it completes, and abandoning it aborts the work.
                     *completion = Some(unsafe { communicator.submit(*work) }?);
                 }
-                Ok(false)
+                false
             }
+        };
+        if has_ended {
+            self.0.pop_front();
         }
+        Ok(has_ended)
     }
 
     pub fn abandon(self, state: &mut DeviceState) {
-        match &self {
-            Self::Nothing | Self::Fused { end: None, .. } => {}
-            Self::Fused { end: Some((launcher, _)), .. } => {
-                let _ = state.workers[*launcher].stream().synchronize();
-            }
-            Self::Nccl { id, .. } => {
+        match self.0.front() {
+            None | Some(Round::Idle) => {}
+            Some(Round::Launch(launch)) => launch.abandon(state),
+            Some(Round::Exchange(exchange)) => exchange.abandon(state),
+            Some(Round::Nccl { id, .. }) => {
                 if let Some(communicator) = state.communicators.get_mut(&**id) {
                     communicator.abort();
                 }
             }
         }
     }
-}
-
-fn launcher_of(placement: &BufferPlacement, is_on_one_gpu: bool) -> usize {
-    if is_on_one_gpu { placement.worker } else { placement.caller_worker }
-}
-
-/// The addresses at which `worker`, which serves the offer `own`, finds the blocks that a rank has offered.
-fn map_blocks(
-    worker: &mut Worker,
-    own: &Offer,
-    rank: Rank,
-    offer: &Offer,
-    held: &mut Vec<Arc<Mapping>>,
-) -> Result<Blocks, Error> {
-    let mut blocks = offer.blocks.clone();
-    if offer.process == own.process && offer.gpu == own.gpu {
-        return Ok(blocks);
-    }
-    let context = worker.context().clone();
-    for block in blocks.iter_mut().filter(|block| !Range::is_empty(block)) {
-        let unexportable = || Error::Invalid(format!("the memory of context rank {rank} cannot be exported"));
-        let holds = |addresses: &Range<usize>| addresses.start <= block.start && block.end <= addresses.end;
-        let export = offer.exports.iter().find(|export| holds(&export.addresses)).ok_or_else(unexportable)?;
-        if offer.process == own.process {
-            context.enable_peer_access(&Allocation::at(block.start)?.ok_or_else(unexportable)?)?;
-            continue;
-        }
-        let mapping = worker.mappings.open(&context, rank, export.id, &export.handle)?;
-        let start = mapping.base + (block.start - export.addresses.start);
-        *block = start..start + block.len();
-        held.push(mapping);
-    }
-    Ok(blocks)
 }

@@ -215,7 +215,7 @@ impl<Owner> Requests<Owner> {
         if !state.team.is_internal {
             self.tally.served[operation.collective as usize] += 1;
             if self.job.log.traces(Level::Info) {
-                let on_device = state.device.as_ref().map(|device| device.describe());
+                let on_device = state.device.as_ref().map(|device| device.describe(&collective.prepared));
                 coll_trace::init(&self.job, &state.team, operation, &collective.prepared, status.address(), on_device);
             }
         }

@@ -18,7 +18,7 @@ use allhands_control::Participation;
 use allhands_cuda::{self as cuda, Allocation, Context, Enqueuer, Error, HostCopy, Kernel, Status, Stream, Ticket};
 use allhands_schedule::Rank;
 use allhands_settings::Memory;
-use hierarchy::{Hierarchy, Rail};
+use hierarchy::Hierarchy;
 pub(super) use labels::Labelled;
 use labels::{Labels, label_of};
 use nccl::{Nccl, NcclCall};
@@ -31,6 +31,7 @@ use super::ability::Ability;
 use super::host_steps::HostSteps;
 use super::image::{Image, Part, block_to_move, extents_of};
 use super::pools::Pools;
+use super::rail::{self, Rail};
 use crate::digest::mix;
 use crate::job::Job;
 use crate::plan::{Post, Prepared};
@@ -98,7 +99,7 @@ impl Route {
         let ability = Ability::of(prepared, channel, Memory::Cuda);
         let by_kernel = match (&self.windowed, &self.rail, ability.kernel.filter(|_| ability.cuda_score > 0)) {
             (Some(_), None, kernel) => kernel.map(Way::Windows),
-            (Some(_), Some(_), kernel) if hierarchy::serves(prepared.call.shape) => kernel.map(Way::Hierarchy),
+            (Some(_), Some(_), kernel) if rail::serves(prepared.call.shape) => kernel.map(Way::Hierarchy),
             _ => None,
         };
         let prefers_nccl = self.nccl.is_some() && ability.nccl_score > by_kernel.map_or(0, |_| ability.cuda_score);

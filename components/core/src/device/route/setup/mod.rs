@@ -11,7 +11,7 @@ mod windows;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use allhands_cl::{NodeCounts, Topology};
+use allhands_cl::Topology;
 use allhands_cuda::{self as cuda, Context, Status, Stream};
 use allhands_schedule::Rank;
 use allhands_settings::{TransportName, printable};
@@ -19,11 +19,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Route;
-use super::hierarchy::Rail;
 use super::order::Order;
+use crate::device::ability::has_scores;
 use crate::device::caller::{Allgather, Caller};
 use crate::device::identity::{self, PROCESS};
 use crate::device::pools::Pools;
+use crate::device::rail::Rail;
 use crate::error::Error;
 use crate::job::Job;
 use crate::team::{Layout, TeamState};
@@ -108,8 +109,7 @@ impl Setup<'_> {
 
     /// Windows come first within a node, and NCCL between nodes. The other is added only if a rule may prefer it.
     fn add_ways(&mut self, route: &mut Route, facts: &[Facts]) -> Result<(), Stop> {
-        let tuning = &self.layout.tuning;
-        let has_scores = tuning.nccl_rules.iter().chain(&tuning.cuda_rules).any(|rule| rule.score.is_some());
+        let has_scores = has_scores(self.layout);
         let is_one_node = self.layout.topology.node_counts().nodes == 1;
         let mut reasons = Vec::new();
         if is_one_node {
@@ -120,7 +120,7 @@ impl Setup<'_> {
         }
         if !is_one_node
             && (route.nccl.is_none() || has_scores)
-            && let Some(rail) = self.rail()
+            && let Some(rail) = Rail::of(self.job, self.layout)
         {
             route.windowed = unless_unusable(self.windows(facts, &route.stream), &mut reasons)?;
             route.rail = Some(rail);
@@ -143,25 +143,6 @@ impl Setup<'_> {
             allows_nccl: transports.allows(TransportName::Nccl),
         };
         Ok((facts, self.pools.new_stream(self.context)?, Status::new(self.context)?))
-    }
-
-    /// `None` unless all nodes have the same number of ranks, and more than one.
-    fn rail(&self) -> Option<Rail> {
-        let NodeCounts { nodes, most_on_a_node } = self.layout.topology.node_counts();
-        let members = self.layout.members();
-        if most_on_a_node < 2 || nodes * most_on_a_node != members.len() {
-            return None;
-        }
-        let mut counts = foldhash::HashMap::<u32, usize>::default();
-        let mut place_on_node = |rank: &Rank| {
-            let count = counts.entry(self.job.locations[*rank as usize][0]).or_default();
-            *count += 1;
-            *count
-        };
-        let places: Vec<_> = members.iter().map(&mut place_on_node).collect();
-        let rail: Vec<_> = (0..members.len()).filter(|member| places[*member] == places[self.layout.me]).collect();
-        let me = rail.iter().position(|member| *member == self.layout.me)?;
-        Some(Rail { topology: self.topology_of(&rail), me })
     }
 
     fn topology_of(&self, members: &[usize]) -> Topology {

@@ -1,0 +1,101 @@
+//! The fast routes of plain posts, and what each group of ranks has agreed about them.
+//!
+//! A group's first calls try a route. The coordinator's verdict then stands for the life of the context, and a call
+//! that has no route left is staged without a negotiation. A member that has missed a verdict only makes calls slow.
+
+use allhands_cl::Aliasing;
+use allhands_cuda::nccl::{self, Function};
+use allhands_cuda::{Kernel, MAX_POINTERS};
+use allhands_schedule::Collective;
+use allhands_settings::TransportName;
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::ability::{Ability, has_scores};
+use super::rail;
+use crate::job::Job;
+use crate::plan::Prepared;
+use crate::team::Layout;
+
+/// An allreduce's move has an input and an output for each rank.
+const MAX_FUSED_RANKS: usize = MAX_POINTERS / 2;
+/// The coordinator exchanges ten messages with each rank of a hierarchy, which take about as long as this much data.
+const HIERARCHY_BYTES_PER_RANK: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum PlainRoute {
+    /// Fused within a node, and as a hierarchy across nodes.
+    Kernels,
+    Nccl,
+}
+
+/// How each route would serve a call, if it can. Ranks may differ in this; a negotiation then falls back.
+#[derive(Clone, Copy, Default)]
+pub(super) struct FastRoutes {
+    pub kernel: Option<Kernel>,
+    pub nccl: Option<Function>,
+    prefers_nccl: bool,
+}
+
+impl FastRoutes {
+    /// Before any verdict.
+    pub fn of(job: &Job, prepared: &Prepared, ability: Ability) -> Self {
+        let shape = prepared.call.shape;
+        let moves_its_result = shape.collective.reduces() && shape.aliasing == Aliasing::InPlaceAtStart;
+        if shape.collective.is_scan() || shape.collective == Collective::NeighborAlltoallv || moves_its_result {
+            return Self::default();
+        }
+        let layout = &prepared.layout;
+        let suits_hierarchy = || {
+            let is_large = shape.bytes >= HIERARCHY_BYTES_PER_RANK * layout.members().len();
+            is_large && rail::serves(shape) && rail::has_rails(layout)
+        };
+        let suits_kernels = layout.topology.node_counts().most_on_a_node <= MAX_FUSED_RANKS
+            && (!prepared.uses_network || suits_hierarchy());
+        let allows = |name, score| score > 0 && job.settings.transports.allows(name);
+        Self {
+            kernel: ability.kernel.filter(|_| suits_kernels && allows(TransportName::Cuda, ability.cuda_score)),
+            nccl: ability.nccl.filter(|_| allows(TransportName::Nccl, ability.nccl_score)),
+            prefers_nccl: ability.nccl_score > ability.cuda_score || prepared.uses_network && !has_scores(layout),
+        }
+    }
+
+    pub fn is_any(self) -> bool {
+        self.kernel.is_some() || self.nccl.is_some()
+    }
+}
+
+#[derive(Clone, PartialEq)]
+enum Verdict {
+    Works,
+    RuledOut(String),
+}
+
+/// By the id of the group's layout.
+#[derive(Default)]
+pub(super) struct Verdicts(HashMap<(u64, PlainRoute), Verdict>);
+
+impl Verdicts {
+    /// What a post is to offer. NCCL is not loaded for a call that would not take it.
+    pub fn filter(&self, layout: &Layout, routes: FastRoutes) -> FastRoutes {
+        let is_open = |route| self.reason_against(layout, route).is_none();
+        let kernel = routes.kernel.filter(|_| is_open(PlainRoute::Kernels));
+        let wants_nccl = routes.prefers_nccl || kernel.is_none();
+        let nccl = routes.nccl.filter(|_| wants_nccl && is_open(PlainRoute::Nccl) && nccl::version().is_ok());
+        FastRoutes { kernel, nccl, ..routes }
+    }
+
+    /// The first verdict stands, so the later failure of a route that has worked concerns only that call.
+    pub fn confirm(&mut self, layout: &Layout, route: PlainRoute) {
+        self.0.entry((layout.id, route)).or_insert(Verdict::Works);
+    }
+
+    pub fn rule_out(&mut self, layout: &Layout, route: PlainRoute, reason: &str) {
+        self.0.entry((layout.id, route)).or_insert_with(|| Verdict::RuledOut(reason.to_owned()));
+    }
+
+    pub fn reason_against(&self, layout: &Layout, route: PlainRoute) -> Option<&str> {
+        let Verdict::RuledOut(reason) = self.0.get(&(layout.id, route))? else { return None };
+        Some(reason)
+    }
+}
