@@ -12,8 +12,8 @@ use crate::in_flight::{InFlight, Views};
 use crate::{BufferMut, Call, Error, Result, Source, Team};
 
 /// A prepared call that owns its buffers. Ranks must create persistent collectives in the same order, but may start
-/// them in any. Dropping one that is running waits for it, unless it is a receive that has no message yet. Forgetting
-/// one only leaks it.
+/// them in any. Dropping one that is running waits for it, unless it is a [`recv`](Call::recv) that has no message
+/// yet. Forgetting one only leaks it.
 ///
 /// ```
 /// # use allhands::*; let world = Context::from_env()?.world();

@@ -104,7 +104,8 @@ def test_a_fallback_is_traced_with_its_reason(fake_gpu):
 def test_a_route_that_is_ruled_out_is_not_negotiated_again(fake_gpu, setting):
     outcome = perftest("--gpu", "0", env={**fake_gpu, **setting, "UCC_COLL_TRACE": "info"}).succeeded()
     assert routes_used(outcome) == [{"staged"}] * 3
-    assert sorted(re.findall(r"coll fallback: team_id \d+ rank (\d)", outcome.output)) == ["0", "1", "2"]
+    for line in "route", "fallback":
+        assert sorted(re.findall(rf"coll {line}: team_id \d+ rank (\d)", outcome.output)) == ["0", "1", "2"]
 
 
 def test_a_plain_allreduce_across_nodes_is_traced_as_a_hierarchy(fake_gpu):

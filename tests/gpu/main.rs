@@ -48,6 +48,7 @@ const SMALL_WINDOW: (&str, &str) = ("ALLHANDS_CUDA_WINDOW", "512k");
 const TWO_SHOTS: (&str, &str) = ("UCC_TL_CUDA_TUNE", "allreduce:@linear");
 /// The host then folds in rank order too.
 const HOST_IN_RANK_ORDER: (&str, &str) = ("UCC_CL_BASIC_TUNE", "allreduce:@linear");
+const NO_FLAT_ALLREDUCE: (&str, &str) = ("UCC_CL_BASIC_TUNE", "allreduce:0");
 const FLAT_RING: [(&str, &str); 2] = [("UCC_CLS", "basic"), ("UCC_CL_BASIC_TUNE", "allreduce:@ring")];
 /// Streams that wait for each other need a hardware queue each, and threads' kernels must be loaded before any waits.
 const MANY_QUEUES: (&str, &str) = ("CUDA_DEVICE_MAX_CONNECTIONS", "32");
@@ -133,6 +134,7 @@ const CASES: &[Case] = &[
         .with(&AS_THREADS),
     case("paired_nccl", "1+1", || paired::need_only_the_stream::<NCCL>(&Rank::join())).with(&NCCL_ALONE).over_tcp(),
     case("paired_mixed", "2+1", || paired::mix_with_any_post(&Rank::join())),
+    case("paired_host_sender", "2", || paired::follow_a_host_that_runs_ahead(&Rank::join())),
     case("paired_mismatch", "2", || paired::fail_if_the_lengths_differ(&Rank::join())).with(&[NO_THREAD]),
     case("paired_capture_hint", "1", || paired::are_named_by_a_refused_capture(&Rank::join())),
     case("hierarchy_2+2", "2+2", || Rank::run(plain_routes::hierarchy)),
@@ -141,8 +143,17 @@ const CASES: &[Case] = &[
     case("hierarchy_host_buffers", "2+2", || Rank::run(plain_routes::hierarchy_meets_host_buffers)).over_tcp(),
     case("hierarchy_side_by_side", "2+2", || plain_routes::hierarchies_side_by_side(&Rank::join())),
     case("hierarchy_bits", "2+2", || plain_routes::hierarchy_keeps_its_bits(&Rank::join())).with(&FLAT_RING).over_tcp(),
+    case("hierarchy_subteams", "2+2+2", || plain_routes::hierarchy_of_subteams(&Rank::join())).over_tcp(),
+    case("hierarchy_no_flat_layer", "2+2", || Rank::run(plain_routes::hierarchy)).with(&[NO_FLAT_ALLREDUCE]).over_tcp(),
+    case("hierarchy_failure", "2+2", || plain_routes::hierarchy_leaves_a_failed_calls_buffer_alone(&Rank::join()))
+        .with(&[NO_THREAD, SMALL_STAGING])
+        .over_tcp(),
+    case("hierarchy_verdict", "2+2", || plain_routes::all_ranks_learn_a_verdict(&Rank::join())).over_tcp(),
     case("hierarchy_dead_coordinator", "2+2", || plain_routes::hierarchy_loses_a_rank(0)).over_tcp(),
     case("hierarchy_dead_participant", "2+2", || plain_routes::hierarchy_loses_a_rank(3)).over_tcp(),
+    case("nccl_first", "2+2", || plain_routes::nccl_comes_before_the_hierarchy(&Rank::join()))
+        .with(&[NCCL_APART[0], NCCL_APART[1], NCCL_APART[2], ("UCC_TL_NCCL_TUNE", "bcast:inf")])
+        .over_tcp(),
     case("nccl_lost", "1+1", || plain_routes::nccl_is_lost_with_a_team(&Rank::join())).with(&NCCL_ALONE).over_tcp(),
     case("nccl_nodes", "1+1", || Rank::run_twice(collectives::nccl)).with(&NCCL_APART),
     case("nccl_by_setting", "2", || Rank::run_twice(collectives::nccl)).with(&NCCL_FIRST),
@@ -203,6 +214,7 @@ const CASES: &[Case] = &[
     case("route_nccl", "1+1", || routes::nccl(&Rank::join())).with(&NCCL_ALONE),
     case("route_host", "2+1", || routes::through_the_host(&Rank::join())),
     case("route_hierarchy", "2+2", || routes::hierarchy(&Rank::join())),
+    case("route_no_flat_layer", "2+2", || routes::hierarchy(&Rank::join())).with(&[NO_FLAT_ALLREDUCE]).over_tcp(),
     case("route_mixed_2", "2", || routes::mixed::<true>(&Rank::join())).with(&[NO_THREAD]),
     case("route_mixed_3", "3", || routes::mixed::<true>(&Rank::join())).with(&[NO_THREAD]),
     case("route_mixed_4", "4", || routes::mixed::<true>(&Rank::join())).with(&[NO_THREAD]),

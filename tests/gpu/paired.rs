@@ -87,6 +87,20 @@ pub fn mix_with_any_post(rank: &Rank) {
     }
 }
 
+/// The sender has forgotten most of its calls by the time that the receiver asks about them. Each would then take two seconds.
+pub fn follow_a_host_that_runs_ahead(rank: &Rank) {
+    let mut buffer = rank.gpu.zeros::<i32>(1).unwrap();
+    let send = |number| rank.team.submit(Call::paired_send(vec![number], 1, TAG)).unwrap();
+    let sends: Vec<_> = (0..200).filter(|_| rank.me == 0).map(send).collect();
+    rank.control.barrier().unwrap();
+    for number in (0..200).filter(|_| rank.me == 1) {
+        rank.team.run(Call::paired_recv(&mut buffer, 0, TAG)).unwrap();
+        assert_eq!(buffer.to_vec().unwrap(), [number]);
+    }
+    sends.into_iter().for_each(|send| drop(send.wait().unwrap()));
+    rank.control.barrier().unwrap();
+}
+
 pub fn fail_if_the_lengths_differ(rank: &Rank) {
     let stream = Stream::new(0);
     check(rank, (0, 1), Posting::OnStream(&stream), true, 1);

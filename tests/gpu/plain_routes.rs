@@ -7,7 +7,7 @@ use allhands_core::Collective::Allreduce;
 
 use crate::driver::Stream;
 use crate::rank::{Rank, noise, sums, terms};
-use crate::trial::{LARGE, Trial, trials};
+use crate::trial::{LARGE, Posting, Trial, trials};
 
 fn hierarchical(rank: &Rank) -> u64 {
     rank.context.device_usage().hierarchical
@@ -107,13 +107,77 @@ pub fn hierarchy_loses_a_rank(victim: usize) {
     assert!(hierarchical(&rank) > 0);
 }
 
-/// Where no process can map another's memory, only the group's first call tries that, on whichever team.
+/// Where no process can map another's memory, NCCL serves the call that finds that out, and one that was posted before.
 pub fn nccl_follows_a_failed_mapping(rank: &Rank) {
-    rank.check_sum(&rank.team, 9, 0);
-    assert_eq!(rank.routes(), [0, 0, 1]);
-    rank.check_sum(&rank.team, 9, 1);
+    let mut buffers = [0, 1].map(|seed| rank.gpu.upload(&terms(rank.me, 9, seed)).unwrap());
+    std::thread::sleep(Duration::from_millis(50 * rank.me as u64));
+    allhands::scope(|scope| {
+        buffers
+            .iter_mut()
+            .try_for_each(|buffer| rank.team.start(scope, Call::allreduce(InPlace, buffer, Op::Sum)).map(drop))
+    })
+    .unwrap();
+    assert_eq!(buffers.map(|buffer| buffer.to_vec().unwrap()), [0, 1].map(|seed| sums(rank.size, 9, seed)));
     rank.check_sum(&rank.team.duplicate().unwrap(), 9, 2);
-    assert_eq!(rank.routes(), [0, 2, 1]);
+    assert_eq!(rank.routes(), [0, 3, 0]);
+}
+
+/// A rule about another collective changes nothing.
+pub fn nccl_comes_before_the_hierarchy(rank: &Rank) {
+    rank.check_sum(&rank.team, LARGE, 0);
+    let mut buffer = rank.gpu.zeros::<i32>(LARGE).unwrap();
+    Posting::OnStream(&rank.stream_with_route()).run(&rank.team, Call::allreduce(InPlace, &mut buffer, Op::Sum));
+    assert_eq!(rank.routes(), [0, 3, 0]);
+}
+
+/// The hierarchy serves the call that rules NCCL out. A rank that had missed that would wait for the first to negotiate.
+pub fn all_ranks_learn_a_verdict(rank: &Rank) {
+    rank.check_sum(&rank.team, LARGE, 0);
+    let mut buffer = rank.gpu.upload(&[rank.me as u8]).unwrap();
+    if rank.me == 0 {
+        rank.control.barrier().unwrap();
+    }
+    // Only a rank that does not negotiate can end before rank 0 has arrived, or has been given up on.
+    rank.team.run(Call::reduce(InPlace, &mut buffer, Op::Max, 0).timeout(Duration::from_millis(1900))).unwrap();
+    if rank.me != 0 {
+        rank.control.barrier().unwrap();
+    }
+}
+
+/// The team fails after each number of turns. The next call must not find copies of the failed one still queued.
+pub fn hierarchy_leaves_a_failed_calls_buffer_alone(rank: &Rank) {
+    const LEN: usize = 900_000;
+    rank.check_sum(&rank.team, LARGE, 0);
+    for turns in 1..40 {
+        let team = rank.team.duplicate().unwrap();
+        let buffer = rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap();
+        let mut request = team.persistent(Call::allreduce(InPlace, buffer, Op::Sum)).unwrap();
+        request.start().unwrap();
+        for _ in 0..turns {
+            let _ = request.test();
+            rank.control.barrier().unwrap();
+        }
+        team.abort("the test says so");
+        let _ = request.wait();
+        let (_, mut buffer) = request.into_buffers();
+        buffer.write(&vec![-7; LEN]).unwrap();
+        rank.check_sum(&rank.team, 9, 0);
+        assert!(buffer.to_vec().unwrap() == vec![-7; LEN], "after {turns} turns");
+        rank.control.barrier().unwrap();
+    }
+}
+
+/// The members are reversed, interleaved and shuffled, and the calls are tagged too.
+pub fn hierarchy_of_subteams(rank: &Rank) {
+    let half = rank.size / 2;
+    for key in [100 - rank.me, rank.me % half * 2 + rank.me / half, (rank.me * 5 + 3) % 7] {
+        let team = rank.team.split(0, key).unwrap();
+        rank.check_sum(&team, LARGE, 1);
+        let mut tagged = rank.gpu.upload(&terms(rank.me, LARGE, 4)).unwrap();
+        team.run(Call::allreduce(InPlace, &mut tagged, Op::Sum).tag(4)).unwrap();
+        assert!(tagged.to_vec().unwrap() == sums(rank.size, LARGE, 4));
+    }
+    assert_eq!(hierarchical(rank), 6);
 }
 
 /// A team fails while rank 0 is inside NCCL. Its duplicate had the same communicator, and goes on without.

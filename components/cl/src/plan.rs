@@ -23,6 +23,11 @@ impl Policy<'_> {
         Ok(self.plan_with(self.choose(team, call)?, team, call))
     }
 
+    /// The same for a call that is one stage of another, which no score can forbid.
+    pub fn plan_stage(&self, team: Group, call: &Call) -> Planned {
+        self.plan_with(self.choose_stage(&Query::about(team, call)), team, call)
+    }
+
     /// Each rendezvous of UCX or an MPI takes several small messages besides the data. Our TCP has no such cost, and is faster
     /// with messages that stay in cache.
     pub(crate) fn prefers_large_messages(&self) -> bool {

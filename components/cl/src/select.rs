@@ -205,7 +205,7 @@ impl Policy<'_> {
 }
 
 impl<'a> Query<'a> {
-    fn about(team: Group<'a>, call: &Call) -> Self {
+    pub fn about(team: Group<'a>, call: &Call) -> Self {
         let collective = call.shape.collective;
         let precision = call.shape.precision;
         Self { collective, group: team, bytes: call.shared_bytes(team.size), precision }

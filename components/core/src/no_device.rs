@@ -24,7 +24,7 @@ impl DeviceRun {
         match *self {}
     }
 
-    pub fn is_on_route(&self) -> bool {
+    pub fn may_run_other_plan(&self) -> bool {
         match *self {}
     }
 

@@ -6,11 +6,12 @@ use allhands_cuda::nccl::Function;
 use allhands_settings::{Memory, Rule};
 
 use crate::plan::Prepared;
-use crate::team::Layout;
 
 /// UCC's defaults, which tuning rules compete with.
 const CUDA_SCORE: u32 = 40;
 const NCCL_SCORE: u32 = 20;
+/// Across nodes our kernels need the hosts, so NCCL comes first.
+const HIERARCHY_SCORE: u32 = 10;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Ability {
@@ -44,7 +45,8 @@ impl Ability {
             let covers = |rule: &&Rule| rule.covers(collective, prepared.call.shared_bytes(ranks), memory, ranks);
             rules.iter().rev().filter(covers).find_map(|rule| rule.score).unwrap_or(default)
         };
-        let cuda_score = kernel.map_or(0, |_| score(&layout.tuning.cuda_rules, CUDA_SCORE));
+        let cuda_default = if prepared.uses_network { HIERARCHY_SCORE } else { CUDA_SCORE };
+        let cuda_score = kernel.map_or(0, |_| score(&layout.tuning.cuda_rules, cuda_default));
         // NCCL does the collectives that only move data as sends and receives.
         let has_nccl = ranks > 1 && (nccl.is_some() || !collective.reduces() && !collective.is_dataless());
         let nccl_score = if has_nccl { score(&layout.tuning.nccl_rules, NCCL_SCORE) } else { 0 };
@@ -54,11 +56,6 @@ impl Ability {
     pub fn is_any(self) -> bool {
         self.cuda_score > 0 || self.nccl_score > 0
     }
-}
-
-/// Whether a rule sets a score. Otherwise NCCL comes before the hierarchy.
-pub(super) fn has_scores(layout: &Layout) -> bool {
-    layout.tuning.nccl_rules.iter().chain(&layout.tuning.cuda_rules).any(|rule| rule.score.is_some())
 }
 
 /// Whether routes can differ in the result's bits. Such a call must never take another route because a rank is late.

@@ -6,11 +6,12 @@ use super::call::DeviceCall;
 use super::handoff::Handoff;
 use super::message::Message;
 use super::placement::BufferPlacement;
-use super::plain_routes::FastRoutes;
+use super::plain_routes::PlainRoute;
 use super::state::DeviceState;
 use super::status_query::Patience;
 use crate::plan::Prepared;
 use crate::team::TeamState;
+use crate::trace::coll_trace;
 
 pub(super) struct CallContext<'a> {
     pub state: &'a mut DeviceState,
@@ -18,8 +19,6 @@ pub(super) struct CallContext<'a> {
     pub prepared: &'a Prepared,
     pub id: CallId,
     pub call: &'a DeviceCall,
-    /// Those that this post offers.
-    pub routes: FastRoutes,
     /// Set for a plain post with buffers on a GPU.
     pub placement: Option<&'a BufferPlacement>,
     /// Set for a post on a stream.
@@ -39,6 +38,12 @@ impl<'a> CallContext<'a> {
 
     pub fn coordinator(&self) -> Rank {
         self.members()[0]
+    }
+
+    pub fn rule_out(&mut self, route: PlainRoute, reason: &str) {
+        if self.state.verdicts.rule_out(&self.prepared.layout, route, reason) {
+            coll_trace::ruled_out(&self.state.job, self.team, route.transport(), reason);
+        }
     }
 
     pub fn send(&mut self, to: Rank, message: Message) {

@@ -60,14 +60,15 @@ pub(super) struct Coordinator {
 
 impl Coordinator {
     pub fn open(cx: &mut CallContext) -> Self {
+        let without_hello =
+            cx.members().iter().copied().filter(|member| cx.state.absent_peers.contains(member)).collect();
+        Self::gather(cx, without_hello)
+    }
+
+    fn gather(cx: &mut CallContext, without_hello: Ranks) -> Self {
         let members = cx.members();
-        let mut without_hello = Ranks::new();
-        for member in members {
-            if cx.state.absent_peers.contains(member) {
-                without_hello.push(*member);
-            } else {
-                cx.send(*member, Message::Hello);
-            }
+        for member in members.iter().filter(|member| !without_hello.contains(member)) {
+            cx.send(*member, Message::Hello);
         }
         Self {
             step: Step::Gathering,
@@ -95,16 +96,12 @@ impl Coordinator {
     pub fn on_message(&mut self, cx: &mut CallContext, from: Rank, message: Message) -> Result<(), Fault> {
         let member = cx.members().iter().position(|rank| *rank == from).ok_or(Fault::Garbled(from))?;
         match (self.step, message) {
-            (Step::Closed, _) => return Ok(()),
+            // An answer to Prepare may cross a second Hello.
+            (Step::Closed, _) | (Step::Gathering, Message::Ready | Message::Unable { .. }) => return Ok(()),
             (Step::Gathering, Message::Offer(offer)) => self.offers[member] = offer,
             (Step::Preparing, Message::Ready) | (Step::Working, Message::Finished) => {}
             (Step::Preparing, Message::Unable { reason, is_lasting }) => {
-                self.invalidate_communicator(cx.state);
-                cx.state.launcher_choices.remove(&cx.prepared.layout.id);
-                if let Some(route) = self.plain_route().filter(|route| is_lasting || *route == PlainRoute::Nccl) {
-                    cx.state.verdicts.rule_out(&cx.prepared.layout, route, &reason);
-                }
-                self.fall_back(cx, reason);
+                self.on_refusal(cx, reason, is_lasting);
                 return Ok(());
             }
             _ => return Err(Fault::Garbled(from)),
@@ -146,6 +143,31 @@ impl Coordinator {
         self.invalidate_communicator(state);
     }
 
+    fn on_refusal(&mut self, cx: &mut CallContext, reason: String, is_lasting: bool) {
+        self.invalidate_communicator(cx.state);
+        cx.state.launcher_choices.remove(&cx.prepared.layout.id);
+        let route = self.plain_route();
+        if let Some(route) = route.filter(|route| is_lasting || *route == PlainRoute::Nccl) {
+            cx.rule_out(route, &reason);
+        }
+        if route.is_some_and(|route| cx.state.verdicts.reason_against(&cx.prepared.layout, route).is_some()) {
+            self.ask_again(cx);
+        } else {
+            self.close(cx, Message::FallBack(reason));
+        }
+    }
+
+    /// Tells the verdicts, and asks for offers that heed them. So a call's route does not depend on whether it was
+    /// posted before or after a verdict.
+    fn ask_again(&mut self, cx: &mut CallContext) {
+        for route in PlainRoute::ALL {
+            if let Some(reason) = cx.state.verdicts.reason_against(&cx.prepared.layout, route) {
+                self.tell_all(cx, Message::RuledOut(route, reason.to_owned()));
+            }
+        }
+        *self = Self::gather(cx, Ranks::new());
+    }
+
     fn take_next_step(&mut self, cx: &mut CallContext) {
         match (self.step, self.assignment) {
             (Step::Gathering, _) => self.assign_work(cx),
@@ -159,13 +181,17 @@ impl Coordinator {
 
     fn assign_work(&mut self, cx: &mut CallContext) {
         let offers: Arc<[Offer]> = std::mem::take(&mut self.offers).into();
-        if offers.iter().all(|offer| offer.wants_route) {
+        let communicator = communicator_for(cx, &offers);
+        let is_ruled_out = |route| cx.state.verdicts.reason_against(&cx.prepared.layout, route).is_some();
+        if PlainRoute::ALL.into_iter().any(|route| offers.iter().any(|offer| offer.has(route)) && is_ruled_out(route)) {
+            self.ask_again(cx);
+        } else if offers.iter().all(|offer| offer.wants_route) {
             self.assignment = Some(Assignment::SetUpRoute);
             self.ask_to_prepare(cx, cx.members().into(), |_| WorkItem::Route);
-        } else if let Some((key, id)) = communicator_for(cx, &offers) {
+        } else if let Some((key, id)) = communicator {
             self.assign_nccl(cx, &offers, key, id);
         } else if !offers.iter().all(|offer| offer.may_fuse) {
-            self.fall_back(cx, "no fast route suits the buffers of all ranks".into());
+            self.close(cx, Message::FallBack("no fast route suits the buffers of all ranks".into()));
         } else if cx.prepared.uses_network {
             self.assign_hierarchy(cx, &offers);
         } else {
@@ -226,13 +252,13 @@ impl Coordinator {
             Some(Assignment::Nccl(key)) => cx.state.communicator_table.next_sequence(*key),
             Some(Assignment::Kernels { rounds_left }) => {
                 *rounds_left -= 1;
-                cx.state.verdicts.confirm(&cx.prepared.layout, PlainRoute::Kernels);
+                cx.state.verdicts.confirm_kernels(&cx.prepared.layout);
                 Some(0)
             }
             Some(Assignment::SetUpRoute) | None => Some(0),
         };
         let Some(sequence) = sequence else {
-            return self.fall_back(cx, "the NCCL communicator has failed".into());
+            return self.on_refusal(cx, "the NCCL communicator has failed".into(), true);
         };
         for launcher in &self.launchers {
             cx.send(*launcher, message(sequence));
@@ -240,7 +266,11 @@ impl Coordinator {
         if let Some(timing) = &mut self.timing {
             timing.started = Instant::now();
         }
-        self.await_launchers(if self.plain_route().is_some() { Step::Working } else { Step::Closed });
+        match self.assignment {
+            // The posting threads take over from here.
+            Some(Assignment::SetUpRoute) => self.step = Step::Closed,
+            _ => self.await_launchers(Step::Working),
+        }
     }
 
     fn finish(&mut self, cx: &mut CallContext) {
@@ -272,16 +302,6 @@ impl Coordinator {
         }
     }
 
-    /// For a call in which all ranks have made offers. They all learn which routes are not worth offering again.
-    fn fall_back(&mut self, cx: &mut CallContext, reason: String) {
-        for route in [PlainRoute::Kernels, PlainRoute::Nccl] {
-            if let Some(reason) = cx.state.verdicts.reason_against(&cx.prepared.layout, route) {
-                self.tell_all(cx, Message::RuledOut(route, reason.to_owned()));
-            }
-        }
-        self.close(cx, Message::FallBack(reason));
-    }
-
     fn close(&mut self, cx: &mut CallContext, outcome: Message) {
         self.step = Step::Closed;
         self.tell_all(cx, outcome);
@@ -305,6 +325,6 @@ fn communicator_for(cx: &mut CallContext, offers: &[Offer]) -> Option<(Communica
     } else {
         "the NCCL communicator has failed, or there are too many"
     };
-    cx.state.verdicts.rule_out(&cx.prepared.layout, PlainRoute::Nccl, reason);
+    cx.rule_out(PlainRoute::Nccl, reason);
     None
 }

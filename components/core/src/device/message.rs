@@ -15,7 +15,7 @@ const MAX_REASON_CHARS: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Message {
-    /// From the coordinator: it wants offers.
+    /// From the coordinator: it wants offers, or new ones after RuledOut.
     Hello,
     /// To the coordinator: the sender's input is ready, and stays so until the negotiation ends.
     Offer(Offer),
@@ -33,7 +33,7 @@ pub(super) enum Message {
     Finished,
     /// From the coordinator: all rounds of this route are done.
     Done(PlainRoute),
-    /// From the coordinator, before FallBack: the group is not to try this route again, for this reason.
+    /// From the coordinator: the group is not to try this route again, for this reason.
     RuledOut(PlainRoute, String),
     /// From the coordinator: nothing has been touched, and the host's plan is to run, for this reason.
     FallBack(String),
@@ -112,6 +112,13 @@ impl Message {
 }
 
 impl Offer {
+    pub fn has(&self, route: PlainRoute) -> bool {
+        match route {
+            PlainRoute::Kernels => self.may_fuse,
+            PlainRoute::Nccl => self.nccl_gpu.is_some(),
+        }
+    }
+
     fn is_valid(&self) -> bool {
         let exported = self.exports.iter().map(|export| &export.addresses);
         self.blocks.iter().chain(exported).all(|range| range.start <= range.end)

@@ -9,7 +9,7 @@
 //! ```
 //!
 //! A hierarchy has three rounds of Go and Finished. Once a group has its NCCL communicator, Start replaces Prepare, Ready
-//! and Go.
+//! and Go. If a route is ruled out before Go, a second Hello asks for offers without it.
 //!
 //! Two other ends lead to the team's route for streams. If all ranks are in a first post on a stream, they set it up
 //! after Go. Once there is one, a rank that posts on a stream does not negotiate, and the others join it when they
@@ -67,9 +67,9 @@ impl Negotiation {
         self.exchange_messages(cx, host.transport(), has_moved)
     }
 
-    /// Whether it is running a plan of its own on the request's schedule.
-    pub fn uses_schedule(&self) -> bool {
-        matches!(&self.participant, Participant::Working { work, .. } if work.uses_schedule())
+    /// Whether it is in a hierarchy's middle round, which copies to and from the host and uses the request's schedule.
+    pub fn is_exchanging(&self) -> bool {
+        matches!(&self.participant, Participant::Working { work, .. } if work.is_exchanging())
     }
 
     fn exchange_messages(
@@ -123,7 +123,7 @@ impl Negotiation {
         self.coordinator.as_ref().map_or(members[..1].to_vec(), |coordinator| coordinator.pending(members))
     }
 
-    /// On return, nothing that this rank has launched is still running.
+    /// On return, no kernel that this rank has launched is still running.
     pub fn abandon(self, state: &mut DeviceState) {
         if let Some(coordinator) = self.coordinator {
             coordinator.abandon(state);

@@ -41,7 +41,7 @@ pub(super) enum Participant {
 impl Participant {
     pub fn on_message(&mut self, cx: &mut CallContext, message: Message) -> Result<(), PostError> {
         *self = match (std::mem::take(self), message) {
-            (Self::Waiting, Message::Hello) => {
+            (Self::Waiting | Self::Offered | Self::Preparing(_) | Self::Ready(_), Message::Hello) => {
                 let offer = offer(cx);
                 cx.send(cx.coordinator(), Message::Offer(offer));
                 Self::Offered
@@ -65,7 +65,7 @@ impl Participant {
                 Self::Done
             }
             (unchanged, Message::RuledOut(route, reason)) => {
-                cx.state.verdicts.rule_out(&cx.prepared.layout, route, &reason);
+                cx.rule_out(route, &reason);
                 unchanged
             }
             (Self::Offered | Self::Committed | Self::Preparing(_) | Self::Ready(_), Message::FallBack(reason)) => {
@@ -157,10 +157,11 @@ impl Participant {
 }
 
 fn offer(cx: &mut CallContext) -> Offer {
-    let CallContext { call, routes, placement: Some(placement), .. } = *cx else {
+    let CallContext { call, placement: Some(placement), .. } = *cx else {
         let wants_route = cx.handoff.is_some_and(|handoff| handoff.agreement() == Agreement::Open);
         return Offer { wants_route, ..Offer::default() };
     };
+    let routes = cx.state.verdicts.filter(&cx.prepared.layout, call.routes);
     let context = cx.state.workers[placement.caller_worker].context();
     let blocks = call.blocks(Some(cx.prepared));
     let mut exports = Vec::new();

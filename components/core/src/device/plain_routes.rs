@@ -1,7 +1,9 @@
 //! The fast routes of plain posts, and what each group of ranks has agreed about them.
 //!
-//! A group's first calls try a route. The coordinator's verdict then stands for the life of the context, and a call
-//! that has no route left is staged without a negotiation. A member that has missed a verdict only makes calls slow.
+//! The coordinator rules out a route that cannot work for the group, and tells all members. That stands for the life of
+//! the context, and a call that has no route left is staged without a negotiation.
+
+use std::collections::hash_map::Entry;
 
 use allhands_cl::Aliasing;
 use allhands_cuda::nccl::{self, Function};
@@ -11,7 +13,7 @@ use allhands_settings::TransportName;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::ability::{Ability, has_scores};
+use super::ability::Ability;
 use super::rail;
 use crate::job::Job;
 use crate::plan::Prepared;
@@ -27,6 +29,18 @@ pub(super) enum PlainRoute {
     /// Fused within a node, and as a hierarchy across nodes.
     Kernels,
     Nccl,
+}
+
+impl PlainRoute {
+    pub const ALL: [Self; 2] = [Self::Kernels, Self::Nccl];
+
+    /// As coll-trace names it.
+    pub fn transport(self) -> &'static str {
+        match self {
+            Self::Kernels => "TL_CUDA",
+            Self::Nccl => "TL_NCCL",
+        }
+    }
 }
 
 /// How each route would serve a call, if it can. Ranks may differ in this; a negotiation then falls back.
@@ -56,7 +70,7 @@ impl FastRoutes {
         Self {
             kernel: ability.kernel.filter(|_| suits_kernels && allows(TransportName::Cuda, ability.cuda_score)),
             nccl: ability.nccl.filter(|_| allows(TransportName::Nccl, ability.nccl_score)),
-            prefers_nccl: ability.nccl_score > ability.cuda_score || prepared.uses_network && !has_scores(layout),
+            prefers_nccl: ability.nccl_score > ability.cuda_score,
         }
     }
 
@@ -65,7 +79,6 @@ impl FastRoutes {
     }
 }
 
-#[derive(Clone, PartialEq)]
 enum Verdict {
     Works,
     RuledOut(String),
@@ -85,13 +98,16 @@ impl Verdicts {
         FastRoutes { kernel, nccl, ..routes }
     }
 
-    /// The first verdict stands, so the later failure of a route that has worked concerns only that call.
-    pub fn confirm(&mut self, layout: &Layout, route: PlainRoute) {
-        self.0.entry((layout.id, route)).or_insert(Verdict::Works);
+    /// Once our kernels have reached all buffers, a later failure concerns only its call.
+    pub fn confirm_kernels(&mut self, layout: &Layout) {
+        self.0.entry((layout.id, PlainRoute::Kernels)).or_insert(Verdict::Works);
     }
 
-    pub fn rule_out(&mut self, layout: &Layout, route: PlainRoute, reason: &str) {
-        self.0.entry((layout.id, route)).or_insert_with(|| Verdict::RuledOut(reason.to_owned()));
+    /// Says whether that is news. An earlier verdict stands.
+    pub fn rule_out(&mut self, layout: &Layout, route: PlainRoute, reason: &str) -> bool {
+        let Entry::Vacant(none) = self.0.entry((layout.id, route)) else { return false };
+        none.insert(Verdict::RuledOut(reason.to_owned()));
+        true
     }
 
     pub fn reason_against(&self, layout: &Layout, route: PlainRoute) -> Option<&str> {

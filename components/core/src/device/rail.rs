@@ -2,7 +2,6 @@
 //! rank of the other nodes, and the GPUs allgather. Fragments let the network work while the GPUs do.
 
 use allhands_cl::{Aliasing, NodeCounts, Policy, Precision, Shape, Topology};
-use allhands_cuda::Error;
 use allhands_schedule::Collective::Allreduce;
 use allhands_schedule::{CallId, Rank, Region};
 use foldhash::HashMap;
@@ -67,17 +66,9 @@ impl Rail {
     }
 
     /// The allreduce, in place on `data`, of one fragment of the call with this shape and id.
-    pub fn allreduce(
-        &self,
-        policy: Policy,
-        (shape, id): (Shape, CallId),
-        fragment: usize,
-        data: Region,
-    ) -> Result<HostWork, Error> {
+    pub fn allreduce(&self, policy: Policy, (shape, id): (Shape, CallId), fragment: usize, data: Region) -> HostWork {
         let call = Shape { bytes: data.len(), aliasing: Aliasing::InPlace, ..shape }.into();
-        let planned = policy.plan(self.topology.group(self.me), &call);
-        let plan =
-            planned.map_err(|refusal| Error::Invalid(format!("a shard's allreduce is refused: {}", refusal.0)))?.plan;
-        Ok(HostWork::Other(OtherPlan { plan, id: CallId { name: mix(id.name, fragment as u64), ..id }, data }))
+        let plan = policy.plan_stage(self.topology.group(self.me), &call).plan;
+        HostWork::Other(OtherPlan { plan, id: CallId { name: mix(id.name, fragment as u64), ..id }, data })
     }
 }

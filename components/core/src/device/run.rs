@@ -58,8 +58,8 @@ struct Current {
     patience: Patience,
     /// Set for a plain post with buffers on a GPU.
     placement: Option<BufferPlacement>,
-    /// Those that a plain post offers.
-    fast_routes: FastRoutes,
+    /// Whether it is a plain post for which a fast route was left.
+    may_be_fast: bool,
     /// Set for a post on a stream.
     handoff: Option<Arc<Handoff>>,
     /// Set for a plain post that may have to join a route.
@@ -213,7 +213,7 @@ impl DeviceRun {
     }
 
     /// Whether the schedule may be running another plan than the call's.
-    pub fn is_on_route(&self) -> bool {
+    pub fn may_run_other_plan(&self) -> bool {
         match &self.phase {
             Phase::Enqueued(enqueued) => enqueued.on_route.is_some(),
             phase => matches!(phase, Phase::Negotiation(_)),
@@ -224,7 +224,7 @@ impl DeviceRun {
     pub fn awaited(&self) -> Option<Vec<Rank>> {
         let members = self.current.as_ref()?.post.prepared.as_ref()?.layout.members();
         match &self.phase {
-            Phase::Negotiation(negotiation) => (!negotiation.uses_schedule()).then(|| negotiation.pending(members)),
+            Phase::Negotiation(negotiation) => (!negotiation.is_exchanging()).then(|| negotiation.pending(members)),
             Phase::Enqueued(enqueued) if !enqueued.remainder.host.is_running() => Some(enqueued.awaited()),
             Phase::Enqueued(_) | Phase::OnHost | Phase::Staging(_) => None,
             Phase::Idle | Phase::Posted(_) | Phase::AwaitingThread | Phase::Joining(_) | Phase::Leaving(_) => {
@@ -245,21 +245,25 @@ impl DeviceRun {
                 None => return false,
             }
         }
-        self.phase = match (std::mem::take(&mut self.phase), &current.placement, &current.post.prepared) {
-            (Phase::Negotiation(negotiation), _, Some(prepared)) => {
-                let may_be_in_use = current.fast_routes.kernel.is_some() && negotiation.has_offered();
+        let may_be_copying = match &self.phase {
+            Phase::Negotiation(negotiation) => negotiation.is_exchanging(),
+            phase => matches!(phase, Phase::Staging(_)),
+        };
+        if let Some(placement) = current.placement.as_ref().filter(|_| may_be_copying) {
+            state.workers[placement.worker].forget(current.post.id.name);
+            let _ = state.workers[placement.worker].stream().synchronize();
+        }
+        self.phase = match (std::mem::take(&mut self.phase), &current.post.prepared) {
+            (Phase::Negotiation(negotiation), Some(prepared)) => {
+                let may_be_in_use =
+                    current.may_be_fast && self.call.routes.kernel.is_some() && negotiation.has_offered();
                 negotiation.abandon(state);
                 let may_use = |rank: &Rank| may_be_in_use && *rank != state.job.rank && !state.job.is_remote(*rank);
                 let peers = prepared.layout.members().iter().copied().filter(may_use);
                 Phase::Leaving(Box::new(Departures::new((self.team.key, current.post.record.id), peers.collect())))
             }
-            (Phase::Staging(staging), Some(placement), _) => {
-                state.workers[placement.worker].forget(current.post.id.name);
-                let _ = state.workers[placement.worker].stream().synchronize();
-                drop(staging);
-                Phase::Idle
-            }
-            (phase, ..) => phase,
+            (Phase::Staging(_), _) => Phase::Idle,
+            (phase, _) => phase,
         };
         current.registration = None;
         let is_drained = match &mut self.phase {
@@ -301,7 +305,7 @@ impl DeviceRun {
                     Outcome::Join(ticket) if current.route.is_some() => current.join(ticket),
                     Outcome::Join(_) => return Err(cuda::Error::Invalid(OUT_OF_ORDER.into()).into()),
                     Outcome::FallBack(reason) => {
-                        if current.fast_routes.is_any() {
+                        if current.may_be_fast {
                             coll_trace::fallback(&state.job, team, current.prepared(), current.post.record, &reason);
                         }
                         current.fall_back(state, call, &mut steps)?
@@ -354,7 +358,7 @@ impl DeviceRun {
             registration: None,
             patience: Patience { has_route: false, is_endless },
             placement: None,
-            fast_routes: FastRoutes::default(),
+            may_be_fast: false,
             handoff: None,
             route: None,
             has_failed: false,
@@ -381,9 +385,9 @@ impl DeviceRun {
         current.patience.has_route = current.route.is_some();
         current.placement = BufferPlacement::find(state, self.call.blocks(post.prepared.as_deref()), post.id.name)?;
         if let (Some(prepared), Some(_)) = (&post.prepared, &current.placement) {
-            current.fast_routes = state.verdicts.filter(&prepared.layout, self.call.routes);
+            current.may_be_fast = state.verdicts.filter(&prepared.layout, self.call.routes).is_any();
         }
-        current.registration = registration.filter(|_| current.fast_routes.is_any() || current.route.is_some());
+        current.registration = registration.filter(|_| current.may_be_fast || current.route.is_some());
         if let (Some(registration), Some(_)) = (&current.registration, &current.route) {
             registration.change(Participation::Plain);
         }
@@ -448,7 +452,6 @@ impl Current {
             prepared: self.prepared(),
             id: post.id,
             call,
-            routes: self.fast_routes,
             placement,
             handoff,
             patience: *patience,

@@ -53,11 +53,6 @@ impl ShardExchange {
         })
     }
 
-    /// Whether the schedule is running a fragment's plan.
-    pub fn uses_schedule(&self) -> bool {
-        self.host.is_running()
-    }
-
     /// Whether the GPU has the whole sum.
     pub fn is_done(&mut self, state: &mut DeviceState) -> Result<bool, Error> {
         Ok(self.fragment(self.summed).is_empty() && self.end.has_passed(state)?)
@@ -85,10 +80,6 @@ impl ShardExchange {
         Ok(progress != Progress::Blocked)
     }
 
-    pub fn abandon(&self, state: &DeviceState) {
-        self.arrivals.iter().chain([&self.end]).for_each(|marker| marker.wait(state));
-    }
-
     /// Says whether there is a next fragment, and the host can have it.
     fn begin_fragment(&mut self, cx: &mut CallContext) -> Result<bool, PostError> {
         self.fill_ring(cx)?;
@@ -100,7 +91,7 @@ impl ShardExchange {
         // SAFETY: it is this post's, and only the staged executor gets an address on the GPU.
         let data = unsafe { Region::new(std::ptr::with_exposed_provenance(start), fragment.len()) };
         let policy = cx.prepared.layout.policy(&cx.state.job);
-        self.host.add(self.rail.allreduce(policy, (cx.prepared.call.shape, cx.id), self.summed, data)?);
+        self.host.add(self.rail.allreduce(policy, (cx.prepared.call.shape, cx.id), self.summed, data));
         Ok(true)
     }
 
@@ -109,7 +100,7 @@ impl ShardExchange {
         let worker = &mut cx.state.workers[placement.worker];
         let fragment = self.fragment(self.summed);
         match self.place_in_ring(self.summed) {
-            // SAFETY: both are this post's, which waits for its markers before it ends.
+            // SAFETY: both are this post's, which waits for the worker's stream before it ends.
             Some(place) => unsafe { worker.copy(place, fragment.start, fragment.len()) }?,
             None => worker.write_back(placement.view().owner)?,
         }

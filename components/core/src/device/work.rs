@@ -42,11 +42,11 @@ pub(super) struct PreparedWork(VecDeque<Round>);
 
 impl PreparedWork {
     pub fn prepare(cx: &mut CallContext, item: WorkItem) -> Result<Self, PostError> {
-        let CallContext { prepared, call, routes, .. } = *cx;
+        let CallContext { prepared, call, .. } = *cx;
         let members = cx.members();
         let shape = prepared.call.shape;
         let me = prepared.layout.me;
-        let round = match (item, routes.kernel, routes.nccl) {
+        let round = match (item, call.routes.kernel, call.routes.nccl) {
             (WorkItem::Fused(offers), Some(kernel), _) if offers.len() == members.len() => {
                 let node = Node { ranks: members, offers: &offers, me };
                 let (blocks, mappings) = node.map(cx)?;
@@ -88,7 +88,7 @@ impl PreparedWork {
             start_of(member)..start_of(member + 1)
         };
         let shards = |side: &[Range<usize>]| (0..ranks.len()).map(|member| shard(side, member)).collect();
-        let mut rounds = [Round::Idle, Round::Idle];
+        let mut launches = [Round::Idle, Round::Idle];
         if is_first_on_its_gpu(offers, me) {
             let node = Node { ranks: &ranks, offers, me };
             let (vectors, mappings) = node.map(cx)?;
@@ -97,7 +97,7 @@ impl PreparedWork {
                 scattered.push(Blocks { inputs: shards(inputs), outputs: vec![shard(outputs, member)] });
                 gathered.push(Blocks { inputs: vec![shard(outputs, member)], outputs: shards(outputs) });
             }
-            rounds = [
+            launches = [
                 // The host divides an average, once all nodes are in the sum.
                 node.launch(kernel.without_division(), ReduceScatterv, 0, &scattered, mappings.clone())?,
                 node.launch(Kernel::COPY, Allgatherv, 0, &gathered, mappings)?,
@@ -106,8 +106,9 @@ impl PreparedWork {
         }
         let own_shard = shard(&cx.call.blocks(Some(cx.prepared)).outputs, me);
         let exchange = Round::Exchange(Box::new(ShardExchange::new(cx, rail, own_shard, ranks.len())?));
-        let [reduce_scatter, allgather] = rounds;
-        Ok(Self(VecDeque::from([reduce_scatter, exchange, allgather] as [_; HIERARCHY_ROUNDS])))
+        let [reduce_scatter, allgather] = launches;
+        let rounds: [Round; HIERARCHY_ROUNDS] = [reduce_scatter, exchange, allgather];
+        Ok(Self(rounds.into()))
     }
 
     pub fn is_ready(&self, state: &DeviceState) -> Result<bool, Error> {
@@ -123,8 +124,8 @@ impl PreparedWork {
         if let Round::Exchange(exchange) = self.0.front_mut()? { Some(exchange) } else { None }
     }
 
-    pub fn uses_schedule(&self) -> bool {
-        matches!(self.0.front(), Some(Round::Exchange(exchange)) if exchange.uses_schedule())
+    pub fn is_exchanging(&self) -> bool {
+        matches!(self.0.front(), Some(Round::Exchange(_)))
     }
 
     /// Says whether the current round has ended. NCCL's starts once the communicator has had the calls before it.
@@ -153,9 +154,8 @@ impl PreparedWork {
 
     pub fn abandon(self, state: &mut DeviceState) {
         match self.0.front() {
-            None | Some(Round::Idle) => {}
+            None | Some(Round::Idle | Round::Exchange(_)) => {}
             Some(Round::Launch(launch)) => launch.abandon(state),
-            Some(Round::Exchange(exchange)) => exchange.abandon(state),
             Some(Round::Nccl { id, .. }) => {
                 if let Some(communicator) = state.communicators.get_mut(&**id) {
                     communicator.abort();

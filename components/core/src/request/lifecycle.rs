@@ -530,7 +530,7 @@ fn advance_observed(
     // The fast path does not show its stages.
     let follows_stages = state.observation.as_ref().is_some_and(|observation| observation.follows_stages());
     let before = observer.now();
-    let has_own_stages = !state.device.as_ref().is_some_and(|device| device.is_on_route());
+    let has_own_stages = !state.device.as_ref().is_some_and(|device| device.may_run_other_plan());
     let progress = state.advance(router, may_take_fast_path && !follows_stages, &mut 0);
     if let Some(observation) = state.observation.as_mut().filter(|_| progress != Progress::Blocked && has_own_stages) {
         let collective = state.work.collective();

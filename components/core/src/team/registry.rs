@@ -114,6 +114,10 @@ impl Teams for Registry {
     }
 
     fn participation(&self, team: TeamKey, call: u64) -> Option<Participation> {
-        self.find(team)?.participations().get(&call).copied()
+        let team = self.find(team)?;
+        // In this order, because a post joins its negotiation before the next is counted.
+        let has_passed = team.tagged_posts.has_passed(call);
+        let participation = team.participations().get(&call).copied();
+        participation.or(has_passed.then_some(Participation::Bypassed))
     }
 }

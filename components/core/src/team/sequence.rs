@@ -5,8 +5,8 @@
 
 use allhands_control::{Record, TeamKey};
 use allhands_schedule::CallId;
-use foldhash::HashMap;
 
+use super::tagged_posts::TaggedPosts;
 use crate::digest::digest_of;
 use crate::operation::Operation;
 
@@ -18,8 +18,7 @@ pub(crate) struct Sequence {
     ordered_calls: u64,
     /// A digest of all ordered calls so far, so that a mismatch which nobody read shows at the next call.
     chain: u64,
-    /// The posts so far under each tag and subset.
-    tagged_posts: HashMap<u64, u64>,
+    tagged_posts: TaggedPosts,
 }
 
 /// What a request keeps from its init to name its posts.
@@ -57,8 +56,8 @@ impl CallIdentity {
 }
 
 impl Sequence {
-    pub(super) fn new(team: TeamKey) -> Self {
-        Self { team, ordered_calls: 0, chain: team, tagged_posts: HashMap::default() }
+    pub(super) fn new(team: TeamKey, tagged_posts: TaggedPosts) -> Self {
+        Self { team, ordered_calls: 0, chain: team, tagged_posts }
     }
 
     /// `signature` is a digest of the arguments that all members must pass alike.
@@ -82,18 +81,16 @@ impl Sequence {
     /// Names the next post for the transports, and gives the id of its record.
     #[inline(always)]
     pub fn name_post(&mut self, identity: &mut CallIdentity) -> (CallId, u64) {
-        let posts = match identity.is_tagged {
-            true => self.tagged_posts.entry(identity.number).or_default(),
-            false => &mut identity.posts,
-        };
-        let post = *posts;
-        *posts += 1;
         // The team's key is a digest already, and the odd factor keeps the posts of one call far from those of any other.
-        let name = self.team.wrapping_add(identity.number.wrapping_mul(ODD)).wrapping_add(post);
-        let record_id = match identity.is_tagged {
-            true => Record::tagged_id(name),
+        let first = self.team.wrapping_add(identity.number.wrapping_mul(ODD));
+        let (name, record_id) = if identity.is_tagged {
+            let name = self.tagged_posts.name_next(first);
+            (name, Record::tagged_id(name))
+        } else {
+            let post = identity.posts;
+            identity.posts += 1;
             // A plain call's init stands for its first post.
-            false => Record::ordered_id(identity.number, post + u64::from(identity.is_persistent)),
+            (first.wrapping_add(post), Record::ordered_id(identity.number, post + u64::from(identity.is_persistent)))
         };
         (CallId { team: self.team, name, signature: identity.signature }, record_id)
     }

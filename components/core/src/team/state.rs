@@ -10,6 +10,7 @@ use foldhash::HashMap;
 
 use super::layout::Layout;
 use super::sites::Sites;
+use super::tagged_posts::TaggedPosts;
 use crate::error::{Error, ErrorKind};
 use crate::job::Job;
 
@@ -37,6 +38,7 @@ pub(crate) struct TeamState {
     /// Orders the teams of a context by their latest calls. It is zero before the first.
     pub(super) latest_call: AtomicU64,
     participations: Mutex<HashMap<u64, Participation>>,
+    pub(super) tagged_posts: TaggedPosts,
     /// Whether any of its calls on streams have a route, which its other calls must then look out for.
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub has_route: AtomicBool,
@@ -58,6 +60,7 @@ impl TeamState {
             is_latest_point_to_point: AtomicBool::new(false),
             latest_call: AtomicU64::new(0),
             participations: Mutex::default(),
+            tagged_posts: TaggedPosts::default(),
             has_route: AtomicBool::new(false),
         }
     }

@@ -86,7 +86,8 @@ impl TeamTable {
         if !is_internal {
             self.registry.add(state.clone());
         }
-        Ok(self.entries.insert(Entry { state, sequence: Sequence::new(key), users: 1 }))
+        let sequence = Sequence::new(key, state.tagged_posts.clone());
+        Ok(self.entries.insert(Entry { state, sequence, users: 1 }))
     }
 
     #[inline]

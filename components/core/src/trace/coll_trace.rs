@@ -109,6 +109,27 @@ pub(crate) fn fallback(job: &Job, team: &TeamState, prepared: &Prepared, record:
     });
 }
 
+/// The plain posts of a call's ranks will not try this transport again.
+#[cfg(feature = "cuda")]
+#[cold]
+pub(crate) fn ruled_out(job: &Job, team: &TeamState, transport: &str, reason: &str) {
+    if !job.log.traces(Level::Info) {
+        return;
+    }
+    let team_id = team.id;
+    let team_rank = team.rank();
+    job.log.with(|| {
+        tracing::info!(
+            target: COLL,
+            team_id,
+            team_rank,
+            transport,
+            reason,
+            "coll route: team_id {team_id} rank {team_rank}, {transport} is ruled out for plain posts: {reason}"
+        );
+    });
+}
+
 /// A call on a stream takes its team's route, by this transport and algorithm.
 #[cfg(feature = "cuda")]
 pub(crate) fn on_route(

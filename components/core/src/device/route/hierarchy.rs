@@ -50,7 +50,7 @@ impl Hierarchy<'_> {
             unsafe { self.node.enqueue(stream, self.status, self.policy, &call, post) }?;
             // SAFETY: as above, and the stream is held while the host has the shard.
             let data = unsafe { Region::new(std::ptr::with_exposed_provenance(own), call.shape.bytes) };
-            host.add_after(pools, stream, self.rail.allreduce(self.policy, (self.shape, self.id), fragment, data)?)?;
+            host.add_after(pools, stream, self.rail.allreduce(self.policy, (self.shape, self.id), fragment, data))?;
         }
         for fragment in fragments {
             host.gate(pools, stream)?.hold(stream)?;

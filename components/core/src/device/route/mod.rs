@@ -278,7 +278,7 @@ impl Route {
                 (Way::Nccl(function), _, Some(nccl), _) => {
                     let nccl_call = NcclCall::new(policy, prepared, function);
                     if let Some(ticket) = ticket {
-                        remainder.host.add(nccl_call.check_on_host(post.id, ticket)?);
+                        remainder.host.add(nccl_call.check_on_host(post.id, ticket));
                     }
                     let go_on = &mut || self.team.error().map_or(Ok(()), |error| Err(Error::Failed(error.to_string())));
                     self.status.around(stream, label, || nccl.enqueue(stream, &nccl_call, buffers, go_on))?;

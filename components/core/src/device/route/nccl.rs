@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use allhands_cl::{self as cl, Aliasing, Policy, Refusal, Shape};
+use allhands_cl::{self as cl, Aliasing, Policy, Shape};
 use allhands_cuda::nccl::{Comm, Function, Message, Work};
 use allhands_cuda::{Enqueuer, Error, Ticket};
 use allhands_schedule::Collective::{Allgather, Alltoall, Alltoallv};
@@ -47,7 +47,7 @@ impl<'a> NcclCall<'a> {
 
     /// NCCL compares no arguments, so the hosts do: they exchange their tickets under the call's signature. Where only
     /// its two ends know a message's length, a digest of those is mixed in.
-    pub fn check_on_host(&self, id: CallId, ticket: Ticket) -> Result<HostWork, Error> {
+    pub fn check_on_host(&self, id: CallId, ticket: Ticket) -> HostWork {
         let layout = &self.prepared.layout;
         let mut words = vec![u64::from(ticket.0); layout.members().len()];
         let mut expected = words.clone();
@@ -63,12 +63,10 @@ impl<'a> NcclCall<'a> {
             }
         }
         let call = Shape { aliasing: Aliasing::InPlace, ..Shape::new(collective, size_of::<u64>()) }.into();
-        let refused =
-            |refusal: Refusal| Error::Invalid(format!("the check of NCCL's arguments is refused: {}", refusal.0));
-        let plan = self.policy.plan(layout.group(), &call).map_err(refused)?.plan;
+        let plan = self.policy.plan_stage(layout.group(), &call).plan;
         // SAFETY: the words stay where they are for as long as the work that has them.
         let data = unsafe { Region::new(words.as_mut_ptr().cast(), size_of_val(&words[..])) };
-        Ok(HostWork::Check { exchange: OtherPlan { plan, id, data }, words, expected })
+        HostWork::Check { exchange: OtherPlan { plan, id, data }, words, expected }
     }
 }
 

@@ -20,7 +20,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Route;
 use super::order::Order;
-use crate::device::ability::has_scores;
 use crate::device::caller::{Allgather, Caller};
 use crate::device::identity::{self, PROCESS};
 use crate::device::pools::Pools;
@@ -109,7 +108,8 @@ impl Setup<'_> {
 
     /// Windows come first within a node, and NCCL between nodes. The other is added only if a rule may prefer it.
     fn add_ways(&mut self, route: &mut Route, facts: &[Facts]) -> Result<(), Stop> {
-        let has_scores = has_scores(self.layout);
+        let tuning = &self.layout.tuning;
+        let has_scores = tuning.nccl_rules.iter().chain(&tuning.cuda_rules).any(|rule| rule.score.is_some());
         let is_one_node = self.layout.topology.node_counts().nodes == 1;
         let mut reasons = Vec::new();
         if is_one_node {
