@@ -6,6 +6,8 @@ use std::env;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use allhands_tl::os;
+
 use super::error::refusal;
 use super::identity::Identity;
 use super::{hydra, pmix};
@@ -25,7 +27,9 @@ impl Identity {
         }
         let is_open_mpi = env::var_os("OMPI_COMM_WORLD_RANK").is_some();
         let is_hydra = env::var_os("MPI_LOCALNRANKS").is_some();
-        let found = if (is_open_mpi || is_hydra) && has_mpi() {
+        let found = if is_hydra && !self.spans_hosts {
+            Ok(os::host_name())
+        } else if (is_open_mpi || is_hydra) && has_mpi() {
             Err("only this program's MPI may ask the launcher".to_owned())
         } else if is_open_mpi {
             pmix::first_host().map_err(|cause| format!("PMIx fails: {cause}"))

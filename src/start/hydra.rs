@@ -3,13 +3,16 @@
 //! The job's name is on the command line of Hydra's proxy. The proxy tells the rest over PMI-1: under `-pmi-port` the
 //! job's size, and through its key-value store the host of rank 0. It takes one connection from a rank, and ends the job if
 //! that closes without `finalize`. So it is asked nothing twice, and nothing in a process that has an MPI.
+//!
+//! A rank must not connect a second time. The proxy knows a rank by its descriptor, even after `finalize` has closed that.
+//! So it would count the barrier of the next rank that gets this descriptor for the first, and never end it.
 
-use std::env;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
+use std::{env, process};
 
 use allhands_tl::os;
 
@@ -22,6 +25,9 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REPLY_BYTES: u64 = 4096;
 const FIRST_HOST_KEY: &str = "allhands-first-host";
 
+/// The connection that has told the size, until [`first_host`] or [`finalize`] ends it, and the process that made it.
+static CONNECTION: Mutex<Option<(Proxy, u32)>> = Mutex::new(None);
+
 /// A name for the job. The proxy that starts a host's ranks is told where `mpiexec` listens.
 pub(super) fn job(spans_hosts: bool) -> Option<String> {
     let proxy = processes::ancestors().find(|process| process.program.ends_with("pmi_proxy"))?;
@@ -29,7 +35,7 @@ pub(super) fn job(spans_hosts: bool) -> Option<String> {
     control_port.or((!spans_hosts).then(|| format!("hydra proxy {}", proxy.pid)))
 }
 
-/// The number of ranks, from the proxy at `endpoint`, which is asked only once.
+/// The number of ranks, from the proxy at `endpoint`, which is asked only once. The connection stays open.
 pub(super) fn size(endpoint: &str, id: usize) -> Result<usize> {
     static KNOWN: Mutex<Option<usize>> = Mutex::new(None);
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -40,22 +46,35 @@ pub(super) fn size(endpoint: &str, id: usize) -> Result<usize> {
     if processes::has_mpi() {
         return Err(refusal("PMI_PORT is for this program's MPI; set ALLHANDS_SIZE, or leave -pmi-port out"));
     }
-    let size = ask_size(endpoint, id).map_err(|cause| {
+    let (proxy, size) = Proxy::connect(endpoint, id, REPLY_TIMEOUT).map_err(|cause| {
         failure(ErrorKind::Io, format!("Hydra at {} (PMI_PORT) does not tell the size: {cause}", printable(endpoint)))
     })?;
+    *CONNECTION.lock().unwrap_or_else(PoisonError::into_inner) = Some((proxy, process::id()));
+    // SAFETY: the handler takes no arguments, and does not unwind.
+    unsafe { libc::atexit(finalize) };
     Ok(*known.insert(size))
 }
 
-fn ask_size(endpoint: &str, id: usize) -> io::Result<usize> {
-    let (proxy, size) = Proxy::connect(endpoint, id, REPLY_TIMEOUT)?;
-    proxy.ask("finalize")?;
-    Ok(size)
+/// Ends the connection that has told the size, if it is still open.
+pub(super) extern "C" fn finalize() {
+    if let Some(proxy) = take_connection() {
+        // A proxy that does not answer ends the job itself.
+        let _ = proxy.ask("finalize");
+    }
 }
 
-/// Rank 0 puts its host's name, all ranks pass a barrier, and all get the name.
+/// A forked process leaves it to its parent.
+fn take_connection() -> Option<Proxy> {
+    let (proxy, owner) = CONNECTION.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+    (owner == process::id()).then_some(proxy)
+}
+
+/// Rank 0 puts its host's name, all ranks pass a barrier, and all get the name. A failure leaves `finalize` out, so that
+/// Hydra ends the ranks that have not come.
 pub(super) fn first_host(rank: usize, timeout: Duration) -> io::Result<String> {
-    let proxy = match (env::var("PMI_PORT"), env::var_os("PMI_ID")) {
-        (Ok(endpoint), Some(_)) => Proxy::connect(&endpoint, rank, timeout)?.0,
+    let proxy = match (take_connection(), env::var("PMI_PORT"), env::var_os("PMI_ID")) {
+        (Some(Proxy(socket)), ..) => Proxy(TimedSocket { timeout, ..socket }),
+        (None, Ok(endpoint), Some(_)) => Proxy::connect(&endpoint, rank, timeout)?.0,
         _ => Proxy::inherit(timeout)?,
     };
     proxy.ask("init pmi_version=1 pmi_subversion=1")?;

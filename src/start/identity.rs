@@ -48,6 +48,9 @@ impl Identity {
         let rank = variables.number(launcher.rank)?;
         let size = variables.size(launcher, rank)?;
         let spans_hosts = variables.spans_hosts(launcher.hosts, size);
+        if !spans_hosts {
+            hydra::finalize();
+        }
         let mut names: Vec<_> = launcher.job.iter().filter_map(|name| variables.text(name)).collect();
         if names.is_empty() && launcher.markers.contains(&"MPI_LOCALNRANKS") {
             names.extend(hydra::job(spans_hosts));

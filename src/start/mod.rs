@@ -69,7 +69,9 @@ impl Rendezvous {
         if size == 1 {
             return Ok(rendezvous);
         }
-        let mut place = Place::of(identity, settings)?;
+        let place = Place::of(identity, settings);
+        hydra::finalize();
+        let mut place = place?;
         if rank > 0 {
             let client = rendezvous.client.insert(Client::connect(&place, identity, timeout)?);
             place = place.for_relay(rank, &client.server.socket.local_addr()?, settings.port_range);

@@ -15,6 +15,7 @@ mod examples;
 mod flow_control;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod hydra;
 mod interrupts;
 mod launcher;
 mod lifetimes;
