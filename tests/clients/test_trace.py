@@ -44,7 +44,7 @@ def assert_points_at_rank_2(text):
 def test_it_points_at_the_slow_rank():
     text = summary()
     assert re.search(r"^allreduce +4 KiB +20 ", text, re.MULTILINE)
-    assert "Not finished" not in text
+    assert not re.search("Not finished|cut short", text)
     assert_points_at_rank_2(text)
 
 
@@ -58,11 +58,18 @@ def test_a_wrong_clock_does_not_shift_the_blame(files):
 
 
 def test_a_file_opens_wherever_it_is_cut(files):
-    whole = files[1].read_bytes()
-    for length in [0, 9, 30, *range(100, len(whole), len(whole) // 12)]:
-        files[1].write_bytes(whole[:length])
+    """Within, just before the end of, and just after the first, a middle and the last line of each kind."""
+    lines = files[1].read_bytes().splitlines(keepends=True)
+    ends = list(itertools.accumulate(map(len, lines)))
+    lengths = {0, 9}
+    for kind in b"allhands-trace", b"group", b"post", b"stage", b"end":
+        places = [place for place, line in enumerate(lines) if line.startswith(kind)]
+        for place in places[0], places[len(places) // 2], places[-1]:
+            lengths |= {ends[place] - len(lines[place]) // 2, ends[place] - 1, ends[place]}
+    for length in sorted(lengths - {ends[-1]}):
+        files[1].write_bytes(b"".join(lines)[:length])
         text = summary("--timeline", "timeline.json")
-        assert re.search("cut short|ends before its first record|Not finished", text)
+        assert re.search("rank 1 .*cut short|ends before its first record|still running on rank 1", text), length
         assert json.loads(Path("timeline.json").read_text())["traceEvents"]
 
 

@@ -19,3 +19,14 @@ pub fn short_size(bytes: usize) -> String {
 pub fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }
+
+/// Such as `ranks 0-2, 5`.
+pub fn rank_list(ranks: &[usize]) -> String {
+    let mut ranks = ranks.to_vec();
+    ranks.sort_unstable();
+    let runs = ranks.chunk_by(|left, right| right - left == 1).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.collect::<Vec<_>>().join(", "))
+}

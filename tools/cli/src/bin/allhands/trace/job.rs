@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use allhands_cli::words::shown;
+use allhands_cli::words::{rank_list, shown};
 use allhands_core::Collective::{Allgather, Allreduce, Alltoall, Barrier};
 use allhands_core::settings::printable;
 use anyhow::{Context, Result, bail};
@@ -57,7 +57,24 @@ impl Job {
         records.sort_by_key(|record| record.header.rank);
         records.dedup_by_key(|record| record.header.rank);
         notes.extend(gaps(&records));
-        Ok(Self { records, notes })
+        let mut job = Self { records, notes };
+        job.notes.extend(job.early_ends());
+        Ok(job)
+    }
+
+    /// A file that is cut between two lines shows no damage. Only the calls that other members have finished tell of it.
+    fn early_ends(&self) -> Option<String> {
+        let calls = self.calls();
+        let finished = calls.iter().filter(|call| call.parts.iter().all(|part| part.end().is_some()));
+        let absent = BTreeSet::from_iter(finished.flat_map(Call::absent));
+        let whole = self.records.iter().filter(|record| record.broken_at.is_none());
+        let ranks = Vec::from_iter(whole.map(|record| record.header.rank).filter(|rank| absent.contains(rank)));
+        (!ranks.is_empty()).then(|| {
+            format!(
+                "The records of {} lack calls that other members have finished: they are cut short, or the job got no further.",
+                rank_list(&ranks)
+            )
+        })
     }
 
     pub fn calls(&self) -> Vec<Call<'_>> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use allhands_cli::words::{counted, short_size};
+use allhands_cli::words::{counted, rank_list, short_size};
 
 use super::sites::Site;
 use super::summary::{LateRank, Process, SizeClass, Summary, TeamSummary, Unfinished};
@@ -141,15 +141,4 @@ fn process_name(Process { rank, host, pid }: Process) -> String {
         Some(pid) => format!("rank {rank} on {host} (pid {pid})"),
         None => format!("rank {rank} on {host}"),
     }
-}
-
-/// Such as `ranks 0-2, 5`.
-fn rank_list(ranks: &[usize]) -> String {
-    let mut ranks = ranks.to_vec();
-    ranks.sort_unstable();
-    let runs = ranks.chunk_by(|left, right| right - left == 1).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.collect::<Vec<_>>().join(", "))
 }
