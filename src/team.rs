@@ -94,7 +94,7 @@ impl Team {
     /// assert_eq!(error.to_string(), "allreduce: dst has 2 elements, but needs 3 (as many as src)");
     /// # Ok::<(), Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn run<S: Source<D::Item>, D: BufferMut>(
         &self,
         Call { src, mut dst, arguments }: Call<'_, S, D>,

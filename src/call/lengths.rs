@@ -29,7 +29,7 @@ struct Operands {
 
 impl Operands {
     /// `src` is `None` in place. The caller's one buffer is then whichever this rank has.
-    #[inline]
+    #[inline(always)]
     fn new(parameters: &Parameters, team: &Team, src: Option<View>, dst: View) -> Self {
         let me = team.rank();
         let buffers = parameters.collective.buffers(me == parameters.root, src.is_none());
@@ -41,7 +41,7 @@ impl Operands {
         Self { src, dst, buffers, me, ranks: team.size() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn aliasing(&self) -> Aliasing {
         match (self.buffers.dst, self.buffers.output) {
             _ if !self.buffers.is_in_place => Aliasing::Separate,
@@ -52,7 +52,7 @@ impl Operands {
     }
 
     /// The bytes in the vector, or in one block, of a collective that is not a v-form.
-    #[inline]
+    #[inline(always)]
     fn even_bytes(&self) -> Result<usize> {
         let Self { src, dst, buffers, ranks, .. } = *self;
         match (buffers.src, buffers.dst) {
@@ -81,11 +81,11 @@ impl Operands {
 }
 
 impl Parameters<'_> {
-    /// Gives the operation to `submit`.
+    /// Gives the operation to `submit`. Inlined, most of the checks fold away.
     ///
     /// # Safety
     /// Whenever the operation runs, the views must be valid, and `dst` exclusive.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn submit<T>(
         &self,
         team: &Team,
@@ -115,24 +115,32 @@ impl Parameters<'_> {
             operation.dst = operands.dst.region();
         }
         operation.may_be_on_device = operands.src.may_be_on_device | operands.dst.may_be_on_device;
-        let refuse = |cause| {
-            let error = Error::invalid(format!("{collective}: {cause}"));
-            team.decline(&operation, &error);
-            error
-        };
-        check_elements(src.unwrap_or(dst), dst).map_err(refuse)?;
+        check_elements(src.unwrap_or(dst), dst).map_err(|cause| refusal(team, &operation, &cause))?;
         if !collective.is_uneven() {
-            return submit(team, &Operation { bytes: operands.even_bytes().map_err(refuse)?, ..operation });
+            operation.bytes = operands.even_bytes().map_err(|cause| refusal(team, &operation, &cause))?;
+            return submit(team, &operation);
         }
+        self.submit_uneven(team, operands, &operation, dst.kind, submit)
+    }
+
+    fn submit_uneven<T>(
+        &self,
+        team: &Team,
+        operands: Operands,
+        operation: &Operation,
+        kind: Kind,
+        submit: impl Fn(&Team, &Operation) -> Result<T>,
+    ) -> Result<T> {
+        let refuse = |cause| refusal(team, operation, &cause);
         // Between nodes a small block's length is not checked, and the rest of one that is too short holds any bytes.
-        if collective == allhands_core::Collective::Alltoallv && dst.kind == Kind::Bool {
+        if self.collective == allhands_core::Collective::Alltoallv && kind == Kind::Bool {
             return Err(refuse(Error::invalid("dst cannot hold bools; exchange them as u8")));
         }
         let mut spans = SPANS.try_with(Cell::take).unwrap_or_default();
         spans.clear();
         let request = self.uneven_bytes(operands, &mut spans).map_err(refuse).and_then(|(bytes, inputs)| {
             let (src_blocks, dst_blocks) = spans.split_at(inputs);
-            submit(team, &Operation { bytes, src_blocks, dst_blocks, neighbors: &self.neighbors, ..operation })
+            submit(team, &Operation { bytes, src_blocks, dst_blocks, neighbors: &self.neighbors, ..*operation })
         });
         let _ = SPANS.try_with(|spare| spare.set(spans));
         request
@@ -169,8 +177,16 @@ impl Parameters<'_> {
     }
 }
 
+/// Counts and traces the call as declined.
+#[cold]
+fn refusal(team: &Team, operation: &Operation, cause: &Error) -> Error {
+    let error = Error::invalid(format!("{}: {cause}", operation.collective));
+    team.decline(operation, &error);
+    error
+}
+
 /// Only raw bytes and ndarray's arrays can fail this.
-#[inline]
+#[inline(always)]
 pub(super) fn check_elements(src: View, dst: View) -> Result<()> {
     if src.is_strided || dst.is_strided {
         let name = if dst.is_strided { "dst" } else { "src" };
@@ -185,7 +201,7 @@ pub(super) fn check_elements(src: View, dst: View) -> Result<()> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn expect(name: &str, buffer: View, bytes: usize, reason: &str) -> Result<()> {
     if buffer.bytes == bytes {
         return Ok(());
@@ -195,7 +211,7 @@ fn expect(name: &str, buffer: View, bytes: usize, reason: &str) -> Result<()> {
     Err(Error::invalid(format!("{name} has {has} elements, but needs {needs} ({reason})")))
 }
 
-#[inline]
+#[inline(always)]
 fn block_of(buffer: View, ranks: usize) -> Result<usize> {
     match buffer.bytes / buffer.element_bytes {
         len if len % ranks == 0 => Ok(buffer.bytes / ranks),

@@ -83,7 +83,7 @@ impl Arguments<'_> {
     ///
     /// # Safety
     /// Until it returns, the views must be valid, and `dst` exclusive.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(&self, team: &Team, src: Option<View>, dst: View) -> Result<Receipt> {
         let usage = Usage { will_wait: true, ..Usage::default() };
         match self {

@@ -27,7 +27,7 @@ unsafe fn init(args: *const CollArgs, handle: &TeamHandle) -> Result<Request, Er
     let args = non_null(args)?;
     // SAFETY: the caller's promise.
     unsafe {
-        let renewed = if handle.is_threaded { None } else { handle.recent.borrow().renew(args) };
+        let renewed = if handle.is_threaded { None } else { handle.recent.borrow_mut().renew(args) };
         renewed.map_or_else(|| init_anew(args, handle), Ok)
     }
 }

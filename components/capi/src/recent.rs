@@ -7,18 +7,13 @@ use allhands_core::{KeptRequest, Request};
 use crate::abi::CollArgs;
 use crate::arguments::Fingerprint;
 
-const KEPT_CALLS: usize = 8;
-
 struct RecentCall {
     fingerprint: Fingerprint,
     request: Option<KeptRequest>,
 }
 
 #[derive(Default)]
-pub struct RecentCalls {
-    calls: Vec<RecentCall>,
-    oldest: usize,
-}
+pub struct RecentCalls(allhands_core::RecentCalls<RecentCall>);
 
 impl RecentCalls {
     /// The request for a call that is like one that is kept.
@@ -26,27 +21,17 @@ impl RecentCalls {
     /// # Safety
     /// `args` keeps to the header's contract.
     #[inline(always)]
-    pub unsafe fn renew(&self, args: *const CollArgs) -> Option<Request> {
+    pub unsafe fn renew(&mut self, args: *const CollArgs) -> Option<Request> {
         // SAFETY: the caller's promise.
-        self.calls.iter().find(|call| unsafe { call.fingerprint.matches(args) })?.request.as_ref()?.renew()
+        self.0.find(|call| unsafe { call.fingerprint.matches(args) })?.request.as_ref()?.renew()
     }
 
     /// Notes a call that has had an ordinary init.
     pub fn note(&mut self, fingerprint: Fingerprint, request: &Request) {
-        let new = RecentCall { fingerprint, request: None };
-        match self.calls.iter_mut().find(|call| call.fingerprint == fingerprint) {
+        match self.0.find(|call| call.fingerprint == fingerprint) {
             Some(call) if call.request.as_ref().is_some_and(KeptRequest::is_in_use) => {}
             Some(call) => call.request = KeptRequest::new(request),
-            None => self.add(new),
+            None => self.0.add(RecentCall { fingerprint, request: None }),
         }
-    }
-
-    fn add(&mut self, call: RecentCall) {
-        if self.calls.len() < KEPT_CALLS {
-            self.calls.reserve_exact(1);
-            return self.calls.push(call);
-        }
-        self.calls[self.oldest] = call;
-        self.oldest = (self.oldest + 1) % KEPT_CALLS;
     }
 }

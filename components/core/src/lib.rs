@@ -64,7 +64,7 @@ pub use control::{RunningJob, running_jobs, to_publish};
 #[cfg(feature = "cuda")]
 pub use device::DeviceUsage;
 pub use error::{Error, ErrorKind};
-pub use handles::{Context, KeptRequest, RepeatedCall, Request, Team};
+pub use handles::{Context, KeptRequest, MAX_KEPT_BYTES, RecentCalls, RepeatedCall, Request, Team};
 pub use job::Options;
 pub use log::{report, report_notes};
 pub use operation::{Callback, CustomType, Element, Hooks, Operation, Subset};

@@ -6,8 +6,6 @@ use std::num::NonZeroUsize;
 
 use allhands_core::RepeatedCall;
 
-const KEPT_CALLS: usize = 8;
-
 /// The arguments that are not arrays, as far as a repetition must have the same. The first word stands for the function.
 pub struct Key {
     words: [usize; 6],
@@ -23,7 +21,7 @@ impl Key {
     }
 
     #[inline(always)]
-    fn matches(&self, kept: &Self) -> bool {
+    pub fn matches(&self, kept: &Self) -> bool {
         self.words[..self.len].iter().zip(&kept.words).all(|(wanted, kept)| wanted == kept)
     }
 }
@@ -49,11 +47,7 @@ pub enum KeptBuffers {
 #[derive(Default)]
 pub struct RecentCalls(UnsafeCell<Calls>);
 
-#[derive(Default)]
-pub struct Calls {
-    kept: Vec<RecentCall>,
-    oldest: usize,
-}
+type Calls = allhands_core::RecentCalls<RecentCall>;
 
 // SAFETY: the contents are reached only through `get`.
 unsafe impl Sync for RecentCalls {}
@@ -66,20 +60,5 @@ impl RecentCalls {
     pub unsafe fn get(&self) -> &mut Calls {
         // SAFETY: the caller's promise.
         unsafe { &mut *self.0.get() }
-    }
-}
-
-impl Calls {
-    #[inline(always)]
-    pub fn find(&mut self, key: &Key, fits: impl Fn(&RecentCall) -> bool) -> Option<&mut RecentCall> {
-        self.kept.iter_mut().find(|call| key.matches(&call.key) && fits(call))
-    }
-
-    pub fn keep(&mut self, call: RecentCall) {
-        if self.kept.len() < KEPT_CALLS {
-            return self.kept.push(call);
-        }
-        self.kept[self.oldest] = call;
-        self.oldest = (self.oldest + 1) % KEPT_CALLS;
     }
 }

@@ -68,7 +68,9 @@ impl Collective {
 
     /// Looks a kind up by name, in any case.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
+        // Python asks in every call, and an exact comparison is several times cheaper.
+        let exact = Self::ALL.iter().find(|kind| kind.name() == name);
+        exact.or_else(|| Self::ALL.iter().find(|kind| kind.name().eq_ignore_ascii_case(name))).copied()
     }
 
     /// Whether the call takes a reduction operation.

@@ -18,7 +18,7 @@ pub fn read(view: Bound<'_, PyMemoryView>, argument: Argument) -> PyResult<Array
     let format = view.getattr(intern!(py, "format"))?;
     let format: &str = format.extract()?;
     // The names of a record's fields stand between colons.
-    if format.split(':').step_by(2).any(|codes| codes.contains('O')) {
+    if format.bytes().any(|code| code == b'O') && format.split(':').step_by(2).any(|codes| codes.contains('O')) {
         return Err(PyTypeError::new_err(format!(
             "{argument} holds Python objects, which mean nothing to another process"
         )));

@@ -1,14 +1,11 @@
 //! The arguments of a small plain call, to tell whether a later call has the same.
 
-use allhands_core::Operation;
+use allhands_core::{MAX_KEPT_BYTES, Operation};
 
 use super::Arguments;
 use crate::abi::{CollArgs, Info};
 use crate::datatype::is_predefined;
 use crate::masks::{CollFields, CollFlags};
-
-/// A kept request holds its scratch, and a larger call gains little.
-const MAX_BYTES: usize = 128 << 10;
 
 /// It has the fields that its init has read, and no others.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +40,7 @@ impl Arguments {
         let has_options = !CollFields::FLAGS.contains(fingerprint.mask)
             || self.flags.intersects(CollFlags::PERSISTENT | CollFlags::TIMEOUT);
         let is_lasting = [fingerprint.src, fingerprint.dst].iter().flatten().all(|info| is_predefined(info.datatype));
-        (!has_options && is_lasting && operation.bytes <= MAX_BYTES).then_some(fingerprint)
+        (!has_options && is_lasting && operation.bytes <= MAX_KEPT_BYTES).then_some(fingerprint)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::lock::Guard;
 use crate::operation::Operation;
 use crate::point_to_point::{Receipt, Receive, Send};
-use crate::request::{FastPost, Repetition, RequestStatus, Status, Turn};
+use crate::request::{Attempt, FastPost, Repetition, RequestStatus, Stalled, Status, Turn};
 use crate::team::TeamState;
 
 /// How often in a row a post on a shared core may yield before it returns. An MPI's own wait loop would waste a time
@@ -53,10 +53,10 @@ impl Engine {
         engine.post_and_submit(guard, request.index, Some(repetition), so_far, true).map(|()| false)
     }
 
-    /// Inits and posts a collective for a caller that waits here. Unless it is done and released at once, `handle` takes
-    /// the request, and must finalize it when it is dropped.
+    /// Starts a collective for a caller that waits here. Unless it is done at once, `handle` takes its request, and must
+    /// finalize it when it is dropped.
     #[inline(always)]
-    pub fn init_and_post<Handle>(
+    pub fn start_to_wait<Handle>(
         self: &Arc<Self>,
         team: usize,
         operation: &Operation,
@@ -64,8 +64,36 @@ impl Engine {
     ) -> Result<Option<Handle>, Error> {
         let mut guard = self.parts.lock();
         let parts = guard.as_mut().ok_or_else(Error::closed)?;
-        let index = parts.requests.init(self, &mut parts.teams, &mut parts.plans, team, operation)?;
-        let so_far = self.post_fast(parts, index);
+        let attempt = match parts.is_idle() {
+            true => {
+                parts.requests.run_without_request(&mut parts.teams, &mut parts.plans, team, operation, &self.pacer)
+            }
+            false => Attempt::Declined,
+        };
+        match attempt {
+            Attempt::Done => Ok(None),
+            Attempt::Declined => self.start_with_request(guard, team, operation, None, handle),
+            Attempt::Stalled(stalled) => self.start_with_request(guard, team, operation, Some(stalled), handle),
+        }
+    }
+
+    #[inline(never)]
+    fn start_with_request<Handle>(
+        self: &Arc<Self>,
+        mut guard: Guard<Option<Parts>>,
+        team: usize,
+        operation: &Operation,
+        stalled: Option<Stalled>,
+        handle: impl FnOnce(Arc<RequestStatus<Self>>) -> Handle,
+    ) -> Result<Option<Handle>, Error> {
+        let parts = guard.as_mut().ok_or_else(Error::closed)?;
+        let (index, so_far) = match stalled {
+            Some(stalled) => parts.requests.adopt(self, &mut parts.teams, team, operation, stalled)?,
+            None => {
+                let index = parts.requests.init(self, &mut parts.teams, &mut parts.plans, team, operation)?;
+                (index, self.post_fast(parts, index))
+            }
+        };
         if so_far == FastPost::Done {
             parts.requests.finalize(index, &mut parts.teams);
             return Ok(None);

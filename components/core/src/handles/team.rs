@@ -92,9 +92,9 @@ impl Team {
 
     /// Prepares and starts a collective without a callback, for a caller that goes on to wait for it at once. A small one
     /// is mostly done on return, and then there is no request.
-    #[inline(always)]
+    #[inline(never)]
     pub fn start_to_wait(&self, operation: &Operation) -> Result<Option<Request>, Error> {
-        self.engine.init_and_post(self.index, operation, Request)
+        self.engine.start_to_wait(self.index, operation, Request)
     }
 
     /// Prepares a send, a receive or one of each. Messages take their places in the order of matching at each post.

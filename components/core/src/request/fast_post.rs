@@ -6,13 +6,15 @@
 
 use allhands_control::Record;
 use allhands_matching::Obstacle;
-use allhands_schedule::{CallId, Transport};
+use allhands_schedule::{Buffers, CallId, Position, Transport};
+use allhands_tl::Router;
 
 use super::lifecycle::Requests;
 use super::pool::Slot;
 use super::repetition::Repetition;
 use super::status::{DONE, RUNNING, Status};
 use crate::pacer::Pacer;
+use crate::plan::Prepared;
 use crate::short_plan::Stop;
 use crate::team::TeamTable;
 
@@ -29,6 +31,12 @@ pub(crate) enum FastPost {
         patience: u32,
     },
     Done,
+}
+
+/// Where a short plan was given up, and how often the next turn may still poll in vain.
+pub(super) struct Stall {
+    position: Position,
+    patience: u32,
 }
 
 impl<Owner> Requests<Owner> {
@@ -82,7 +90,7 @@ impl<Owner> Requests<Owner> {
     /// Where there are GPUs, a peer may post any call on a stream. The observer is active whenever anything traces posts,
     /// be it a file, a subscriber or coll-trace at its debug level.
     #[inline(always)]
-    fn allows_fast_posts(&self) -> bool {
+    pub(super) fn allows_fast_posts(&self) -> bool {
         #[cfg(feature = "cuda")]
         if self.devices.is_some() {
             return false;
@@ -92,33 +100,56 @@ impl<Owner> Requests<Owner> {
 
     /// Waits here for as long as the caller may, and then has the schedule take over.
     #[inline(never)]
-    fn go_on(&mut self, index: usize, call: &CallId, id: u64, mut stop: Stop, pacer: &Pacer) -> FastPost {
+    fn go_on(&mut self, index: usize, call: &CallId, id: u64, stop: Stop, pacer: &Pacer) -> FastPost {
+        let Slot { status, state } = &mut self.pool[index];
+        let pacer = state.will_wait.then_some(pacer);
+        let collective = state.work.collective();
+        match wait_in_short_plan(&collective.prepared, &mut self.router, &collective.buffers, call, stop, pacer) {
+            Ok(()) => {
+                status.set(DONE);
+                FastPost::Done
+            }
+            Err(stall) => self.start_from(index, call, id, stall),
+        }
+    }
+
+    /// Has a request's schedule take over from its short plan.
+    #[inline]
+    pub(super) fn start_from(&mut self, index: usize, call: &CallId, id: u64, stall: Stall) -> FastPost {
         let Slot { status, state } = &mut self.pool[index];
         let collective = state.work.collective();
-        let short_plan = &collective.prepared.short_plan;
-        let mut patience = if state.will_wait { pacer.patience(collective.prepared.uses_network) } else { 0 };
-        let mut yields = if state.will_wait { YIELDS_IN_SHORT_PLAN } else { 0 };
-        while stop.obstacle == Obstacle::NotYet {
-            if patience > 0 {
-                patience -= 1;
-            } else if yields > 0 && pacer.yield_in_post() {
-                yields -= 1;
-            } else {
-                break;
-            }
-            self.router.poll();
-            let Err(next_stop) = short_plan.run(stop.step, &mut self.router, &collective.buffers, call) else {
-                status.set(DONE);
-                return FastPost::Done;
-            };
-            stop = next_stop;
-        }
-        let position = short_plan.position(stop);
         collective.start(*call);
-        state.fault = collective.schedule.skip_to(&collective.prepared.plan, position, &mut self.router).err();
+        state.fault = collective.schedule.skip_to(&collective.prepared.plan, stall.position, &mut self.router).err();
         state.record = Record { id, description: collective.prepared.description };
         state.is_handed_over = false;
         status.set(RUNNING);
-        FastPost::Started { patience }
+        FastPost::Started { patience: stall.patience }
     }
+}
+
+/// Goes on from `stop` for as long as `pacer` allows. There is none for a caller that will not wait.
+#[inline(never)]
+pub(super) fn wait_in_short_plan(
+    prepared: &Prepared,
+    router: &mut Router,
+    buffers: &Buffers,
+    call: &CallId,
+    mut stop: Stop,
+    pacer: Option<&Pacer>,
+) -> Result<(), Stall> {
+    let mut patience = pacer.map_or(0, |pacer| pacer.patience(prepared.uses_network));
+    let mut yields = YIELDS_IN_SHORT_PLAN;
+    while stop.obstacle == Obstacle::NotYet {
+        if patience > 0 {
+            patience -= 1;
+        } else if yields > 0 && pacer.is_some_and(Pacer::yield_in_post) {
+            yields -= 1;
+        } else {
+            break;
+        }
+        router.poll();
+        let Err(next_stop) = prepared.short_plan.run(stop.step, router, buffers, call) else { return Ok(()) };
+        stop = next_stop;
+    }
+    Err(Stall { position: prepared.short_plan.position(stop), patience })
 }

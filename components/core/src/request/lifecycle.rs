@@ -15,6 +15,7 @@ use allhands_tl::Router;
 use super::packed::PackedBuffers;
 use super::pool::{Pool, Slot};
 use super::repetition::Repetition;
+use super::scratch::Scratch;
 use super::state::{RequestState, Work};
 use super::status::{DONE, READY, RUNNING, RequestStatus, Status};
 use super::transfer::Messages;
@@ -72,6 +73,7 @@ pub(crate) struct Requests<Owner> {
     /// Before the pool, so that it is dropped before any scratch that it may still use.
     pub(super) router: Router,
     pub(super) pool: Pool<Owner>,
+    pub(super) scratch: Scratch,
     /// Made by the first call on GPU memory.
     #[cfg(feature = "cuda")]
     pub(super) devices: Option<SharedDeviceState>,
@@ -88,6 +90,7 @@ impl<Owner> Requests<Owner> {
             job,
             control,
             pool: Pool::new(),
+            scratch: Scratch::default(),
             #[cfg(feature = "cuda")]
             devices: None,
             router,
@@ -190,9 +193,7 @@ impl<Owner> Requests<Owner> {
         };
         let Slot { status, state } = &mut self.pool[index];
         state.set_team(teams.state(team), team);
-        state.will_wait = operation.will_wait;
-        state.timeout = operation.timeout;
-        state.callback = operation.callback;
+        state.set_options(operation);
         let collective = state.work.collective();
         collective.identity = teams.sequence(team).identify(operation, collective.prepared.signature);
         status.set(READY);

@@ -12,7 +12,7 @@ use super::transfer::TransferState;
 use crate::device::DeviceRun;
 use crate::digest::digest_of;
 use crate::error::Error;
-use crate::operation::{Callback, CustomType, Hooks};
+use crate::operation::{Callback, CustomType, Hooks, Operation};
 use crate::team::{Layout, TeamState};
 use crate::trace::Observation;
 
@@ -120,6 +120,13 @@ impl RequestState {
             self.team = team.clone();
         }
         self.team_index = index;
+    }
+
+    #[inline(always)]
+    pub(super) fn set_options(&mut self, operation: &Operation) {
+        self.will_wait = operation.will_wait;
+        self.timeout = operation.timeout;
+        self.callback = operation.callback;
     }
 
     /// Lets go of what belongs to the caller. Most calls have none of it.

@@ -107,11 +107,13 @@ impl TeamTable {
     /// Adds to the history that peers can ask for.
     #[inline(always)]
     pub fn record(&mut self, team: &TeamState, record: Record, site: Option<CallSite>) {
-        if let Some(site) = site {
-            team.sites.note(record, site);
-        }
-        self.records += 1;
-        team.record(record, self.records);
+        record_in(team, record, site, &mut self.records);
+    }
+
+    /// The same, for a caller that has only the team's index.
+    #[inline(always)]
+    pub fn record_at(&mut self, team: usize, record: Record, site: Option<CallSite>) {
+        record_in(&self.entries[team].state, record, site, &mut self.records);
     }
 
     /// Notes a send or a receive as the team's latest call. No other rank has a record with its id.
@@ -142,4 +144,14 @@ impl TeamTable {
     pub fn has_failed_team(&self) -> bool {
         self.entries.iter().any(|(_, entry)| entry.state.error().is_some())
     }
+}
+
+/// `records` counts those of all teams.
+#[inline(always)]
+fn record_in(team: &TeamState, record: Record, site: Option<CallSite>, records: &mut u64) {
+    if let Some(site) = site {
+        team.sites.note(record, site);
+    }
+    *records += 1;
+    team.record(record, *records);
 }

@@ -4,7 +4,7 @@
 
 use std::num::NonZeroUsize;
 
-use allhands_core::{Collective, Error, Region, RepeatedCall, Slot, cuda};
+use allhands_core::{Collective, Error, MAX_KEPT_BYTES, Region, RepeatedCall, Slot, cuda};
 
 use super::arguments::Arguments;
 use super::buffer::{callers_region, overlap};
@@ -15,9 +15,6 @@ use crate::recent::{KeptBuffers, Key, RecentCall};
 use crate::request::Prepared;
 use crate::runtime::Runtime;
 
-/// A kept request holds its scratch, and a larger call gains little.
-const MAX_BYTES: usize = 128 << 10;
-
 /// `None` unless the blocking call is like one that is kept.
 #[inline(always)]
 pub fn run(runtime: &Runtime, communicator: &Communicator, arguments: Arguments) -> Option<Result<(), Error>> {
@@ -25,8 +22,9 @@ pub fn run(runtime: &Runtime, communicator: &Communicator, arguments: Arguments)
         KeptBuffers::Typed(blocks) if arguments.collective().is_uneven() => has_blocks(runtime, arguments, blocks),
         _ => true,
     };
+    let key = key(arguments)?;
     // SAFETY: only a blocking collective on the communicator leads here.
-    let earlier = unsafe { communicator.recent.get() }.find(&key(arguments)?, fits)?;
+    let earlier = unsafe { communicator.recent.get() }.find(|earlier| key.matches(&earlier.key) && fits(earlier))?;
     if let KeptBuffers::Contiguous { lens, addresses } = &mut earlier.buffers
         && let new = buffer_addresses(arguments)
         && (new[0] != addresses[0] || new[1] != addresses[1])
@@ -77,7 +75,7 @@ fn key(arguments: Arguments) -> Option<Key> {
 #[inline(never)]
 pub fn keep(runtime: &Runtime, communicator: &Communicator, arguments: Arguments, prepared: Prepared) {
     let Some(key) = key(arguments) else { return };
-    let is_small = (1..=MAX_BYTES).contains(&prepared.bytes) || arguments.collective().is_dataless();
+    let is_small = (1..=MAX_KEPT_BYTES).contains(&prepared.bytes) || arguments.collective().is_dataless();
     if !is_small || prepared.retained.is_some() {
         return;
     }
@@ -99,7 +97,7 @@ pub fn keep(runtime: &Runtime, communicator: &Communicator, arguments: Arguments
     if let (Some(buffers), Some(call)) = (buffers, RepeatedCall::new(prepared.request)) {
         // SAFETY: only a blocking collective on the communicator leads here.
         let recent = unsafe { communicator.recent.get() };
-        recent.keep(RecentCall { key, call, buffers, bytes: prepared.bytes, return_address: None });
+        recent.add(RecentCall { key, call, buffers, bytes: prepared.bytes, return_address: None });
     }
 }
 
