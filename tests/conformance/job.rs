@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use allhands_schedule::{
     Chunk, Destination, Fault, Header, Lane, Pending, Probe, Rank, Received, Region, SendBuffer, Sent, Source, Status,
-    Tag, Token,
+    Tag, Token, Traffic,
 };
 
 use crate::outcomes::record;
@@ -132,7 +132,9 @@ impl Job {
     /// Sends from memory that the peer may read in place.
     pub fn send(&mut self, message: Message) -> Id {
         let buffer = self.buffer(message.from, message.len, message.pattern());
-        self.post_send(message, Source::UntilReleased(buffer), Some(buffer))
+        let is_single = self.node(message.from).prefers_single_copy(message.to, message.len, Traffic::Exchange);
+        let source = if is_single { Source::SingleCopy(buffer) } else { Source::UntilReleased(buffer) };
+        self.post_send(message, source, Some(buffer))
     }
 
     /// Sends from memory that must come back without a release.

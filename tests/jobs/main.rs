@@ -27,6 +27,7 @@ mod pipelines;
 mod reference;
 mod requests;
 mod short_plans;
+mod single_copy;
 mod sizes;
 mod spans;
 mod stalls;

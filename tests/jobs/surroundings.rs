@@ -16,7 +16,7 @@ fn exercise(context: &Context) -> Result<()> {
 }
 
 /// Makes one system call fail in this thread and its later children, as a container's filter would.
-fn deny(call: libc::c_long) {
+pub fn deny(call: libc::c_long) {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),

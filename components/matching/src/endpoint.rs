@@ -2,7 +2,7 @@
 
 use allhands_schedule::{
     Borrowed, Chunk, Destination, Fault, Header, Lane, OperationId, Pending, Probe, Rank, Received, Region, SendBuffer,
-    Sent, Source, Status, Token, Transport,
+    Sent, Source, Status, Token, Traffic, Transport,
 };
 use slab::Slab;
 
@@ -117,6 +117,7 @@ impl<L: Link + SendBuffers> Endpoint<L> {
         let (region, memory) = match source {
             Source::Host(region) => (region, Memory::Host),
             Source::UntilReleased(region) => (region, Memory::UntilReleased),
+            Source::SingleCopy(region) => (region, Memory::SingleCopy),
             Source::Device(region) => (region, Memory::Device),
             Source::Buffer(buffer) => (self.send_buffers[buffer.0 as usize].region, Memory::Host),
         };
@@ -254,6 +255,11 @@ impl<L: Link + SendBuffers> Transport for Endpoint<L> {
     #[inline(always)]
     fn release(&mut self, chunk: Chunk) -> Result<(), Fault> {
         self.link.release(chunk.from, chunk.payload)
+    }
+
+    #[inline]
+    fn prefers_single_copy(&mut self, to: Rank, len: usize, traffic: Traffic) -> bool {
+        self.link.prefers_single_copy(to, len, traffic)
     }
 
     fn take_send_buffer(

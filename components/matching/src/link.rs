@@ -4,7 +4,7 @@
 //! what nobody waits for may stay where it is. It then holds a payload until it has been fetched into a destination,
 //! or released. Whatever does not end at once ends with an [`Event`].
 
-use allhands_schedule::{Borrowed, Destination, Fault, Header, Lane, OperationId, Rank, Region};
+use allhands_schedule::{Borrowed, Destination, Fault, Header, Lane, OperationId, Rank, Region, Traffic};
 
 use crate::Share;
 
@@ -66,6 +66,8 @@ pub enum Memory {
     Host,
     /// The peer may read it in place.
     UntilReleased,
+    /// The same, and the link has asked for a single copy.
+    SingleCopy,
     /// On a GPU.
     Device,
 }
@@ -195,6 +197,12 @@ pub trait Link {
 
     /// An event that has not been handed out.
     fn next_event(&mut self) -> Option<Event>;
+
+    /// See [`Transport::prefers_single_copy`](allhands_schedule::Transport::prefers_single_copy).
+    #[inline]
+    fn prefers_single_copy(&mut self, _to: Rank, _len: usize, _traffic: Traffic) -> bool {
+        false
+    }
 
     /// See [`Transport::reaches_device_memory`](allhands_schedule::Transport::reaches_device_memory).
     fn reaches_device_memory(&self, _peer: Rank) -> bool {

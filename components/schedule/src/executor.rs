@@ -1,6 +1,6 @@
 //! What a schedule needs from the rank that runs it: a transport, arithmetic, and a way to GPU memory.
 
-use crate::{Chunk, Fault, Lane, Region, SendBuffer, Transport};
+use crate::{Chunk, Fault, Lane, Region, SendBuffer, Traffic, Transport};
 
 /// One input of a pass.
 #[derive(Debug)]
@@ -36,6 +36,12 @@ pub trait Executor {
 
     /// Runs one pass.
     fn combine(&mut self, pass: Combine<'_>) -> Result<(), Fault>;
+
+    /// `None` unless the call only moves data, and has it in plain host memory.
+    #[inline]
+    fn traffic(&self) -> Option<Traffic> {
+        None
+    }
 
     /// Whether only [`combine`](Self::combine) can touch a region, unless it has been exposed: it is GPU memory, or
     /// stands for a buffer with gaps.

@@ -44,7 +44,7 @@ pub use span::{Slot, Span};
 pub use transfer::{Incoming, Outgoing, Receipt, Transfer};
 pub use transport::{
     Borrowed, CallId, Chunk, Destination, Header, MAX_MESSAGE_BYTES, MAX_NETWORK_MESSAGE_BYTES, OperationId, Pending,
-    Probe, Received, SendBuffer, Sent, Source, Status, Tag, Token, Transport,
+    Probe, Received, SendBuffer, Sent, Source, Status, Tag, Token, Traffic, Transport,
 };
 pub use ucc_collective::UccCollective;
 

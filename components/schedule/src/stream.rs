@@ -174,7 +174,7 @@ impl<E: Executor> Stream<'_, E> {
             None => None,
         };
         let buffer = match (task.targets.len(), source) {
-            (0, _) => None,
+            (0, _) | (_, Some(Source::SingleCopy(_))) => None,
             (1, Some(_)) if finished.is_some() => None,
             _ => self.executor.transport().take_send_buffer(&task.targets, task.len_of(chunk), source.is_none())?,
         };
@@ -204,9 +204,17 @@ impl<E: Executor> Stream<'_, E> {
             true => {
                 (is_finished && self.executor.expose(result, &self.task.targets)?).then_some(Source::Device(result))
             }
-            false if self.task.trailers.is_empty() => Some(Source::UntilReleased(result)),
-            false => Some(Source::Host(result)),
+            false if !self.task.trailers.is_empty() => Some(Source::Host(result)),
+            false if self.prefers_single_copy(result) => Some(Source::SingleCopy(result)),
+            false => Some(Source::UntilReleased(result)),
         })
+    }
+
+    /// Several targets share the sender's copy, which leaves little to save.
+    #[inline]
+    fn prefers_single_copy(&mut self, result: Region) -> bool {
+        let (&[target], Some(traffic)) = (&self.task.targets[..], self.executor.traffic()) else { return false };
+        self.executor.transport().prefers_single_copy(target.rank, result.len(), traffic)
     }
 
     #[inline]

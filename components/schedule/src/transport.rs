@@ -75,10 +75,21 @@ pub enum Source<'a> {
     Host(Region),
     /// Host memory that the peer may read in place. It may then come back only when the peer has released the chunk.
     UntilReleased(Region),
+    /// The same, which the peer may also copy straight to its destination. See [`Transport::prefers_single_copy`].
+    SingleCopy(Region),
     /// GPU memory, which comes back as `Host` does. Only where [`Transport::reaches_device_memory`].
     Device(Region),
     /// The transport's own memory.
     Buffer(&'a SendBuffer),
+}
+
+/// How the data of a call that only moves it flows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traffic {
+    /// A rank may only send, or only receive.
+    OneWay,
+    /// Each rank sends about as much as it receives.
+    Exchange,
 }
 
 /// Where a receive's data may go. A transport that has the data in its own memory already gives a [`Chunk`] instead.
@@ -252,6 +263,12 @@ pub trait Transport {
     /// Gives a chunk back. What was read from it is valid only if this succeeds, so nothing that depends on it may be
     /// sent before.
     fn release(&mut self, chunk: Chunk) -> Result<(), Fault>;
+
+    /// Whether a message that its receiver will only store should be a [`Source::SingleCopy`]. It is asked once for each.
+    #[inline]
+    fn prefers_single_copy(&mut self, _to: Rank, _len: usize, _traffic: Traffic) -> bool {
+        false
+    }
 
     /// Memory for a message of `len` bytes to `targets`. If it would save no copy, there is none unless it `is_required`.
     fn take_send_buffer(

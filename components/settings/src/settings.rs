@@ -62,6 +62,8 @@ with_blank! {
         pub on_error: OnError,
         /// The most bytes held that have arrived before their call, for each transport.
         pub unexpected_limit: usize,
+        /// Whether large messages within a node are read from the sender's process. Unset, timings decide.
+        pub single_copy: Option<bool>,
         /// The most pinned host memory for copies to and from each GPU.
         pub cuda_staging: usize,
         /// The GPU memory that each rank of a team takes for calls on streams.

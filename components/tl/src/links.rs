@@ -11,7 +11,7 @@ use allhands_kernels::Store;
 use allhands_matching::{
     Data, Envelope, Event, Link, Message, Next, Obstacle, Placement, SendBuffers, Share, ShortLink, Transfer,
 };
-use allhands_schedule::{Borrowed, Destination, Fault, Lane, MAX_MESSAGE_BYTES, OperationId, Rank, Region};
+use allhands_schedule::{Borrowed, Destination, Fault, Lane, MAX_MESSAGE_BYTES, OperationId, Rank, Region, Traffic};
 use foldhash::HashMap;
 
 use crate::buffer::BufferPool;
@@ -243,7 +243,6 @@ impl Link for Links {
         }
     }
 
-    /// In shared memory every payload is readable.
     fn fetch(
         &mut self,
         from: Rank,
@@ -251,7 +250,12 @@ impl Link for Links {
         destination: Destination,
         operation: OperationId,
     ) -> Result<Option<Placement>, Fault> {
-        self.network_mut().fetch(from, payload, destination, operation)
+        let Some(peer) = self.shm.index(from) else {
+            return self.network_mut().fetch(from, payload, destination, operation);
+        };
+        let outcome = self.shm.inbox.fetch(peer, from, payload, destination, operation);
+        self.shm.sleep_words.wake(peer, &self.doorbell);
+        outcome
     }
 
     #[inline(always)]
@@ -272,14 +276,18 @@ impl Link for Links {
 
     fn abort(&mut self, peer: Rank, operation: OperationId) {
         match self.shm.index(peer) {
-            Some(peer) => self.shm.outbox.revoke(peer, operation),
+            Some(peer) => {
+                self.shm.outbox.revoke(peer, operation);
+                self.shm.outbox.events.extend(self.shm.inbox.cancel_fetch(operation));
+            }
             None => self.network_mut().abort(peer, operation),
         }
     }
 
     #[inline]
     fn poll(&mut self) {
-        self.shm.outbox.poll();
+        self.shm.outbox.poll(|peer| self.shm.sleep_words.wake(peer, &self.doorbell));
+        self.shm.inbox.poll(&mut self.shm.outbox.events);
         self.asked = Asked::Nothing;
         if self.network.as_ref().is_some_and(|network| network.has_transfers()) {
             self.poll_network();
@@ -294,6 +302,11 @@ impl Link for Links {
     #[inline]
     fn next_event(&mut self) -> Option<Event> {
         self.shm.outbox.events.pop().or_else(|| self.network.as_mut()?.next_event())
+    }
+
+    #[inline]
+    fn prefers_single_copy(&mut self, to: Rank, len: usize, traffic: Traffic) -> bool {
+        self.shm.index(to).is_some_and(|peer| self.shm.outbox.prefers_single_copy(peer, len, traffic))
     }
 
     fn reaches_device_memory(&self, peer: Rank) -> bool {

@@ -6,6 +6,7 @@ mod departure;
 mod flow;
 mod revocation;
 mod shm;
+mod single_copy;
 
 use allhands_schedule::MAX_MESSAGE_BYTES;
 
@@ -85,6 +86,10 @@ pub const CASES: &[Case] = &[
     case!(revocation::a_revoked_chunk_that_leaves_a_full_ring_fails_only_its_own_receive, lends_at_once),
     case!(shm::sends_spill_when_late_peers_hold_all_chunks, copies_to_chunks),
     case!(shm::idle_chunks_go_back_to_the_system, copies_to_chunks),
+    case!(single_copy::a_payload_goes_straight_to_its_destination, exposes_at_once),
+    case!(single_copy::a_cancelled_payload_is_not_taken_for_data, exposes_at_once),
+    case!(single_copy::a_payload_that_is_not_read_soon_is_copied, exposes_at_once),
+    case!(single_copy::exposed_payloads_do_not_block_a_full_ring, exposes_at_once),
 ];
 
 fn is_between_nodes(setup: &Setup) -> bool {
@@ -102,4 +107,8 @@ fn lends_at_once(setup: &Setup) -> bool {
 
 fn copies_to_chunks(setup: &Setup) -> bool {
     setup.rig.link == Link::Shm && setup.rig.memory != Memory::SharedHeap && setup.budget == LARGE_BUDGET
+}
+
+fn exposes_at_once(setup: &Setup) -> bool {
+    setup.rig.memory == Memory::SingleCopy && setup.budget == LARGE_BUDGET
 }

@@ -94,6 +94,8 @@ pub enum Memory {
     Host,
     /// Peers read it in place.
     SharedHeap,
+    /// Peers read large messages from the sender's process.
+    SingleCopy,
     /// On the fake GPU, and staged through pinned memory.
     Gpu,
     /// On the fake GPU, and given to the link.
@@ -116,6 +118,7 @@ pub const RIGS: &[Rig] = &[
     rig("sim_rendezvous", Link::Simulator(Protocol::Rendezvous), Memory::Host),
     rig("shm", Link::Shm, Memory::Host),
     rig("shm_in_place", Link::Shm, Memory::SharedHeap),
+    rig("shm_single_copy", Link::Shm, Memory::SingleCopy),
     rig("tcp", Link::Tcp, Memory::Host),
     rig("tcp_tiny_buffers", Link::TcpTinyBuffers, Memory::Host),
     rig("ucx", Link::Ucx, Memory::Host),

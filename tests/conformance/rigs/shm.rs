@@ -24,7 +24,10 @@ pub fn start(setup: Setup, ranks: usize) -> (Job, Backing) {
     let file = Arc::new(layout.create_file().unwrap());
     let segments: Vec<_> = (0..ranks).map(|me| Segment::map(file.clone(), layout.clone(), me, None).unwrap()).collect();
     let members: Vec<_> = (0..ranks as Rank).map(Some).collect();
-    let links: Vec<_> = segments.iter().map(|segment| Shm::new(segment, &members, setup.budget)).collect();
+    let mut links: Vec<_> = segments.iter().map(|segment| Shm::new(segment, &members, setup.budget)).collect();
+    if setup.rig.memory == Memory::SingleCopy {
+        links.iter_mut().for_each(|link| link.allow_single_copy(true));
+    }
     let trimmers = links.iter().map(|link| link.trimmer().unwrap()).collect();
     let host = match setup.rig.memory {
         Memory::SharedHeap => Host::with_heaps(segments.into_iter().map(Heap::new).collect()),

@@ -1,7 +1,7 @@
 //! The real [`Executor`]: host memory, the kernels and the router.
 
 use allhands_kernels::{Reducer, Sink, Store};
-use allhands_schedule::{Combine, Executor, Fault, Operand, Region, Transport};
+use allhands_schedule::{Combine, Executor, Fault, Operand, Region, Traffic, Transport};
 use allhands_tl::Router;
 use smallvec::SmallVec;
 
@@ -10,7 +10,7 @@ use crate::plan::Prepared;
 
 /// How a call combines its data.
 enum Arithmetic<'a> {
-    None,
+    None(Traffic),
     Builtin(&'a Reducer),
     /// With the memory in which it keeps its running result.
     Custom(&'a dyn CustomType, &'a mut Vec<u128>),
@@ -35,7 +35,8 @@ impl<'a> HostExecutor<'a> {
         let arithmetic = match (&prepared.reducer, custom_type) {
             (Some(reducer), _) => Arithmetic::Builtin(reducer),
             (None, Some(custom)) => Arithmetic::Custom(custom, accumulator),
-            (None, None) => Arithmetic::None,
+            (None, None) if prepared.call.shape.collective.is_rooted() => Arithmetic::None(Traffic::OneWay),
+            (None, None) => Arithmetic::None(Traffic::Exchange),
         };
         Self {
             router,
@@ -47,7 +48,7 @@ impl<'a> HostExecutor<'a> {
 
     #[inline]
     pub fn without_arithmetic(router: &'a mut Router, final_store: Store) -> Self {
-        Self { router, arithmetic: Arithmetic::None, team_size: 1, final_store }
+        Self { router, arithmetic: Arithmetic::None(Traffic::OneWay), team_size: 1, final_store }
     }
 
     #[inline(always)]
@@ -62,6 +63,12 @@ impl Executor for HostExecutor<'_> {
     #[inline]
     fn transport(&mut self) -> &mut Router {
         self.router
+    }
+
+    #[inline]
+    fn traffic(&self) -> Option<Traffic> {
+        let Arithmetic::None(traffic) = self.arithmetic else { return None };
+        Some(traffic)
     }
 
     #[inline(always)]
@@ -91,7 +98,7 @@ impl Executor for HostExecutor<'_> {
             (_, Arithmetic::Custom(custom, accumulator)) => {
                 fold_custom(*custom, inputs.iter().map(start_of), bytes, accumulator)?
             }
-            (_, Arithmetic::None) => unreachable!("only reductions fold"),
+            (_, Arithmetic::None(_)) => unreachable!("only reductions fold"),
         };
         // SAFETY: as above.
         unsafe { allhands_kernels::copy(source, first, second, bytes) };

@@ -3,6 +3,7 @@
 mod errno;
 mod interfaces;
 mod memory;
+mod other_process;
 mod process;
 mod socket;
 mod thread;
@@ -10,6 +11,7 @@ mod thread;
 pub use errno::retry;
 pub use interfaces::{Interface, interfaces};
 pub use memory::{Mapping, commit, discard, sparse_file, write_at};
+pub use other_process::read_process;
 pub use process::{affinity, coarse_clock, host_name, preemptions, random, thread_id, user_id};
 pub use socket::{
     free_segments, listen_at, peer_user, receive_descriptor, send_all, send_descriptor, socket_for,

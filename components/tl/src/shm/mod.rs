@@ -2,18 +2,21 @@
 //!
 //! At set-up the ranks of a node map one [`Segment`]. Messages then leave through the outbox, which writes only this
 //! rank's part of it, and arrive through the inbox, which lets a payload be read where its sender put it. A payload
-//! stays unchanged until its receiver has freed the slot, unless the sender has revoked it.
+//! stays unchanged until its receiver has freed the slot, unless the sender has revoked it. A large one may instead be
+//! read from its sender's process (`single_copy`).
 //!
 //! Teams own nothing here. Their messages differ only in their tags, so a team costs no shared memory, and messages may
 //! arrive before it exists.
 
 mod chunks;
+mod copies;
 mod heap;
 mod inbox;
 mod outbox;
 mod pool;
 mod ring;
 mod segment;
+mod single_copy;
 mod sleep;
 mod slot;
 mod stores;
@@ -87,6 +90,15 @@ impl Shm {
             if let Some(rank) = rank {
                 self.outbox.set_distance(peer, distance_of(*rank));
             }
+        }
+    }
+
+    /// Lets large messages be read from their senders' processes, between this rank and the peers that allow it too. Unless
+    /// that `is_forced`, this rank's own go that way only while it proves faster.
+    pub fn allow_single_copy(&mut self, is_forced: bool) {
+        if let Ok(cookie) = crate::os::random() {
+            self.outbox.allow_single_copy(is_forced, u64::from_ne_bytes(cookie));
+            self.inbox.allow_single_copy();
         }
     }
 

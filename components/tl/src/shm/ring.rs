@@ -46,6 +46,11 @@ impl Producer {
         (self.position & self.mask) as usize
     }
 
+    /// What the acknowledgement word will be once all slots so far have been freed.
+    pub fn acknowledgement_after_all(&self) -> u64 {
+        self.filled
+    }
+
     /// What the acknowledgement word will be once all slots so far, and the next, have been freed.
     #[inline]
     pub fn acknowledgement_after_next(&self) -> u64 {

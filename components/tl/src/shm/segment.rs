@@ -113,6 +113,12 @@ impl Segment {
         View { target: self.mapping.start().wrapping_add(offset).cast(), _segment: self.clone() }
     }
 
+    /// The word with which rank `receiver` tells rank `sender` about single copies. It has the acknowledgement's second line.
+    pub(super) fn feedback(self: &Arc<Self>, sender: usize, receiver: usize) -> View<AtomicU64> {
+        let View { target, _segment } = self.acknowledgement(sender, receiver);
+        View { target: target.wrapping_byte_add(ACKNOWLEDGEMENT_STRIDE / 2), _segment }
+    }
+
     /// The word that says whether a rank is asleep. It has the place of the rank's acknowledgement to itself.
     pub(super) fn sleep_word(self: &Arc<Self>, rank: usize) -> View<AtomicU64> {
         self.acknowledgement(rank, rank)

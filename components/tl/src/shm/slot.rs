@@ -1,11 +1,13 @@
 //! One message in a ring: its envelope, and its payload or where that is.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
 use allhands_kernels::{Sink, Store, prefetch};
 use allhands_matching::{Envelope, Kind};
 use allhands_schedule::{Header, Region, Tag};
+
+use super::single_copy::Remote;
 
 /// A payload up to this size shares its flag's cache line.
 const TINY: usize = 16;
@@ -14,6 +16,8 @@ pub(crate) const INLINE: usize = 384;
 /// What the words of [`Slot::tiny`] hold if the payload is not in the slot.
 const OFFSET: usize = 0;
 const IS_REVOKED: usize = 1;
+/// The offset of a payload that is still in its sender's private memory. It lies in no segment.
+const EXPOSED: usize = usize::MAX;
 const KIND_BITS: u32 = 3;
 
 /// The flag has a fixed place that no payload ever takes.
@@ -24,6 +28,7 @@ pub(super) struct Slot {
     envelope: [AtomicU64; 5],
     /// A tiny payload, or the offset of a large one in the segment and whether it has been revoked.
     tiny: [AtomicU64; TINY / 8],
+    /// A small payload, or the [`Remote`] of an exposed one.
     inline: [AtomicU64; INLINE / 8],
 }
 
@@ -64,6 +69,34 @@ impl Slot {
         self.write_envelope(envelope);
     }
 
+    /// Points at a payload in this process's private memory.
+    pub fn write_exposed(&self, envelope: &Envelope, Remote { pid, address, cookie_address, cookie }: Remote) {
+        for (word, value) in self.inline.iter().zip([pid, address, cookie_address, cookie]) {
+            word.store(value, Relaxed);
+        }
+        self.write_reference(envelope, EXPOSED);
+    }
+
+    /// Points a published slot at a copy of its exposed payload, which the sender may overwrite as soon as this returns.
+    pub fn redirect(&self, offset: usize) {
+        self.tiny[OFFSET].store(offset as u64, Release);
+        fence(SeqCst);
+    }
+
+    /// For a payload that is not in its slot: whether it is not in the segment either. Like
+    /// [`is_revoked`](Self::is_revoked), it tells whether what has just been read is valid.
+    #[inline]
+    pub fn is_exposed(&self) -> bool {
+        fence(Acquire);
+        self.offset() == EXPOSED
+    }
+
+    /// Where an exposed payload is.
+    pub fn remote(&self) -> Remote {
+        let [pid, address, cookie_address, cookie] = std::array::from_fn(|word| self.inline[word].load(Relaxed));
+        Remote { pid, address, cookie_address, cookie }
+    }
+
     /// Where a payload of at most [`INLINE`] bytes is.
     #[inline(always)]
     pub fn inline_payload(&self, len: usize) -> Region {
@@ -76,7 +109,7 @@ impl Slot {
     /// Where a larger one is in the segment.
     #[inline]
     pub fn offset(&self) -> usize {
-        self.tiny[OFFSET].load(Relaxed) as usize
+        self.tiny[OFFSET].load(Acquire) as usize
     }
 
     /// Asks for the cache lines of a payload of `len` bytes, which then arrive along with the flag instead of after it.

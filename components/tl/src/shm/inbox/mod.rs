@@ -3,6 +3,9 @@
 //! `receive` gives the next message of a ring, a schedule `read`s its payload where it lies, and `release` frees its
 //! slot and says whether the sender revoked it meanwhile. Slots are freed in any order. Only when those that are held
 //! keep the sender from going on are their payloads copied out. A ring that nobody asks about is left alone.
+//! A payload that is exposed for a single copy must be fetched first (`fetching`).
+
+mod fetching;
 
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -10,10 +13,12 @@ use std::sync::atomic::AtomicU64;
 
 use allhands_matching::{Envelope, Message, Next, Obstacle};
 use allhands_schedule::{Borrowed, Fault, MAX_MESSAGE_BYTES, Rank, Region};
+use fetching::Fetch;
 use foldhash::HashMap;
 
 use super::ring::Consumer;
 use super::segment::{Segment, View};
+use super::single_copy::Feedback;
 use super::slot::{INLINE, Slot};
 use crate::buffer::{BufferPool, bytes_of, lend};
 
@@ -26,7 +31,8 @@ struct Ring {
     acknowledgement: View<AtomicU64>,
     /// The sender's mapped chunks, and their offset in the segment.
     chunks: (Region, usize),
-    /// Where the payload of each held slot is.
+    feedback: Feedback,
+    /// Where the payload of each held slot is. That of an exposed one is empty.
     payloads: Box<[Region]>,
     blocked_looks: u32,
 }
@@ -47,6 +53,8 @@ pub(crate) struct Inbox {
     /// By peer and position.
     copied: HashMap<(usize, u64), Copied>,
     spare: BufferPool,
+    /// Those that wait for their senders' copies.
+    fetches: Vec<Fetch>,
 }
 
 impl Inbox {
@@ -55,6 +63,7 @@ impl Inbox {
             consumer: Consumer::new(segment.layout.slots),
             slots: segment.ring(peer, segment.me),
             acknowledgement: segment.acknowledgement(peer, segment.me),
+            feedback: Feedback(segment.feedback(peer, segment.me)),
             chunks: segment.chunks_of(peer),
             payloads: vec![Region::default(); segment.layout.slots].into(),
             blocked_looks: 0,
@@ -124,7 +133,7 @@ impl Inbox {
         let slot = &ring.slots[place];
         if !ring.consumer.has_arrived(&slot.flag) {
             if ring.consumer.blocks_sender() {
-                self.make_room(peer)?;
+                self.make_room(peer, from)?;
             }
             return Ok(None);
         }
@@ -133,6 +142,10 @@ impl Inbox {
         ring.blocked_looks = 0;
         match envelope.len {
             ..=INLINE => ring.payloads[place] = slot.inline_payload(envelope.len),
+            len if len <= MAX_MESSAGE_BYTES && slot.is_exposed() => {
+                ring.payloads[place] = Region::default();
+                return Ok(Some(Message { envelope, payload: position, is_readable: false }));
+            }
             len => self.follow_reference(peer, from, position, len)?,
         }
         Ok(Some(Message { envelope, payload: position, is_readable: true }))
@@ -191,13 +204,18 @@ impl Inbox {
     }
 
     #[cold]
-    fn make_room(&mut self, peer: usize) -> Result<(), Fault> {
+    fn make_room(&mut self, peer: usize, from: Rank) -> Result<(), Fault> {
         let ring = &mut self.rings[peer];
         ring.blocked_looks += 1;
         if ring.blocked_looks < LOOKS_BEFORE_COPY {
             return Ok(());
         }
         for position in ring.consumer.held() {
+            // The sender will soon copy a payload that is still exposed.
+            if !self.make_readable(peer, from, position)? || self.copied.contains_key(&(peer, position)) {
+                continue;
+            }
+            let ring = &mut self.rings[peer];
             let payload = ring.payloads[ring.consumer.slot_of(position)];
             let len = payload.len();
             let mut buffer = self.spare.take(len)?;

@@ -3,6 +3,9 @@
 //! `send` puts a small payload in its slot. For a larger one the slot points into this rank's part of the segment: at
 //! a chunk that the payload is copied to, at a send buffer that a schedule has already written, or, with no copy, at a
 //! user's shared buffer. Only the last stays in flight, until the peer has freed the slot or it has been revoked.
+//! So does a payload that is exposed for a single copy (`exposing`).
+
+mod exposing;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
@@ -11,6 +14,7 @@ use std::time::{Duration, Instant};
 use allhands_kernels::Store;
 use allhands_matching::{Data, Envelope, Event, Memory, Transfer};
 use allhands_schedule::{Fault, MAX_MESSAGE_BYTES, OperationId, Region};
+use exposing::SingleCopies;
 
 use super::chunks::{ChunkId, PAGE};
 use super::pool::{self, Pool, Trimmer, lock};
@@ -31,9 +35,12 @@ struct Ring {
     distance: Distance,
     /// The slots that may point at a chunk.
     with_chunk: u64,
-    /// The slots that point straight at a user's shared buffer, and the operation of each.
+    /// The slots that point straight at a user's buffer, and the operation of each.
     in_flight: u64,
     operations: Box<[OperationId]>,
+    /// Those of them whose buffers are private.
+    exposed: u64,
+    single_copies: Option<Box<SingleCopies>>,
 }
 
 struct Backing {
@@ -64,6 +71,8 @@ impl Outbox {
             with_chunk: 0,
             in_flight: 0,
             operations: Box::default(),
+            exposed: 0,
+            single_copies: None,
         };
         let backing = Backing { segment: segment.clone(), pool: Pool::new(segment) };
         Self { rings: (0..segment.layout.ranks).map(ring).collect(), backing: Some(backing), ..Self::default() }
@@ -105,7 +114,10 @@ impl Outbox {
         if self.try_send(peer, || *envelope, data.region) {
             return Ok(Transfer::Done);
         }
-        self.send_by_reference(peer, envelope, data, operation)
+        match (data.memory, operation) {
+            (Memory::SingleCopy, Some(operation)) => self.send_for_single_copy(peer, envelope, data.region, operation),
+            _ => self.send_by_reference(peer, envelope, data, operation),
+        }
     }
 
     /// Copies a payload that is too large for a slot to a chunk, and points a slot of each peer at it. Says whether all
@@ -138,19 +150,22 @@ impl Outbox {
         true
     }
 
-    /// Ends the sends whose shared buffers have been read.
+    /// Ends the sends whose buffers have been read or copied. `wake` gets each peer that may be waiting for a copy.
     #[inline]
-    pub fn poll(&mut self) {
+    pub fn poll(&mut self, wake: impl FnMut(usize)) {
         if !self.reading_peers.is_empty() {
-            self.reclaim_shared_buffers();
+            self.reclaim_buffers(wake);
         }
     }
 
     #[inline(never)]
-    fn reclaim_shared_buffers(&mut self) {
+    fn reclaim_buffers(&mut self, mut wake: impl FnMut(usize)) {
         for place in (0..self.reading_peers.len()).rev() {
             let peer = self.reading_peers[place];
             self.reclaim(peer);
+            if self.rings[peer].exposed != 0 && self.copy_if_unread(peer) {
+                wake(peer);
+            }
             if self.rings[peer].in_flight == 0 {
                 self.reading_peers.swap_remove(place);
             }
@@ -163,8 +178,7 @@ impl Outbox {
         let ring = &mut self.rings[peer];
         if let Some(slot) = bits(ring.in_flight).find(|slot| ring.operations[*slot] == operation) {
             ring.slots[slot].revoke();
-            ring.in_flight &= !(1 << slot);
-            self.events.push(Event::Sent(operation, Err(Fault::Cancelled)));
+            self.events.push(ring.end_send(slot, Err(Fault::Cancelled)));
         }
     }
 
@@ -212,12 +226,7 @@ impl Outbox {
             && segment.heap.contains(&offset)
             && self.stores.prefers_zero_copy(ring.distance, len)
         {
-            ring.lend(operation);
-            if !self.reading_peers.contains(&peer) {
-                self.reading_peers.push(peer);
-            }
-            ring.publish(|slot| slot.write_reference(envelope, offset));
-            return Ok(Transfer::InFlight);
+            return Ok(self.lend(peer, operation, |slot| slot.write_reference(envelope, offset)));
         }
 
         let send_buffer = offset.and_then(|offset| chunk_at(segment, offset));
@@ -227,18 +236,9 @@ impl Outbox {
                 pool.chunks.share(chunk);
                 chunk
             }
-            None => match pool.take(len)? {
-                Some(chunk) => {
-                    self.exhausted_since = None;
-                    chunk
-                }
-                None if self.exhausted_since.get_or_insert_with(Instant::now).elapsed() < SPILL_DELAY => {
-                    return Ok(Transfer::Busy);
-                }
-                None => match spill(segment, &mut pool, data.region)? {
-                    Some(chunk) => chunk,
-                    None => return Ok(Transfer::Busy),
-                },
+            None => match take_chunk(segment, &mut pool, data.region, &mut self.exhausted_since)? {
+                Some(chunk) => chunk,
+                None => return Ok(Transfer::Busy),
             },
         };
         ring.attach(&mut pool, chunk, peer);
@@ -252,6 +252,21 @@ impl Outbox {
         }
         ring.publish(|slot| slot.write_reference(envelope, offset));
         Ok(Transfer::Done)
+    }
+
+    /// Publishes a slot that `write` points at this operation's buffer.
+    fn lend(&mut self, peer: usize, operation: OperationId, write: impl FnOnce(&Slot)) -> Transfer {
+        let ring = &mut self.rings[peer];
+        if ring.operations.is_empty() {
+            ring.operations = vec![0; ring.slots.len()].into();
+        }
+        ring.operations[ring.producer.slot()] = operation;
+        ring.in_flight |= 1 << ring.producer.slot();
+        if !self.reading_peers.contains(&peer) {
+            self.reading_peers.push(peer);
+        }
+        ring.publish(write);
+        Transfer::InFlight
     }
 
     #[inline]
@@ -271,6 +286,7 @@ impl Outbox {
         self.events.extend(bits(ring.in_flight & freed).map(|slot| Event::Sent(ring.operations[slot], Ok(()))));
         ring.with_chunk &= !freed;
         ring.in_flight &= !freed;
+        ring.exposed &= !freed;
         ring.producer.has_room()
     }
 }
@@ -304,13 +320,29 @@ impl Ring {
         self.with_chunk |= 1 << self.producer.slot();
     }
 
-    /// Notes that the next slot will point at this operation's buffer.
-    fn lend(&mut self, operation: OperationId) {
-        if self.operations.is_empty() {
-            self.operations = vec![0; self.slots.len()].into();
+    /// For a send in flight whose slot no longer points at its buffer.
+    fn end_send(&mut self, slot: usize, outcome: Result<(), Fault>) -> Event {
+        self.in_flight &= !(1 << slot);
+        self.exposed &= !(1 << slot);
+        Event::Sent(self.operations[slot], outcome)
+    }
+}
+
+/// A chunk for the data, unless the send must wait. A spilled one has the data already.
+#[inline(always)]
+fn take_chunk(
+    segment: &Segment,
+    pool: &mut Pool,
+    data: Region,
+    exhausted_since: &mut Option<Instant>,
+) -> Result<Option<ChunkId>, Fault> {
+    match pool.take(data.len())? {
+        Some(chunk) => {
+            *exhausted_since = None;
+            Ok(Some(chunk))
         }
-        self.operations[self.producer.slot()] = operation;
-        self.in_flight |= 1 << self.producer.slot();
+        None if exhausted_since.get_or_insert_with(Instant::now).elapsed() < SPILL_DELAY => Ok(None),
+        None => spill(segment, pool, data),
     }
 }
 

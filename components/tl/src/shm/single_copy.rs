@@ -1,0 +1,101 @@
+//! A payload that stays in its sender's private memory, from which the receiver copies it with `process_vm_readv`.
+//!
+//! The sender *exposes* the payload: its slot holds a [`Remote`] instead of an offset. If the receiver is late or cannot read
+//! it, the sender copies it to a chunk after all, and points the slot at that. It may also revoke the slot. Either gives
+//! the buffer back to its owner, so the receiver looks at the slot again after it has read.
+
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use allhands_schedule::Region;
+
+use super::segment::View;
+use crate::os;
+
+/// Where an exposed payload is.
+///
+/// A process id may name a stranger: in another PID namespace, or once the sender has died. So each read also fetches a
+/// word of the sender's private memory, which holds a cookie that only this payload has.
+#[derive(Clone, Copy)]
+pub(super) struct Remote {
+    pub pid: u64,
+    pub address: u64,
+    pub cookie_address: u64,
+    pub cookie: u64,
+}
+
+impl Remote {
+    /// After an error the buffer may hold anything.
+    pub fn read(self, buffer: &mut [u8]) -> io::Result<()> {
+        let mut cookie = [0; 8];
+        let parts = [(self.cookie_address as usize, &mut cookie[..]), (self.address as usize, buffer)];
+        os::read_process(self.pid as u32, parts)?;
+        if u64::from_ne_bytes(cookie) == self.cookie { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+}
+
+/// A sender's record of the payloads that it has exposed in one ring.
+pub(super) struct Exposed {
+    pid: u32,
+    next_cookie: u64,
+    /// By slot. They are made with the first payload, since most pairs of ranks never have one.
+    cookies: Box<[AtomicU64]>,
+    payloads: Box<[Region]>,
+}
+
+impl Exposed {
+    /// `first_cookie` is random.
+    pub fn new(first_cookie: u64) -> Self {
+        Self { pid: std::process::id(), next_cookie: first_cookie, cookies: Box::default(), payloads: Box::default() }
+    }
+
+    /// For one of a ring's `slots`, which has yet to be published.
+    pub fn add(&mut self, slot: usize, slots: usize, payload: Region) -> Remote {
+        if self.cookies.is_empty() {
+            self.cookies = (0..slots).map(|_| AtomicU64::new(0)).collect();
+            self.payloads = vec![Region::default(); slots].into();
+        }
+        self.next_cookie = self.next_cookie.wrapping_add(1);
+        self.cookies[slot].store(self.next_cookie, Relaxed);
+        self.payloads[slot] = payload;
+        Remote {
+            pid: self.pid.into(),
+            address: payload.start().expose_provenance() as u64,
+            cookie_address: self.cookies[slot].as_ptr().expose_provenance() as u64,
+            cookie: self.next_cookie,
+        }
+    }
+
+    pub fn payload(&self, slot: usize) -> Region {
+        self.payloads[slot]
+    }
+}
+
+/// The word in which a receiver tells one sender whether it reads exposed payloads, and how fast. It starts as a refusal.
+pub(super) struct Feedback(pub View<AtomicU64>);
+
+impl Feedback {
+    const REFUSAL: u64 = 0;
+    /// Slower than any copy.
+    const UNTIMED: u64 = u64::MAX;
+
+    pub fn accept(&self) {
+        self.0.store(Self::UNTIMED, Relaxed);
+    }
+
+    pub fn refuse(&self) {
+        self.0.store(Self::REFUSAL, Relaxed);
+    }
+
+    /// Gives the cost of the latest read, in picoseconds for a byte.
+    pub fn report(&self, cost: u64) {
+        self.0.store(cost.max(1), Relaxed);
+    }
+
+    /// That cost, or `None` if the receiver refuses.
+    #[inline]
+    pub fn read_cost(&self) -> Option<u64> {
+        Some(self.0.load(Relaxed)).filter(|cost| *cost != Self::REFUSAL)
+    }
+}

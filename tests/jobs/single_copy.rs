@@ -1,0 +1,214 @@
+//! Large messages that the receiver reads from its sender's process, and every way in which that can go wrong.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::thread::sleep;
+use std::time::Duration;
+
+use allhands::{ErrorKind, Result, Team};
+use allhands_core::Collective::{self, *};
+use allhands_core::{Aliasing, Operation, Region};
+
+use crate::harness::{Job, argument, bare_job, die, job, own_rank, say};
+use crate::reference::Case;
+use crate::surroundings::deny;
+
+/// It goes as two chunks, which need no credit.
+const MESSAGE_BYTES: usize = 128 << 10;
+
+static READS: AtomicUsize = AtomicUsize::new(0);
+static FAILED_READS: AtomicUsize = AtomicUsize::new(0);
+/// How long the next read stops before it begins, as if its rank had lost its core.
+static PAUSE_MILLIS: AtomicU64 = AtomicU64::new(0);
+
+/// Takes the place of libc's in this program.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn process_vm_readv(
+    pid: libc::pid_t,
+    local: *const libc::iovec,
+    local_count: libc::c_ulong,
+    remote: *const libc::iovec,
+    remote_count: libc::c_ulong,
+    flags: libc::c_ulong,
+) -> isize {
+    sleep(Duration::from_millis(PAUSE_MILLIS.swap(0, Relaxed)));
+    // SAFETY: the arguments are the caller's.
+    let read =
+        unsafe { libc::syscall(libc::SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags) };
+    if read < 0 { &FAILED_READS } else { &READS }.fetch_add(1, Relaxed);
+    read as isize
+}
+
+fn forced(job: &Job) -> Job {
+    job.env("ALLHANDS_SINGLE_COPY", "y")
+}
+
+/// Without a progress thread, a sender that makes no call leaves its payloads exposed.
+fn still(job: &Job) -> Job {
+    forced(job).env("ALLHANDS_PROGRESS_THREAD", "n").on("2")
+}
+
+/// Repeats an exchange until all ranks have got as far. A receiver that is late gets copies, so one round may not do.
+fn exchange_until(team: &Team, is_far_enough: impl Fn() -> bool) -> Result<()> {
+    for round in 0..2000 {
+        Case::new(Alltoall, 100_000).on(team).run(round)?;
+        if team.allgather_one(u8::from(is_far_enough()))?.iter().all(|is_far| *is_far == 1) {
+            return Ok(());
+        }
+    }
+    panic!("it has made {READS:?} reads, and {FAILED_READS:?} have failed");
+}
+
+fn run_all(team: &Team, collectives: impl IntoIterator<Item = Collective>) -> Result<()> {
+    for (round, collective) in (0..).zip(collectives) {
+        for (count, in_place) in [(9000, false), (300_001, false), (300_001, true)] {
+            let root = round as usize % team.size();
+            Case { root, in_place, ..Case::new(collective, count) }.on(team).run(round)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn data_that_is_only_moved_is_read_from_its_sender() {
+    let job = job(|context| {
+        let world = context.world();
+        run_all(&world, Collective::ALL.into_iter().filter(|collective| collective.reduces()))?;
+        assert_eq!(READS.load(Relaxed), 0, "a reduction folds chunks where they lie");
+        run_all(&world, Collective::ALL)?;
+        let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+        let mut message = vec![0; 1 << 20];
+        world.sendrecv(&vec![world.rank(); 1 << 20], next, &mut message, previous, 0)?;
+        assert!(message.iter().all(|word| *word == previous));
+        exchange_until(&world, || READS.load(Relaxed) > 0)
+    });
+    forced(&job).pass_on(&["2", "3", "2+2"]);
+    forced(&job).env("ALLHANDS_UNEXPECTED_LIMIT", 0).pass_on(&["2"]);
+}
+
+#[test]
+fn by_default_it_is_tried_unless_ranks_share_cores() {
+    let job = job(|context| {
+        let world = context.world();
+        if argument() {
+            return exchange_until(&world, || READS.load(Relaxed) > 0);
+        }
+        run_all(&world, [Alltoall; 20])?;
+        assert_eq!(READS.load(Relaxed), 0);
+        Ok(())
+    });
+    let job = job.env("ALLHANDS_SINGLE_COPY", "auto").on("2");
+    job.with(std::thread::available_parallelism().unwrap().get() > 1).pass();
+    job.with(false).under(&["taskset", "-c", "0"]).pass();
+}
+
+#[test]
+fn a_rank_that_has_it_off_neither_reads_nor_is_read() {
+    let job = bare_job(|| {
+        let context = crate::context_with(&[("ALLHANDS_SINGLE_COPY", ["y", "n"][own_rank()])])?;
+        run_all(&context.world(), [Alltoall; 20])?;
+        assert_eq!(READS.load(Relaxed) + FAILED_READS.load(Relaxed), 0);
+        Ok(())
+    });
+    job.on("2").pass();
+}
+
+#[test]
+fn a_denied_read_is_not_tried_again_and_nothing_is_said() {
+    let job = job(|context| {
+        let world = context.world();
+        if argument::<String>() == "later" {
+            exchange_until(&world, || READS.load(Relaxed) > 0)?;
+        }
+        deny(libc::SYS_process_vm_readv);
+        exchange_until(&world, || FAILED_READS.load(Relaxed) > 0)?;
+        run_all(&world, Collective::ALL)?;
+        assert_eq!(FAILED_READS.load(Relaxed), 1);
+        Ok(())
+    });
+    for when in ["at once", "later"] {
+        assert_eq!(still(&job).with(when).pass().lines().count(), 2);
+    }
+}
+
+/// Both ranks have id 1 and the same addresses, so each reads its own memory without an error.
+#[test]
+#[ignore = "needs root"]
+fn a_process_id_of_another_namespace_is_found_out() {
+    let job = job(|context| {
+        let world = context.world();
+        exchange_until(&world, || READS.load(Relaxed) + FAILED_READS.load(Relaxed) > 0)?;
+        run_all(&world, Collective::ALL)?;
+        say(format_args!("{} reads of a stranger", READS.load(Relaxed)));
+        Ok(())
+    });
+    let text = still(&job).under(&["unshare", "--pid", "--kill-child", "setarch", "-R"]).pass();
+    assert_eq!(text.matches("1 reads of a stranger").count(), 2, "{text}");
+}
+
+#[test]
+fn a_late_receiver_does_not_hold_its_sender_up() {
+    let job = job(|context| {
+        let (world, side) = (context.world(), context.world().duplicate()?);
+        for byte in 1..=20u8 {
+            let mut message = vec![if world.rank() == 0 { byte } else { 0 }; MESSAGE_BYTES];
+            if world.rank() == 1 {
+                side.barrier()?;
+            }
+            world.bcast(&mut message, 0)?;
+            assert!(message.iter().all(|it| *it == byte));
+            message.fill(0);
+            if world.rank() == 0 {
+                side.barrier()?;
+            }
+        }
+        Ok(())
+    });
+    still(&job).pass();
+}
+
+/// The sender exposes a broadcast. While its receiver is about to read that, it ends the call and overwrites the buffer.
+#[test]
+fn a_read_that_its_sender_has_overtaken_gives_the_right_data_or_an_error() {
+    let job = job(|context| {
+        let (world, side) = (context.world(), context.world().duplicate()?);
+        let ending = argument::<String>();
+        let mut message = vec![if world.rank() == 0 { 7u8 } else { 0 }; MESSAGE_BYTES];
+        world.barrier()?;
+        if world.rank() == 0 {
+            let operation = Operation {
+                bytes: MESSAGE_BYTES,
+                // SAFETY: the request is dropped before the message is used again.
+                dst: unsafe { Region::new(message.as_mut_ptr(), MESSAGE_BYTES) },
+                aliasing: Aliasing::InPlace,
+                ..Operation::new(Bcast)
+            };
+            let request = world.core().init(&operation)?;
+            request.post()?;
+            sleep(Duration::from_millis(500));
+            match ending.as_str() {
+                "finishes" => request.wait()?,
+                "dies" => die(),
+                _ => {}
+            }
+            drop(request);
+            message.fill(9);
+            return side.barrier();
+        }
+        PAUSE_MILLIS.store(1500, Relaxed);
+        let outcome = world.bcast(&mut message, 0);
+        say(format_args!("{} reads", READS.load(Relaxed) + FAILED_READS.load(Relaxed)));
+        match outcome {
+            Ok(()) => assert!(ending == "finishes" && message.iter().all(|byte| *byte == 7)),
+            Err(error) => {
+                let kind = if ending == "dies" { ErrorKind::PeerLost } else { ErrorKind::Aborted };
+                assert!(ending != "finishes" && (error.kind(), error.rank()) == (kind, Some(0)), "{error}");
+            }
+        }
+        if ending == "dies" { Ok(()) } else { side.barrier() }
+    });
+    crate::side_by_side(&[("finishes", 2), ("cancels", 2), ("dies", 1)], 3, |(ending, survivors)| {
+        let text = still(&job).with(ending).tolerant().run().expect_done(*survivors);
+        assert!(text.contains("1 reads"), "{text}");
+    });
+}
