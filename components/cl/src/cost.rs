@@ -58,9 +58,10 @@ impl Link {
 pub fn point_to_point_streaming(link: Link, network: Option<TransportName>, bytes: usize) -> Streaming {
     match link.medium {
         Medium::Network if network == Some(TransportName::Ucp) => RENDEZVOUS_STREAMING,
-        // The receiver is idle during the first chunk and the sender during the last, so there should be many.
+        // The receiver is idle during the first chunk and the sender during the last, so there should be several.
+        // But each costs about as much as copying 8 KiB.
         Medium::Shared if link.oversubscription <= 1.0 => {
-            Streaming { chunk: (bytes / 16).next_power_of_two().clamp(8 << 10, 128 << 10), window: 8 }
+            Streaming { chunk: (bytes / 8).next_power_of_two().clamp(32 << 10, 128 << 10), window: 8 }
         }
         Medium::Network | Medium::Shared => link.streaming(2, bytes),
     }

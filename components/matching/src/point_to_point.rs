@@ -12,7 +12,7 @@ use allhands_schedule::{
 
 use crate::flow::cost;
 use crate::operations::State;
-use crate::{Data, Endpoint, Envelope, Kind, Link, Memory, Message, SendBuffers, Transfer};
+use crate::{Data, Endpoint, Envelope, Kind, Link, Memory, Message, SendBuffers, ShortLink, Transfer};
 
 /// An offer's signature has its length in this many bits, and its window above them.
 const LEN_BITS: u32 = 56;
@@ -138,6 +138,23 @@ impl<L: Link + SendBuffers> PointToPoint for Endpoint<L> {
             self.dispatch(from, message);
         }
         Ok(Probe::MustPost)
+    }
+}
+
+impl<L: ShortLink> Endpoint<L> {
+    /// Like [`try_send_short`](PointToPoint::try_send_short), for a message of any length that the link can copy at once.
+    #[inline(never)]
+    pub fn try_send_copy(&mut self, to: Rank, key: MatchKey, data: Region) -> bool {
+        let len = data.len();
+        let Some(address) = self.link.short_address(to, len).filter(|_| len > L::INLINE_BYTES) else { return false };
+        let Some(peer) = self.peers.known(to).filter(|peer| peer.may_send_at_once(cost(len))) else { return false };
+        let envelope = Envelope { kind: Kind::Short, header: header(key, peer.messages_sent), len };
+        let is_sent = self.link.multicast(std::iter::once((address, envelope)), data);
+        if is_sent {
+            peer.outflow.sent += cost(len);
+            peer.messages_sent += 1;
+        }
+        is_sent
     }
 }
 

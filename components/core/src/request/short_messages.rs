@@ -11,12 +11,17 @@ use super::lifecycle::Requests;
 use crate::point_to_point::{Receipt, Receive, Send};
 use crate::team::{TeamState, TeamTable};
 
+/// Up to here, overlapping the two copies within a node gains less than a stream of chunks costs.
+const MAX_UNPIPELINED_BYTES: usize = 64 << 10;
+
 impl<Owner> Requests<Owner> {
     /// Says whether it has sent the message.
     #[inline(always)]
     pub fn try_send(&mut self, teams: &mut TeamTable, team: &TeamState, tag: u64, Send { to, data }: Send) -> bool {
         let Some(to) = working_member(team, to) else { return false };
-        let is_sent = self.router.try_send_short(to, MatchKey { team: team.key, tag }, data);
+        let key = MatchKey { team: team.key, tag };
+        let is_sent = self.router.try_send_short(to, key, data)
+            || data.len() <= MAX_UNPIPELINED_BYTES && self.router.try_send_copy(to, key, data);
         if is_sent {
             teams.record_point_to_point(team, Described { side: Side::Send, peer: Some(to), tag }.into());
         }
