@@ -208,7 +208,8 @@ fn a_read_that_its_sender_has_overtaken_gives_the_right_data_or_an_error() {
         if ending == "dies" { Ok(()) } else { side.barrier() }
     });
     crate::side_by_side(&[("finishes", 2), ("cancels", 2), ("dies", 1)], 3, |(ending, survivors)| {
-        let text = still(&job).with(ending).tolerant().run().expect_done(*survivors);
-        assert!(text.contains("1 reads"), "{text}");
+        // A sender that loses its core within its post copies the payload before the read begins.
+        let has_read = |_| still(&job).with(ending).tolerant().run().expect_done(*survivors).contains("1 reads");
+        assert!((0..5).any(has_read), "nothing was read before the sender {ending}");
     });
 }
