@@ -35,6 +35,9 @@ impl Identity {
     /// Reads `ALLHANDS_RANK` and `ALLHANDS_SIZE`, or else the variables of a launcher such as torchrun, `mpirun` or
     /// `srun`. With none of them it is the only rank, and with too few it fails. `ALLHANDS_JOB` is added to the
     /// launcher's name for the job.
+    ///
+    /// Under Hydra's `-pmi-port` on several hosts, a connection to the launcher stays open until the ranks meet or the
+    /// process exits. Hydra ends the job if an `exec` or an `_exit` comes first.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(|name| std::env::var_os(name))
     }

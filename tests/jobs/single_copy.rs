@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::thread::sleep;
 use std::time::Duration;
 
-use allhands::{ErrorKind, Result, Team};
+use allhands::{Call, ErrorKind, Result, Team};
 use allhands_core::Collective::{self, *};
 use allhands_core::{Aliasing, Operation, Region};
 
@@ -91,15 +91,51 @@ fn by_default_it_is_tried_unless_ranks_share_cores() {
     let job = job(|context| {
         let world = context.world();
         if argument() {
-            return exchange_until(&world, || READS.load(Relaxed) > 0);
+            // The first read is the probe.
+            return exchange_until(&world, || READS.load(Relaxed) > 1);
         }
         run_all(&world, [Alltoall; 20])?;
         assert_eq!(READS.load(Relaxed), 0);
         Ok(())
     });
     let job = job.env("ALLHANDS_SINGLE_COPY", "auto").on("2");
-    job.with(std::thread::available_parallelism().unwrap().get() > 1).pass();
+    let has_filter = std::fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t2");
+    job.with(std::thread::available_parallelism().unwrap().get() > 1 && !has_filter).pass();
     job.with(false).under(&["taskset", "-c", "0"]).pass();
+}
+
+#[test]
+fn by_default_it_is_not_tried_under_a_filter() {
+    let filtered = bare_job(|| {
+        deny(libc::SYS_acct);
+        run_all(&crate::context_with(&[("ALLHANDS_SINGLE_COPY", "auto")])?.world(), [Alltoall; 20])?;
+        assert_eq!(READS.load(Relaxed) + FAILED_READS.load(Relaxed), 0);
+        Ok(())
+    });
+    filtered.on("2").pass();
+}
+
+/// The sender makes no progress until its message has arrived, so it could not copy one that it had exposed.
+#[test]
+fn by_default_nothing_is_exposed_to_a_rank_that_cannot_read_it() {
+    let job = job(|context| {
+        let world = context.world();
+        let other_context = crate::context_with(&[])?;
+        deny(libc::SYS_process_vm_readv);
+        for _ in 0..60 {
+            world.barrier()?;
+            let bcast = world.submit(Call::bcast(vec![world.rank() as u8; MESSAGE_BYTES], 0))?;
+            if world.rank() == 0 {
+                other_context.world().barrier()?;
+            }
+            assert!(bcast.wait()?.1 == vec![0; MESSAGE_BYTES]);
+            if world.rank() == 1 {
+                other_context.world().barrier()?;
+            }
+        }
+        Ok(())
+    });
+    job.env("ALLHANDS_SINGLE_COPY", "auto").env("ALLHANDS_PROGRESS_THREAD", "n").on("2").pass();
 }
 
 #[test]

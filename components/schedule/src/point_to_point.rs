@@ -6,7 +6,7 @@
 
 use crate::{Chunk, Fault, Pending, Probe, Rank, Region, Sent, Status, Streaming, Token, Transport};
 
-/// The most bytes in a short message.
+/// The most bytes in a short message of [`PointToPoint::send_short`]. A receiver must expect longer ones from its node.
 pub const MAX_SHORT_BYTES: usize = 16 << 10;
 
 /// What a message and its receive must have in common.

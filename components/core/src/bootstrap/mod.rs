@@ -103,7 +103,7 @@ pub(crate) fn join(oob: &mut dyn Oob, config: Result<Config, Error>, options: Op
     let locations = profile::locations(&profiles, &node.of_rank, settings.topology.as_deref());
     node.shm.set_distances(|peer| profile::distance(locations[rank as usize], locations[peer as usize]));
     // A single copy makes the sender wait for its receiver, which takes long if they share a core.
-    if settings.single_copy.unwrap_or(oversubscription <= 1.0) {
+    if settings.single_copy.unwrap_or_else(|| oversubscription <= 1.0 && !allhands_tl::os::has_seccomp_filter()) {
         node.shm.allow_single_copy(settings.single_copy.is_some());
     }
     let job = Job {

@@ -11,7 +11,7 @@ mod thread;
 pub use errno::retry;
 pub use interfaces::{Interface, interfaces};
 pub use memory::{Mapping, commit, discard, sparse_file, write_at};
-pub use other_process::read_process;
+pub use other_process::{has_seccomp_filter, read_process};
 pub use process::{affinity, coarse_clock, host_name, preemptions, random, thread_id, user_id};
 pub use socket::{
     free_segments, listen_at, peer_user, receive_descriptor, send_all, send_descriptor, socket_for,

@@ -16,3 +16,9 @@ pub fn read_process<const N: usize>(pid: u32, parts: [(usize, &mut [u8]); N]) ->
     let read = unsafe { libc::process_vm_readv(pid as _, local.as_ptr().cast(), N as _, remote.as_ptr(), N as _, 0) };
     if check(read)? as usize == wanted { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
+
+/// Whether a seccomp filter watches this thread's system calls. Nothing tells whether it would kill for a read.
+pub fn has_seccomp_filter() -> bool {
+    // SAFETY: the option takes no arguments.
+    unsafe { libc::prctl(libc::PR_GET_SECCOMP) == libc::SECCOMP_MODE_FILTER as libc::c_int }
+}

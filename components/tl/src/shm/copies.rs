@@ -58,6 +58,13 @@ impl CopyChooser {
         if self.tried <= EXPOSED_IN_TRIAL { Way::Exposed } else { Way::TimedCopy }
     }
 
+    /// For a message that could take no part in a trial.
+    pub fn put_trial_off(&mut self) {
+        if self.countdown == 0 {
+            *self = Self { countdown: SETTLED_INTERVAL, ratios: self.ratios, ..Self::new(self.is_forced) };
+        }
+    }
+
     /// Takes the cost of a timed copy, and that of the peer's latest read.
     pub fn record(&mut self, copy_cost: u64, read_cost: u64) {
         self.copy_cost = self.copy_cost.min(copy_cost);
@@ -123,6 +130,13 @@ mod tests {
             let is_right = if should_win { count > MESSAGES * 98 / 100 } else { (1..=MESSAGES / 500).contains(&count) };
             assert!(is_right, "{count} in {traffic:?} with reads at {read_cost}");
         }
+    }
+
+    #[test]
+    fn messages_that_cannot_be_tried_do_not_keep_a_trial_open() {
+        let mut chooser = CopyChooser::new(false);
+        let asked = (0..MESSAGES).filter(|_| chooser.wants(Traffic::OneWay).then(|| chooser.put_trial_off()).is_some());
+        assert!((1..=MESSAGES / 500).contains(&asked.count()));
     }
 
     #[test]

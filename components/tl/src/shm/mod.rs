@@ -98,7 +98,7 @@ impl Shm {
     pub fn allow_single_copy(&mut self, is_forced: bool) {
         if let Ok(cookie) = crate::os::random() {
             self.outbox.allow_single_copy(is_forced, u64::from_ne_bytes(cookie));
-            self.inbox.allow_single_copy();
+            self.inbox.allow_single_copy(is_forced);
         }
     }
 

@@ -119,6 +119,12 @@ impl Segment {
         View { target: target.wrapping_byte_add(ACKNOWLEDGEMENT_STRIDE / 2), _segment }
     }
 
+    /// Where a rank shows its peers a word to try a read on. It follows the rank's feedback to itself.
+    pub(super) fn probe(self: &Arc<Self>, rank: usize) -> View<[AtomicU64; 3]> {
+        let View { target, _segment } = self.feedback(rank, rank);
+        View { target: target.wrapping_add(1).cast(), _segment }
+    }
+
     /// The word that says whether a rank is asleep. It has the place of the rank's acknowledgement to itself.
     pub(super) fn sleep_word(self: &Arc<Self>, rank: usize) -> View<AtomicU64> {
         self.acknowledgement(rank, rank)

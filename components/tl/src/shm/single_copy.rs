@@ -13,6 +13,9 @@ use allhands_schedule::Region;
 use super::segment::View;
 use crate::os;
 
+/// Below this size, the system call costs more than any copy that it could save.
+pub(super) const SMALLEST_EXPOSED: usize = 32 << 10;
+
 /// Where an exposed payload is.
 ///
 /// A process id may name a stranger: in another PID namespace, or once the sender has died. So each read also fetches a
@@ -32,6 +35,27 @@ impl Remote {
         let parts = [(self.cookie_address as usize, &mut cookie[..]), (self.address as usize, buffer)];
         os::read_process(self.pid as u32, parts)?;
         if u64::from_ne_bytes(cookie) == self.cookie { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+}
+
+/// A rank's process id, and the address and the value of a cookie in its private memory.
+///
+/// Only a sender that polls can make up for a failed read. So a receiver tries this one before it accepts any payload.
+pub(super) struct Probe(pub View<[AtomicU64; 3]>);
+
+impl Probe {
+    /// Before the rank's first message, which makes it visible.
+    pub fn publish(&self, cookie: &u64) {
+        let address = std::ptr::from_ref(cookie).expose_provenance() as u64;
+        for (word, value) in self.0.iter().zip([std::process::id().into(), address, *cookie]) {
+            word.store(value, Relaxed);
+        }
+    }
+
+    /// It is not if the rank has published nothing.
+    pub fn is_readable(&self) -> bool {
+        let [pid, cookie_address, cookie] = self.0.each_ref().map(|word| word.load(Relaxed));
+        pid != 0 && Remote { pid, address: cookie_address, cookie_address, cookie }.read(&mut []).is_ok()
     }
 }
 

@@ -8,6 +8,7 @@ use allhands_schedule::{Destination, Fault, OperationId, Rank};
 use super::{Copied, Inbox, Ring};
 use crate::buffer::destination_bytes;
 use crate::shm::copies::cost;
+use crate::shm::single_copy::Probe;
 use crate::shm::slot::INLINE;
 
 /// A fetch whose payload could not be read. Its sender will copy or revoke that, unless it has died.
@@ -20,8 +21,15 @@ pub(super) struct Fetch {
 }
 
 impl Inbox {
-    pub(in crate::shm) fn allow_single_copy(&mut self) {
-        self.rings.iter().for_each(|ring| ring.feedback.accept());
+    pub(in crate::shm) fn allow_single_copy(&mut self, is_forced: bool) {
+        let Some(segment) = &self.segment else { return };
+        for (peer, ring) in self.rings.iter_mut().enumerate() {
+            if is_forced {
+                ring.feedback.accept();
+            } else {
+                ring.probe = Some(Probe(segment.probe(peer)));
+            }
+        }
     }
 
     /// For a payload that was exposed when it arrived. Without a placement, an event follows.

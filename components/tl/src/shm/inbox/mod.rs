@@ -18,7 +18,7 @@ use foldhash::HashMap;
 
 use super::ring::Consumer;
 use super::segment::{Segment, View};
-use super::single_copy::Feedback;
+use super::single_copy::{Feedback, Probe, SMALLEST_EXPOSED};
 use super::slot::{INLINE, Slot};
 use crate::buffer::{BufferPool, bytes_of, lend};
 
@@ -32,6 +32,8 @@ struct Ring {
     /// The sender's mapped chunks, and their offset in the segment.
     chunks: (Region, usize),
     feedback: Feedback,
+    /// The sender's, until its first large message.
+    probe: Option<Probe>,
     /// Where the payload of each held slot is. That of an exposed one is empty.
     payloads: Box<[Region]>,
     blocked_looks: u32,
@@ -64,6 +66,7 @@ impl Inbox {
             slots: segment.ring(peer, segment.me),
             acknowledgement: segment.acknowledgement(peer, segment.me),
             feedback: Feedback(segment.feedback(peer, segment.me)),
+            probe: None,
             chunks: segment.chunks_of(peer),
             payloads: vec![Region::default(); segment.layout.slots].into(),
             blocked_looks: 0,
@@ -140,6 +143,9 @@ impl Inbox {
         let position = ring.consumer.take();
         let envelope = slot.envelope();
         ring.blocked_looks = 0;
+        if ring.probe.take_if(|_| envelope.len >= SMALLEST_EXPOSED).is_some_and(|probe| probe.is_readable()) {
+            ring.feedback.accept();
+        }
         match envelope.len {
             ..=INLINE => ring.payloads[place] = slot.inline_payload(envelope.len),
             len if len <= MAX_MESSAGE_BYTES && slot.is_exposed() => {

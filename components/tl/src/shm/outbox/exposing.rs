@@ -9,10 +9,8 @@ use super::{Backing, Outbox, take_chunk};
 use crate::shm::copies::{CopyChooser, Way, cost};
 use crate::shm::pool::{self, lock};
 use crate::shm::ring::bits;
-use crate::shm::single_copy::{Exposed, Feedback};
+use crate::shm::single_copy::{Exposed, Feedback, Probe, SMALLEST_EXPOSED};
 
-/// Below this size, the system call costs more than any copy that it could save.
-const SMALLEST_EXPOSED: usize = 32 << 10;
 /// A receiver that has read nothing for this long is late, and must not hold its sender up.
 const PATIENCE: Duration = Duration::from_micros(200);
 
@@ -28,6 +26,7 @@ pub(super) struct SingleCopies {
 impl Outbox {
     pub(in crate::shm) fn allow_single_copy(&mut self, is_forced: bool, first_cookie: u64) {
         let Some(Backing { segment, .. }) = &self.backing else { return };
+        Probe(segment.probe(segment.me)).publish(self.probed_cookie.insert(Box::new(first_cookie)));
         for (peer, ring) in self.rings.iter_mut().enumerate() {
             ring.single_copies = Some(Box::new(SingleCopies {
                 chooser: CopyChooser::new(is_forced),
@@ -58,6 +57,7 @@ impl Outbox {
         let is_private = self.backing.as_ref().is_some_and(|backing| backing.segment.offset_of(region).is_none());
         let ring = &mut self.rings[peer];
         let Some(copies) = ring.single_copies.as_mut().filter(|_| is_private) else {
+            ring.single_copies.iter_mut().for_each(|copies| copies.chooser.put_trial_off());
             return self.send_by_reference(peer, envelope, data, Some(operation));
         };
         if copies.chooser.next() == Way::TimedCopy {

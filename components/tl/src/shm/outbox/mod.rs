@@ -57,6 +57,8 @@ pub(crate) struct Outbox {
     reading_peers: Vec<usize>,
     /// Since when every mapped chunk has been in use.
     exhausted_since: Option<Instant>,
+    /// What peers read to find out whether they can.
+    probed_cookie: Option<Box<u64>>,
     stores: Stores,
     pub events: Vec<Event>,
 }
