@@ -148,7 +148,7 @@ def bad_arguments():
         (ValueError, r"tag is 65536, but must be from 0 to 2\*\*16 - 1", lambda: world.paired_send(four, 0, tag=65536)),
         (ValueError, f"paired_recv: source is {SIZE}", lambda: world.paired_recv(four, SIZE)),
         (ValueError, "paired_recv: dst is read-only", lambda: world.paired_recv(fixed, 0)),
-        (allhands.AllhandsError, f"paired_send: rank {RANK} is this rank", lambda: world.paired_send(four, RANK)),
+        (ValueError, f"paired_send: rank {RANK} is this rank", lambda: world.paired_send(four, RANK)),
         (ValueError, "timeout is -1", lambda: allhands.Team(world._team, -1).barrier()),
     ]:
         with pytest.raises(error, match=pattern):
