@@ -107,12 +107,14 @@ fn by_default_it_is_tried_unless_ranks_share_cores() {
 #[test]
 fn by_default_it_is_not_tried_under_a_filter() {
     let filtered = bare_job(|| {
-        deny(libc::SYS_acct);
+        deny(argument());
         run_all(&crate::context_with(&[("ALLHANDS_SINGLE_COPY", "auto")])?.world(), [Alltoall; 20])?;
         assert_eq!(READS.load(Relaxed) + FAILED_READS.load(Relaxed), 0);
         Ok(())
     });
-    filtered.on("2").pass();
+    for denied in [libc::SYS_acct, libc::SYS_prctl] {
+        filtered.with(denied).on("2").pass();
+    }
 }
 
 /// The sender makes no progress until its message has arrived, so it could not copy one that it had exposed.

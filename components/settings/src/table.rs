@@ -194,7 +194,7 @@ pub(crate) static TABLE: &[Setting] = &[
     row("ALLHANDS_UNEXPECTED_LIMIT", "1g", "The most bytes held that have arrived before their call, for each transport. Past it, senders wait.",
         store!(unexpected_limit = parse_size)),
     row("ALLHANDS_SINGLE_COPY", "auto",
-        "Whether large messages within a node are read from the sender with `process_vm_readv`, where that is allowed. `auto` times it now and then; with `n` the call is never made.",
+        "Whether large messages within a node are read from the sender with `process_vm_readv`, where that is allowed. `auto` times it now and then, `y` tries it even under a seccomp filter, and with `n` the call is never made.",
         store!(single_copy = boolean_or_auto)),
     row("ALLHANDS_CUDA_STAGING", "256m",
         "The most pinned host memory through which plain posts copy GPU buffers; at least 128k is used.",

@@ -17,8 +17,10 @@ pub fn read_process<const N: usize>(pid: u32, parts: [(usize, &mut [u8]); N]) ->
     if check(read)? as usize == wanted { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
 
-/// Whether a seccomp filter watches this thread's system calls. Nothing tells whether it would kill for a read.
+/// Whether a seccomp filter may be watching this thread's system calls. Nothing tells whether it would kill for a read.
 pub fn has_seccomp_filter() -> bool {
     // SAFETY: the option takes no arguments.
-    unsafe { libc::prctl(libc::PR_GET_SECCOMP) == libc::SECCOMP_MODE_FILTER as libc::c_int }
+    let mode = unsafe { libc::prctl(libc::PR_GET_SECCOMP) };
+    // An error can be the filter's own answer.
+    mode != libc::SECCOMP_MODE_DISABLED as libc::c_int
 }
