@@ -178,3 +178,58 @@ impl Expected {
         if done == self.span.len { Ok(()) } else { Err(Violation::Unwritten { at: self.span.offset + done }) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use allhands_cl::{BlockId, FusedStep, plan_fused};
+    use allhands_schedule::Collective;
+
+    use super::*;
+
+    /// The member and the offset of each input that a step puts into its output at this place.
+    fn sources(step: &FusedStep, place: usize, reduces: bool, blocks: &[[Vec<Span>; 2]]) -> Vec<(usize, usize)> {
+        let inputs = if reduces || step.inputs.len() == 1 { &step.inputs[..] } else { &step.inputs[place..=place] };
+        inputs.iter().map(|input| (input.member, blocks[input.member][0][input.number].offset)).collect()
+    }
+
+    fn check_fused_plan(operation: &Operation, ranks: usize) {
+        let roles = roles(operation, ranks);
+        let blocks = Vec::from_iter(roles.iter().enumerate().map(|(me, role)| role.call.blocks(me, ranks)));
+        let span = |id: BlockId, side: usize| blocks[id.member][side].get(id.number).copied().unwrap_or(Span::EMPTY);
+        let mut writes = vec![Vec::new(); ranks];
+        for step in plan_fused(operation.collective, operation.root, ranks, |id| span(id, 0) == span(id, 1)) {
+            for (place, output) in step.outputs.iter().enumerate() {
+                let sources = sources(&step, place, operation.collective.reduces(), &blocks);
+                writes[output.member].push((span(*output, 1), sources));
+            }
+        }
+        for (role, writes) in roles.iter().zip(&writes) {
+            for Expected { span, source, origin } in role.outputs.iter().filter(|output| output.span.len > 0) {
+                let members = match *source {
+                    Source::Member(member) => member..member + 1,
+                    Source::First(count) => 0..count,
+                };
+                let found = Vec::from_iter(writes.iter().filter(|write| write.0 == *span).map(|write| &write.1[..]));
+                let expected = Vec::from_iter(members.map(|member| (member, *origin)));
+                assert_eq!(found, [expected], "{operation:?} on {ranks} ranks");
+            }
+        }
+    }
+
+    #[test]
+    fn fused_plans_write_each_output_once_from_the_right_inputs() {
+        let has_plan = |kind: &Collective| !kind.is_dataless() && !kind.is_scan() && *kind != NeighborAlltoallv;
+        for collective in Collective::ALL.into_iter().filter(has_plan) {
+            for ranks in [1, 2, 3, 8, 64] {
+                for aliasing in
+                    [&[Aliasing::Separate][..], &[Aliasing::InPlace], &[Aliasing::Separate, Aliasing::InPlace]]
+                {
+                    let plain = Operation::new(collective, 1, 4);
+                    let operation =
+                        Operation { root: ranks / 2, counts: vec![3, 0, 5], aliasing: aliasing.into(), ..plain };
+                    check_fused_plan(&operation, ranks);
+                }
+            }
+        }
+    }
+}

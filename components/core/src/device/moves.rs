@@ -1,24 +1,18 @@
-//! Each collective as moves between the blocks of all ranks. Every byte is read once and written once.
+//! Turns a fused plan into one GPU's moves, on the addresses of all ranks' blocks.
 //!
-//! The GPUs that a move writes to share its work, so no data passes through a GPU that it is not meant for.
+//! The GPUs that a step writes to share its work, so no data passes through a GPU that it is not meant for.
 
 use std::ops::Range;
 
+use allhands_cl::{BlockId, FusedStep, plan_fused};
 use allhands_cuda::Move;
-use allhands_schedule::Collective::{self, *};
+use allhands_schedule::Collective;
 use smallvec::SmallVec;
 
 use super::blocks::Blocks;
 
 /// Shares start at multiples of this, so that none splits an element or spoils the alignment.
 const SHARE_GRAIN: usize = 512;
-
-/// One block of one member.
-#[derive(Clone, Copy)]
-struct BlockId {
-    member: usize,
-    number: usize,
-}
 
 /// Two members disagree about the length of a block.
 pub(super) struct LengthMismatch {
@@ -33,10 +27,6 @@ impl LengthMismatch {
     }
 }
 
-fn block(member: usize, number: usize) -> BlockId {
-    BlockId { member, number }
-}
-
 /// One GPU's share of the moves. `gpus` has each member's.
 pub(super) fn of(
     collective: Collective,
@@ -46,23 +36,9 @@ pub(super) fn of(
     own_gpu: u64,
 ) -> Result<Vec<Move>, LengthMismatch> {
     let mut list = List { blocks, gpus, own_gpu, moves: Vec::new() };
-    let members = 0..blocks.len();
-    let everyones = |number| members.clone().map(move |member| block(member, number));
-    match collective {
-        Allreduce => list.add(everyones(0), everyones(0))?,
-        Reduce => list.add(everyones(0), [block(root, 0)])?,
-        Bcast => list.add([block(root, 0)], everyones(0))?,
-        _ => {}
-    }
-    for member in members.clone() {
-        match collective {
-            Allgather | Allgatherv => list.add([block(member, 0)], everyones(member))?,
-            Gather | Gatherv => list.add([block(member, 0)], [block(root, member)])?,
-            Scatter | Scatterv => list.add([block(root, member)], [block(member, 0)])?,
-            ReduceScatter | ReduceScatterv => list.add(everyones(member), [block(member, 0)])?,
-            Alltoall | Alltoallv => (0..=member).try_for_each(|other| list.exchange(member, other))?,
-            _ => {}
-        }
+    let is_in_place = |id| !list.input(id).is_empty() && list.input(id) == list.output(id);
+    for step in plan_fused(collective, root, blocks.len(), is_in_place) {
+        list.add(step)?;
     }
     Ok(list.moves)
 }
@@ -85,14 +61,9 @@ struct List<'a> {
 }
 
 impl List<'_> {
-    /// Adds this GPU's share of a move, unless that would do nothing. There is at least one input.
-    fn add(
-        &mut self,
-        inputs: impl IntoIterator<Item = BlockId>,
-        outputs: impl IntoIterator<Item = BlockId>,
-    ) -> Result<(), LengthMismatch> {
-        let mut inputs = inputs.into_iter().peekable();
-        let first = *inputs.peek().expect("a move has an input");
+    /// Adds this GPU's share of a step, unless that would do nothing.
+    fn add(&mut self, FusedStep { inputs, outputs }: FusedStep) -> Result<(), LengthMismatch> {
+        let first = inputs[0];
         let bytes = self.input(first).len();
         let start_of = |id: BlockId, addresses: Range<usize>| {
             if addresses.len() != bytes {
@@ -121,21 +92,6 @@ impl List<'_> {
         Ok(())
     }
 
-    /// Where either member works in place, the two directions must be one move.
-    fn exchange(&mut self, one: usize, other: usize) -> Result<(), LengthMismatch> {
-        let there = block(one, other);
-        let back = block(other, one);
-        let is_in_place = |id| !self.input(id).is_empty() && self.input(id) == self.output(id);
-        if one == other {
-            self.add([there], [back])
-        } else if is_in_place(there) || is_in_place(back) {
-            self.add([there, back], [back, there])
-        } else {
-            self.add([there], [back])?;
-            self.add([back], [there])
-        }
-    }
-
     fn input(&self, id: BlockId) -> Range<usize> {
         self.blocks[id.member].inputs.get(id.number).cloned().unwrap_or_default()
     }
@@ -147,6 +103,8 @@ impl List<'_> {
 
 #[cfg(test)]
 mod tests {
+    use allhands_schedule::Collective::*;
+
     use super::*;
 
     const MEMBERS: usize = 4;
