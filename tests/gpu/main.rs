@@ -155,6 +155,9 @@ const CASES: &[Case] = &[
         .with(&[NCCL_APART[0], NCCL_APART[1], NCCL_APART[2], ("UCC_TL_NCCL_TUNE", "bcast:inf")])
         .over_tcp(),
     case("nccl_lost", "1+1", || plain_routes::nccl_is_lost_with_a_team(&Rank::join())).with(&NCCL_ALONE).over_tcp(),
+    case("nccl_launch_order", "1+1+1", || plain_routes::nccl_has_one_launch_order(&Rank::join()))
+        .with(&[NCCL_APART[0], NCCL_APART[1], NCCL_APART[2], ("FAKE_NCCL_ONE_AT_A_TIME", "1")])
+        .over_tcp(),
     case("nccl_nodes", "1+1", || Rank::run_twice(collectives::nccl)).with(&NCCL_APART),
     case("nccl_by_setting", "2", || Rank::run_twice(collectives::nccl)).with(&NCCL_FIRST),
     case("reused_address", "2", || Rank::run(memory::reused_address)),
@@ -294,6 +297,9 @@ const FAKE_CASES: &[Case] = &[
         .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
     case("nccl_without_ipc", "2", || Rank::run_on(|rank| rank, plain_routes::nccl_follows_a_failed_mapping))
         .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
+    case("nccl_pool_memory", "3", || {
+        plain_routes::nccl_takes_memory_that_cannot_be_mapped(&Rank::join_on(|rank| rank))
+    }),
     case("route_no_ipc_or_nccl", "2", || Rank::run(routes::fall_back::<STAGED>)).with(&[("FAKE_CUDA_NO_IPC", "1")]),
     case("route_old_card", "2", || Rank::run(stream_faults::old_card)).with(&[("FAKE_CUDA_MAJOR", "6")]),
     case("route_pinned_gone", "1+1", || Rank::run(memory::pinned_gone_on_a_stream))

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use allhands::{Call, ErrorKind, InPlace, Op};
+use allhands::cuda::{DeviceBuffer, ForeignBuffer};
+use allhands::{Call, ErrorKind, InPlace, Op, Persistent, Team};
 use allhands_core::Collective::Allreduce;
 
 use crate::driver::Stream;
@@ -180,27 +181,66 @@ pub fn hierarchy_of_subteams(rank: &Rank) {
     assert_eq!(hierarchical(rank), 6);
 }
 
-/// A team fails while rank 0 is inside NCCL. Its duplicate had the same communicator, and goes on without.
+/// A team fails while rank 0 is inside NCCL. Its duplicate has a call for the same communicator, and goes on without.
 pub fn nccl_is_lost_with_a_team(rank: &Rank) {
     let duplicate = rank.team.duplicate().unwrap();
     (0..2).for_each(|seed| rank.check_sum(&duplicate, 9, seed));
-    let mut request =
-        rank.team.persistent(Call::allreduce(InPlace, rank.gpu.zeros::<i32>(9).unwrap(), Op::Sum)).unwrap();
-    // Without a progress thread each rank moves only in its turn: Hello, Offer, and Start on rank 0 alone.
-    for (turn, mover) in [0, 1, 0].into_iter().enumerate() {
+    let mut requests = [&rank.team, &duplicate].map(|team| sum_on(rank, team, 0));
+    // Without a progress thread each rank moves only in its turn: Hello, Offer, Prepare, Ready, and Go on rank 0 alone.
+    for (turn, mover) in [0, 1, 0, 1, 0].into_iter().enumerate() {
         if mover == rank.me {
             if turn < 2 {
-                request.start().unwrap();
+                requests.iter_mut().for_each(|request| request.start().unwrap());
             }
             for _ in 0..100 {
-                assert!(!request.test().unwrap());
+                assert!(!requests[0].test().unwrap());
                 std::thread::sleep(Duration::from_millis(1));
             }
         }
         rank.control.barrier().unwrap();
     }
     rank.team.abort("the test says so");
-    assert_eq!(request.wait().unwrap_err().kind(), ErrorKind::Aborted);
+    assert_eq!(requests[0].wait().unwrap_err().kind(), ErrorKind::Aborted);
+    requests[1].wait().unwrap();
+    assert_eq!(requests[1].dst().unwrap().to_vec().unwrap(), sums(rank.size, 9, 0));
     rank.check_sum(&duplicate, 9, 2);
-    assert_eq!(rank.routes(), [0, 2, 1]);
+    assert_eq!(rank.routes(), [0, 2, 2]);
+}
+
+/// The groups have different coordinators and communicators, and each rank starts their calls in another order.
+pub fn nccl_has_one_launch_order(rank: &Rank) {
+    let teams = Vec::from_iter((0..rank.size).map(|first| rank.team.split(0, (rank.me + first) % rank.size).unwrap()));
+    for seed in 0..10 {
+        let mut requests = Vec::from_iter(teams.iter().chain(&teams).map(|team| sum_on(rank, team, seed)));
+        requests.rotate_left(rank.me + seed as usize % 3);
+        requests.iter_mut().for_each(|request| request.start().unwrap());
+        for request in &mut requests {
+            request.wait().unwrap();
+            assert_eq!(request.dst().unwrap().to_vec().unwrap(), sums(rank.size, 9, seed));
+        }
+    }
+    assert_eq!(rank.routes(), [0, 20 * rank.size as u64, 0]);
+}
+
+/// Each rank has a GPU of its own, and one has memory from the stream-ordered pool. Our kernels keep the other calls.
+pub fn nccl_takes_memory_that_cannot_be_mapped(rank: &Rank) {
+    let stream = Stream::new(rank.me);
+    let (pooled, buffer) = (stream.allocate(9), rank.gpu.upload(&terms(rank.me, 9, 0)).unwrap());
+    let address = if rank.me == 1 { pooled } else { buffer.as_ptr() };
+    stream.copy_buffer(&buffer, pooled);
+    stream.synchronize();
+    // SAFETY: it has this length, and nothing else uses it until the call has ended.
+    rank.team.run(Call::allreduce(InPlace, unsafe { ForeignBuffer::new(address, 9) }, Op::Sum)).unwrap();
+    if rank.me == 1 {
+        stream.copy(pooled, buffer.as_ptr(), 9);
+    }
+    stream.free(pooled);
+    stream.synchronize();
+    assert_eq!(buffer.to_vec().unwrap(), sums(rank.size, 9, 0));
+    rank.check_sum(&rank.team, 9, 1);
+    assert_eq!(rank.routes(), [1, 1, 0]);
+}
+
+fn sum_on(rank: &Rank, team: &Team, seed: i32) -> Persistent<InPlace, DeviceBuffer<i32>> {
+    team.persistent(Call::allreduce(InPlace, rank.gpu.upload(&terms(rank.me, 9, seed)).unwrap(), Op::Sum)).unwrap()
 }

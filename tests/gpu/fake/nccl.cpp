@@ -41,6 +41,9 @@ static char *bytes_at(uintptr_t address, size_t len) {
     return behind(address, len);
 }
 
+// The work that this process has submitted and that has not ended.
+static std::atomic<int> unfinished;
+
 struct Comm {
     Table *table;
     int rank, size;
@@ -56,7 +59,8 @@ struct Comm {
     int submit(Stream *stream, std::function<void()> work) {
         LOCKED;
         if (is_aborted || !std::exchange(has_settled, false)) return INVALID_USAGE;
-        return enqueue_waiting(guard, stream, work) ? INVALID_USAGE : IN_PROGRESS;
+        if (unfinished++ && getenv("FAKE_NCCL_ONE_AT_A_TIME")) return INVALID_USAGE;
+        return enqueue_waiting(guard, stream, [work] { work(), unfinished--; }) ? INVALID_USAGE : IN_PROGRESS;
     }
 
     // Shows this rank's input to all, and lets `deliver` write the output.

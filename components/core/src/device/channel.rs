@@ -150,7 +150,9 @@ impl Channel {
 
     /// Only Hello can come before its call is posted here. Anything else then means that the negotiation is over.
     fn deliver(&mut self, name: u64, envelope: Envelope) {
-        if envelope.message == Message::Hello || self.inboxes.get(&name).is_some_and(|inbox| inbox.is_open) {
+        if matches!(envelope.message, Message::Hello { .. })
+            || self.inboxes.get(&name).is_some_and(|inbox| inbox.is_open)
+        {
             self.inboxes.entry(name).or_default().envelopes.push_back(envelope);
         } else {
             self.close(name);

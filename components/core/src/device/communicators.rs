@@ -1,7 +1,7 @@
 //! The coordinator's table of NCCL communicators: one for each group of ranks on each set of GPUs.
 //!
-//! The coordinator opens an entry to hand out its id, and numbers each call just before it says Go. All ranks submit
-//! their calls in that order, as NCCL requires. A communicator that has failed is never used or made again.
+//! A call reserves its communicator from Prepare to Done. The teams of one group share it, and one that fails in a call
+//! must abort it, which then finds no other team's call there. A communicator that has failed is never used or made again.
 
 use allhands_cuda::nccl::{self, Id};
 use allhands_schedule::Rank;
@@ -22,39 +22,45 @@ impl CommunicatorKey {
 }
 
 enum CommunicatorEntry {
-    Usable { id: Id, calls: u64 },
+    Free(Id),
+    Reserved(Id),
     Failed,
+}
+
+pub(super) enum Reservation {
+    Granted(Id),
+    /// Another call has it.
+    NotYet,
+    /// It has failed, or the table is full.
+    Never,
 }
 
 #[derive(Default)]
 pub(super) struct CommunicatorTable(HashMap<CommunicatorKey, CommunicatorEntry>);
 
 impl CommunicatorTable {
-    /// The communicator's id, unless it has failed or the table is full.
-    pub fn open(&mut self, key: CommunicatorKey) -> Option<Id> {
+    pub fn reserve(&mut self, key: CommunicatorKey) -> Reservation {
         if self.0.len() >= MAX_COMMUNICATORS && !self.0.contains_key(&key) {
-            return None;
+            return Reservation::Never;
         }
-        let entry = self.0.entry(key).or_insert_with(|| match nccl::new_id() {
-            Ok(id) => CommunicatorEntry::Usable { id, calls: 0 },
-            Err(_) => CommunicatorEntry::Failed,
-        });
-        match entry {
-            CommunicatorEntry::Usable { id, .. } => Some(*id),
-            CommunicatorEntry::Failed => None,
+        let new_entry = || nccl::new_id().map_or(CommunicatorEntry::Failed, CommunicatorEntry::Free);
+        let entry = self.0.entry(key).or_insert_with(new_entry);
+        match *entry {
+            CommunicatorEntry::Free(id) => {
+                *entry = CommunicatorEntry::Reserved(id);
+                Reservation::Granted(id)
+            }
+            CommunicatorEntry::Reserved(_) => Reservation::NotYet,
+            CommunicatorEntry::Failed => Reservation::Never,
         }
     }
 
-    /// Whether all ranks have joined the communicator.
-    pub fn is_joined(&self, key: CommunicatorKey) -> bool {
-        matches!(self.0.get(&key), Some(CommunicatorEntry::Usable { calls: 1.., .. }))
-    }
-
-    /// The sequence number of the communicator's next call, unless it has failed.
-    pub fn next_sequence(&mut self, key: CommunicatorKey) -> Option<u64> {
-        let CommunicatorEntry::Usable { calls, .. } = self.0.get_mut(&key)? else { return None };
-        *calls += 1;
-        Some(*calls - 1)
+    pub fn release(&mut self, key: CommunicatorKey) {
+        if let Some(entry) = self.0.get_mut(&key)
+            && let CommunicatorEntry::Reserved(id) = *entry
+        {
+            *entry = CommunicatorEntry::Free(id);
+        }
     }
 
     pub fn mark_failed(&mut self, key: CommunicatorKey) {

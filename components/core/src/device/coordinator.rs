@@ -6,13 +6,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allhands_cuda::nccl::Id;
 use allhands_schedule::{Fault, Rank};
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::call_context::CallContext;
-use super::communicators::CommunicatorKey;
+use super::communicators::{CommunicatorKey, Reservation};
 use super::fused::is_first_on_its_gpu;
 use super::message::{Message, Offer, WorkItem};
 use super::plain_routes::PlainRoute;
@@ -26,6 +25,8 @@ pub(super) type Ranks = SmallVec<[Rank; 16]>;
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
     Gathering,
+    /// All have offered NCCL, whose communicator another call may have.
+    Reserving(CommunicatorKey),
     Preparing,
     Working,
     Closed,
@@ -54,6 +55,8 @@ pub(super) struct Coordinator {
     offers: Vec<Offer>,
     launchers: Ranks,
     assignment: Option<Assignment>,
+    /// The latest that a launcher has proposed.
+    time: u64,
     /// Set if one launcher was chosen among ranks that share a GPU.
     timing: Option<LaunchTiming>,
 }
@@ -62,13 +65,13 @@ impl Coordinator {
     pub fn open(cx: &mut CallContext) -> Self {
         let without_hello =
             cx.members().iter().copied().filter(|member| cx.state.absent_peers.contains(member)).collect();
-        Self::gather(cx, without_hello)
+        Self::gather(cx, without_hello, true)
     }
 
-    fn gather(cx: &mut CallContext, without_hello: Ranks) -> Self {
+    fn gather(cx: &mut CallContext, without_hello: Ranks, allows_kernels: bool) -> Self {
         let members = cx.members();
         for member in members.iter().filter(|member| !without_hello.contains(member)) {
-            cx.send(*member, Message::Hello);
+            cx.send(*member, Message::Hello { allows_kernels });
         }
         Self {
             step: Step::Gathering,
@@ -77,6 +80,7 @@ impl Coordinator {
             offers: vec![Offer::default(); members.len()],
             launchers: Ranks::new(),
             assignment: None,
+            time: 0,
             timing: None,
         }
     }
@@ -97,9 +101,10 @@ impl Coordinator {
         let member = cx.members().iter().position(|rank| *rank == from).ok_or(Fault::Garbled(from))?;
         match (self.step, message) {
             // An answer to Prepare may cross a second Hello.
-            (Step::Closed, _) | (Step::Gathering, Message::Ready | Message::Unable { .. }) => return Ok(()),
+            (Step::Closed, _) | (Step::Gathering, Message::Ready { .. } | Message::Unable { .. }) => return Ok(()),
             (Step::Gathering, Message::Offer(offer)) => self.offers[member] = offer,
-            (Step::Preparing, Message::Ready) | (Step::Working, Message::Finished) => {}
+            (Step::Preparing, Message::Ready { time }) => self.time = self.time.max(time),
+            (Step::Working, Message::Finished) => {}
             (Step::Preparing, Message::Unable { reason, is_lasting }) => {
                 self.on_refusal(cx, reason, is_lasting);
                 return Ok(());
@@ -113,6 +118,23 @@ impl Coordinator {
         Ok(())
     }
 
+    /// Does what needs no message, and says whether that was anything.
+    pub fn advance(&mut self, cx: &mut CallContext) -> bool {
+        let Step::Reserving(key) = self.step else { return false };
+        match cx.state.communicator_table.reserve(key) {
+            Reservation::NotYet => return false,
+            Reservation::Granted(id) => {
+                self.assignment = Some(Assignment::Nccl(key));
+                self.ask_to_prepare(cx, cx.members().into(), |_| WorkItem::Nccl(id.0));
+            }
+            Reservation::Never => {
+                cx.rule_out(PlainRoute::Nccl, "the NCCL communicator has failed, or there are too many");
+                self.ask_again(cx);
+            }
+        }
+        true
+    }
+
     pub fn on_peer_status(
         &mut self,
         cx: &mut CallContext,
@@ -123,7 +145,7 @@ impl Coordinator {
         match (self.step, status) {
             (Step::Gathering, PeerStatus::Negotiating) if self.without_hello.contains(&peer) => {
                 self.without_hello.retain(|rank| *rank != peer);
-                cx.send(peer, Message::Hello);
+                cx.send(peer, Message::Hello { allows_kernels: true });
             }
             (Step::Gathering, PeerStatus::OnRoute(ticket)) => {
                 cx.state.absent_peers.insert(peer);
@@ -165,17 +187,17 @@ impl Coordinator {
                 self.tell_all(cx, Message::RuledOut(route, reason.to_owned()));
             }
         }
-        *self = Self::gather(cx, Ranks::new());
+        *self = Self::gather(cx, Ranks::new(), true);
     }
 
     fn take_next_step(&mut self, cx: &mut CallContext) {
         match (self.step, self.assignment) {
             (Step::Gathering, _) => self.assign_work(cx),
             (Step::Preparing, _) | (Step::Working, Some(Assignment::Kernels { rounds_left: 1.. })) => {
-                self.start_round(cx, |sequence| Message::Go { sequence });
+                self.start_round(cx)
             }
             (Step::Working, _) => self.finish(cx),
-            (Step::Closed, _) => {}
+            (Step::Reserving(_) | Step::Closed, _) => {}
         }
     }
 
@@ -188,25 +210,16 @@ impl Coordinator {
         } else if offers.iter().all(|offer| offer.wants_route) {
             self.assignment = Some(Assignment::SetUpRoute);
             self.ask_to_prepare(cx, cx.members().into(), |_| WorkItem::Route);
-        } else if let Some((key, id)) = communicator {
-            self.assign_nccl(cx, &offers, key, id);
+        } else if let Some(key) = communicator {
+            self.step = Step::Reserving(key);
         } else if !offers.iter().all(|offer| offer.may_fuse) {
             self.close(cx, Message::FallBack("no fast route suits the buffers of all ranks".into()));
+        } else if is_only_for_nccl(&offers) && !is_ruled_out(PlainRoute::Nccl) {
+            *self = Self::gather(cx, Ranks::new(), false);
         } else if cx.prepared.uses_network {
             self.assign_hierarchy(cx, &offers);
         } else {
             self.assign_fused(cx, &offers);
-        }
-    }
-
-    /// Once all ranks have the communicator, they need not agree on it again.
-    fn assign_nccl(&mut self, cx: &mut CallContext, offers: &[Offer], key: CommunicatorKey, Id(id): Id) {
-        self.assignment = Some(Assignment::Nccl(key));
-        if cx.state.communicator_table.is_joined(key) && !offers.iter().any(|offer| offer.has_lost_communicator) {
-            self.launchers = cx.members().into();
-            self.start_round(cx, |sequence| Message::Start { item: WorkItem::Nccl(id), sequence });
-        } else {
-            self.ask_to_prepare(cx, cx.members().into(), |_| WorkItem::Nccl(id));
         }
     }
 
@@ -246,22 +259,13 @@ impl Coordinator {
         self.await_launchers(Step::Preparing);
     }
 
-    /// `message` takes the number of NCCL's call.
-    fn start_round(&mut self, cx: &mut CallContext, message: impl Fn(u64) -> Message) {
-        let sequence = match &mut self.assignment {
-            Some(Assignment::Nccl(key)) => cx.state.communicator_table.next_sequence(*key),
-            Some(Assignment::Kernels { rounds_left }) => {
-                *rounds_left -= 1;
-                cx.state.verdicts.confirm_kernels(&cx.prepared.layout);
-                Some(0)
-            }
-            Some(Assignment::SetUpRoute) | None => Some(0),
-        };
-        let Some(sequence) = sequence else {
-            return self.on_refusal(cx, "the NCCL communicator has failed".into(), true);
-        };
+    fn start_round(&mut self, cx: &mut CallContext) {
+        if let Some(Assignment::Kernels { rounds_left }) = &mut self.assignment {
+            *rounds_left -= 1;
+            cx.state.verdicts.confirm_kernels(&cx.prepared.layout);
+        }
         for launcher in &self.launchers {
-            cx.send(*launcher, message(sequence));
+            cx.send(*launcher, Message::Go { time: self.time });
         }
         if let Some(timing) = &mut self.timing {
             timing.started = Instant::now();
@@ -279,6 +283,9 @@ impl Coordinator {
             && let Some(choice) = cx.state.launcher_choices.get_mut(&cx.prepared.layout.id)
         {
             choice.record(timing.started.elapsed(), timing.expected, members);
+        }
+        if let Some(Assignment::Nccl(key)) = self.assignment {
+            cx.state.communicator_table.release(key);
         }
         self.close(cx, Message::Done(self.plain_route().expect("only such work has an end")));
     }
@@ -315,16 +322,18 @@ impl Coordinator {
 }
 
 /// The communicator for the call, if NCCL suits all offers. It needs a GPU for each rank.
-fn communicator_for(cx: &mut CallContext, offers: &[Offer]) -> Option<(CommunicatorKey, Id)> {
+fn communicator_for(cx: &mut CallContext, offers: &[Offer]) -> Option<CommunicatorKey> {
     let gpus = offers.iter().map(|offer| offer.nccl_gpu).collect::<Option<Vec<_>>>()?;
-    let key = CommunicatorKey::new(cx.members(), &gpus);
-    let reason = if HashSet::from_iter(&gpus).len() < gpus.len() {
-        "NCCL refuses ranks that share a GPU"
-    } else if let Some(id) = cx.state.communicator_table.open(key) {
-        return Some((key, id));
-    } else {
-        "the NCCL communicator has failed, or there are too many"
-    };
-    cx.rule_out(PlainRoute::Nccl, reason);
-    None
+    if HashSet::from_iter(&gpus).len() < gpus.len() {
+        cx.rule_out(PlainRoute::Nccl, "NCCL refuses ranks that share a GPU");
+        return None;
+    }
+    Some(CommunicatorKey::new(cx.members(), &gpus))
+}
+
+/// Whether each rank has a GPU of its own, and some have memory that our kernels cannot reach from another.
+fn is_only_for_nccl(offers: &[Offer]) -> bool {
+    offers.len() > 1
+        && !offers.iter().all(Offer::is_exported)
+        && (0..offers.len()).all(|member| is_first_on_its_gpu(offers, member))
 }

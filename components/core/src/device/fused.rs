@@ -124,8 +124,7 @@ fn map_blocks(
     let context = worker.context().clone();
     for block in blocks.iter_mut().filter(|block| !Range::is_empty(block)) {
         let unexportable = || Error::Invalid(format!("the memory of context rank {rank} cannot be exported"));
-        let holds = |addresses: &Range<usize>| addresses.start <= block.start && block.end <= addresses.end;
-        let export = offer.exports.iter().find(|export| holds(&export.addresses)).ok_or_else(unexportable)?;
+        let export = offer.export_of(block).ok_or_else(unexportable)?;
         if offer.process == own.process {
             context.enable_peer_access(&Allocation::at(block.start)?.ok_or_else(unexportable)?)?;
             continue;

@@ -15,20 +15,18 @@ const MAX_REASON_CHARS: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Message {
-    /// From the coordinator: it wants offers, or new ones after RuledOut.
-    Hello,
+    /// From the coordinator: it wants offers, or new ones after RuledOut or for another route than our kernels.
+    Hello { allows_kernels: bool },
     /// To the coordinator: the sender's input is ready, and stays so until the negotiation ends.
     Offer(Offer),
     /// From the coordinator to a launcher.
     Prepare(WorkItem),
-    /// To the coordinator: the launcher can start.
-    Ready,
+    /// To the coordinator: the launcher can start. With NCCL, it proposes this time in the launch order.
+    Ready { time: u64 },
     /// To the coordinator: the launcher cannot, for a reason that lies in the call or that `is_lasting`.
     Unable { reason: String, is_lasting: bool },
-    /// From the coordinator: all are ready for the next round. With NCCL, this is the communicator's call of that number.
-    Go { sequence: u64 },
-    /// From the coordinator: Prepare and Go in one, for work that cannot fail to be prepared.
-    Start { item: WorkItem, sequence: u64 },
+    /// From the coordinator: all are ready for the next round. The time is the latest that any has proposed.
+    Go { time: u64 },
     /// To the coordinator: the launcher's share of the round is done.
     Finished,
     /// From the coordinator: all rounds of this route are done.
@@ -48,8 +46,6 @@ pub(super) struct Offer {
     pub gpu: u64,
     /// Its GPU as NCCL tells them apart, if NCCL may serve the call.
     pub nccl_gpu: Option<u64>,
-    /// Whether one of its communicators has failed.
-    pub has_lost_communicator: bool,
     pub may_fuse: bool,
     /// Whether it has posted on a stream, and is waiting to set up a route.
     pub wants_route: bool,
@@ -83,7 +79,7 @@ pub(super) enum WorkItem {
 
 impl Message {
     pub fn is_for_coordinator(&self) -> bool {
-        matches!(self, Self::Offer(_) | Self::Ready | Self::Unable { .. } | Self::Finished)
+        matches!(self, Self::Offer(_) | Self::Ready { .. } | Self::Unable { .. } | Self::Finished)
     }
 
     pub fn encode(&self, call: CallId) -> Vec<u8> {
@@ -105,7 +101,6 @@ impl Message {
         match self {
             Self::Offer(offer) => offer.is_valid(),
             Self::Prepare(WorkItem::Fused(offers) | WorkItem::Hierarchy(offers)) => offers.iter().all(Offer::is_valid),
-            Self::Start { item, .. } => matches!(item, WorkItem::Nccl(_)),
             _ => true,
         }
     }
@@ -117,6 +112,16 @@ impl Offer {
             PlainRoute::Kernels => self.may_fuse,
             PlainRoute::Nccl => self.nccl_gpu.is_some(),
         }
+    }
+
+    /// The export that holds a block.
+    pub fn export_of(&self, block: &Range<usize>) -> Option<&Export> {
+        self.exports.iter().find(|export| export.addresses.start <= block.start && block.end <= export.addresses.end)
+    }
+
+    /// Whether another GPU or process can reach all its blocks.
+    pub fn is_exported(&self) -> bool {
+        self.blocks.iter().all(|block| block.is_empty() || self.export_of(block).is_some())
     }
 
     fn is_valid(&self) -> bool {
@@ -153,14 +158,13 @@ mod tests {
     }
 
     #[test]
-    fn reversed_ranges_and_unprepared_launches_are_refused() {
+    fn reversed_ranges_are_refused() {
         let mut reversed = offer();
         reversed.blocks.outputs[1].end = 47;
         let messages = [
             Message::Offer(reversed.clone()),
             Message::Prepare(WorkItem::Fused([reversed.clone()].into())),
             Message::Prepare(WorkItem::Hierarchy([reversed].into())),
-            Message::Start { item: WorkItem::Fused([offer()].into()), sequence: 0 },
         ];
         for message in messages {
             assert_eq!(Message::decode(&message.encode(CALL)), None);

@@ -8,7 +8,7 @@
 //!
 //! | Lives as long as | Modules |
 //! |---|---|
-//! | The context | [`state`], which holds the [`routes`] with their [`monitor`], the verdicts on the [`plain_routes`], the [`channel`], the [`communicators`] and the [`launcher`] choices |
+//! | The context | [`state`], which holds the [`routes`] with their [`monitor`], the verdicts on the [`plain_routes`], the [`channel`], the [`communicators`] with their [`launch_order`], and the [`launcher`] choices |
 //! | A request | [`run`], the entry point, and its [`call`] |
 //! | A post on a stream | [`stream_post`], [`handoff`], [`enqueued`], [`host_steps`], [`image`] |
 //! | A plain post | [`placement`] and [`private_context`]; [`negotiation`], with its [`coordinator`], [`participant`] and [`work`], which is [`fused`] launches and a [`shard_exchange`]; [`staging`] |
@@ -28,6 +28,7 @@ mod handoff;
 mod host_steps;
 mod identity;
 mod image;
+mod launch_order;
 mod launcher;
 mod marker;
 mod message;

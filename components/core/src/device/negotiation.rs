@@ -8,8 +8,8 @@
 //! participant:         Offer           Ready      Finished           the middle four only with launchers
 //! ```
 //!
-//! A hierarchy has three rounds of Go and Finished. Once a group has its NCCL communicator, Start replaces Prepare, Ready
-//! and Go. If a route is ruled out before Go, a second Hello asks for offers without it.
+//! A hierarchy has three rounds of Go and Finished. For NCCL, Ready and Go also give the call its place in the
+//! [launch order](super::launch_order). If a route fails before Go, a second Hello asks for offers without it.
 //!
 //! Two other ends lead to the team's route for streams. If all ranks are in a first post on a stream, they set it up
 //! after Go. Once there is one, a rank that posts on a stream does not negotiate, and the others join it when they
@@ -61,7 +61,7 @@ impl Negotiation {
         host: &mut impl Executor<Transport: PointToPoint>,
     ) -> Result<Outcome, PostError> {
         let has_moved = match &mut self.participant {
-            Participant::Working { work, .. } => work.exchange().map_or(Ok(false), |it| it.advance(cx, steps, host))?,
+            Participant::Working(work) => work.exchange().map_or(Ok(false), |it| it.advance(cx, steps, host))?,
             _ => false,
         };
         self.exchange_messages(cx, host.transport(), has_moved)
@@ -69,7 +69,7 @@ impl Negotiation {
 
     /// Whether it is in a hierarchy's middle round, which copies to and from the host and uses the request's schedule.
     pub fn is_exchanging(&self) -> bool {
-        matches!(&self.participant, Participant::Working { work, .. } if work.is_exchanging())
+        matches!(&self.participant, Participant::Working(work) if work.is_exchanging())
     }
 
     fn exchange_messages(
@@ -89,7 +89,10 @@ impl Negotiation {
         for peer in &awaited {
             cx.state.channel.collect(transport, *peer)?;
         }
-        while self.receive_message(cx)? || self.participant.advance(cx)? {
+        while self.receive_message(cx)?
+            || self.participant.advance(cx)?
+            || self.coordinator.as_mut().is_some_and(|coordinator| coordinator.advance(cx))
+        {
             has_moved = true;
         }
         if has_moved {

@@ -23,10 +23,7 @@ pub(super) enum Participant {
     Offered,
     Preparing(PreparedWork),
     Ready(PreparedWork),
-    Working {
-        work: PreparedWork,
-        sequence: u64,
-    },
+    Working(PreparedWork),
     /// With a round, and waiting for the others.
     Finished(PreparedWork),
     Done,
@@ -41,8 +38,11 @@ pub(super) enum Participant {
 impl Participant {
     pub fn on_message(&mut self, cx: &mut CallContext, message: Message) -> Result<(), PostError> {
         *self = match (std::mem::take(self), message) {
-            (Self::Waiting | Self::Offered | Self::Preparing(_) | Self::Ready(_), Message::Hello) => {
-                let offer = offer(cx);
+            (
+                Self::Waiting | Self::Offered | Self::Preparing(_) | Self::Ready(_),
+                Message::Hello { allows_kernels },
+            ) => {
+                let offer = offer(cx, allows_kernels);
                 cx.send(cx.coordinator(), Message::Offer(offer));
                 Self::Offered
             }
@@ -54,11 +54,9 @@ impl Participant {
                 Err(PostError::Device(error)) => Self::decline(cx, &error),
                 Err(fault) => return Err(fault),
             },
-            (Self::Offered, Message::Start { item, sequence }) => {
-                Self::Working { work: PreparedWork::prepare(cx, item)?, sequence }
-            }
-            (Self::Ready(work) | Self::Finished(work), Message::Go { sequence }) if !work.is_done() => {
-                Self::Working { work, sequence }
+            (Self::Ready(mut work) | Self::Finished(mut work), Message::Go { time }) if !work.is_done() => {
+                work.agree_on_time(time);
+                Self::Working(work)
             }
             (Self::Offered | Self::Finished(_), Message::Done(route)) => {
                 cx.state.usage.count_plain(route, cx.prepared.uses_network);
@@ -85,13 +83,13 @@ impl Participant {
         let (message, next) = match self {
             Self::Preparing(work) => match work.is_ready(cx.state) {
                 Ok(false) => return Ok(false),
-                Ok(true) => (Message::Ready, Self::Ready(std::mem::take(work))),
+                Ok(true) => (Message::Ready { time: work.propose_time(cx) }, Self::Ready(std::mem::take(work))),
                 Err(error) => {
                     *self = Self::decline(cx, &error);
                     return Ok(true);
                 }
             },
-            Self::Working { work, sequence } => match work.advance(cx, *sequence)? {
+            Self::Working(work) => match work.advance(cx)? {
                 true => (Message::Finished, Self::Finished(std::mem::take(work))),
                 false => return Ok(false),
             },
@@ -131,11 +129,11 @@ impl Participant {
 
     /// Whether a launcher may be using its buffers.
     pub fn has_offered(&self) -> bool {
-        matches!(self, Self::Offered | Self::Preparing(_) | Self::Ready(_) | Self::Working { .. } | Self::Finished(_))
+        matches!(self, Self::Offered | Self::Preparing(_) | Self::Ready(_) | Self::Working(_) | Self::Finished(_))
     }
 
     pub fn abandon(self, state: &mut DeviceState) {
-        if let Self::Working { work, .. } = self {
+        if let Self::Working(work) = self {
             work.abandon(state);
         }
     }
@@ -144,7 +142,7 @@ impl Participant {
         if !cx.handoff.is_some_and(|handoff| handoff.change_agreement(&[Agreement::Open], Agreement::Committed)) {
             return Self::decline(cx, &Error::Failed("the post has stopped waiting for the others".into()));
         }
-        cx.send(cx.coordinator(), Message::Ready);
+        cx.send(cx.coordinator(), Message::Ready { time: 0 });
         Self::Committed
     }
 
@@ -156,12 +154,14 @@ impl Participant {
     }
 }
 
-fn offer(cx: &mut CallContext) -> Offer {
+fn offer(cx: &mut CallContext, allows_kernels: bool) -> Offer {
     let CallContext { call, placement: Some(placement), .. } = *cx else {
         let wants_route = cx.handoff.is_some_and(|handoff| handoff.agreement() == Agreement::Open);
         return Offer { wants_route, ..Offer::default() };
     };
-    let routes = cx.state.verdicts.filter(&cx.prepared.layout, call.routes);
+    let mut routes = call.routes;
+    routes.kernel = routes.kernel.filter(|_| allows_kernels);
+    let routes = cx.state.verdicts.filter(&cx.prepared.layout, routes);
     let context = cx.state.workers[placement.caller_worker].context();
     let blocks = call.blocks(Some(cx.prepared));
     let mut exports = Vec::new();
@@ -182,7 +182,6 @@ fn offer(cx: &mut CallContext) -> Offer {
         process: *PROCESS,
         gpu: identity::gpu(context),
         nccl_gpu: (is_usable && routes.nccl.is_some()).then(|| identity::gpu_for_nccl(context)),
-        has_lost_communicator: cx.state.communicators.values().any(|communicator| communicator.is_ready().is_err()),
         may_fuse: is_usable && routes.kernel.is_some(),
         wants_route: false,
         epoch: cx.state.exports.epoch(),

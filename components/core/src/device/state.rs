@@ -12,6 +12,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::channel::Channel;
 use super::communicators::CommunicatorTable;
+use super::launch_order::LaunchOrder;
 use super::launcher::LauncherChoice;
 use super::plain_routes::{PlainRoute, Verdicts};
 use super::pools::Pools;
@@ -99,6 +100,7 @@ pub(super) struct DeviceState {
     pub verdicts: Verdicts,
     /// The NCCL communicators that this rank has joined for plain posts.
     pub communicators: HashMap<Id, Communicator>,
+    pub launch_order: LaunchOrder,
     /// For the groups that this rank coordinates.
     pub communicator_table: CommunicatorTable,
     /// For the groups that this rank coordinates, by their layouts.
@@ -228,6 +230,7 @@ impl SharedDeviceState {
             control: control.clone(),
             verdicts: Verdicts::default(),
             communicators: HashMap::default(),
+            launch_order: LaunchOrder::default(),
             communicator_table: CommunicatorTable::default(),
             launcher_choices: HashMap::default(),
             workers: Vec::new(),

@@ -16,6 +16,7 @@ use super::blocks::Blocks;
 use super::call_context::CallContext;
 use super::error::PostError;
 use super::fused::{Launch, Node, is_first_on_its_gpu};
+use super::launch_order::Place;
 use super::message::{Offer, WorkItem};
 use super::rail::{GRAIN, Rail};
 use super::shard_exchange::ShardExchange;
@@ -32,6 +33,8 @@ enum Round {
     Nccl {
         id: Box<Id>,
         work: Work,
+        /// Set once the rank is ready.
+        place: Option<Place>,
         completion: Option<Completion>,
     },
 }
@@ -63,7 +66,7 @@ impl PreparedWork {
                     let joining = Communicator::join(context, id, me, members.len())?;
                     cx.state.communicators.insert(id, joining);
                 }
-                Round::Nccl { id: Box::new(id), work, completion: None }
+                Round::Nccl { id: Box::new(id), work, place: None, completion: None }
             }
             _ => return Err(Fault::Garbled(cx.coordinator()).into()),
         };
@@ -115,6 +118,18 @@ impl PreparedWork {
         if let Some(Round::Nccl { id, .. }) = self.0.front() { state.communicators[&**id].is_ready() } else { Ok(true) }
     }
 
+    /// For work that is ready. Only NCCL's has a place in the launch order.
+    pub fn propose_time(&mut self, cx: &CallContext) -> u64 {
+        let Some(Round::Nccl { place, .. }) = self.0.front_mut() else { return 0 };
+        place.insert(cx.state.launch_order.propose(cx.id.name)).time()
+    }
+
+    pub fn agree_on_time(&mut self, time: u64) {
+        if let Some(Round::Nccl { place: Some(place), .. }) = self.0.front_mut() {
+            place.agree(time);
+        }
+    }
+
     pub fn is_done(&self) -> bool {
         self.0.is_empty()
     }
@@ -128,8 +143,8 @@ impl PreparedWork {
         matches!(self.0.front(), Some(Round::Exchange(_)))
     }
 
-    /// Says whether the current round has ended. NCCL's starts once the communicator has had the calls before it.
-    pub fn advance(&mut self, cx: &mut CallContext, sequence: u64) -> Result<bool, PostError> {
+    /// Says whether the current round has ended. NCCL's starts once the calls before it have ended.
+    pub fn advance(&mut self, cx: &mut CallContext) -> Result<bool, PostError> {
         let has_ended = match self.0.front_mut() {
             // Once the team has failed, the other ranks have their buffers back.
             _ if cx.team.error().is_some() => false,
@@ -137,9 +152,9 @@ impl PreparedWork {
             Some(Round::Launch(launch)) => launch.advance(cx)?,
             Some(Round::Exchange(exchange)) => exchange.is_done(cx.state)?,
             Some(Round::Nccl { completion: Some(completion), .. }) => completion.is_done()?,
-            Some(Round::Nccl { id, work, completion }) => {
+            Some(Round::Nccl { id, work, place, completion }) => {
                 let communicator = cx.state.communicators.get_mut(&**id).expect("it was joined in preparing");
-                if communicator.is_ready()? && communicator.submitted() == sequence {
+                if place.as_ref().is_some_and(Place::is_first) {
                     // SAFETY: the buffers are the request's until it completes, and abandoning it aborts the work.
                     *completion = Some(unsafe { communicator.submit(*work) }?);
                 }

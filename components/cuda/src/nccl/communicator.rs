@@ -51,7 +51,6 @@ struct State {
 pub struct Communicator {
     queue: Option<Sender<Submission>>,
     state: Arc<State>,
-    submitted: u64,
 }
 
 impl Communicator {
@@ -69,7 +68,7 @@ impl Communicator {
         };
         let thread = spawn_without_signals("allhands-nccl", serve);
         thread.map_err(|error| Error::Failed(format!("no thread for NCCL: {error}")))?;
-        Ok(Self { queue: Some(queue), state, submitted: 0 })
+        Ok(Self { queue: Some(queue), state })
     }
 
     /// Whether it has joined and takes work.
@@ -77,18 +76,12 @@ impl Communicator {
         if self.state.is_aborted.load(Relaxed) { Err(aborted()) } else { self.state.joined.is_done() }
     }
 
-    /// How much work it has been given. All ranks must give theirs in the same order.
-    pub fn submitted(&self) -> u64 {
-        self.submitted
-    }
-
-    /// Queues a collective.
+    /// Queues a collective. All ranks must do so in the same order.
     ///
     /// # Safety
     /// Its buffers are valid until the completion is done or the communicator has been aborted.
     pub unsafe fn submit(&mut self, work: Work) -> Result<Completion> {
         let completion = Completion::default();
-        self.submitted += 1;
         let queue = self.queue.as_ref().ok_or_else(aborted)?;
         queue.send(Submission { work, completion: completion.clone() }).map_err(|_| aborted())?;
         Ok(completion)
