@@ -2,7 +2,7 @@
 
 use crate::copy::Transfer;
 use crate::isa::{Isa, Loop, compiled_for};
-use crate::sink::{Sink, Sinks, Store};
+use crate::sink::{BLOCK, Sink, Sinks, Store};
 
 /// The ends of a row get ordinary stores, which would spoil the streaming of a shorter one.
 const MIN_STREAMED_BYTES: usize = 1 << 10;
@@ -27,10 +27,23 @@ impl RowCopy {
     #[inline]
     pub unsafe fn run(mut self) {
         if self.len < MIN_STREAMED_BYTES {
+            if self.len > 2 * BLOCK {
+                // SAFETY: the caller's promise.
+                return unsafe { self.copy_unaligned() };
+            }
             self.to.store = Store::Cached;
         }
         // SAFETY: the processor has this instruction set, and the rest is the caller's promise.
         unsafe { compiled_for::<Self>(Isa::best())(&self, 0, self.len) }
+    }
+
+    /// In a row of a few blocks, our loop's aligned stores save less than its overlapping ends cost.
+    unsafe fn copy_unaligned(self) {
+        for row in 0..self.count as isize {
+            let to = self.to.at.wrapping_offset(row * self.to_stride);
+            // SAFETY: the promise to `run`.
+            unsafe { to.copy_from_nonoverlapping(self.from.wrapping_offset(row * self.from_stride), self.len) };
+        }
     }
 
     #[inline(always)]

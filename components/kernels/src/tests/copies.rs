@@ -35,8 +35,9 @@ fn every_length_arrives_whole() {
 
 #[test]
 fn rows_of_any_length_leave_the_gaps_alone() {
-    for (len, store) in
-        (1..300).chain([1024, 1500]).flat_map(|len| [(len, crate::Store::Cached), (len, crate::Store::Streaming)])
+    for (len, store) in (1..300)
+        .chain([512, 1023, 1024, 1500])
+        .flat_map(|len| [(len, crate::Store::Cached), (len, crate::Store::Streaming)])
     {
         let source: Vec<u8> = (0..3 * len).map(|index| (index % 251) as u8).collect();
         let mut target = vec![255; 3 * (len + 5)];
