@@ -222,23 +222,33 @@ pub fn nccl_has_one_launch_order(rank: &Rank) {
     assert_eq!(rank.routes(), [0, 20 * rank.size as u64, 0]);
 }
 
-/// Each rank has a GPU of its own, and one has memory from the stream-ordered pool. Our kernels keep the other calls.
+/// Each rank has a GPU of its own, and rank 1 has memory from the stream-ordered pool. Our kernels keep the other calls.
 pub fn nccl_takes_memory_that_cannot_be_mapped(rank: &Rank) {
     let stream = Stream::new(rank.me);
     let (pooled, buffer) = (stream.allocate(9), rank.gpu.upload(&terms(rank.me, 9, 0)).unwrap());
     let address = if rank.me == 1 { pooled } else { buffer.as_ptr() };
+    // SAFETY: it has this length, and nothing else uses it until the call has ended.
+    let sum = || rank.team.run(Call::allreduce(InPlace, unsafe { ForeignBuffer::new(address, 9) }, Op::Sum));
     stream.copy_buffer(&buffer, pooled);
     stream.synchronize();
-    // SAFETY: it has this length, and nothing else uses it until the call has ended.
-    rank.team.run(Call::allreduce(InPlace, unsafe { ForeignBuffer::new(address, 9) }, Op::Sum)).unwrap();
+    sum().unwrap();
+    rank.check_sum(&rank.team, 9, 1);
+    assert_eq!(rank.routes(), [1, 1, 0]);
+
+    // A stream that waits could block NCCL's launch, so the same call is staged beside one.
+    let mut received = rank.gpu.zeros::<i32>(1).unwrap();
+    allhands::scope(|scope| {
+        let _receive = rank.team.start_on(scope, stream.raw(), Call::recv(&mut received, rank.me, 0))?;
+        sum().and_then(|()| rank.team.send(&[1], rank.me, 0))
+    })
+    .unwrap();
+    assert_eq!(rank.routes()[..2], [1, 1]);
     if rank.me == 1 {
         stream.copy(pooled, buffer.as_ptr(), 9);
     }
     stream.free(pooled);
     stream.synchronize();
-    assert_eq!(buffer.to_vec().unwrap(), sums(rank.size, 9, 0));
-    rank.check_sum(&rank.team, 9, 1);
-    assert_eq!(rank.routes(), [1, 1, 0]);
+    assert!(buffer.to_vec().unwrap().into_iter().eq(sums(rank.size, 9, 0).iter().map(|sum| sum * rank.size as i32)));
 }
 
 fn sum_on(rank: &Rank, team: &Team, seed: i32) -> Persistent<InPlace, DeviceBuffer<i32>> {

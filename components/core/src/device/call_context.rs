@@ -2,6 +2,7 @@
 
 use allhands_schedule::{CallId, Fault, Rank};
 
+use super::ability::has_route_dependent_bits;
 use super::call::DeviceCall;
 use super::handoff::Handoff;
 use super::message::Message;
@@ -38,6 +39,12 @@ impl<'a> CallContext<'a> {
 
     pub fn coordinator(&self) -> Rank {
         self.members()[0]
+    }
+
+    /// Whether staging is better than work in the caller's context, which a call on a stream may be blocking.
+    pub fn avoids_callers_context(&self) -> bool {
+        let is_beside_streams = self.placement.is_some_and(|placement| placement.worker != placement.caller_worker);
+        is_beside_streams && !has_route_dependent_bits(self.prepared)
     }
 
     pub fn rule_out(&mut self, route: PlainRoute, reason: &str) {

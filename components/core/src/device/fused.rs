@@ -6,7 +6,6 @@ use std::sync::Arc;
 use allhands_cuda::{Allocation, Error, Kernel, Mapping, Move, Worker};
 use allhands_schedule::{Collective, Fault, Rank};
 
-use super::ability::has_route_dependent_bits;
 use super::blocks::Blocks;
 use super::call_context::CallContext;
 use super::error::PostError;
@@ -27,6 +26,7 @@ impl Node<'_> {
     /// The peers' blocks at their addresses in this process, which last while the mappings do. It also loads the kernels.
     pub fn map(self, cx: &mut CallContext) -> Result<(Vec<Blocks>, Vec<Arc<Mapping>>), PostError> {
         let placement = cx.offered()?;
+        let avoids_callers_context = cx.avoids_callers_context();
         let own = &self.offers[self.me];
         // CUDA lets only one context map another process's memory, and that is the caller's.
         let mapper = &mut cx.state.workers[placement.caller_worker];
@@ -35,7 +35,7 @@ impl Node<'_> {
             offer.process == own.process || offer.exports.iter().all(|export| mapper.mappings.has(*rank, export.id))
         };
         let needs_callers_context = !self.is_on_one_gpu() || !self.ranks.iter().zip(self.offers).all(is_mapped);
-        if is_beside_streams && needs_callers_context && !has_route_dependent_bits(cx.prepared) {
+        if needs_callers_context && avoids_callers_context {
             return Err(Error::Invalid("a call on a stream may be blocking the caller's context".into()).into());
         }
         let mut mappings = Vec::new();

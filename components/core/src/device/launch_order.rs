@@ -2,7 +2,7 @@
 //!
 //! This is Skeen's atomic multicast. Each rank proposes a time for a call, the coordinator picks the latest, and a rank runs
 //! its calls one by one in the order of their times. A proposal holds up the later calls until its time is known, so it is
-//! made only once all members have posted the call.
+//! made only once all members have posted the call. They then need only to poll.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

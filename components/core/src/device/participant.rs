@@ -160,7 +160,10 @@ fn offer(cx: &mut CallContext, allows_kernels: bool) -> Offer {
         return Offer { wants_route, ..Offer::default() };
     };
     let mut routes = call.routes;
-    routes.kernel = routes.kernel.filter(|_| allows_kernels);
+    if !allows_kernels {
+        routes.kernel = None;
+        routes.nccl = routes.nccl.filter(|_| !cx.avoids_callers_context());
+    }
     let routes = cx.state.verdicts.filter(&cx.prepared.layout, routes);
     let context = cx.state.workers[placement.caller_worker].context();
     let blocks = call.blocks(Some(cx.prepared));
