@@ -43,8 +43,7 @@ impl<'a> CallContext<'a> {
 
     /// Whether staging is better than work in the caller's context, which a call on a stream may be blocking.
     pub fn avoids_callers_context(&self) -> bool {
-        let is_beside_streams = self.placement.is_some_and(|placement| placement.worker != placement.caller_worker);
-        is_beside_streams && !has_route_dependent_bits(self.prepared)
+        self.placement.is_some_and(BufferPlacement::is_beside_streams) && !has_route_dependent_bits(self.prepared)
     }
 
     pub fn rule_out(&mut self, route: PlainRoute, reason: &str) {

@@ -30,7 +30,6 @@ impl Node<'_> {
         let own = &self.offers[self.me];
         // CUDA lets only one context map another process's memory, and that is the caller's.
         let mapper = &mut cx.state.workers[placement.caller_worker];
-        let is_beside_streams = placement.worker != placement.caller_worker;
         let is_mapped = |(rank, offer): (&Rank, &Offer)| {
             offer.process == own.process || offer.exports.iter().all(|export| mapper.mappings.has(*rank, export.id))
         };
@@ -42,7 +41,7 @@ impl Node<'_> {
         let mut blocks = Vec::with_capacity(self.ranks.len());
         for (rank, offer) in self.ranks.iter().zip(self.offers) {
             // Unmapping waits for all streams.
-            if !is_beside_streams && offer.process != own.process {
+            if !placement.is_beside_streams() && offer.process != own.process {
                 mapper.mappings.note_epoch(*rank, offer.epoch);
             }
             blocks.push(map_blocks(mapper, own, *rank, offer, &mut mappings)?);

@@ -46,6 +46,11 @@ impl BufferPlacement {
         Allocations::of(blocks).map(drop)
     }
 
+    /// Whether its work is in the private context, since a call on a stream may be blocking the caller's.
+    pub fn is_beside_streams(&self) -> bool {
+        self.worker != self.caller_worker
+    }
+
     pub fn view(&self) -> View<'_> {
         View { owner: self.owner, ranges: &self.ranges }
     }

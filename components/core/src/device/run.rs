@@ -20,7 +20,7 @@ use super::error::PostError;
 use super::handoff::{Agreement, Handoff};
 use super::negotiation::{Negotiation, Outcome};
 use super::placement::BufferPlacement;
-use super::plain_routes::FastRoutes;
+use super::plain_routes::{FastRoutes, PlainRoute};
 use super::route::{Route, RouteCall, UndecidedPost, Way};
 use super::staging::Staging;
 use super::state::{DeviceState, SharedDeviceState};
@@ -99,8 +99,8 @@ impl DeviceRun {
 
     pub fn describe(&self, prepared: &Prepared) -> OnDevice {
         let FastRoutes { kernel, nccl, .. } = self.state.lock().verdicts.filter(&prepared.layout, self.call.routes);
-        let by_kernels = ("TL_CUDA", if prepared.uses_network { "split_rail" } else { "fused" });
-        let route = nccl.map(|_| ("TL_NCCL", "nccl")).or(kernel.map(|_| by_kernels));
+        let by_kernels = (PlainRoute::Kernels.transport(), if prepared.uses_network { "split_rail" } else { "fused" });
+        let route = nccl.map(|_| (PlainRoute::Nccl.transport(), "nccl")).or(kernel.map(|_| by_kernels));
         OnDevice { memory: self.call.starts.map(memory_of), route }
     }
 

@@ -78,8 +78,7 @@ impl Staging {
             Means::Pages(copies) => {
                 // A reduction reads everything on the host anyway. Once streams are held, work in the caller's
                 // context may be held up, and that is where a transport would do its own.
-                let may_expose =
-                    !steps.reduces() && state.stream_posts.is_zero() && placement.worker == placement.caller_worker;
+                let may_expose = !steps.reduces() && state.stream_posts.is_zero() && !placement.is_beside_streams();
                 match through_pages(state, placement, copies, may_expose, host, |staged| steps.advance(staged))? {
                     Progress::Finished => state.workers[placement.worker].write_back(placement.view().owner)?,
                     progress => return Ok(progress),
