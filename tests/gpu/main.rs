@@ -18,6 +18,7 @@ mod observation;
 mod order;
 mod paired;
 mod plain_routes;
+mod plain_windows;
 mod rank;
 mod routes;
 mod stream_faults;
@@ -45,6 +46,9 @@ const NO_THREAD: (&str, &str) = ("ALLHANDS_PROGRESS_THREAD", "n");
 const NCCL_ALONE: [(&str, &str); 4] = [NCCL_APART[0], NCCL_APART[1], NCCL_APART[2], NO_THREAD];
 /// Large calls then take many slices.
 const SMALL_WINDOW: (&str, &str) = ("ALLHANDS_CUDA_WINDOW", "512k");
+/// All plain posts then go through windows, or only those of rank 0.
+const NONE_MAPPED: [(&str, &str); 2] = [("ALLHANDS_CUDA_MAPPED", "0"), SMALL_WINDOW];
+const FIRST_NOT_MAPPED: [(&str, &str); 2] = [("ALLHANDS_CUDA_MAPPED", "{rank}g"), SMALL_WINDOW];
 const TWO_SHOTS: (&str, &str) = ("UCC_TL_CUDA_TUNE", "allreduce:@linear");
 /// The host then folds in rank order too.
 const HOST_IN_RANK_ORDER: (&str, &str) = ("UCC_CL_BASIC_TUNE", "allreduce:@linear");
@@ -151,6 +155,44 @@ const CASES: &[Case] = &[
     case("hierarchy_verdict", "2+2", || plain_routes::all_ranks_learn_a_verdict(&Rank::join())).over_tcp(),
     case("hierarchy_dead_coordinator", "2+2", || plain_routes::hierarchy_loses_a_rank(0)).over_tcp(),
     case("hierarchy_dead_participant", "2+2", || plain_routes::hierarchy_loses_a_rank(3)).over_tcp(),
+    case("agreed_one_offer", "3", || Rank::run(plain_routes::agreed_route_takes_one_offer)).with(&[NO_THREAD]),
+    case("agreed_host_buffers", "3", || Rank::run(plain_routes::agreed_route_meets_host_buffers)),
+    case("agreed_root", "2", || Rank::run(plain_routes::agreed_route_lets_a_root_go)),
+    case("window_2", "2", || Rank::run(plain_windows::fused)).with(&NONE_MAPPED),
+    case("window_4", "4", || Rank::run(plain_windows::fused)).with(&NONE_MAPPED),
+    case("window_of_one", "3", || Rank::run(plain_windows::fused)).with(&FIRST_NOT_MAPPED),
+    case("window_spread", "3", || Rank::run_on(|rank| rank.min(1), plain_windows::fused)).with(&NONE_MAPPED),
+    case("window_thread_ranks", "1", || Rank::run_as_threads(3, |rank| rank, plain_windows::fused)).with(&NONE_MAPPED),
+    case("window_arithmetic", "2", || Rank::run(arithmetic::matches_the_hosts_bits)).with(&NONE_MAPPED),
+    case("window_mixed", "3", || Rank::run(collectives::mixed)).with(&NONE_MAPPED),
+    case("window_any_order", "3", || Rank::run(collectives::any_order)).with(&NONE_MAPPED),
+    case("window_turns", "3", || Rank::run(plain_windows::are_used_in_turns)).with(&NONE_MAPPED),
+    case("window_hierarchy", "2+2", || Rank::run(plain_windows::hierarchy)).with(&NONE_MAPPED),
+    case("window_hierarchy_of_one", "3+3", || Rank::run_on(|rank| rank % 3 / 2, plain_windows::hierarchy))
+        .with(&FIRST_NOT_MAPPED)
+        .over_tcp(),
+    case("window_side_by_side", "2+2", || plain_routes::hierarchies_side_by_side(&Rank::join()))
+        .with(&NONE_MAPPED)
+        .over_tcp(),
+    case("window_limit", "2", || Rank::run(plain_windows::spare_what_is_past_the_limit))
+        .with(&[("ALLHANDS_CUDA_MAPPED", "4m")]),
+    case("window_free_by_default", "2", || plain_windows::leave_memory_free_at_once(&Rank::join(), 600 << 20)),
+    case("window_free_by_setting", "2", || plain_windows::leave_memory_free_at_once(&Rank::join(), 8 << 20))
+        .with(&NONE_MAPPED),
+    case("window_pool_memory", "3", || plain_windows::take_pool_memory(&Rank::join_on(|rank| rank))),
+    case("window_full_card", "2", || Rank::run_twice(plain_windows::are_done_without_on_a_full_card))
+        .with(&[NONE_MAPPED[0], ("ALLHANDS_CUDA_WINDOW", "256m")]),
+    case("window_failure", "3", || plain_windows::pass_on_after_a_failure(&Rank::join())).with(&[
+        NONE_MAPPED[0],
+        SMALL_WINDOW,
+        NO_THREAD,
+    ]),
+    case("window_uneven_mismatch", "2", || Rank::run(faults::uneven_mismatch)).with(&NONE_MAPPED),
+    case("window_dead_rank", "2+2", || plain_routes::hierarchy_loses_a_rank(3)).with(&NONE_MAPPED).over_tcp(),
+    case("window_illegal_address", "3", faults::illegal_address).with(&NONE_MAPPED),
+    case("window_default_stream", "3", || Rank::run_twice(default_stream::comes_first::<FUSED>)).with(&NONE_MAPPED),
+    case("window_and_free", "2", || Rank::run_twice(streams::survives_a_free)).with(&NONE_MAPPED),
+    case("window_threads", "2", || Rank::run_twice(threads::eight_teams)).with(&NONE_MAPPED),
     case("nccl_first", "2+2", || plain_routes::nccl_comes_before_the_hierarchy(&Rank::join()))
         .with(&[NCCL_APART[0], NCCL_APART[1], NCCL_APART[2], ("UCC_TL_NCCL_TUNE", "bcast:inf")])
         .over_tcp(),
@@ -297,9 +339,8 @@ const FAKE_CASES: &[Case] = &[
         .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
     case("nccl_without_ipc", "2", || Rank::run_on(|rank| rank, plain_routes::nccl_follows_a_failed_mapping))
         .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
-    case("nccl_pool_memory", "3", || {
-        plain_routes::nccl_takes_memory_that_cannot_be_mapped(&Rank::join_on(|rank| rank))
-    }),
+    case("nccl_not_everywhere", "3", || Rank::run_on(|rank| rank, plain_routes::kernels_serve_if_a_rank_lacks_nccl))
+        .with(&[("UCC_TL_NCCL_TUNE", "inf"), ("FAKE_NCCL_TOO_OLD", "{rank}")]),
     case("route_no_ipc_or_nccl", "2", || Rank::run(routes::fall_back::<STAGED>)).with(&[("FAKE_CUDA_NO_IPC", "1")]),
     case("route_old_card", "2", || Rank::run(stream_faults::old_card)).with(&[("FAKE_CUDA_MAJOR", "6")]),
     case("route_pinned_gone", "1+1", || Rank::run(memory::pinned_gone_on_a_stream))

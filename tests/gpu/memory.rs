@@ -59,11 +59,11 @@ pub fn pool_memory(rank: &Rank) {
     }
     drop(request);
     stream.free(pooled);
-    assert_eq!(rank.routes(), [1, 0, 1]);
+    assert_eq!(rank.routes(), [2, 0, 0]);
 }
 
 /// Rank 0 takes all of the card but `spare_bytes`, until the result is dropped.
-fn fill_card(rank: &Rank, spare_bytes: usize) -> Vec<DeviceBuffer<u8>> {
+pub fn fill_card(rank: &Rank, spare_bytes: usize) -> Vec<DeviceBuffer<u8>> {
     let (spare, mut ballast) =
         ((spare_bytes > 0).then(|| rank.gpu.zeros::<u8>(spare_bytes / rank.size).unwrap()), Vec::new());
     rank.control.barrier().unwrap();
@@ -107,15 +107,11 @@ pub fn quite_full(rank: &Rank) {
 /// No peer has mapped the buffer of a call on a stream.
 pub fn freed_at_once(rank: &Rank) {
     let stream = rank.stream_with_route();
-    let free_bytes = || {
-        rank.control.barrier().unwrap();
-        (rank.gpu.free_bytes().unwrap(), rank.control.barrier().unwrap()).0
-    };
-    let before = free_bytes();
+    let before = rank.free_bytes();
     let mut buffer = rank.gpu.zeros::<i32>(8 << 20).unwrap();
     Posting::OnStream(&stream).run(&rank.team, Call::allreduce(InPlace, &mut buffer, Op::Sum));
     drop(buffer);
-    assert_eq!(free_bytes(), before);
+    assert_eq!(rank.free_bytes(), before);
 }
 
 /// A large reduction between nodes is copied whole, and the copy is used again.

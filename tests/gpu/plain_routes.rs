@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use allhands::cuda::{DeviceBuffer, ForeignBuffer};
-use allhands::{Call, ErrorKind, InPlace, Op, Persistent, Team};
+use allhands::cuda::DeviceBuffer;
+use allhands::{Call, Datatype, ErrorKind, InPlace, Op, Persistent, Team};
 use allhands_core::Collective::Allreduce;
 
 use crate::driver::Stream;
-use crate::rank::{Rank, noise, sums, terms};
+use crate::rank::{Bytes, FUSED, Rank, noise, sums, terms};
 use crate::trial::{LARGE, Posting, Trial, trials};
 
 fn hierarchical(rank: &Rank) -> u64 {
@@ -185,9 +185,9 @@ pub fn hierarchy_of_subteams(rank: &Rank) {
 pub fn nccl_is_lost_with_a_team(rank: &Rank) {
     let duplicate = rank.team.duplicate().unwrap();
     (0..2).for_each(|seed| rank.check_sum(&duplicate, 9, seed));
-    let mut requests = [&rank.team, &duplicate].map(|team| sum_on(rank, team, 0));
-    // Without a progress thread each rank moves only in its turn: Hello, Offer, Prepare, Ready, and Go on rank 0 alone.
-    for (turn, mover) in [0, 1, 0, 1, 0].into_iter().enumerate() {
+    let mut requests = [&rank.team, &duplicate].map(|team| sum_on(rank, team, 9, 0));
+    // Without a progress thread each rank moves only in its turn: Offer, Prepare, Ready, and Go on rank 0 alone.
+    for (turn, mover) in [1, 0, 1, 0].into_iter().enumerate() {
         if mover == rank.me {
             if turn < 2 {
                 requests.iter_mut().for_each(|request| request.start().unwrap());
@@ -207,50 +207,83 @@ pub fn nccl_is_lost_with_a_team(rank: &Rank) {
     assert_eq!(rank.routes(), [0, 2, 2]);
 }
 
-/// The groups have different coordinators and communicators, and each rank starts their calls in another order.
+/// Each group has a communicator of its own.
 pub fn nccl_has_one_launch_order(rank: &Rank) {
-    let teams = Vec::from_iter((0..rank.size).map(|first| rank.team.split(0, (rank.me + first) % rank.size).unwrap()));
-    for seed in 0..10 {
-        let mut requests = Vec::from_iter(teams.iter().chain(&teams).map(|team| sum_on(rank, team, seed)));
-        requests.rotate_left(rank.me + seed as usize % 3);
-        requests.iter_mut().for_each(|request| request.start().unwrap());
-        for request in &mut requests {
-            request.wait().unwrap();
-            assert_eq!(request.dst().unwrap().to_vec().unwrap(), sums(rank.size, 9, seed));
-        }
-    }
+    overlap_groups(rank, 9);
     assert_eq!(rank.routes(), [0, 20 * rank.size as u64, 0]);
 }
 
-/// Each rank has a GPU of its own, and rank 1 has memory from the stream-ordered pool. Our kernels keep the other calls.
-pub fn nccl_takes_memory_that_cannot_be_mapped(rank: &Rank) {
-    let stream = Stream::new(rank.me);
-    let (pooled, buffer) = (stream.allocate(9), rank.gpu.upload(&terms(rank.me, 9, 0)).unwrap());
-    let address = if rank.me == 1 { pooled } else { buffer.as_ptr() };
-    // SAFETY: it has this length, and nothing else uses it until the call has ended.
-    let sum = || rank.team.run(Call::allreduce(InPlace, unsafe { ForeignBuffer::new(address, 9) }, Op::Sum));
-    stream.copy_buffer(&buffer, pooled);
-    stream.synchronize();
-    sum().unwrap();
-    rank.check_sum(&rank.team, 9, 1);
-    assert_eq!(rank.routes(), [1, 1, 0]);
-
-    // A stream that waits could block NCCL's launch, so the same call is staged beside one.
-    let mut received = rank.gpu.zeros::<i32>(1).unwrap();
-    allhands::scope(|scope| {
-        let _receive = rank.team.start_on(scope, stream.raw(), Call::recv(&mut received, rank.me, 0))?;
-        sum().and_then(|()| rank.team.send(&[1], rank.me, 0))
-    })
-    .unwrap();
-    assert_eq!(rank.routes()[..2], [1, 1]);
-    if rank.me == 1 {
-        stream.copy(pooled, buffer.as_ptr(), 9);
+/// The groups have different coordinators, and each rank starts their calls in another order.
+pub fn overlap_groups(rank: &Rank, len: usize) {
+    let teams = Vec::from_iter((0..rank.size).map(|first| rank.team.split(0, (rank.me + first) % rank.size).unwrap()));
+    for round in 0..10 {
+        let calls = teams.iter().chain(&teams).zip(100 * round..);
+        let mut requests = Vec::from_iter(calls.map(|(team, seed)| (sum_on(rank, team, len, seed), seed)));
+        requests.rotate_left(rank.me + round as usize % 3);
+        requests.iter_mut().for_each(|(request, _)| request.start().unwrap());
+        for (request, seed) in &mut requests {
+            assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, len, *seed));
+        }
     }
-    stream.free(pooled);
-    stream.synchronize();
-    assert!(buffer.to_vec().unwrap().into_iter().eq(sums(rank.size, 9, 0).iter().map(|sum| sum * rank.size as i32)));
 }
 
-fn sum_on(rank: &Rank, team: &Team, seed: i32) -> Persistent<InPlace, DeviceBuffer<i32>> {
-    team.persistent(Call::allreduce(InPlace, rank.gpu.upload(&terms(rank.me, 9, seed)).unwrap(), Op::Sum)).unwrap()
+/// Once the first call has agreed on the route, rank 0 needs nothing of a peer but the offer that its post makes.
+pub fn agreed_route_takes_one_offer(rank: &Rank) {
+    rank.check_sum(&rank.team, 9, 0);
+    for (seed, team) in (1..).zip([&rank.team, &rank.team.duplicate().unwrap()]) {
+        let mut request = sum_on(rank, team, 9, seed);
+        if rank.me != 0 {
+            request.start().unwrap();
+            assert!((0..10).all(|_| !request.test().unwrap()));
+        }
+        rank.control.barrier().unwrap();
+        if rank.me == 0 {
+            request.run().unwrap();
+        }
+        rank.control.barrier().unwrap();
+        assert_eq!(request.dst().unwrap().to_vec().unwrap(), sums(rank.size, 9, seed));
+    }
+    assert_eq!(rank.routes(), [3, 0, 0]);
+}
+
+/// On an agreed route each rank in turn has host buffers, and is early or late. Offers made in vain must not linger.
+pub fn agreed_route_meets_host_buffers(rank: &Rank) {
+    let trial = trials(&[5]).find(|trial| trial.collective == Allreduce).unwrap();
+    trial.check_route(rank, FUSED);
+    for (host, late) in (0..rank.size).flat_map(|host| (0..rank.size).map(move |late| (host, late))) {
+        for on_device in [host != rank.me, true] {
+            let mut buffer = Bytes::new(on_device.then_some(&rank.gpu), vec![1 + rank.me as u8]);
+            let before = rank.routes()[FUSED];
+            std::thread::sleep(Duration::from_millis(if rank.me == late { 20 } else { 0 }));
+            // SAFETY: it has one byte, and the call blocks.
+            rank.team.run(Call::allreduce(InPlace, unsafe { buffer.part(0, 1, Datatype::Uint8) }, Op::Sum)).unwrap();
+            assert_eq!(buffer.to_vec(), [(rank.size * (rank.size + 1) / 2) as u8]);
+            let all_on_device = rank.control.allreduce_one(u64::from(on_device), Op::Min).unwrap();
+            assert_eq!(rank.routes()[FUSED] - before, all_on_device);
+        }
+    }
+}
+
+/// On an agreed route too, the root of a broadcast does not wait for ever for its receivers.
+pub fn agreed_route_lets_a_root_go(rank: &Rank) {
+    rank.check_sum(&rank.team, 9, 0);
+    let mut buffer = rank.gpu.upload(&[rank.me as u8]).unwrap();
+    if rank.me == 0 {
+        rank.control.barrier().unwrap();
+    }
+    rank.team.run(Call::bcast(&mut buffer, 1)).unwrap();
+    if rank.me == 1 {
+        rank.control.barrier().unwrap();
+    }
+    assert_eq!(buffer.to_vec().unwrap(), [1]);
+}
+
+/// Only rank 0 has an NCCL that is new enough, and prefers it.
+pub fn kernels_serve_if_a_rank_lacks_nccl(rank: &Rank) {
+    (0..2).for_each(|seed| rank.check_sum(&rank.team, 9, seed));
+    assert_eq!(rank.routes(), [2, 0, 0]);
+}
+
+pub fn sum_on(rank: &Rank, team: &Team, len: usize, seed: i32) -> Persistent<InPlace, DeviceBuffer<i32>> {
+    team.persistent(Call::allreduce(InPlace, rank.gpu.upload(&terms(rank.me, len, seed)).unwrap(), Op::Sum)).unwrap()
 }

@@ -114,6 +114,13 @@ impl Rank {
         [usage.fused, usage.nccl, usage.staged]
     }
 
+    /// On this rank's GPU, while no rank allocates or frees.
+    pub fn free_bytes(&self) -> usize {
+        self.control.barrier().unwrap();
+        let free = self.gpu.free_bytes().unwrap();
+        self.control.barrier().map(|()| free).unwrap()
+    }
+
     /// Sums `len` integers on the GPU that differ with `seed`, and checks the result.
     pub fn check_sum(&self, team: &Team, len: usize, seed: i32) {
         let (src, mut dst) = (self.gpu.upload(&terms(self.me, len, seed)).unwrap(), self.gpu.zeros(len).unwrap());

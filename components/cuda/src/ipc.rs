@@ -15,34 +15,56 @@ use crate::{Allocation, Context, api};
 /// Lets another process map an allocation.
 pub type Handle = [u8; 64];
 
-/// The allocations that peers may have mapped.
-#[derive(Default)]
+/// The allocations that peers may have mapped. CUDA gives no notice of a free, and the memory stays taken until they
+/// unmap it. So their total has a limit.
 pub struct Exports {
-    known: HashMap<u64, (usize, Handle)>,
+    known: HashMap<u64, (Allocation, Handle)>,
+    room: usize,
     epoch: u64,
 }
 
 impl Exports {
-    /// The handle of an allocation that [`is_exportable`](Allocation::is_exportable).
-    pub fn handle(&mut self, context: &Context, allocation: &Allocation) -> Result<Handle> {
-        if let Some((_, handle)) = self.known.get(&allocation.id) {
-            return Ok(*handle);
-        }
-        self.notice_frees();
-        let handle = export(context, allocation.base)?;
-        self.known.insert(allocation.id, (allocation.base, handle));
-        Ok(handle)
+    /// For allocations of at most `limit` bytes in all.
+    pub fn new(limit: usize) -> Self {
+        Self { known: HashMap::default(), room: limit, epoch: 0 }
     }
 
-    /// Grows when an exported allocation is found freed. Its memory stays taken until the peers unmap it.
+    /// The handles of all these allocations. `None` if one cannot be exported, or if they would exceed the limit.
+    pub fn handles(&mut self, context: &Context, allocations: &[Allocation]) -> Option<Vec<Handle>> {
+        if !allocations.iter().all(|allocation| allocation.is_exportable) {
+            return None;
+        }
+        let new = Vec::from_iter(allocations.iter().filter(|allocation| !self.known.contains_key(&allocation.id)));
+        if !new.is_empty() {
+            self.notice_frees();
+        }
+        if new.iter().map(|allocation| allocation.len).sum::<usize>() > self.room {
+            return None;
+        }
+        for allocation in new {
+            self.known.insert(allocation.id, (*allocation, export(context, allocation.base).ok()?));
+            self.room -= allocation.len;
+        }
+        Some(allocations.iter().map(|allocation| self.known[&allocation.id].1).collect())
+    }
+
+    /// Grows when exported memory has been freed.
     pub fn epoch(&self) -> u64 {
         self.epoch
     }
 
+    /// Has the peers unmap all memory of this rank when they next get its epoch.
+    pub fn end_epoch(&mut self) {
+        self.epoch += 1;
+    }
+
     fn notice_frees(&mut self) {
-        let before = self.known.len();
-        self.known.retain(|id, (base, _)| matches!(Allocation::at(*base), Ok(Some(now)) if now.id == *id));
-        self.epoch += u64::from(self.known.len() < before);
+        let is_freed = |old: &Allocation| !matches!(Allocation::at(old.base), Ok(Some(now)) if now.id == old.id);
+        let freed: usize = self.known.extract_if(|_, (old, _)| is_freed(old)).map(|(_, (old, _))| old.len).sum();
+        if freed > 0 {
+            self.room += freed;
+            self.end_epoch();
+        }
     }
 }
 

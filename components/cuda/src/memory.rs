@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU32;
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
 
 use crate::error::{Error, Result, check_sticky, cu};
-use crate::{Context, Stream, api};
+use crate::ipc::export;
+use crate::{Allocation, Context, Handle, Stream, api};
 
 /// Zeroed memory on a GPU. Dropping it never fails; [`free`](Self::free) says whether the GPU has had a fault.
 #[derive(Debug)]
@@ -35,6 +36,14 @@ impl DeviceMemory {
         // SAFETY: the bytes were just allocated.
         unsafe { cu!(cuMemsetD8Async(memory.address, 0, zeros.min(len), stream.raw())) }?;
         stream.synchronize().map(|()| memory)
+    }
+
+    /// Memory with any contents, and what another process needs to map it. This waits for no stream.
+    pub fn exported(context: &Arc<Context>, len: usize) -> Result<(Self, Allocation, Handle)> {
+        let memory = Self::uncleared(context, len)?;
+        let address = memory.address as usize;
+        let allocation = Allocation::at(address)?.ok_or_else(|| Error::Failed("new memory is not on a GPU".into()))?;
+        Ok((memory, allocation, export(context, address)?))
     }
 
     fn uncleared(context: &Arc<Context>, len: usize) -> Result<Self> {

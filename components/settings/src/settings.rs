@@ -66,8 +66,10 @@ with_blank! {
         pub single_copy: Option<bool>,
         /// The most pinned host memory for copies to and from each GPU.
         pub cuda_staging: usize,
-        /// The GPU memory that each rank of a team takes for calls on streams.
+        /// The GPU memory that each rank of a team takes for calls on streams, and each rank for plain posts.
         pub cuda_window: usize,
+        /// The most GPU memory of a rank that its peers may map.
+        pub cuda_mapped: usize,
         /// Whether plain posts that run beside calls on streams get a CUDA context of the library's own.
         pub cuda_private_context: bool,
         /// Where timelines are written.

@@ -18,7 +18,7 @@ pub(super) const HOST_NAME_BYTES: usize = 64;
 pub(super) const PROFILE_BYTES: usize = 140 + HOST_NAME_BYTES;
 
 /// It must go up whenever a build's messages or default plans no longer fit those of the build before.
-pub(super) const PROTOCOL: u8 = 3;
+pub(super) const PROTOCOL: u8 = 4;
 
 /// The groups of settings that must be equal on all ranks.
 const SHARED_SETTINGS: [&str; 3] =

@@ -19,4 +19,14 @@ impl Blocks {
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Range<usize>> {
         self.inputs.iter_mut().chain(&mut self.outputs)
     }
+
+    /// What each block has of the `len` bytes from `offset` on.
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        let mut slices = self.clone();
+        for block in slices.iter_mut() {
+            let start = block.start + offset.min(block.len());
+            *block = start..start + len.min(block.end - start);
+        }
+        slices
+    }
 }

@@ -1,5 +1,6 @@
 //! What the parts of a negotiation share during one turn.
 
+use allhands_schedule::Collective::{Allgather, Allreduce, Alltoall, ReduceScatter};
 use allhands_schedule::{CallId, Fault, Rank};
 
 use super::ability::has_route_dependent_bits;
@@ -19,6 +20,7 @@ pub(super) struct CallContext<'a> {
     pub team: &'a TeamState,
     pub prepared: &'a Prepared,
     pub id: CallId,
+    pub is_tagged: bool,
     pub call: &'a DeviceCall,
     /// Set for a plain post with buffers on a GPU.
     pub placement: Option<&'a BufferPlacement>,
@@ -39,6 +41,21 @@ impl<'a> CallContext<'a> {
 
     pub fn coordinator(&self) -> Rank {
         self.members()[0]
+    }
+
+    /// The route of a plain post with buffers on a GPU.
+    pub fn route(&self) -> Option<PlainRoute> {
+        self.placement.and_then(|_| self.state.verdicts.route_for(&self.prepared.layout, self.call.routes))
+    }
+
+    /// Whether the members offer their buffers without waiting for Hello.
+    ///
+    /// Such an offer binds its rank until the coordinator has come, however late. That costs nothing if no rank can
+    /// finish without all others, and if the coordinator cannot forget the call, as it can a tagged one.
+    pub fn is_on_agreed_route(&self) -> bool {
+        let needs_all = matches!(self.prepared.call.shape.collective, Allgather | Allreduce | Alltoall | ReduceScatter);
+        let is_agreed = |route| self.state.verdicts.is_confirmed(&self.prepared.layout, route);
+        needs_all && !self.is_tagged && !self.patience.has_route && self.route().is_some_and(is_agreed)
     }
 
     /// Whether staging is better than work in the caller's context, which a call on a stream may be blocking.

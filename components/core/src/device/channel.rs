@@ -148,13 +148,21 @@ impl Channel {
         }
     }
 
-    /// Only Hello can come before its call is posted here. Anything else then means that the negotiation is over.
+    /// Only Hello and an early offer can come before their call is posted here, or after its negotiation has ended.
+    /// In that case their sender follows them up with another message, which clears them away.
     fn deliver(&mut self, name: u64, envelope: Envelope) {
-        if matches!(envelope.message, Message::Hello { .. })
-            || self.inboxes.get(&name).is_some_and(|inbox| inbox.is_open)
-        {
-            self.inboxes.entry(name).or_default().envelopes.push_back(envelope);
+        let inbox = self.inboxes.entry(name).or_default();
+        let is_kept = match envelope.message {
+            Message::Hello | Message::EarlyOffer(_) => true,
+            Message::Withdraw => false,
+            _ => inbox.is_open,
+        };
+        if is_kept {
+            inbox.envelopes.push_back(envelope);
         } else {
+            inbox.envelopes.retain(|earlier| earlier.from != envelope.from);
+        }
+        if !inbox.is_open && inbox.envelopes.is_empty() {
             self.close(name);
         }
     }

@@ -1,24 +1,24 @@
-//! The first rank's part in a negotiation: it gathers the offers, picks the route, and keeps the launchers in step.
+//! The first rank's part in a negotiation: it passes the offers on to the launchers, and keeps those in step.
 //!
 //! The negotiation passes it each message that is for it, and the status of each peer that stays silent. It takes a
-//! step when all who are pending have answered. Every member that got Hello also gets one last message.
+//! step when all who are pending have answered. Every member that has got Hello or made an offer also gets one last message.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use allhands_schedule::{Fault, Rank};
 use foldhash::{HashMap, HashSet};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::call_context::CallContext;
 use super::communicators::{CommunicatorKey, Reservation};
 use super::fused::is_first_on_its_gpu;
-use super::message::{Message, Offer, WorkItem};
+use super::message::{Message, NodeOffers, Offer, WorkItem};
 use super::plain_routes::PlainRoute;
+use super::plain_window;
 use super::rail::node_of;
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
-use super::work::HIERARCHY_ROUNDS;
 
 pub(super) type Ranks = SmallVec<[Rank; 16]>;
 
@@ -28,6 +28,8 @@ enum Step {
     /// All have offered NCCL, whose communicator another call may have.
     Reserving(CommunicatorKey),
     Preparing,
+    /// The only launcher prepares and works without a pause.
+    Running,
     Working,
     Closed,
 }
@@ -36,42 +38,38 @@ enum Step {
 #[derive(Clone, Copy)]
 enum Assignment {
     SetUpRoute,
-    Kernels { rounds_left: usize },
+    Kernels,
     Nccl(CommunicatorKey),
-}
-
-/// The timing of a launch, for the choice of the next launcher.
-struct LaunchTiming {
-    expected: Duration,
-    started: Instant,
 }
 
 pub(super) struct Coordinator {
     step: Step,
     /// The members whose answer this step still needs.
     pending: Ranks,
-    /// The members that missed their latest negotiation, and get Hello only once they are seen in this one.
+    /// The members that are to offer early, or missed their latest negotiation. They get Hello only if they are seen in
+    /// this one and stay silent.
     without_hello: Ranks,
     offers: Vec<Offer>,
     launchers: Ranks,
     assignment: Option<Assignment>,
     /// The latest that a launcher has proposed.
     time: u64,
-    /// Set if one launcher was chosen among ranks that share a GPU.
-    timing: Option<LaunchTiming>,
+    /// How long the kernel should take, if its launcher was chosen among ranks that share a GPU.
+    expected: Option<Duration>,
 }
 
 impl Coordinator {
     pub fn open(cx: &mut CallContext) -> Self {
-        let without_hello =
-            cx.members().iter().copied().filter(|member| cx.state.absent_peers.contains(member)).collect();
-        Self::gather(cx, without_hello, true)
+        let is_agreed = cx.is_on_agreed_route();
+        let gets_no_hello = |member: &Rank| is_agreed || cx.state.absent_peers.contains(member);
+        let without_hello = cx.members().iter().copied().filter(gets_no_hello).collect();
+        Self::gather(cx, without_hello, Message::Hello)
     }
 
-    fn gather(cx: &mut CallContext, without_hello: Ranks, allows_kernels: bool) -> Self {
+    fn gather(cx: &mut CallContext, without_hello: Ranks, request: Message) -> Self {
         let members = cx.members();
         for member in members.iter().filter(|member| !without_hello.contains(member)) {
-            cx.send(*member, Message::Hello { allows_kernels });
+            cx.send(*member, request.clone());
         }
         Self {
             step: Step::Gathering,
@@ -81,7 +79,7 @@ impl Coordinator {
             launchers: Ranks::new(),
             assignment: None,
             time: 0,
-            timing: None,
+            expected: None,
         }
     }
 
@@ -99,21 +97,31 @@ impl Coordinator {
 
     pub fn on_message(&mut self, cx: &mut CallContext, from: Rank, message: Message) -> Result<(), Fault> {
         let member = cx.members().iter().position(|rank| *rank == from).ok_or(Fault::Garbled(from))?;
+        let mut has_rounds_left = true;
         match (self.step, message) {
-            // An answer to Prepare may cross a second Hello.
+            // An answer to Prepare may cross OfferAgain.
             (Step::Closed, _) | (Step::Gathering, Message::Ready { .. } | Message::Unable { .. }) => return Ok(()),
-            (Step::Gathering, Message::Offer(offer)) => self.offers[member] = offer,
+            (Step::Gathering, Message::Offer(offer) | Message::EarlyOffer(offer)) => {
+                self.offers[member] = offer;
+                self.without_hello.retain(|rank| *rank != from);
+            }
             (Step::Preparing, Message::Ready { time }) => self.time = self.time.max(time),
-            (Step::Working, Message::Finished) => {}
-            (Step::Preparing, Message::Unable { reason, is_lasting }) => {
+            (Step::Running | Step::Working, Message::Finished { took, is_last }) => {
+                self.record_launch(cx, took);
+                has_rounds_left = !is_last;
+            }
+            (Step::Preparing | Step::Running, Message::Unable { reason, is_lasting }) => {
                 self.on_refusal(cx, reason, is_lasting);
                 return Ok(());
             }
             _ => return Err(Fault::Garbled(from)),
         }
         self.pending.retain(|rank| *rank != from);
-        if self.pending.is_empty() {
-            self.take_next_step(cx);
+        match self.step {
+            _ if !self.pending.is_empty() => {}
+            Step::Gathering => self.assign_work(cx),
+            _ if has_rounds_left => self.start_round(cx),
+            _ => self.finish(cx),
         }
         Ok(())
     }
@@ -145,7 +153,7 @@ impl Coordinator {
         match (self.step, status) {
             (Step::Gathering, PeerStatus::Negotiating) if self.without_hello.contains(&peer) => {
                 self.without_hello.retain(|rank| *rank != peer);
-                cx.send(peer, Message::Hello { allows_kernels: true });
+                cx.send(peer, Message::Hello);
             }
             (Step::Gathering, PeerStatus::OnRoute(ticket)) => {
                 cx.state.absent_peers.insert(peer);
@@ -169,7 +177,11 @@ impl Coordinator {
         self.invalidate_communicator(cx.state);
         cx.state.launcher_choices.remove(&cx.prepared.layout.id);
         let route = self.plain_route();
-        if let Some(route) = route.filter(|route| is_lasting || *route == PlainRoute::Nccl) {
+        // Once our kernels have reached all buffers, a later failure concerns only its call.
+        let is_final = |route: &PlainRoute| {
+            *route == PlainRoute::Nccl || is_lasting && !cx.state.verdicts.is_confirmed(&cx.prepared.layout, *route)
+        };
+        if let Some(route) = route.filter(is_final) {
             cx.rule_out(route, &reason);
         }
         if route.is_some_and(|route| cx.state.verdicts.reason_against(&cx.prepared.layout, route).is_some()) {
@@ -187,39 +199,29 @@ impl Coordinator {
                 self.tell_all(cx, Message::RuledOut(route, reason.to_owned()));
             }
         }
-        *self = Self::gather(cx, Ranks::new(), true);
-    }
-
-    fn take_next_step(&mut self, cx: &mut CallContext) {
-        match (self.step, self.assignment) {
-            (Step::Gathering, _) => self.assign_work(cx),
-            (Step::Preparing, _) | (Step::Working, Some(Assignment::Kernels { rounds_left: 1.. })) => {
-                self.start_round(cx)
-            }
-            (Step::Working, _) => self.finish(cx),
-            (Step::Reserving(_) | Step::Closed, _) => {}
-        }
+        *self = Self::gather(cx, Ranks::new(), Message::OfferAgain);
     }
 
     fn assign_work(&mut self, cx: &mut CallContext) {
         let offers: Arc<[Offer]> = std::mem::take(&mut self.offers).into();
-        let communicator = communicator_for(cx, &offers);
+        if let Some(reason) = reason_against_nccl(&offers) {
+            cx.rule_out(PlainRoute::Nccl, reason);
+        }
         let is_ruled_out = |route| cx.state.verdicts.reason_against(&cx.prepared.layout, route).is_some();
-        if PlainRoute::ALL.into_iter().any(|route| offers.iter().any(|offer| offer.has(route)) && is_ruled_out(route)) {
+        if offers.iter().any(|offer| offer.route.is_some_and(is_ruled_out)) {
             self.ask_again(cx);
         } else if offers.iter().all(|offer| offer.wants_route) {
             self.assignment = Some(Assignment::SetUpRoute);
             self.ask_to_prepare(cx, cx.members().into(), |_| WorkItem::Route);
-        } else if let Some(key) = communicator {
-            self.step = Step::Reserving(key);
-        } else if !offers.iter().all(|offer| offer.may_fuse) {
+        } else if offers.iter().any(|offer| offer.route.is_none()) {
             self.close(cx, Message::FallBack("no fast route suits the buffers of all ranks".into()));
-        } else if is_only_for_nccl(&offers) && !is_ruled_out(PlainRoute::Nccl) {
-            *self = Self::gather(cx, Ranks::new(), false);
+        } else if offers[0].route == Some(PlainRoute::Nccl) {
+            let gpus = Vec::from_iter(offers.iter().map(|offer| offer.gpu));
+            self.step = Step::Reserving(CommunicatorKey::new(cx.members(), &gpus));
         } else if cx.prepared.uses_network {
             self.assign_hierarchy(cx, &offers);
         } else {
-            self.assign_fused(cx, &offers);
+            self.assign_fused(cx, offers);
         }
     }
 
@@ -229,26 +231,47 @@ impl Coordinator {
         for (rank, offer) in cx.members().iter().zip(offers) {
             by_node.entry(node_of(&job, *rank)).or_default().push(offer.clone());
         }
-        self.assignment = Some(Assignment::Kernels { rounds_left: HIERARCHY_ROUNDS });
+        // One side is a shard, and the other has one for each rank of the node.
+        let slice_len = slice_len(offers, |_| 1 + offers.len() / by_node.len());
+        self.assignment = Some(Assignment::Kernels);
         self.ask_to_prepare(cx, cx.members().into(), |rank| {
-            WorkItem::Hierarchy(by_node[&node_of(&job, rank)][..].into())
+            WorkItem::Hierarchy(NodeOffers { offers: by_node[&node_of(&job, rank)][..].into(), slice_len })
         });
     }
 
-    fn assign_fused(&mut self, cx: &mut CallContext, offers: &Arc<[Offer]>) {
+    fn assign_fused(&mut self, cx: &mut CallContext, offers: Arc<[Offer]>) {
         let members = cx.members();
-        let firsts = (0..offers.len()).filter(|member| is_first_on_its_gpu(offers, *member));
-        let mut launchers: Ranks = firsts.map(|member| members[member]).collect();
+        let slice_len = slice_len(&offers, |offer| offer.blocks.iter().count());
+        let has_work = |member: &usize| slice_len.is_some() || is_first_on_its_gpu(&offers, *member);
+        let launchers: Ranks = (0..offers.len()).filter(has_work).map(|member| members[member]).collect();
+        let work = NodeOffers { offers, slice_len };
+        self.assignment = Some(Assignment::Kernels);
+        if launchers.len() > 1 {
+            return self.ask_to_prepare(cx, launchers, |_| WorkItem::Fused(work.clone()));
+        }
+        self.launchers = smallvec![self.choose_launcher(cx, &work.offers)];
+        cx.send(self.launchers[0], Message::Run(work));
+        self.await_launchers(Step::Running);
+    }
+
+    /// For ranks that all share one GPU.
+    fn choose_launcher(&mut self, cx: &mut CallContext, offers: &[Offer]) -> Rank {
         let context = cx.placement.map(|placement| cx.state.workers[placement.worker].context());
         // A private context is never the one that used the GPU last.
-        if let Some(context) = context.filter(|context| launchers.len() == 1 && !context.is_private()) {
-            let bytes = offers.iter().flat_map(|offer| offer.blocks.iter()).map(|block| block.len()).sum();
-            self.timing = Some(LaunchTiming { expected: context.time_to_move(bytes), started: Instant::now() });
-            let choice = cx.state.launcher_choices.entry(cx.prepared.layout.id).or_default();
-            launchers[0] = members[choice.next(members.len())];
+        let Some(context) = context.filter(|context| !context.is_private()) else { return cx.coordinator() };
+        let bytes = offers.iter().flat_map(|offer| offer.blocks.iter()).map(|block| block.len()).sum();
+        self.expected = Some(context.time_to_move(bytes));
+        let next = cx.state.launcher_choices.entry(cx.prepared.layout.id).or_default().next(offers.len());
+        cx.members()[next]
+    }
+
+    fn record_launch(&self, cx: &mut CallContext, took: Duration) {
+        let members = cx.members().len();
+        if let Some(expected) = self.expected
+            && let Some(choice) = cx.state.launcher_choices.get_mut(&cx.prepared.layout.id)
+        {
+            choice.record(took, expected, members);
         }
-        self.assignment = Some(Assignment::Kernels { rounds_left: 1 });
-        self.ask_to_prepare(cx, launchers, |_| WorkItem::Fused(offers.clone()));
     }
 
     fn ask_to_prepare(&mut self, cx: &mut CallContext, launchers: Ranks, item_for: impl Fn(Rank) -> WorkItem) {
@@ -260,15 +283,8 @@ impl Coordinator {
     }
 
     fn start_round(&mut self, cx: &mut CallContext) {
-        if let Some(Assignment::Kernels { rounds_left }) = &mut self.assignment {
-            *rounds_left -= 1;
-            cx.state.verdicts.confirm_kernels(&cx.prepared.layout);
-        }
         for launcher in &self.launchers {
             cx.send(*launcher, Message::Go { time: self.time });
-        }
-        if let Some(timing) = &mut self.timing {
-            timing.started = Instant::now();
         }
         match self.assignment {
             // The posting threads take over from here.
@@ -278,12 +294,6 @@ impl Coordinator {
     }
 
     fn finish(&mut self, cx: &mut CallContext) {
-        let members = cx.members().len();
-        if let Some(timing) = &self.timing
-            && let Some(choice) = cx.state.launcher_choices.get_mut(&cx.prepared.layout.id)
-        {
-            choice.record(timing.started.elapsed(), timing.expected, members);
-        }
         if let Some(Assignment::Nccl(key)) = self.assignment {
             cx.state.communicator_table.release(key);
         }
@@ -298,7 +308,7 @@ impl Coordinator {
     fn plain_route(&self) -> Option<PlainRoute> {
         match self.assignment? {
             Assignment::SetUpRoute => None,
-            Assignment::Kernels { .. } => Some(PlainRoute::Kernels),
+            Assignment::Kernels => Some(PlainRoute::Kernels),
             Assignment::Nccl(_) => Some(PlainRoute::Nccl),
         }
     }
@@ -321,19 +331,23 @@ impl Coordinator {
     }
 }
 
-/// The communicator for the call, if NCCL suits all offers. It needs a GPU for each rank.
-fn communicator_for(cx: &mut CallContext, offers: &[Offer]) -> Option<CommunicatorKey> {
-    let gpus = offers.iter().map(|offer| offer.nccl_gpu).collect::<Option<Vec<_>>>()?;
-    if HashSet::from_iter(&gpus).len() < gpus.len() {
-        cx.rule_out(PlainRoute::Nccl, "NCCL refuses ranks that share a GPU");
-        return None;
+/// Why NCCL cannot be the group's route, if the offers show that.
+fn reason_against_nccl(offers: &[Offer]) -> Option<&'static str> {
+    let count = |route| offers.iter().filter(|offer| offer.route == Some(route)).count();
+    let for_nccl = count(PlainRoute::Nccl);
+    if for_nccl > 0 && count(PlainRoute::Kernels) > 0 {
+        return Some("some ranks lack NCCL, or prefer our kernels");
     }
-    Some(CommunicatorKey::new(cx.members(), &gpus))
+    let shares_a_gpu = || HashSet::from_iter(offers.iter().map(|offer| offer.gpu)).len() < offers.len();
+    (for_nccl == offers.len() && shares_a_gpu()).then_some("NCCL refuses ranks that share a GPU")
 }
 
-/// Whether each rank has a GPU of its own, and some have memory that our kernels cannot reach from another.
-fn is_only_for_nccl(offers: &[Offer]) -> bool {
-    offers.len() > 1
-        && !offers.iter().all(Offer::is_exported)
-        && (0..offers.len()).all(|member| is_first_on_its_gpu(offers, member))
+/// The longest slice that fits in all windows, if any is needed. `slots` gives the blocks that a launch takes of a rank.
+fn slice_len(offers: &[Offer], slots: impl Fn(&Offer) -> usize) -> Option<usize> {
+    let longest_for = |offer: &Offer| Some(plain_window::slice_len(&offer.window()?, slots(offer)));
+    offers
+        .iter()
+        .filter_map(longest_for)
+        .min()
+        .filter(|_| !offers.iter().all(|offer| offer.has_addresses_of(&offers[0])))
 }

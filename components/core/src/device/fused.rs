@@ -5,26 +5,115 @@ use std::sync::Arc;
 
 use allhands_cuda::{Allocation, Error, Kernel, Mapping, Move, Worker};
 use allhands_schedule::{Collective, Fault, Rank};
+use smallvec::{SmallVec, smallvec};
 
 use super::blocks::Blocks;
 use super::call_context::CallContext;
 use super::error::PostError;
 use super::marker::Marker;
-use super::message::Offer;
-use super::moves;
+use super::message::{NodeOffers, Offer};
 use super::state::DeviceState;
+use super::{moves, plain_window};
 
-/// The ranks of a node, and their offers.
-#[derive(Clone, Copy)]
+/// The ranks of a node, and where this one finds their buffers.
 pub(super) struct Node<'a> {
-    pub ranks: &'a [Rank],
-    pub offers: &'a [Offer],
-    pub me: usize,
+    ranks: &'a [Rank],
+    offers: &'a [Offer],
+    me: usize,
+    is_launcher: bool,
+    /// Set if some buffers go through windows, on any node.
+    slice_len: Option<usize>,
+    /// For each member that uses its window.
+    windows: Vec<Option<Range<usize>>>,
+    /// Those of a member with a window stay at its own addresses.
+    pub blocks: Vec<Blocks>,
+    /// The addresses last while these do.
+    pub mappings: Vec<Arc<Mapping>>,
 }
 
-impl Node<'_> {
-    /// The peers' blocks at their addresses in this process, which last while the mappings do. It also loads the kernels.
-    pub fn map(self, cx: &mut CallContext) -> Result<(Vec<Blocks>, Vec<Arc<Mapping>>), PostError> {
+impl<'a> Node<'a> {
+    /// Maps what this rank's launches need, and loads their kernels.
+    pub fn new(cx: &mut CallContext, ranks: &'a [Rank], me: usize, work: &'a NodeOffers) -> Result<Self, PostError> {
+        let NodeOffers { offers, slice_len } = work;
+        let mut node = Self {
+            ranks,
+            offers,
+            me,
+            // Without windows or a network, only the launchers are given work.
+            is_launcher: is_first_on_its_gpu(offers, me) || slice_len.is_none() && !cx.prepared.uses_network,
+            slice_len: *slice_len,
+            windows: offers.iter().map(|offer| offer.window().filter(|_| slice_len.is_some())).collect(),
+            blocks: offers.iter().map(|offer| offer.blocks.clone()).collect(),
+            mappings: Vec::new(),
+        };
+        if node.is_launcher {
+            node.map(cx)?;
+            let launcher = launcher_of(cx, node.is_on_one_gpu())?;
+            cx.state.workers[launcher].load_kernels()?;
+        }
+        if node.uses_own_window() {
+            let copier = launcher_of(cx, true)?;
+            cx.state.workers[copier].load_kernels()?;
+        }
+        Ok(node)
+    }
+
+    pub fn uses_own_window(&self) -> bool {
+        self.windows[self.me].is_some()
+    }
+
+    /// This rank's launches for a collective on the node's blocks, or on parts of them. Each must have ended on all ranks
+    /// before the next begins, and all ranks get equally many.
+    pub fn launches(
+        &self,
+        kernel: Kernel,
+        collective: Collective,
+        root: usize,
+        blocks: &[Blocks],
+    ) -> Result<Vec<Launch>, Fault> {
+        let Some(slice_len) = self.slice_len else { return Ok(vec![self.share_of(kernel, collective, root, blocks)?]) };
+        let longest = blocks.iter().flat_map(Blocks::iter).map(Range::len).max().unwrap_or(0);
+        let mut launches = Vec::new();
+        let mut last_copies_out = Vec::new();
+        for offset in (0..longest).step_by(slice_len) {
+            let slices = Vec::from_iter(blocks.iter().map(|own| own.slice(offset, slice_len)));
+            let mut reached = slices.clone();
+            for (member, window) in self.windows.iter().enumerate() {
+                if let Some(window) = window {
+                    let slots = plain_window::slots(window, slice_len, &slices[member]);
+                    reached[member] = slots.ok_or(Fault::Garbled(self.ranks[member]))?;
+                }
+            }
+            let [copies_in, copies_out] = match self.uses_own_window() {
+                true => moves::copies(collective, root, &slices, self.me, &reached[self.me]),
+                false => Default::default(),
+            };
+            launches.push(Launch::of_copies(smallvec![std::mem::replace(&mut last_copies_out, copies_out), copies_in]));
+            launches.push(self.share_of(kernel, collective, root, &reached)?);
+        }
+        launches.push(Launch::of_copies(smallvec![last_copies_out]));
+        Ok(launches)
+    }
+
+    /// This GPU's share of a collective, if this rank launches there.
+    fn share_of(
+        &self,
+        kernel: Kernel,
+        collective: Collective,
+        root: usize,
+        blocks: &[Blocks],
+    ) -> Result<Launch, Fault> {
+        let mut batches = SmallVec::new();
+        if self.is_launcher {
+            let gpus: Vec<_> = self.offers.iter().map(|offer| offer.gpu).collect();
+            let moves = moves::of(collective, root, blocks, &gpus, gpus[self.me]);
+            batches.push(moves.map_err(|mismatch| Fault::Mismatch(self.ranks[mismatch.peer_of(self.me)]))?);
+        }
+        Ok(Launch { is_on_one_gpu: self.is_on_one_gpu(), kernel, batches, end: None })
+    }
+
+    /// Turns the peers' addresses into this process's.
+    fn map(&mut self, cx: &mut CallContext) -> Result<(), PostError> {
         let placement = cx.offered()?;
         let avoids_callers_context = cx.avoids_callers_context();
         let own = &self.offers[self.me];
@@ -37,36 +126,22 @@ impl Node<'_> {
         if needs_callers_context && avoids_callers_context {
             return Err(Error::Invalid("a call on a stream may be blocking the caller's context".into()).into());
         }
-        let mut mappings = Vec::new();
-        let mut blocks = Vec::with_capacity(self.ranks.len());
-        for (rank, offer) in self.ranks.iter().zip(self.offers) {
+        for (member, (rank, offer)) in self.ranks.iter().zip(self.offers).enumerate() {
             // Unmapping waits for all streams.
             if !placement.is_beside_streams() && offer.process != own.process {
                 mapper.mappings.note_epoch(*rank, offer.epoch);
             }
-            blocks.push(map_blocks(mapper, own, *rank, offer, &mut mappings)?);
+            let map = |addresses| map_range(mapper, own, (*rank, offer), addresses, &mut self.mappings);
+            match &mut self.windows[member] {
+                _ if offer.has_addresses_of(own) => {}
+                Some(window) => std::iter::once(window).try_for_each(map)?,
+                None => self.blocks[member].iter_mut().filter(|block| !Range::is_empty(block)).try_for_each(map)?,
+            }
         }
-        let launcher = launcher_of(cx, self.is_on_one_gpu())?;
-        cx.state.workers[launcher].load_kernels()?;
-        Ok((blocks, mappings))
+        Ok(())
     }
 
-    /// This GPU's share of a collective on blocks that [`map`](Self::map) has given, or on parts of them.
-    pub fn launch(
-        self,
-        kernel: Kernel,
-        collective: Collective,
-        root: usize,
-        blocks: &[Blocks],
-        mappings: Vec<Arc<Mapping>>,
-    ) -> Result<Launch, Fault> {
-        let gpus: Vec<_> = self.offers.iter().map(|offer| offer.gpu).collect();
-        let moves = moves::of(collective, root, blocks, &gpus, gpus[self.me])
-            .map_err(|mismatch| Fault::Mismatch(self.ranks[mismatch.peer_of(self.me)]))?;
-        Ok(Launch { is_on_one_gpu: self.is_on_one_gpu(), kernel, moves, _mappings: mappings, end: None })
-    }
-
-    fn is_on_one_gpu(self) -> bool {
+    fn is_on_one_gpu(&self) -> bool {
         self.offers.iter().all(|offer| offer.gpu == self.offers[0].gpu)
     }
 }
@@ -76,25 +151,34 @@ pub(super) fn is_first_on_its_gpu(offers: &[Offer], member: usize) -> bool {
     offers[..member].iter().all(|other| other.gpu != offers[member].gpu)
 }
 
+/// A rank's work on the GPU in one round, which may be none.
 pub(super) struct Launch {
     /// Whether all buffers are on this GPU, so that its private context can launch too.
     is_on_one_gpu: bool,
     kernel: Kernel,
-    moves: Vec<Move>,
-    _mappings: Vec<Arc<Mapping>>,
+    /// They run one after another.
+    batches: SmallVec<[Vec<Move>; 2]>,
     /// Set once it has begun.
     end: Option<Marker>,
 }
 
 impl Launch {
+    fn of_copies(batches: SmallVec<[Vec<Move>; 2]>) -> Self {
+        Self { is_on_one_gpu: true, kernel: Kernel::COPY, batches, end: None }
+    }
+
     /// Begins it if need be, and says whether it is done.
     pub fn advance(&mut self, cx: &mut CallContext) -> Result<bool, PostError> {
         if let Some(end) = &mut self.end {
             return Ok(end.has_passed(cx.state)?);
+        } else if self.batches.iter().all(Vec::is_empty) {
+            return Ok(true);
         }
         let launcher = launcher_of(cx, self.is_on_one_gpu)?;
-        // SAFETY: each rank has offered these blocks until it gets Done, and their mappings are held here.
-        unsafe { cx.state.workers[launcher].launch(self.kernel, &self.moves) }?;
+        for moves in &self.batches {
+            // SAFETY: each rank has offered these blocks until it gets Done, and the work holds their mappings.
+            unsafe { cx.state.workers[launcher].launch(self.kernel, moves) }?;
+        }
         self.end = Some(Marker::new(cx.state, launcher)?);
         Ok(false)
     }
@@ -108,30 +192,23 @@ fn launcher_of(cx: &CallContext, is_on_one_gpu: bool) -> Result<usize, Fault> {
     cx.offered().map(|placement| if is_on_one_gpu { placement.worker } else { placement.caller_worker })
 }
 
-/// The addresses at which `worker`, which serves the offer `own`, finds the blocks that a rank has offered.
-fn map_blocks(
+/// Changes some of a rank's addresses to those at which `worker`, which serves the offer `own`, finds them.
+fn map_range(
     worker: &mut Worker,
     own: &Offer,
-    rank: Rank,
-    offer: &Offer,
+    (rank, offer): (Rank, &Offer),
+    addresses: &mut Range<usize>,
     held: &mut Vec<Arc<Mapping>>,
-) -> Result<Blocks, Error> {
-    let mut blocks = offer.blocks.clone();
-    if offer.process == own.process && offer.gpu == own.gpu {
-        return Ok(blocks);
-    }
+) -> Result<(), Error> {
     let context = worker.context().clone();
-    for block in blocks.iter_mut().filter(|block| !Range::is_empty(block)) {
-        let unexportable = || Error::Invalid(format!("the memory of context rank {rank} cannot be exported"));
-        let export = offer.export_of(block).ok_or_else(unexportable)?;
-        if offer.process == own.process {
-            context.enable_peer_access(&Allocation::at(block.start)?.ok_or_else(unexportable)?)?;
-            continue;
-        }
-        let mapping = worker.mappings.open(&context, rank, export.id, &export.handle)?;
-        let start = mapping.base + (block.start - export.addresses.start);
-        *block = start..start + block.len();
-        held.push(mapping);
+    let unmappable = || Error::Invalid(format!("context rank {rank} has neither exported its memory nor a window"));
+    let export = offer.export_of(addresses).ok_or_else(unmappable)?;
+    if offer.process == own.process {
+        return context.enable_peer_access(&Allocation::at(addresses.start)?.ok_or_else(unmappable)?);
     }
-    Ok(blocks)
+    let mapping = worker.mappings.open(&context, rank, export.id, &export.handle)?;
+    let start = mapping.base + (addresses.start - export.addresses.start);
+    *addresses = start..start + addresses.len();
+    held.push(mapping);
+    Ok(())
 }

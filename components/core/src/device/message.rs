@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use allhands_cuda::Handle;
+use allhands_cuda::{Allocation, Handle};
 use allhands_schedule::CallId;
 use allhands_settings::printable;
 use serde::{Deserialize, Serialize};
@@ -15,44 +16,54 @@ const MAX_REASON_CHARS: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Message {
-    /// From the coordinator: it wants offers, or new ones after RuledOut or for another route than our kernels.
-    Hello { allows_kernels: bool },
+    /// From the coordinator: it wants an offer, unless one is on its way.
+    Hello,
     /// To the coordinator: the sender's input is ready, and stays so until the negotiation ends.
     Offer(Offer),
-    /// From the coordinator to a launcher.
+    /// The same on an agreed route, without Hello.
+    EarlyOffer(Offer),
+    /// To the coordinator: the sender has left after an early offer.
+    Withdraw,
+    /// From the coordinator to each of several launchers.
     Prepare(WorkItem),
-    /// To the coordinator: the launcher can start. With NCCL, it proposes this time in the launch order.
+    /// From the coordinator to the only launcher: Prepare and Go in one.
+    Run(NodeOffers),
+    /// To the coordinator: the launcher can start. It proposes this time in the launch order, or zero.
     Ready { time: u64 },
     /// To the coordinator: the launcher cannot, for a reason that lies in the call or that `is_lasting`.
     Unable { reason: String, is_lasting: bool },
     /// From the coordinator: all are ready for the next round. The time is the latest that any has proposed.
     Go { time: u64 },
     /// To the coordinator: the launcher's share of the round is done.
-    Finished,
-    /// From the coordinator: all rounds of this route are done.
+    Finished { took: Duration, is_last: bool },
+    /// From the coordinator: all rounds are done, so this route is the group's.
     Done(PlainRoute),
     /// From the coordinator: the group is not to try this route again, for this reason.
     RuledOut(PlainRoute, String),
+    /// From the coordinator: it wants new offers that heed those verdicts.
+    OfferAgain,
     /// From the coordinator: nothing has been touched, and the host's plan is to run, for this reason.
     FallBack(String),
     /// From the coordinator: some rank has put the call on the team's route, with this ticket.
     Join(u32),
 }
 
-/// A rank's buffers, and what it can do with them.
+/// A rank's buffers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Offer {
-    pub process: u64,
-    pub gpu: u64,
-    /// Its GPU as NCCL tells them apart, if NCCL may serve the call.
-    pub nccl_gpu: Option<u64>,
-    pub may_fuse: bool,
-    /// Whether it has posted on a stream, and is waiting to set up a route.
+    /// The call's route, unless the buffers do not suit it.
+    pub route: Option<PlainRoute>,
+    /// Whether it has posted on a stream, and is waiting to set up the route for those.
     pub wants_route: bool,
+    pub process: u64,
+    /// As that route tells GPUs apart.
+    pub gpu: u64,
     /// See [`allhands_cuda::Exports::epoch`].
     pub epoch: u64,
     pub blocks: Blocks,
     pub exports: Vec<Export>,
+    /// Whether the only export is the rank's [window](super::plain_window), and not what holds its blocks.
+    pub has_window: bool,
 }
 
 /// An allocation that another process can map.
@@ -64,13 +75,20 @@ pub(super) struct Export {
     pub handle: Handle,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct NodeOffers {
+    pub offers: Arc<[Offer]>,
+    /// Set if some buffers go through windows: the bytes of each block that are done at a time.
+    pub slice_len: Option<usize>,
+}
+
 /// What one launcher is to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum WorkItem {
-    /// Launch this GPU's share of the moves among all these offers.
-    Fused(Arc<[Offer]>),
-    /// Take part in the hierarchy. These are the offers of the rank's node.
-    Hierarchy(Arc<[Offer]>),
+    /// Launch this GPU's share of the moves among all members.
+    Fused(NodeOffers),
+    /// Take part in the hierarchy, with these ranks of its own node.
+    Hierarchy(NodeOffers),
     /// Make the call on the communicator with this id.
     Nccl(#[serde(with = "serde_bytes")] [u8; 128]),
     /// Set up the team's route for streams. The negotiation ends with Go.
@@ -79,7 +97,10 @@ pub(super) enum WorkItem {
 
 impl Message {
     pub fn is_for_coordinator(&self) -> bool {
-        matches!(self, Self::Offer(_) | Self::Ready { .. } | Self::Unable { .. } | Self::Finished)
+        matches!(
+            self,
+            Self::Offer(_) | Self::EarlyOffer(_) | Self::Ready { .. } | Self::Unable { .. } | Self::Finished { .. }
+        )
     }
 
     pub fn encode(&self, call: CallId) -> Vec<u8> {
@@ -99,29 +120,34 @@ impl Message {
 
     fn is_valid(&self) -> bool {
         match self {
-            Self::Offer(offer) => offer.is_valid(),
-            Self::Prepare(WorkItem::Fused(offers) | WorkItem::Hierarchy(offers)) => offers.iter().all(Offer::is_valid),
+            Self::Offer(offer) | Self::EarlyOffer(offer) => offer.is_valid(),
+            Self::Run(work) | Self::Prepare(WorkItem::Fused(work) | WorkItem::Hierarchy(work)) => {
+                work.slice_len != Some(0) && work.offers.iter().all(Offer::is_valid)
+            }
             _ => true,
         }
     }
 }
 
+impl Export {
+    pub fn new(allocation: &Allocation, handle: Handle) -> Self {
+        Self { id: allocation.id, addresses: allocation.base..allocation.base + allocation.len, handle }
+    }
+}
+
 impl Offer {
-    pub fn has(&self, route: PlainRoute) -> bool {
-        match route {
-            PlainRoute::Kernels => self.may_fuse,
-            PlainRoute::Nccl => self.nccl_gpu.is_some(),
-        }
+    pub fn window(&self) -> Option<Range<usize>> {
+        self.exports.first().filter(|_| self.has_window).map(|export| export.addresses.clone())
+    }
+
+    /// Whether the two ranks' kernels reach each other's blocks as they are.
+    pub fn has_addresses_of(&self, other: &Self) -> bool {
+        self.process == other.process && self.gpu == other.gpu
     }
 
     /// The export that holds a block.
     pub fn export_of(&self, block: &Range<usize>) -> Option<&Export> {
         self.exports.iter().find(|export| export.addresses.start <= block.start && block.end <= export.addresses.end)
-    }
-
-    /// Whether another GPU or process can reach all its blocks.
-    pub fn is_exported(&self) -> bool {
-        self.blocks.iter().all(|block| block.is_empty() || self.export_of(block).is_some())
     }
 
     fn is_valid(&self) -> bool {
@@ -139,14 +165,18 @@ mod tests {
     fn offer() -> Offer {
         let exports = vec![Export { id: 7, addresses: 16..64, handle: [9; 64] }];
         let blocks = Blocks { inputs: vec![16..32, 0..0], outputs: vec![32..48, 48..64] };
-        Offer { process: 1, gpu: 2, nccl_gpu: Some(0), may_fuse: true, epoch: 3, blocks, exports, ..Offer::default() }
+        Offer { route: Some(PlainRoute::Kernels), process: 1, gpu: 2, epoch: 3, blocks, exports, ..Offer::default() }
+    }
+
+    fn work(offers: &[Offer]) -> NodeOffers {
+        NodeOffers { offers: offers.into(), slice_len: Some(512) }
     }
 
     #[test]
     fn messages_survive_the_wire_and_short_ones_are_refused() {
         let messages = [
             Message::Offer(offer()),
-            Message::Prepare(WorkItem::Fused([offer(), Offer::default()].into())),
+            Message::Prepare(WorkItem::Fused(work(&[offer(), Offer::default()]))),
             Message::Prepare(WorkItem::Nccl([5; 128])),
             Message::FallBack("why".into()),
         ];
@@ -158,13 +188,15 @@ mod tests {
     }
 
     #[test]
-    fn reversed_ranges_are_refused() {
+    fn reversed_ranges_and_empty_slices_are_refused() {
         let mut reversed = offer();
         reversed.blocks.outputs[1].end = 47;
         let messages = [
             Message::Offer(reversed.clone()),
-            Message::Prepare(WorkItem::Fused([reversed.clone()].into())),
-            Message::Prepare(WorkItem::Hierarchy([reversed].into())),
+            Message::Run(work(&[reversed.clone()])),
+            Message::Prepare(WorkItem::Fused(work(&[reversed.clone()]))),
+            Message::Prepare(WorkItem::Hierarchy(work(&[reversed]))),
+            Message::Prepare(WorkItem::Fused(NodeOffers { slice_len: Some(0), ..work(&[offer()]) })),
         ];
         for message in messages {
             assert_eq!(Message::decode(&message.encode(CALL)), None);

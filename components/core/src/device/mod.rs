@@ -4,14 +4,14 @@
 //! or as copies around the host's plan, and the request only follows what is [`enqueued`].
 //!
 //! A plain post can always run the host's plan by [`staging`], so its peers need not know that it has device buffers.
-//! But first it tries a [`negotiation`]: if all ranks turn out to have those, a few launches do the work.
+//! But first it tries its group's route: if a [`negotiation`] finds that all ranks have those, a few launches do the work.
 //!
 //! | Lives as long as | Modules |
 //! |---|---|
-//! | The context | [`state`], which holds the [`routes`] with their [`monitor`], the verdicts on the [`plain_routes`], the [`channel`], the [`communicators`] with their [`launch_order`], and the [`launcher`] choices |
+//! | The context | [`state`], which holds the [`routes`] with their [`monitor`], the verdicts on the [`plain_routes`], the [`channel`], the [`communicators`] and the [`plain_window`] with their [`launch_order`], and the [`launcher`] choices |
 //! | A request | [`run`], the entry point, and its [`call`] |
 //! | A post on a stream | [`stream_post`], [`handoff`], [`enqueued`], [`host_steps`], [`image`] |
-//! | A plain post | [`placement`] and [`private_context`]; [`negotiation`], with its [`coordinator`], [`participant`] and [`work`], which is [`fused`] launches and a [`shard_exchange`]; [`staging`] |
+//! | A plain post | [`placement`] and [`private_context`]; [`negotiation`], with its [`coordinator`], [`participant`], [`offer`] and [`work`], which is [`fused`] launches and a [`shard_exchange`]; [`staging`] |
 
 mod ability;
 mod blocks;
@@ -35,9 +35,11 @@ mod message;
 mod monitor;
 mod moves;
 mod negotiation;
+mod offer;
 mod participant;
 mod placement;
 mod plain_routes;
+mod plain_window;
 mod pools;
 mod private_context;
 mod rail;

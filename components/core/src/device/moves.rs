@@ -7,7 +7,7 @@ use std::ops::Range;
 use allhands_cl::{BlockId, FusedStep, plan_fused};
 use allhands_cuda::Move;
 use allhands_schedule::Collective;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::blocks::Blocks;
 
@@ -36,11 +36,54 @@ pub(super) fn of(
     own_gpu: u64,
 ) -> Result<Vec<Move>, LengthMismatch> {
     let mut list = List { blocks, gpus, own_gpu, moves: Vec::new() };
-    let is_in_place = |id| !list.input(id).is_empty() && list.input(id) == list.output(id);
-    for step in plan_fused(collective, root, blocks.len(), is_in_place) {
+    for step in steps(collective, root, blocks) {
         list.add(step)?;
     }
     Ok(list.moves)
+}
+
+/// The copies that fill a member's `slots` from its blocks before those moves, and the copies back after them.
+pub(super) fn copies(
+    collective: Collective,
+    root: usize,
+    blocks: &[Blocks],
+    member: usize,
+    slots: &Blocks,
+) -> [Vec<Move>; 2] {
+    let copy = |from: &Range<usize>, to: &Range<usize>| Move {
+        inputs: smallvec![from.start],
+        outputs: smallvec![to.start],
+        bytes: from.len(),
+    };
+    let own = &blocks[member];
+    let mut copies_in = Vec::new();
+    let mut copies_out = Vec::new();
+    for FusedStep { inputs, outputs } in steps(collective, root, blocks) {
+        for id in inputs.iter().filter(|id| id.member == member && !input(blocks, **id).is_empty()) {
+            copies_in.push(copy(&own.inputs[id.number], &slots.inputs[id.number]));
+        }
+        for id in outputs.iter().filter(|id| id.member == member && !output(blocks, **id).is_empty()) {
+            let is_copy_onto_itself =
+                matches!(inputs[..], [only] if only.member == member && input(blocks, only) == output(blocks, *id));
+            if !is_copy_onto_itself {
+                copies_out.push(copy(&slots.outputs[id.number], &own.outputs[id.number]));
+            }
+        }
+    }
+    [copies_in, copies_out]
+}
+
+fn steps(collective: Collective, root: usize, blocks: &[Blocks]) -> Vec<FusedStep> {
+    let is_in_place = |id| !input(blocks, id).is_empty() && input(blocks, id) == output(blocks, id);
+    plan_fused(collective, root, blocks.len(), is_in_place)
+}
+
+fn input(blocks: &[Blocks], id: BlockId) -> Range<usize> {
+    blocks[id.member].inputs.get(id.number).cloned().unwrap_or_default()
+}
+
+fn output(blocks: &[Blocks], id: BlockId) -> Range<usize> {
+    blocks[id.member].outputs.get(id.number).cloned().unwrap_or_default()
 }
 
 /// The part of a move that falls to one of several launchers, if any does.
@@ -64,7 +107,7 @@ impl List<'_> {
     /// Adds this GPU's share of a step, unless that would do nothing.
     fn add(&mut self, FusedStep { inputs, outputs }: FusedStep) -> Result<(), LengthMismatch> {
         let first = inputs[0];
-        let bytes = self.input(first).len();
+        let bytes = input(self.blocks, first).len();
         let start_of = |id: BlockId, addresses: Range<usize>| {
             if addresses.len() != bytes {
                 return Err(LengthMismatch { first: first.member, second: id.member });
@@ -73,11 +116,11 @@ impl List<'_> {
         };
         let mut new = Move { bytes, ..Move::default() };
         for id in inputs {
-            new.inputs.push(start_of(id, self.input(id))?);
+            new.inputs.push(start_of(id, input(self.blocks, id))?);
         }
         let mut destinations = SmallVec::<[u64; 16]>::new();
         for id in outputs {
-            let start = start_of(id, self.output(id))?;
+            let start = start_of(id, output(self.blocks, id))?;
             let is_copy_onto_itself = new.inputs[..] == [start];
             if !is_copy_onto_itself {
                 new.outputs.push(start);
@@ -90,14 +133,6 @@ impl List<'_> {
             self.moves.extend(share_of(new, share, destinations.len()));
         }
         Ok(())
-    }
-
-    fn input(&self, id: BlockId) -> Range<usize> {
-        self.blocks[id.member].inputs.get(id.number).cloned().unwrap_or_default()
-    }
-
-    fn output(&self, id: BlockId) -> Range<usize> {
-        self.blocks[id.member].outputs.get(id.number).cloned().unwrap_or_default()
     }
 }
 

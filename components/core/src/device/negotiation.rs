@@ -1,4 +1,4 @@
-//! How the ranks of one plain post find out that all have buffers on GPUs, and see a fast route through.
+//! How the ranks of one plain post bring their buffers together on their route, and see the work through.
 //!
 //! Every rank is a participant, and the team's first is the coordinator too. The run calls `open`, and then `advance`
 //! until the outcome is neither `Blocked` nor `Moved`.
@@ -8,8 +8,11 @@
 //! participant:         Offer           Ready      Finished           the middle four only with launchers
 //! ```
 //!
-//! A hierarchy has three rounds of Go and Finished. For NCCL, Ready and Go also give the call its place in the
-//! [launch order](super::launch_order). If a route fails before Go, a second Hello asks for offers without it.
+//! A launcher that is alone gets Run in place of Prepare and Go. A hierarchy, and a call through windows, have several
+//! rounds of Go and Finished. Ready and Go also give a call its place in the [launch order](super::launch_order).
+//!
+//! The group's first call on a route agrees on it. If the route fails before Go, OfferAgain asks for offers without it.
+//! Otherwise Done confirms it, and most later calls skip Hello. If the coordinator launches, they are Offer and Done.
 //!
 //! Two other ends lead to the team's route for streams. If all ranks are in a first post on a stream, they set it up
 //! after Go. Once there is one, a rank that posts on a stream does not negotiate, and the others join it when they
@@ -25,6 +28,8 @@ use super::call_context::CallContext;
 use super::channel::Envelope;
 use super::coordinator::{Coordinator, Ranks};
 use super::error::PostError;
+use super::launch_order::Place;
+use super::message::Message;
 use super::participant::Participant;
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
@@ -42,6 +47,7 @@ pub(super) enum Outcome {
 pub(super) struct Negotiation {
     coordinator: Option<Coordinator>,
     participant: Participant,
+    has_offered_early: bool,
     status_query: StatusQuery,
     /// The id of the record of the post.
     record: u64,
@@ -51,7 +57,9 @@ impl Negotiation {
     pub fn open(cx: &mut CallContext, record: u64) -> Self {
         cx.state.channel.open(cx.id.name);
         let coordinator = (cx.prepared.layout.me == 0).then(|| Coordinator::open(cx));
-        Self { coordinator, participant: Participant::default(), status_query: StatusQuery::default(), record }
+        let participant = Participant::open(cx);
+        let has_offered_early = participant.has_offered();
+        Self { coordinator, participant, has_offered_early, status_query: StatusQuery::default(), record }
     }
 
     pub fn advance(
@@ -104,6 +112,9 @@ impl Negotiation {
             let expects_absence = awaited.iter().any(|peer| cx.state.absent_peers.contains(peer));
             self.status_query.ask_if_due(&cx.state.control, (cx.team.key, self.record), &awaited, expects_absence);
         }
+        if matches!(self.participant, Participant::Left(_) | Participant::Joining(_)) && self.has_offered_early {
+            cx.send(cx.coordinator(), Message::Withdraw);
+        }
         cx.state.channel.flush(transport, peers)?;
         let has_sent_all = || !peers.iter().any(|peer| cx.state.channel.has_unsent(*peer));
         Ok(match &mut self.participant {
@@ -126,12 +137,13 @@ impl Negotiation {
         self.coordinator.as_ref().map_or(members[..1].to_vec(), |coordinator| coordinator.pending(members))
     }
 
-    /// On return, no kernel that this rank has launched is still running.
-    pub fn abandon(self, state: &mut DeviceState) {
+    /// On return, no kernel that this rank has launched is still running. A peer's may be, so the place that
+    /// this gives must be kept until the peers have left.
+    pub fn abandon(self, state: &mut DeviceState) -> Option<Place> {
         if let Some(coordinator) = self.coordinator {
             coordinator.abandon(state);
         }
-        self.participant.abandon(state);
+        self.participant.abandon(state)
     }
 
     fn awaited(&self, cx: &CallContext) -> Ranks {

@@ -9,8 +9,9 @@ use allhands_schedule::Fault;
 use super::call_context::CallContext;
 use super::error::PostError;
 use super::handoff::Agreement;
-use super::identity::{self, PROCESS};
-use super::message::{Export, Message, Offer, WorkItem};
+use super::launch_order::Place;
+use super::message::{Message, WorkItem};
+use super::offer::offer;
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
 use super::work::PreparedWork;
@@ -20,6 +21,8 @@ pub(super) enum Participant {
     #[default]
     /// For Hello.
     Waiting,
+    /// On an agreed route, where the coordinator may have yet to post the call.
+    OfferedEarly,
     Offered,
     Preparing(PreparedWork),
     Ready(PreparedWork),
@@ -36,29 +39,37 @@ pub(super) enum Participant {
 }
 
 impl Participant {
+    pub fn open(cx: &mut CallContext) -> Self {
+        if cx.is_on_agreed_route() && !cx.state.absent_peers.contains(&cx.coordinator()) {
+            let offer = offer(cx);
+            cx.send(cx.coordinator(), Message::EarlyOffer(offer));
+            return Self::OfferedEarly;
+        }
+        Self::Waiting
+    }
+
     pub fn on_message(&mut self, cx: &mut CallContext, message: Message) -> Result<(), PostError> {
+        if matches!(self, Self::OfferedEarly) {
+            *self = Self::Offered;
+        }
         *self = match (std::mem::take(self), message) {
-            (
-                Self::Waiting | Self::Offered | Self::Preparing(_) | Self::Ready(_),
-                Message::Hello { allows_kernels },
-            ) => {
-                let offer = offer(cx, allows_kernels);
+            (Self::Waiting, Message::Hello)
+            | (Self::Offered | Self::Preparing(_) | Self::Ready(_), Message::OfferAgain) => {
+                let offer = offer(cx);
                 cx.send(cx.coordinator(), Message::Offer(offer));
                 Self::Offered
             }
+            (Self::Offered, Message::Hello) => Self::Offered,
             (Self::Offered, Message::Prepare(WorkItem::Route)) => Self::commit(cx),
             (Self::Committed, Message::Go { .. }) => Self::Agreed,
             (Self::Offered, Message::Join(ticket)) => Self::Joining(Ticket(ticket)),
-            (Self::Offered, Message::Prepare(item)) => match PreparedWork::prepare(cx, item) {
-                Ok(work) => Self::Preparing(work),
-                Err(PostError::Device(error)) => Self::decline(cx, &error),
-                Err(fault) => return Err(fault),
-            },
-            (Self::Ready(mut work) | Self::Finished(mut work), Message::Go { time }) if !work.is_done() => {
-                work.agree_on_time(time);
-                Self::Working(work)
+            (Self::Offered, Message::Prepare(item)) => Self::prepare(cx, item, Self::Preparing)?,
+            (Self::Offered, Message::Run(offers)) => {
+                Self::prepare(cx, WorkItem::Fused(offers), |work| Self::go(work, 0))?
             }
+            (Self::Ready(work) | Self::Finished(work), Message::Go { time }) if !work.is_done() => Self::go(work, time),
             (Self::Offered | Self::Finished(_), Message::Done(route)) => {
+                cx.state.verdicts.confirm(&cx.prepared.layout, route);
                 cx.state.usage.count_plain(route, cx.prepared.uses_network);
                 Self::Done
             }
@@ -90,7 +101,10 @@ impl Participant {
                 }
             },
             Self::Working(work) => match work.advance(cx)? {
-                true => (Message::Finished, Self::Finished(std::mem::take(work))),
+                true => {
+                    let finished = Message::Finished { took: work.time_in_round(), is_last: work.is_done() };
+                    (finished, Self::Finished(std::mem::take(work)))
+                }
                 false => return Ok(false),
             },
             _ => return Ok(false),
@@ -108,13 +122,14 @@ impl Participant {
         query: &StatusQuery,
     ) -> Result<(), Fault> {
         let coordinator = cx.coordinator();
-        if let (Self::Waiting | Self::Offered, PeerStatus::OnRoute(ticket)) = (&self, status) {
+        if let (Self::Waiting | Self::OfferedEarly | Self::Offered, PeerStatus::OnRoute(ticket)) = (&self, status) {
             cx.state.absent_peers.insert(coordinator);
             *self = Self::Joining(ticket);
         }
         let leaves = match self {
             Self::Waiting => query.gives_up_on(status, cx.patience),
             _ if status == PeerStatus::Gone => return Err(Fault::Lost(coordinator)),
+            Self::OfferedEarly => matches!(status, PeerStatus::Absent | PeerStatus::OnHost),
             Self::Offered | Self::Committed | Self::Preparing(_) | Self::Ready(_) => {
                 matches!(status, PeerStatus::Absent | PeerStatus::OnHost | PeerStatus::Unaware)
             }
@@ -129,13 +144,26 @@ impl Participant {
 
     /// Whether a launcher may be using its buffers.
     pub fn has_offered(&self) -> bool {
-        matches!(self, Self::Offered | Self::Preparing(_) | Self::Ready(_) | Self::Working(_) | Self::Finished(_))
+        !matches!(self, Self::Waiting | Self::Done | Self::Committed | Self::Agreed | Self::Joining(_) | Self::Left(_))
     }
 
-    pub fn abandon(self, state: &mut DeviceState) {
-        if let Self::Working(work) = self {
-            work.abandon(state);
+    /// See [`PreparedWork::abandon`].
+    pub fn abandon(self, state: &mut DeviceState) -> Option<Place> {
+        let (Self::Working(work) | Self::Finished(work)) = self else { return None };
+        work.abandon(state)
+    }
+
+    fn prepare(cx: &mut CallContext, item: WorkItem, next: fn(PreparedWork) -> Self) -> Result<Self, PostError> {
+        match PreparedWork::prepare(cx, item) {
+            Ok(work) => Ok(next(work)),
+            Err(PostError::Device(error)) => Ok(Self::decline(cx, &error)),
+            Err(fault) => Err(fault),
         }
+    }
+
+    fn go(mut work: PreparedWork, time: u64) -> Self {
+        work.begin_round(time);
+        Self::Working(work)
     }
 
     fn commit(cx: &mut CallContext) -> Self {
@@ -151,44 +179,5 @@ impl Participant {
         let is_lasting = matches!(error, Error::Unavailable(_) | Error::Failed(_));
         cx.send(cx.coordinator(), Message::Unable { reason, is_lasting });
         Self::Offered
-    }
-}
-
-fn offer(cx: &mut CallContext, allows_kernels: bool) -> Offer {
-    let CallContext { call, placement: Some(placement), .. } = *cx else {
-        let wants_route = cx.handoff.is_some_and(|handoff| handoff.agreement() == Agreement::Open);
-        return Offer { wants_route, ..Offer::default() };
-    };
-    let mut routes = call.routes;
-    if !allows_kernels {
-        routes.kernel = None;
-        routes.nccl = routes.nccl.filter(|_| !cx.avoids_callers_context());
-    }
-    let routes = cx.state.verdicts.filter(&cx.prepared.layout, routes);
-    let context = cx.state.workers[placement.caller_worker].context();
-    let blocks = call.blocks(Some(cx.prepared));
-    let mut exports = Vec::new();
-    for allocation in &placement.allocations {
-        if routes.kernel.is_some()
-            && allocation.is_exportable
-            && let Ok(handle) = cx.state.exports.handle(context, allocation)
-        {
-            let addresses = allocation.base..allocation.base + allocation.len;
-            exports.push(Export { id: allocation.id, addresses, handle });
-        }
-    }
-    let kernel_alignment = routes.kernel.map_or(1, |kernel| kernel.element_bytes);
-    let nccl_alignment = routes.nccl.map_or(1, |function| function.element_bytes);
-    let is_aligned = blocks.iter().all(|block| block.start.is_multiple_of(kernel_alignment.max(nccl_alignment)));
-    let is_usable = is_aligned && !placement.has_host_blocks;
-    Offer {
-        process: *PROCESS,
-        gpu: identity::gpu(context),
-        nccl_gpu: (is_usable && routes.nccl.is_some()).then(|| identity::gpu_for_nccl(context)),
-        may_fuse: is_usable && routes.kernel.is_some(),
-        wants_route: false,
-        epoch: cx.state.exports.epoch(),
-        blocks: blocks.clone(),
-        exports,
     }
 }

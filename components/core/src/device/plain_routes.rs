@@ -1,9 +1,7 @@
 //! The fast routes of plain posts, and what each group of ranks has agreed about them.
 //!
-//! The coordinator rules out a route that cannot work for the group, and tells all members. That stands for the life of
-//! the context, and a call that has no route left is staged without a negotiation.
-
-use std::collections::hash_map::Entry;
+//! Each rank finds a call's route by itself, from the scores and the group's verdicts. The first call on a route either
+//! confirms it on all members, or has the coordinator rule it out. A call that has no route left is staged at once.
 
 use allhands_cl::Aliasing;
 use allhands_cuda::nccl::{self, Function};
@@ -43,7 +41,7 @@ impl PlainRoute {
     }
 }
 
-/// How each route would serve a call, if it can. Ranks may differ in this; a negotiation then falls back.
+/// How each route would serve a call, if it can. Ranks may differ in this; the first call then finds that out.
 #[derive(Clone, Copy, Default)]
 pub(super) struct FastRoutes {
     pub kernel: Option<Kernel>,
@@ -74,8 +72,12 @@ impl FastRoutes {
         }
     }
 
-    pub fn is_any(self) -> bool {
-        self.kernel.is_some() || self.nccl.is_some()
+    /// What the blocks' addresses must be a multiple of.
+    pub fn alignment(self, route: PlainRoute) -> usize {
+        match route {
+            PlainRoute::Kernels => self.kernel.map_or(1, |kernel| kernel.element_bytes),
+            PlainRoute::Nccl => self.nccl.map_or(1, |function| function.element_bytes),
+        }
     }
 }
 
@@ -89,25 +91,33 @@ enum Verdict {
 pub(super) struct Verdicts(HashMap<(u64, PlainRoute), Verdict>);
 
 impl Verdicts {
-    /// What a post is to offer. NCCL is not loaded for a call that would not take it.
-    pub fn filter(&self, layout: &Layout, routes: FastRoutes) -> FastRoutes {
+    /// A call's route, whatever its buffers. NCCL is not loaded for a call that would not take it.
+    pub fn route_for(&self, layout: &Layout, routes: FastRoutes) -> Option<PlainRoute> {
         let is_open = |route| self.reason_against(layout, route).is_none();
-        let kernel = routes.kernel.filter(|_| is_open(PlainRoute::Kernels));
-        let wants_nccl = routes.prefers_nccl || kernel.is_none();
-        let nccl = routes.nccl.filter(|_| wants_nccl && is_open(PlainRoute::Nccl) && nccl::version().is_ok());
-        FastRoutes { kernel, nccl, ..routes }
+        let has_kernels = routes.kernel.is_some() && is_open(PlainRoute::Kernels);
+        let wants_nccl = routes.nccl.is_some() && (routes.prefers_nccl || !has_kernels);
+        if wants_nccl && is_open(PlainRoute::Nccl) && nccl::version().is_ok() {
+            return Some(PlainRoute::Nccl);
+        }
+        has_kernels.then_some(PlainRoute::Kernels)
     }
 
-    /// Once our kernels have reached all buffers, a later failure concerns only its call.
-    pub fn confirm_kernels(&mut self, layout: &Layout) {
-        self.0.entry((layout.id, PlainRoute::Kernels)).or_insert(Verdict::Works);
+    /// For a route that has served a call.
+    pub fn confirm(&mut self, layout: &Layout, route: PlainRoute) {
+        self.0.entry((layout.id, route)).or_insert(Verdict::Works);
     }
 
-    /// Says whether that is news. An earlier verdict stands.
+    pub fn is_confirmed(&self, layout: &Layout, route: PlainRoute) -> bool {
+        matches!(self.0.get(&(layout.id, route)), Some(Verdict::Works))
+    }
+
+    /// Says whether that is news. The first reason stands.
     pub fn rule_out(&mut self, layout: &Layout, route: PlainRoute, reason: &str) -> bool {
-        let Entry::Vacant(none) = self.0.entry((layout.id, route)) else { return false };
-        none.insert(Verdict::RuledOut(reason.to_owned()));
-        true
+        let is_news = self.reason_against(layout, route).is_none();
+        if is_news {
+            self.0.insert((layout.id, route), Verdict::RuledOut(reason.to_owned()));
+        }
+        is_news
     }
 
     pub fn reason_against(&self, layout: &Layout, route: PlainRoute) -> Option<&str> {

@@ -18,9 +18,10 @@ use super::call_context::CallContext;
 use super::enqueued::Enqueued;
 use super::error::PostError;
 use super::handoff::{Agreement, Handoff};
+use super::launch_order::Place;
 use super::negotiation::{Negotiation, Outcome};
 use super::placement::BufferPlacement;
-use super::plain_routes::{FastRoutes, PlainRoute};
+use super::plain_routes::PlainRoute;
 use super::route::{Route, RouteCall, UndecidedPost, Way};
 use super::staging::Staging;
 use super::state::{DeviceState, SharedDeviceState};
@@ -46,8 +47,11 @@ enum Phase {
     /// The buffers are the host's, and so is the plan.
     OnHost,
     Staging(Box<Staging>),
-    /// The post has failed, and a peer may still be running a kernel on its buffers.
-    Leaving(Box<Departures>),
+    /// The post has failed, and a peer may still be running a kernel on its buffers or its window.
+    Leaving {
+        departures: Box<Departures>,
+        _place: Option<Place>,
+    },
 }
 
 /// What a run knows about the current post.
@@ -98,10 +102,16 @@ impl DeviceRun {
     }
 
     pub fn describe(&self, prepared: &Prepared) -> OnDevice {
-        let FastRoutes { kernel, nccl, .. } = self.state.lock().verdicts.filter(&prepared.layout, self.call.routes);
-        let by_kernels = (PlainRoute::Kernels.transport(), if prepared.uses_network { "split_rail" } else { "fused" });
-        let route = nccl.map(|_| (PlainRoute::Nccl.transport(), "nccl")).or(kernel.map(|_| by_kernels));
-        OnDevice { memory: self.call.starts.map(memory_of), route }
+        let algorithm_of = |route| match route {
+            PlainRoute::Nccl => "nccl",
+            PlainRoute::Kernels if prepared.uses_network => "split_rail",
+            PlainRoute::Kernels => "fused",
+        };
+        let route = self.state.lock().verdicts.route_for(&prepared.layout, self.call.routes);
+        OnDevice {
+            memory: self.call.starts.map(memory_of),
+            route: route.map(|route| (route.transport(), algorithm_of(route))),
+        }
     }
 
     /// The context of its buffers, if they are on a GPU.
@@ -227,7 +237,7 @@ impl DeviceRun {
             Phase::Negotiation(negotiation) => (!negotiation.is_exchanging()).then(|| negotiation.pending(members)),
             Phase::Enqueued(enqueued) if !enqueued.remainder.host.is_running() => Some(enqueued.awaited()),
             Phase::Enqueued(_) | Phase::OnHost | Phase::Staging(_) => None,
-            Phase::Idle | Phase::Posted(_) | Phase::AwaitingThread | Phase::Joining(_) | Phase::Leaving(_) => {
+            Phase::Idle | Phase::Posted(_) | Phase::AwaitingThread | Phase::Joining(_) | Phase::Leaving { .. } => {
                 Some(Vec::new())
             }
         }
@@ -257,10 +267,11 @@ impl DeviceRun {
             (Phase::Negotiation(negotiation), Some(prepared)) => {
                 let may_be_in_use =
                     current.may_be_fast && self.call.routes.kernel.is_some() && negotiation.has_offered();
-                negotiation.abandon(state);
+                let place = negotiation.abandon(state);
                 let may_use = |rank: &Rank| may_be_in_use && *rank != state.job.rank && !state.job.is_remote(*rank);
                 let peers = prepared.layout.members().iter().copied().filter(may_use);
-                Phase::Leaving(Box::new(Departures::new((self.team.key, current.post.record.id), peers.collect())))
+                let departures = Box::new(Departures::new((self.team.key, current.post.record.id), peers.collect()));
+                Phase::Leaving { departures, _place: place }
             }
             (Phase::Staging(_), _) => Phase::Idle,
             (phase, _) => phase,
@@ -268,7 +279,7 @@ impl DeviceRun {
         current.registration = None;
         let is_drained = match &mut self.phase {
             Phase::Enqueued(enqueued) => enqueued.drain(),
-            Phase::Leaving(departures) => departures.are_complete(&state.control),
+            Phase::Leaving { departures, .. } => departures.are_complete(&state.control),
             _ => true,
         };
         if is_drained {
@@ -345,7 +356,7 @@ impl DeviceRun {
                 state.usage.staged += u64::from(progress == Progress::Finished);
                 return Ok(progress);
             }
-            Phase::Idle | Phase::Leaving(_) => return Ok(Progress::Blocked),
+            Phase::Idle | Phase::Leaving { .. } => return Ok(Progress::Blocked),
         };
         Ok(Progress::Moved)
     }
@@ -385,7 +396,7 @@ impl DeviceRun {
         current.patience.has_route = current.route.is_some();
         current.placement = BufferPlacement::find(state, self.call.blocks(post.prepared.as_deref()), post.id.name)?;
         if let (Some(prepared), Some(_)) = (&post.prepared, &current.placement) {
-            current.may_be_fast = state.verdicts.filter(&prepared.layout, self.call.routes).is_any();
+            current.may_be_fast = state.verdicts.route_for(&prepared.layout, self.call.routes).is_some();
         }
         current.registration = registration.filter(|_| current.may_be_fast || current.route.is_some());
         if let (Some(registration), Some(_)) = (&current.registration, &current.route) {
@@ -451,6 +462,7 @@ impl Current {
             team,
             prepared: self.prepared(),
             id: post.id,
+            is_tagged: post.channel != 0,
             call,
             placement,
             handoff,

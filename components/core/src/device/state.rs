@@ -15,6 +15,7 @@ use super::communicators::CommunicatorTable;
 use super::launch_order::LaunchOrder;
 use super::launcher::LauncherChoice;
 use super::plain_routes::{PlainRoute, Verdicts};
+use super::plain_window::PlainWindows;
 use super::pools::Pools;
 use super::private_context::{self, PendingWorker};
 use super::route::Way;
@@ -109,6 +110,7 @@ pub(super) struct DeviceState {
     /// By GPU.
     pending_workers: HashMap<usize, PendingWorker>,
     pub exports: Exports,
+    pub plain_windows: PlainWindows,
     pub pools: Pools,
     /// The posts on streams.
     pub stream_posts: PostCount,
@@ -235,7 +237,8 @@ impl SharedDeviceState {
             launcher_choices: HashMap::default(),
             workers: Vec::new(),
             pending_workers: HashMap::default(),
-            exports: Exports::default(),
+            exports: Exports::new(job.settings.cuda_mapped),
+            plain_windows: PlainWindows::default(),
             routes: Routes::default(),
             pools: Pools::default(),
             stream_posts: PostCount::default(),
@@ -282,7 +285,8 @@ impl SharedDeviceState {
         let pinned_bytes =
             state.workers.iter().map(Worker::pinned_bytes).sum::<usize>() + state.pools.host_copies.bytes();
         let mapped_allocations = state.workers.iter().map(|worker| worker.mappings.count()).sum();
-        DeviceUsage { pinned_bytes, mapped_allocations, window_bytes: state.routes.window_bytes(), ..state.usage }
+        let window_bytes = state.routes.window_bytes() + state.plain_windows.bytes();
+        DeviceUsage { pinned_bytes, mapped_allocations, window_bytes, ..state.usage }
     }
 
     pub fn trim(&self) {
@@ -290,5 +294,8 @@ impl SharedDeviceState {
         state.workers.iter_mut().for_each(Worker::trim);
         state.pools.host_copies.trim();
         state.routes.take_unused();
+        if state.plain_windows.trim() {
+            state.exports.end_epoch();
+        }
     }
 }
