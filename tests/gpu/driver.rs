@@ -105,8 +105,9 @@ impl Stream {
     }
 
     pub fn free(&self, memory: *mut i32) {
+        // The driver does not wait for the work on pool memory.
+        self.synchronize();
         cu!(cuMemFree_v2(memory as u64));
-        cu!(cuStreamSynchronize(self.raw));
     }
 
     /// Captures what `work` puts on the stream, in the mode in which other threads' calls can ruin the capture.

@@ -4,6 +4,7 @@
 //! Cases on several nodes run over TCP and, if UCX can be loaded, over that too; `ALLHANDS_UCX_LIBRARY` names a copy.
 //! Arguments pick the cases whose names contain them.
 
+mod agreed_route;
 mod arithmetic;
 mod collectives;
 #[path = "../harness/collector.rs"]
@@ -155,18 +156,23 @@ const CASES: &[Case] = &[
     case("hierarchy_verdict", "2+2", || plain_routes::all_ranks_learn_a_verdict(&Rank::join())).over_tcp(),
     case("hierarchy_dead_coordinator", "2+2", || plain_routes::hierarchy_loses_a_rank(0)).over_tcp(),
     case("hierarchy_dead_participant", "2+2", || plain_routes::hierarchy_loses_a_rank(3)).over_tcp(),
-    case("agreed_one_offer", "3", || Rank::run(plain_routes::agreed_route_takes_one_offer)).with(&[NO_THREAD]),
-    case("agreed_host_buffers", "3", || Rank::run(plain_routes::agreed_route_meets_host_buffers)),
-    case("agreed_root", "2", || Rank::run(plain_routes::agreed_route_lets_a_root_go)),
+    case("agreed_one_offer", "3", || Rank::run(agreed_route::takes_one_offer)).with(&[NO_THREAD]),
+    case("agreed_host_buffers", "3", || Rank::run(agreed_route::meets_host_buffers)),
+    case("agreed_root", "2", || Rank::run(agreed_route::lets_a_root_go)),
+    case("agreed_forgotten", "2", || Rank::run(agreed_route::survives_a_forgotten_call)),
+    case("agreed_repost", "3", || Rank::run(agreed_route::survives_a_repost)).with(&[NO_THREAD]),
     case("window_2", "2", || Rank::run(plain_windows::fused)).with(&NONE_MAPPED),
     case("window_4", "4", || Rank::run(plain_windows::fused)).with(&NONE_MAPPED),
-    case("window_of_one", "3", || Rank::run(plain_windows::fused)).with(&FIRST_NOT_MAPPED),
+    case("window_of_one", "3", || Rank::run_on(|rank| rank.min(1), plain_windows::fused)).with(&FIRST_NOT_MAPPED),
     case("window_spread", "3", || Rank::run_on(|rank| rank.min(1), plain_windows::fused)).with(&NONE_MAPPED),
     case("window_thread_ranks", "1", || Rank::run_as_threads(3, |rank| rank, plain_windows::fused)).with(&NONE_MAPPED),
     case("window_arithmetic", "2", || Rank::run(arithmetic::matches_the_hosts_bits)).with(&NONE_MAPPED),
     case("window_mixed", "3", || Rank::run(collectives::mixed)).with(&NONE_MAPPED),
     case("window_any_order", "3", || Rank::run(collectives::any_order)).with(&NONE_MAPPED),
-    case("window_turns", "3", || Rank::run(plain_windows::are_used_in_turns)).with(&NONE_MAPPED),
+    case("window_many_calls", "3", || Rank::run(plain_windows::serve_many_calls_at_once)).with(&NONE_MAPPED),
+    case("window_bystander", "3", || Rank::run_on(|rank| rank, plain_windows::hold_up_no_other_call))
+        .with(&[NONE_MAPPED[0], NO_THREAD]),
+    case("window_reuse", "2", || Rank::run(plain_windows::are_used_again)).with(&[NONE_MAPPED[0]]),
     case("window_hierarchy", "2+2", || Rank::run(plain_windows::hierarchy)).with(&NONE_MAPPED),
     case("window_hierarchy_of_one", "3+3", || Rank::run_on(|rank| rank % 3 / 2, plain_windows::hierarchy))
         .with(&FIRST_NOT_MAPPED)
@@ -339,6 +345,8 @@ const FAKE_CASES: &[Case] = &[
         .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
     case("nccl_without_ipc", "2", || Rank::run_on(|rank| rank, plain_routes::nccl_follows_a_failed_mapping))
         .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
+    case("nccl_without_exports", "2", || Rank::run_on(|rank| rank, plain_routes::nccl_follows_a_failed_mapping))
+        .with(&[("FAKE_CUDA_NO_EXPORT", "{rank}")]),
     case("nccl_not_everywhere", "3", || Rank::run_on(|rank| rank, plain_routes::kernels_serve_if_a_rank_lacks_nccl))
         .with(&[("UCC_TL_NCCL_TUNE", "inf"), ("FAKE_NCCL_TOO_OLD", "{rank}")]),
     case("route_no_ipc_or_nccl", "2", || Rank::run(routes::fall_back::<STAGED>)).with(&[("FAKE_CUDA_NO_IPC", "1")]),

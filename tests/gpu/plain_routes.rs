@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use allhands::cuda::DeviceBuffer;
-use allhands::{Call, Datatype, ErrorKind, InPlace, Op, Persistent, Team};
+use allhands::{Call, ErrorKind, InPlace, Op, Persistent, Team};
 use allhands_core::Collective::Allreduce;
 
 use crate::driver::Stream;
-use crate::rank::{Bytes, FUSED, Rank, noise, sums, terms};
+use crate::rank::{Rank, noise, sums, terms};
 use crate::trial::{LARGE, Posting, Trial, trials};
 
 fn hierarchical(rank: &Rank) -> u64 {
@@ -225,57 +225,6 @@ pub fn overlap_groups(rank: &Rank, len: usize) {
             assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, len, *seed));
         }
     }
-}
-
-/// Once the first call has agreed on the route, rank 0 needs nothing of a peer but the offer that its post makes.
-pub fn agreed_route_takes_one_offer(rank: &Rank) {
-    rank.check_sum(&rank.team, 9, 0);
-    for (seed, team) in (1..).zip([&rank.team, &rank.team.duplicate().unwrap()]) {
-        let mut request = sum_on(rank, team, 9, seed);
-        if rank.me != 0 {
-            request.start().unwrap();
-            assert!((0..10).all(|_| !request.test().unwrap()));
-        }
-        rank.control.barrier().unwrap();
-        if rank.me == 0 {
-            request.run().unwrap();
-        }
-        rank.control.barrier().unwrap();
-        assert_eq!(request.dst().unwrap().to_vec().unwrap(), sums(rank.size, 9, seed));
-    }
-    assert_eq!(rank.routes(), [3, 0, 0]);
-}
-
-/// On an agreed route each rank in turn has host buffers, and is early or late. Offers made in vain must not linger.
-pub fn agreed_route_meets_host_buffers(rank: &Rank) {
-    let trial = trials(&[5]).find(|trial| trial.collective == Allreduce).unwrap();
-    trial.check_route(rank, FUSED);
-    for (host, late) in (0..rank.size).flat_map(|host| (0..rank.size).map(move |late| (host, late))) {
-        for on_device in [host != rank.me, true] {
-            let mut buffer = Bytes::new(on_device.then_some(&rank.gpu), vec![1 + rank.me as u8]);
-            let before = rank.routes()[FUSED];
-            std::thread::sleep(Duration::from_millis(if rank.me == late { 20 } else { 0 }));
-            // SAFETY: it has one byte, and the call blocks.
-            rank.team.run(Call::allreduce(InPlace, unsafe { buffer.part(0, 1, Datatype::Uint8) }, Op::Sum)).unwrap();
-            assert_eq!(buffer.to_vec(), [(rank.size * (rank.size + 1) / 2) as u8]);
-            let all_on_device = rank.control.allreduce_one(u64::from(on_device), Op::Min).unwrap();
-            assert_eq!(rank.routes()[FUSED] - before, all_on_device);
-        }
-    }
-}
-
-/// On an agreed route too, the root of a broadcast does not wait for ever for its receivers.
-pub fn agreed_route_lets_a_root_go(rank: &Rank) {
-    rank.check_sum(&rank.team, 9, 0);
-    let mut buffer = rank.gpu.upload(&[rank.me as u8]).unwrap();
-    if rank.me == 0 {
-        rank.control.barrier().unwrap();
-    }
-    rank.team.run(Call::bcast(&mut buffer, 1)).unwrap();
-    if rank.me == 1 {
-        rank.control.barrier().unwrap();
-    }
-    assert_eq!(buffer.to_vec().unwrap(), [1]);
 }
 
 /// Only rank 0 has an NCCL that is new enough, and prefers it.

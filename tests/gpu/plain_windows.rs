@@ -52,8 +52,32 @@ pub fn leave_memory_free_at_once(rank: &Rank, bytes: usize) {
     assert_eq!(rank.routes(), [2, 0, 0]);
 }
 
-/// The groups have different coordinators, and each rank starts their calls in another order.
-pub fn are_used_in_turns(rank: &Rank) {
+/// Rank 1 starts a call with rank 0, and then waits for rank 2 outside the library. Rank 2 has a call with rank 0.
+pub fn hold_up_no_other_call(rank: &Rank) {
+    let teams = [2, 1].map(|left_out| rank.team.split((rank.me == left_out).into(), rank.me).unwrap());
+    let [mut first, mut second] = teams.each_ref().map(|team| plain_routes::sum_on(rank, team, 9, 0));
+    first.run().and_then(|()| second.run()).and_then(|()| rank.control.barrier()).unwrap();
+    if rank.me != 2 {
+        first.start().unwrap();
+        for _ in 0..if rank.me == 0 { 100 } else { 1 } {
+            first.test().unwrap();
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+    if rank.me != 1 {
+        second.run().unwrap();
+    }
+    rank.control.barrier().and_then(|()| first.wait()).unwrap();
+    assert_eq!(rank.routes()[2], 0);
+}
+
+/// Calls that have ended leave their windows to later ones.
+pub fn are_used_again(rank: &Rank) {
+    (0..10).for_each(|seed| rank.check_sum(&rank.team, 1000 << (seed % 2 * 8), seed));
+    assert_eq!(rank.context.device_usage().window_bytes, (512 << 10) + (2 << 20));
+}
+
+pub fn serve_many_calls_at_once(rank: &Rank) {
     plain_routes::overlap_groups(rank, 100_000);
     assert_eq!(rank.routes(), [20 * rank.size as u64, 0, 0]);
 }
@@ -86,7 +110,7 @@ pub fn take_pool_memory(rank: &Rank) {
     assert!(buffer.to_vec().unwrap().into_iter().eq(sums(rank.size, 9, 0).iter().map(|sum| sum * rank.size as i32)));
 }
 
-/// A team fails after each number of turns, while its duplicate waits for the same windows.
+/// A team fails after each number of turns, while another has a call that needs windows too.
 pub fn pass_on_after_a_failure(rank: &Rank) {
     const LEN: usize = 200_000;
     for turns in 1..24 {
@@ -106,9 +130,11 @@ pub fn pass_on_after_a_failure(rank: &Rank) {
 
 /// The window does not fit either, so the call is staged.
 pub fn are_done_without_on_a_full_card(rank: &Rank) {
-    let mut buffer = rank.gpu.upload(&terms(rank.me, 1000, 0)).unwrap();
+    const LEN: usize = 10 << 20;
+    let mut buffer = rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap();
     let _ballast = memory::fill_card(rank, 32 << 20);
     rank.team.run(Call::allreduce(InPlace, &mut buffer, Op::Sum)).unwrap();
-    assert_eq!((buffer.to_vec().unwrap(), rank.routes()), (sums(rank.size, 1000, 0), [0, 0, 1]));
+    assert!(buffer.to_vec().unwrap() == sums(rank.size, LEN, 0));
+    assert_eq!(rank.routes(), [0, 0, 1]);
     rank.control.barrier().unwrap();
 }

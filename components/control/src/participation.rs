@@ -19,11 +19,13 @@ use crate::timers::{ANSWER_TIMEOUT, PROBE_LINGER};
 pub(crate) fn own_participation(teams: &dyn Teams, team: TeamKey, call: u64) -> Participation {
     // In this order, because a rank records a call only after it has joined the negotiation.
     let history = teams.history(team);
+    let latest_init = teams.latest_init(team);
     let has_reached = |id| history.iter().any(|record| record.is_at_or_after(id));
+    let has_initialized = |init| has_reached(init) || latest_init >= Some(init);
     match teams.participation(team, call) {
         Some(participation) => participation,
         None if has_reached(call) => Participation::Bypassed,
-        None if Record::init_id(call).is_some_and(has_reached) => Participation::Initialized,
+        None if Record::init_id(call).is_some_and(has_initialized) => Participation::Initialized,
         None => Participation::NotPosted,
     }
 }

@@ -33,6 +33,11 @@ pub trait Teams {
     /// The latest collectives on the team, oldest first.
     fn history(&self, team: TeamKey) -> Vec<Record>;
 
+    /// The id of the team's latest untagged call, which later posts of other requests may have pushed out of the history.
+    fn latest_init(&self, _team: TeamKey) -> Option<u64> {
+        None
+    }
+
     /// The latest call on the team. Unlike the history, this may be a send or a receive.
     fn latest_call(&self, team: TeamKey) -> Option<Record>;
 

@@ -29,23 +29,23 @@ impl Exports {
         Self { known: HashMap::default(), room: limit, epoch: 0 }
     }
 
-    /// The handles of all these allocations. `None` if one cannot be exported, or if they would exceed the limit.
-    pub fn handles(&mut self, context: &Context, allocations: &[Allocation]) -> Option<Vec<Handle>> {
+    /// The handles of all these allocations. `None` if one is of a kind that has none, or if they would exceed the limit.
+    pub fn handles(&mut self, context: &Context, allocations: &[Allocation]) -> Result<Option<Vec<Handle>>> {
         if !allocations.iter().all(|allocation| allocation.is_exportable) {
-            return None;
+            return Ok(None);
         }
         let new = Vec::from_iter(allocations.iter().filter(|allocation| !self.known.contains_key(&allocation.id)));
         if !new.is_empty() {
             self.notice_frees();
         }
         if new.iter().map(|allocation| allocation.len).sum::<usize>() > self.room {
-            return None;
+            return Ok(None);
         }
         for allocation in new {
-            self.known.insert(allocation.id, (*allocation, export(context, allocation.base).ok()?));
+            self.known.insert(allocation.id, (*allocation, export(context, allocation.base)?));
             self.room -= allocation.len;
         }
-        Some(allocations.iter().map(|allocation| self.known[&allocation.id].1).collect())
+        Ok(Some(allocations.iter().map(|allocation| self.known[&allocation.id].1).collect()))
     }
 
     /// Grows when exported memory has been freed.

@@ -66,7 +66,7 @@ with_blank! {
         pub single_copy: Option<bool>,
         /// The most pinned host memory for copies to and from each GPU.
         pub cuda_staging: usize,
-        /// The GPU memory that each rank of a team takes for calls on streams, and each rank for plain posts.
+        /// The GPU memory that each rank of a team takes for calls on streams, and the most for the window of a plain post.
         pub cuda_window: usize,
         /// The most GPU memory of a rank that its peers may map.
         pub cuda_mapped: usize,

@@ -173,6 +173,7 @@ Code cuPointerGetAttributes(unsigned count, int *names, void **values, uintptr_t
 
 Code cuIpcGetMemHandle(Handle *handle, uintptr_t address) {
     HEALTHY;
+    if (setting("FAKE_CUDA_NO_EXPORT", 0)) return INVALID_VALUE;
     if (!allocations.count(address) || allocations[address].kind != PLAIN) return INVALID_VALUE;
     return *handle = {getpid(), allocations[address].file, allocations[address].len}, OK;
 }

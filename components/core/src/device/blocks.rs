@@ -20,6 +20,15 @@ impl Blocks {
         self.inputs.iter_mut().chain(&mut self.outputs)
     }
 
+    pub fn count(&self) -> usize {
+        self.inputs.len() + self.outputs.len()
+    }
+
+    /// The bytes of the longest.
+    pub fn longest(&self) -> usize {
+        self.iter().map(Range::len).max().unwrap_or(0)
+    }
+
     /// What each block has of the `len` bytes from `offset` on.
     pub fn slice(&self, offset: usize, len: usize) -> Self {
         let mut slices = self.clone();

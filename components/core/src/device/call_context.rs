@@ -51,7 +51,8 @@ impl<'a> CallContext<'a> {
     /// Whether the members offer their buffers without waiting for Hello.
     ///
     /// Such an offer binds its rank until the coordinator has come, however late. That costs nothing if no rank can
-    /// finish without all others, and if the coordinator cannot forget the call, as it can a tagged one.
+    /// finish without all others, and if the coordinator can always say that it has made the call. It may
+    /// have forgotten a tagged one.
     pub fn is_on_agreed_route(&self) -> bool {
         let needs_all = matches!(self.prepared.call.shape.collective, Allgather | Allreduce | Alltoall | ReduceScatter);
         let is_agreed = |route| self.state.verdicts.is_confirmed(&self.prepared.layout, route);

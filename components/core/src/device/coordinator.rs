@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use allhands_schedule::{Fault, Rank};
 use foldhash::{HashMap, HashSet};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::call_context::CallContext;
 use super::communicators::{CommunicatorKey, Reservation};
-use super::fused::is_first_on_its_gpu;
-use super::message::{Message, NodeOffers, Offer, WorkItem};
+use super::message::{Access, Message, Offer, WorkItem};
+use super::node_work::NodeWork;
 use super::plain_routes::PlainRoute;
-use super::plain_window;
 use super::rail::node_of;
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
@@ -231,38 +230,44 @@ impl Coordinator {
         for (rank, offer) in cx.members().iter().zip(offers) {
             by_node.entry(node_of(&job, *rank)).or_default().push(offer.clone());
         }
-        // One side is a shard, and the other has one for each rank of the node.
-        let slice_len = slice_len(offers, |_| 1 + offers.len() / by_node.len());
+        let nodes = HashMap::from_iter(by_node.into_iter().map(|(node, offers)| (node, NodeWork::new(offers.into()))));
+        // One side is a shard, and the other has one for each rank of the node. All nodes must have the same rounds.
+        let slice_len = nodes.values().filter_map(|work| work.longest_slice(|_| 1 + work.offers.len())).min();
         self.assignment = Some(Assignment::Kernels);
         self.ask_to_prepare(cx, cx.members().into(), |rank| {
-            WorkItem::Hierarchy(NodeOffers { offers: by_node[&node_of(&job, rank)][..].into(), slice_len })
+            WorkItem::Hierarchy(NodeWork { slice_len, ..nodes[&node_of(&job, rank)].clone() })
         });
     }
 
     fn assign_fused(&mut self, cx: &mut CallContext, offers: Arc<[Offer]>) {
         let members = cx.members();
-        let slice_len = slice_len(&offers, |offer| offer.blocks.iter().count());
-        let has_work = |member: &usize| slice_len.is_some() || is_first_on_its_gpu(&offers, *member);
-        let launchers: Ranks = (0..offers.len()).filter(has_work).map(|member| members[member]).collect();
-        let work = NodeOffers { offers, slice_len };
-        self.assignment = Some(Assignment::Kernels);
-        if launchers.len() > 1 {
-            return self.ask_to_prepare(cx, launchers, |_| WorkItem::Fused(work.clone()));
+        let mut work = NodeWork::new(offers);
+        if let [launcher] = &mut work.launchers[..]
+            && !matches!(work.offers[*launcher].access, Access::Window(_))
+        {
+            *launcher = self.choose_launcher(cx, &work.offers);
         }
-        self.launchers = smallvec![self.choose_launcher(cx, &work.offers)];
-        cx.send(self.launchers[0], Message::Run(work));
-        self.await_launchers(Step::Running);
+        work.slice_len = work.longest_slice(|offer| offer.blocks.count());
+        let has_work = |member: &usize| work.launchers.contains(member) || work.window_of(*member).is_some();
+        let launchers: Ranks = (0..members.len()).filter(has_work).map(|member| members[member]).collect();
+        self.assignment = Some(Assignment::Kernels);
+        if let [only] = launchers[..] {
+            self.launchers = launchers;
+            cx.send(only, Message::Run(work));
+            self.await_launchers(Step::Running);
+        } else {
+            self.ask_to_prepare(cx, launchers, |_| WorkItem::Fused(work.clone()));
+        }
     }
 
-    /// For ranks that all share one GPU.
-    fn choose_launcher(&mut self, cx: &mut CallContext, offers: &[Offer]) -> Rank {
+    /// For members that all share one GPU.
+    fn choose_launcher(&mut self, cx: &mut CallContext, offers: &[Offer]) -> usize {
         let context = cx.placement.map(|placement| cx.state.workers[placement.worker].context());
         // A private context is never the one that used the GPU last.
-        let Some(context) = context.filter(|context| !context.is_private()) else { return cx.coordinator() };
+        let Some(context) = context.filter(|context| !context.is_private()) else { return 0 };
         let bytes = offers.iter().flat_map(|offer| offer.blocks.iter()).map(|block| block.len()).sum();
         self.expected = Some(context.time_to_move(bytes));
-        let next = cx.state.launcher_choices.entry(cx.prepared.layout.id).or_default().next(offers.len());
-        cx.members()[next]
+        cx.state.launcher_choices.entry(cx.prepared.layout.id).or_default().next(offers.len())
     }
 
     fn record_launch(&self, cx: &mut CallContext, took: Duration) {
@@ -340,14 +345,4 @@ fn reason_against_nccl(offers: &[Offer]) -> Option<&'static str> {
     }
     let shares_a_gpu = || HashSet::from_iter(offers.iter().map(|offer| offer.gpu)).len() < offers.len();
     (for_nccl == offers.len() && shares_a_gpu()).then_some("NCCL refuses ranks that share a GPU")
-}
-
-/// The longest slice that fits in all windows, if any is needed. `slots` gives the blocks that a launch takes of a rank.
-fn slice_len(offers: &[Offer], slots: impl Fn(&Offer) -> usize) -> Option<usize> {
-    let longest_for = |offer: &Offer| Some(plain_window::slice_len(&offer.window()?, slots(offer)));
-    offers
-        .iter()
-        .filter_map(longest_for)
-        .min()
-        .filter(|_| !offers.iter().all(|offer| offer.has_addresses_of(&offers[0])))
 }

@@ -11,7 +11,8 @@ use super::blocks::Blocks;
 use super::call_context::CallContext;
 use super::error::PostError;
 use super::marker::Marker;
-use super::message::{NodeOffers, Offer};
+use super::message::{Access, Offer};
+use super::node_work::NodeWork;
 use super::state::DeviceState;
 use super::{moves, plain_window};
 
@@ -33,16 +34,15 @@ pub(super) struct Node<'a> {
 
 impl<'a> Node<'a> {
     /// Maps what this rank's launches need, and loads their kernels.
-    pub fn new(cx: &mut CallContext, ranks: &'a [Rank], me: usize, work: &'a NodeOffers) -> Result<Self, PostError> {
-        let NodeOffers { offers, slice_len } = work;
+    pub fn new(cx: &mut CallContext, ranks: &'a [Rank], me: usize, work: &'a NodeWork) -> Result<Self, PostError> {
+        let NodeWork { offers, launchers, slice_len } = work;
         let mut node = Self {
             ranks,
             offers,
             me,
-            // Without windows or a network, only the launchers are given work.
-            is_launcher: is_first_on_its_gpu(offers, me) || slice_len.is_none() && !cx.prepared.uses_network,
+            is_launcher: launchers.contains(&me),
             slice_len: *slice_len,
-            windows: offers.iter().map(|offer| offer.window().filter(|_| slice_len.is_some())).collect(),
+            windows: (0..offers.len()).map(|member| work.window_of(member)).collect(),
             blocks: offers.iter().map(|offer| offer.blocks.clone()).collect(),
             mappings: Vec::new(),
         };
@@ -58,7 +58,7 @@ impl<'a> Node<'a> {
         Ok(node)
     }
 
-    pub fn uses_own_window(&self) -> bool {
+    fn uses_own_window(&self) -> bool {
         self.windows[self.me].is_some()
     }
 
@@ -72,7 +72,7 @@ impl<'a> Node<'a> {
         blocks: &[Blocks],
     ) -> Result<Vec<Launch>, Fault> {
         let Some(slice_len) = self.slice_len else { return Ok(vec![self.share_of(kernel, collective, root, blocks)?]) };
-        let longest = blocks.iter().flat_map(Blocks::iter).map(Range::len).max().unwrap_or(0);
+        let longest = blocks.iter().map(Blocks::longest).max().unwrap_or(0);
         let mut launches = Vec::new();
         let mut last_copies_out = Vec::new();
         for offset in (0..longest).step_by(slice_len) {
@@ -80,7 +80,7 @@ impl<'a> Node<'a> {
             let mut reached = slices.clone();
             for (member, window) in self.windows.iter().enumerate() {
                 if let Some(window) = window {
-                    let slots = plain_window::slots(window, slice_len, &slices[member]);
+                    let slots = plain_window::slots(window, &slices[member]);
                     reached[member] = slots.ok_or(Fault::Garbled(self.ranks[member]))?;
                 }
             }
@@ -120,7 +120,7 @@ impl<'a> Node<'a> {
         // CUDA lets only one context map another process's memory, and that is the caller's.
         let mapper = &mut cx.state.workers[placement.caller_worker];
         let is_mapped = |(rank, offer): (&Rank, &Offer)| {
-            offer.process == own.process || offer.exports.iter().all(|export| mapper.mappings.has(*rank, export.id))
+            offer.process == own.process || offer.exports().iter().all(|export| mapper.mappings.has(*rank, export.id))
         };
         let needs_callers_context = !self.is_on_one_gpu() || !self.ranks.iter().zip(self.offers).all(is_mapped);
         if needs_callers_context && avoids_callers_context {
@@ -144,11 +144,6 @@ impl<'a> Node<'a> {
     fn is_on_one_gpu(&self) -> bool {
         self.offers.iter().all(|offer| offer.gpu == self.offers[0].gpu)
     }
-}
-
-/// Processes that share a GPU take turns on it, so only one of them launches.
-pub(super) fn is_first_on_its_gpu(offers: &[Offer], member: usize) -> bool {
-    offers[..member].iter().all(|other| other.gpu != offers[member].gpu)
 }
 
 /// A rank's work on the GPU in one round, which may be none.
@@ -175,11 +170,12 @@ impl Launch {
             return Ok(true);
         }
         let launcher = launcher_of(cx, self.is_on_one_gpu)?;
-        for moves in &self.batches {
-            // SAFETY: each rank has offered these blocks until it gets Done, and the work holds their mappings.
-            unsafe { cx.state.workers[launcher].launch(self.kernel, moves) }?;
-        }
-        self.end = Some(Marker::new(cx.state, launcher)?);
+        let worker = &mut cx.state.workers[launcher];
+        // SAFETY: each rank has offered these blocks until it gets Done, and the work holds their mappings.
+        let launched = self.batches.iter().try_for_each(|moves| unsafe { worker.launch(self.kernel, moves) });
+        let end = launched.and_then(|()| Marker::new(cx.state, launcher));
+        // Some of the moves may have been launched.
+        self.end = Some(end.inspect_err(|_| drop(cx.state.workers[launcher].stream().synchronize()))?);
         Ok(false)
     }
 
@@ -201,7 +197,10 @@ fn map_range(
     held: &mut Vec<Arc<Mapping>>,
 ) -> Result<(), Error> {
     let context = worker.context().clone();
-    let unmappable = || Error::Invalid(format!("context rank {rank} has neither exported its memory nor a window"));
+    let unmappable = || match offer.access {
+        Access::Never => Error::Unavailable(format!("context rank {rank} cannot export GPU memory")),
+        _ => Error::Invalid(format!("context rank {rank} has no window for memory that cannot be mapped")),
+    };
     let export = offer.export_of(addresses).ok_or_else(unmappable)?;
     if offer.process == own.process {
         return context.enable_peer_access(&Allocation::at(addresses.start)?.ok_or_else(unmappable)?);

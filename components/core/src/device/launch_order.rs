@@ -1,5 +1,4 @@
-//! Gives one order on all ranks to the plain posts that must take turns: those that share a rank's window, and those over
-//! NCCL, which can deadlock otherwise, also across communicators.
+//! Gives the NCCL calls of plain posts one order on all ranks, across all communicators. NCCL can deadlock otherwise.
 //!
 //! This is Skeen's atomic multicast. Each rank proposes a time for a call, the coordinator picks the latest, and a rank runs
 //! its calls one by one in the order of their times. A proposal holds up the later calls until its time is known, so it is

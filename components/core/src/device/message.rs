@@ -1,7 +1,6 @@
 //! What ranks send each other in a negotiation.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use allhands_cuda::{Allocation, Handle};
@@ -10,6 +9,7 @@ use allhands_settings::printable;
 use serde::{Deserialize, Serialize};
 
 use super::blocks::Blocks;
+use super::node_work::NodeWork;
 use super::plain_routes::PlainRoute;
 
 const MAX_REASON_CHARS: usize = 512;
@@ -27,7 +27,7 @@ pub(super) enum Message {
     /// From the coordinator to each of several launchers.
     Prepare(WorkItem),
     /// From the coordinator to the only launcher: Prepare and Go in one.
-    Run(NodeOffers),
+    Run(NodeWork),
     /// To the coordinator: the launcher can start. It proposes this time in the launch order, or zero.
     Ready { time: u64 },
     /// To the coordinator: the launcher cannot, for a reason that lies in the call or that `is_lasting`.
@@ -61,9 +61,21 @@ pub(super) struct Offer {
     /// See [`allhands_cuda::Exports::epoch`].
     pub epoch: u64,
     pub blocks: Blocks,
-    pub exports: Vec<Export>,
-    /// Whether the only export is the rank's [window](super::plain_window), and not what holds its blocks.
-    pub has_window: bool,
+    pub access: Access,
+}
+
+/// How another process or GPU gets at a rank's blocks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Access {
+    /// It cannot in this call.
+    #[default]
+    None,
+    /// It cannot, since the driver exports nothing.
+    Never,
+    /// It maps the allocations that hold them.
+    Direct(Vec<Export>),
+    /// It maps the rank's [window](super::plain_window).
+    Window(Export),
 }
 
 /// An allocation that another process can map.
@@ -75,20 +87,13 @@ pub(super) struct Export {
     pub handle: Handle,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct NodeOffers {
-    pub offers: Arc<[Offer]>,
-    /// Set if some buffers go through windows: the bytes of each block that are done at a time.
-    pub slice_len: Option<usize>,
-}
-
 /// What one launcher is to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum WorkItem {
     /// Launch this GPU's share of the moves among all members.
-    Fused(NodeOffers),
+    Fused(NodeWork),
     /// Take part in the hierarchy, with these ranks of its own node.
-    Hierarchy(NodeOffers),
+    Hierarchy(NodeWork),
     /// Make the call on the communicator with this id.
     Nccl(#[serde(with = "serde_bytes")] [u8; 128]),
     /// Set up the team's route for streams. The negotiation ends with Go.
@@ -121,9 +126,7 @@ impl Message {
     fn is_valid(&self) -> bool {
         match self {
             Self::Offer(offer) | Self::EarlyOffer(offer) => offer.is_valid(),
-            Self::Run(work) | Self::Prepare(WorkItem::Fused(work) | WorkItem::Hierarchy(work)) => {
-                work.slice_len != Some(0) && work.offers.iter().all(Offer::is_valid)
-            }
+            Self::Run(work) | Self::Prepare(WorkItem::Fused(work) | WorkItem::Hierarchy(work)) => work.is_valid(),
             _ => true,
         }
     }
@@ -136,8 +139,12 @@ impl Export {
 }
 
 impl Offer {
-    pub fn window(&self) -> Option<Range<usize>> {
-        self.exports.first().filter(|_| self.has_window).map(|export| export.addresses.clone())
+    pub fn exports(&self) -> &[Export] {
+        match &self.access {
+            Access::None | Access::Never => &[],
+            Access::Direct(exports) => exports,
+            Access::Window(window) => std::slice::from_ref(window),
+        }
     }
 
     /// Whether the two ranks' kernels reach each other's blocks as they are.
@@ -147,11 +154,11 @@ impl Offer {
 
     /// The export that holds a block.
     pub fn export_of(&self, block: &Range<usize>) -> Option<&Export> {
-        self.exports.iter().find(|export| export.addresses.start <= block.start && block.end <= export.addresses.end)
+        self.exports().iter().find(|export| export.addresses.start <= block.start && block.end <= export.addresses.end)
     }
 
-    fn is_valid(&self) -> bool {
-        let exported = self.exports.iter().map(|export| &export.addresses);
+    pub fn is_valid(&self) -> bool {
+        let exported = self.exports().iter().map(|export| &export.addresses);
         self.blocks.iter().chain(exported).all(|range| range.start <= range.end)
     }
 }
@@ -163,13 +170,13 @@ mod tests {
     const CALL: CallId = CallId { team: 3, name: u64::MAX, signature: 5 };
 
     fn offer() -> Offer {
-        let exports = vec![Export { id: 7, addresses: 16..64, handle: [9; 64] }];
+        let access = Access::Direct(vec![Export { id: 7, addresses: 16..64, handle: [9; 64] }]);
         let blocks = Blocks { inputs: vec![16..32, 0..0], outputs: vec![32..48, 48..64] };
-        Offer { route: Some(PlainRoute::Kernels), process: 1, gpu: 2, epoch: 3, blocks, exports, ..Offer::default() }
+        Offer { route: Some(PlainRoute::Kernels), process: 1, gpu: 2, epoch: 3, blocks, access, ..Offer::default() }
     }
 
-    fn work(offers: &[Offer]) -> NodeOffers {
-        NodeOffers { offers: offers.into(), slice_len: Some(512) }
+    fn work(offers: &[Offer]) -> NodeWork {
+        NodeWork { offers: offers.into(), launchers: vec![0], slice_len: Some(512) }
     }
 
     #[test]
@@ -188,7 +195,7 @@ mod tests {
     }
 
     #[test]
-    fn reversed_ranges_and_empty_slices_are_refused() {
+    fn impossible_ranges_slices_and_launchers_are_refused() {
         let mut reversed = offer();
         reversed.blocks.outputs[1].end = 47;
         let messages = [
@@ -196,7 +203,8 @@ mod tests {
             Message::Run(work(&[reversed.clone()])),
             Message::Prepare(WorkItem::Fused(work(&[reversed.clone()]))),
             Message::Prepare(WorkItem::Hierarchy(work(&[reversed]))),
-            Message::Prepare(WorkItem::Fused(NodeOffers { slice_len: Some(0), ..work(&[offer()]) })),
+            Message::Run(NodeWork { slice_len: Some(0), ..work(&[offer()]) }),
+            Message::Run(NodeWork { launchers: vec![1], ..work(&[offer()]) }),
         ];
         for message in messages {
             assert_eq!(Message::decode(&message.encode(CALL)), None);

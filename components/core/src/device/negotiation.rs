@@ -9,17 +9,19 @@
 //! ```
 //!
 //! A launcher that is alone gets Run in place of Prepare and Go. A hierarchy, and a call through windows, have several
-//! rounds of Go and Finished. Ready and Go also give a call its place in the [launch order](super::launch_order).
+//! rounds of Go and Finished. For NCCL, Ready and Go also give the call its place in the [launch order](super::launch_order).
 //!
 //! The group's first call on a route agrees on it. If the route fails before Go, OfferAgain asks for offers without it.
-//! Otherwise Done confirms it, and most later calls skip Hello. If the coordinator launches, they are Offer and Done.
+//! Otherwise Done confirms it, and later calls [may skip Hello](CallContext::is_on_agreed_route). If the coordinator then
+//! launches, only EarlyOffer and Done are left.
 //!
 //! Two other ends lead to the team's route for streams. If all ranks are in a first post on a stream, they set it up
 //! after Go. Once there is one, a rank that posts on a stream does not negotiate, and the others join it when they
 //! find that out.
 //!
 //! No buffer is touched before Go. A participant may leave until it has made its offer, and the coordinator until it
-//! has said Go. So a wrong guess about a silent peer can only make a call slow.
+//! has said Go. So a wrong guess about a silent peer can only make a call slow. After its offer, a participant leaves
+//! only on the coordinator's own word that it takes no part.
 
 use allhands_cuda::Ticket;
 use allhands_schedule::{Executor, Fault, PointToPoint, Rank, Transport};
@@ -28,7 +30,6 @@ use super::call_context::CallContext;
 use super::channel::Envelope;
 use super::coordinator::{Coordinator, Ranks};
 use super::error::PostError;
-use super::launch_order::Place;
 use super::message::Message;
 use super::participant::Participant;
 use super::state::DeviceState;
@@ -137,13 +138,12 @@ impl Negotiation {
         self.coordinator.as_ref().map_or(members[..1].to_vec(), |coordinator| coordinator.pending(members))
     }
 
-    /// On return, no kernel that this rank has launched is still running. A peer's may be, so the place that
-    /// this gives must be kept until the peers have left.
-    pub fn abandon(self, state: &mut DeviceState) -> Option<Place> {
+    /// On return, no kernel that this rank has launched is still running.
+    pub fn abandon(self, state: &mut DeviceState) {
         if let Some(coordinator) = self.coordinator {
             coordinator.abandon(state);
         }
-        self.participant.abandon(state)
+        self.participant.abandon(state);
     }
 
     fn awaited(&self, cx: &CallContext) -> Ranks {

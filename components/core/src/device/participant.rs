@@ -9,9 +9,9 @@ use allhands_schedule::Fault;
 use super::call_context::CallContext;
 use super::error::PostError;
 use super::handoff::Agreement;
-use super::launch_order::Place;
 use super::message::{Message, WorkItem};
 use super::offer::offer;
+use super::plain_routes::is_lasting;
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
 use super::work::PreparedWork;
@@ -147,10 +147,10 @@ impl Participant {
         !matches!(self, Self::Waiting | Self::Done | Self::Committed | Self::Agreed | Self::Joining(_) | Self::Left(_))
     }
 
-    /// See [`PreparedWork::abandon`].
-    pub fn abandon(self, state: &mut DeviceState) -> Option<Place> {
-        let (Self::Working(work) | Self::Finished(work)) = self else { return None };
-        work.abandon(state)
+    pub fn abandon(self, state: &mut DeviceState) {
+        if let Self::Working(work) = self {
+            work.abandon(state);
+        }
     }
 
     fn prepare(cx: &mut CallContext, item: WorkItem, next: fn(PreparedWork) -> Self) -> Result<Self, PostError> {
@@ -176,8 +176,7 @@ impl Participant {
 
     fn decline(cx: &mut CallContext, error: &Error) -> Self {
         let reason = format!("on context rank {}, {error}", cx.state.job.rank);
-        let is_lasting = matches!(error, Error::Unavailable(_) | Error::Failed(_));
-        cx.send(cx.coordinator(), Message::Unable { reason, is_lasting });
+        cx.send(cx.coordinator(), Message::Unable { reason, is_lasting: is_lasting(error) });
         Self::Offered
     }
 }

@@ -5,7 +5,7 @@
 
 use allhands_cl::Aliasing;
 use allhands_cuda::nccl::{self, Function};
-use allhands_cuda::{Kernel, MAX_POINTERS};
+use allhands_cuda::{Error, Kernel, MAX_POINTERS};
 use allhands_schedule::Collective;
 use allhands_settings::TransportName;
 use foldhash::HashMap;
@@ -79,6 +79,11 @@ impl FastRoutes {
             PlainRoute::Nccl => self.nccl.map_or(1, |function| function.element_bytes),
         }
     }
+}
+
+/// Whether an error would meet every call on a route, unlike a lack of memory or an unsuitable buffer.
+pub(super) fn is_lasting(error: &Error) -> bool {
+    matches!(error, Error::Unavailable(_) | Error::Failed(_))
 }
 
 enum Verdict {

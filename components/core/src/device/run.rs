@@ -18,7 +18,6 @@ use super::call_context::CallContext;
 use super::enqueued::Enqueued;
 use super::error::PostError;
 use super::handoff::{Agreement, Handoff};
-use super::launch_order::Place;
 use super::negotiation::{Negotiation, Outcome};
 use super::placement::BufferPlacement;
 use super::plain_routes::PlainRoute;
@@ -47,11 +46,8 @@ enum Phase {
     /// The buffers are the host's, and so is the plan.
     OnHost,
     Staging(Box<Staging>),
-    /// The post has failed, and a peer may still be running a kernel on its buffers or its window.
-    Leaving {
-        departures: Box<Departures>,
-        _place: Option<Place>,
-    },
+    /// The post has failed, and a peer may still be running a kernel on its buffers.
+    Leaving(Box<Departures>),
 }
 
 /// What a run knows about the current post.
@@ -237,7 +233,7 @@ impl DeviceRun {
             Phase::Negotiation(negotiation) => (!negotiation.is_exchanging()).then(|| negotiation.pending(members)),
             Phase::Enqueued(enqueued) if !enqueued.remainder.host.is_running() => Some(enqueued.awaited()),
             Phase::Enqueued(_) | Phase::OnHost | Phase::Staging(_) => None,
-            Phase::Idle | Phase::Posted(_) | Phase::AwaitingThread | Phase::Joining(_) | Phase::Leaving { .. } => {
+            Phase::Idle | Phase::Posted(_) | Phase::AwaitingThread | Phase::Joining(_) | Phase::Leaving(_) => {
                 Some(Vec::new())
             }
         }
@@ -267,11 +263,11 @@ impl DeviceRun {
             (Phase::Negotiation(negotiation), Some(prepared)) => {
                 let may_be_in_use =
                     current.may_be_fast && self.call.routes.kernel.is_some() && negotiation.has_offered();
-                let place = negotiation.abandon(state);
+                negotiation.abandon(state);
+                state.plain_windows.retire(current.post.id.name);
                 let may_use = |rank: &Rank| may_be_in_use && *rank != state.job.rank && !state.job.is_remote(*rank);
                 let peers = prepared.layout.members().iter().copied().filter(may_use);
-                let departures = Box::new(Departures::new((self.team.key, current.post.record.id), peers.collect()));
-                Phase::Leaving { departures, _place: place }
+                Phase::Leaving(Box::new(Departures::new((self.team.key, current.post.record.id), peers.collect())))
             }
             (Phase::Staging(_), _) => Phase::Idle,
             (phase, _) => phase,
@@ -279,7 +275,7 @@ impl DeviceRun {
         current.registration = None;
         let is_drained = match &mut self.phase {
             Phase::Enqueued(enqueued) => enqueued.drain(),
-            Phase::Leaving { departures, .. } => departures.are_complete(&state.control),
+            Phase::Leaving(departures) => departures.are_complete(&state.control),
             _ => true,
         };
         if is_drained {
@@ -323,6 +319,7 @@ impl DeviceRun {
                     }
                 };
                 state.channel.close(current.post.id.name);
+                state.plain_windows.give_back(current.post.id.name);
                 next
             }
             Phase::AwaitingThread => match current.handoff.as_ref().and_then(|handoff| handoff.take()) {
@@ -356,7 +353,7 @@ impl DeviceRun {
                 state.usage.staged += u64::from(progress == Progress::Finished);
                 return Ok(progress);
             }
-            Phase::Idle | Phase::Leaving { .. } => return Ok(Progress::Blocked),
+            Phase::Idle | Phase::Leaving(_) => return Ok(Progress::Blocked),
         };
         Ok(Progress::Moved)
     }
@@ -413,9 +410,9 @@ impl DeviceRun {
         Ok(())
     }
 
-    /// Gives the registration of a collective's post, and makes that of the next if the request is persistent.
+    /// Gives the registration of a collective's post, and makes that of the next, since any request may be posted again.
     fn register(&mut self, record: Record) -> Registration {
-        let next = record.next_post_id().filter(|_| record.is_own_post()).map(|id| Registration::new(&self.team, id));
+        let next = record.next_post_id().map(|id| Registration::new(&self.team, id));
         let early = std::mem::replace(&mut self.early_registration, next).filter(|early| early.call().1 == record.id);
         early.unwrap_or_else(|| Registration::new(&self.team, record.id))
     }
@@ -438,6 +435,7 @@ impl DeviceRun {
             state.workers[placement.worker].forget(post.id.name);
         }
         state.channel.close(post.id.name);
+        state.plain_windows.give_back(post.id.name);
     }
 }
 

@@ -19,7 +19,8 @@ use super::call_context::CallContext;
 use super::error::PostError;
 use super::fused::{Launch, Node};
 use super::launch_order::Place;
-use super::message::{NodeOffers, Offer, WorkItem};
+use super::message::{Offer, WorkItem};
+use super::node_work::NodeWork;
 use super::rail::{GRAIN, Rail};
 use super::shard_exchange::ShardExchange;
 use super::state::DeviceState;
@@ -35,9 +36,7 @@ pub(super) struct PreparedWork {
     /// Those that are left.
     rounds: VecDeque<Round>,
     round_began: Option<Instant>,
-    /// Whether it uses NCCL or this rank's window, and so must wait for its turn.
-    is_ordered: bool,
-    /// Held from when the rank is ready until the last round has ended.
+    /// In NCCL's launch order, from when the rank is ready until the round has ended.
     place: Option<Place>,
     _mappings: Vec<Arc<Mapping>>,
 }
@@ -58,7 +57,7 @@ impl PreparedWork {
     }
 
     fn on_node(node: Node, rounds: VecDeque<Round>) -> Self {
-        Self { rounds, is_ordered: node.uses_own_window(), _mappings: node.mappings, ..Self::default() }
+        Self { rounds, _mappings: node.mappings, ..Self::default() }
     }
 
     fn nccl(cx: &mut CallContext, function: Function, id: Id) -> Result<Self, PostError> {
@@ -73,11 +72,11 @@ impl PreparedWork {
             cx.state.communicators.insert(id, joining);
         }
         let rounds = [Round::Nccl { id: Box::new(id), work, completion: None }].into();
-        Ok(Self { rounds, is_ordered: true, ..Self::default() })
+        Ok(Self { rounds, ..Self::default() })
     }
 
     /// A reduce-scatter, an exchange and an allgather. In between, each rank's shard lies in its own output.
-    fn hierarchy(cx: &mut CallContext, kernel: Kernel, work: &NodeOffers) -> Result<Self, PostError> {
+    fn hierarchy(cx: &mut CallContext, kernel: Kernel, work: &NodeWork) -> Result<Self, PostError> {
         let job = cx.state.job.clone();
         let ranks: Vec<_> = cx.members().iter().copied().filter(|rank| !job.is_remote(*rank)).collect();
         let me = ranks.iter().position(|rank| *rank == job.rank).expect("a rank is on its own node");
@@ -119,9 +118,10 @@ impl PreparedWork {
         }
     }
 
-    /// For work that is ready.
+    /// For work that is ready. Only NCCL's has a place in the launch order.
     pub fn propose_time(&mut self, cx: &CallContext) -> u64 {
-        self.place = self.is_ordered.then(|| cx.state.launch_order.propose(cx.id.name));
+        let is_ordered = matches!(self.rounds.front(), Some(Round::Nccl { .. }));
+        self.place = is_ordered.then(|| cx.state.launch_order.propose(cx.id.name));
         self.place.as_ref().map_or(0, Place::time)
     }
 
@@ -150,7 +150,7 @@ impl PreparedWork {
         matches!(self.rounds.front(), Some(Round::Exchange(_)))
     }
 
-    /// Says whether the current round has ended.
+    /// Says whether the current round has ended. NCCL's starts once the calls before it have ended.
     pub fn advance(&mut self, cx: &mut CallContext) -> Result<bool, PostError> {
         // Once the team has failed, the other ranks have their buffers back.
         if cx.team.error().is_some() || self.place.as_ref().is_some_and(|place| !place.is_first()) {
@@ -170,13 +170,12 @@ impl PreparedWork {
         };
         if has_ended {
             self.rounds.pop_front();
-            self.place.take_if(|_| self.rounds.is_empty());
+            self.place = None;
         }
         Ok(has_ended)
     }
 
-    /// Gives the place that keeps other calls out of the window, which a peer's kernel may still be using.
-    pub fn abandon(self, state: &mut DeviceState) -> Option<Place> {
+    pub fn abandon(self, state: &mut DeviceState) {
         match self.rounds.front() {
             None | Some(Round::Exchange(_)) => {}
             Some(Round::Launch(launch)) => launch.abandon(state),
@@ -184,9 +183,7 @@ impl PreparedWork {
                 if let Some(communicator) = state.communicators.get_mut(&**id) {
                     communicator.abort();
                 }
-                return None;
             }
         }
-        self.place
     }
 }

@@ -91,6 +91,10 @@ impl Teams for Registry {
         self.find(team).map(|team| team.history.latest()).unwrap_or_default()
     }
 
+    fn latest_init(&self, team: TeamKey) -> Option<u64> {
+        self.find(team)?.latest_init()
+    }
+
     fn latest_call(&self, team: TeamKey) -> Option<Record> {
         self.find(team)?.latest_record()
     }

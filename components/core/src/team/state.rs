@@ -17,6 +17,7 @@ use crate::job::Job;
 /// A name is cut off after this many characters.
 const MAX_NAME_CHARS: usize = 128;
 const READ_ATTEMPTS: usize = 100;
+const NO_INIT: u64 = u64::MAX;
 
 pub(crate) struct TeamState {
     pub key: TeamKey,
@@ -30,6 +31,8 @@ pub(crate) struct TeamState {
     pub(super) error: OnceLock<Error>,
     has_announced_error: AtomicBool,
     pub(super) history: History,
+    /// The id of the latest untagged call, or [`NO_INIT`].
+    latest_init: AtomicU64,
     pub sites: Sites,
     /// Sends and receives have a history of their own, so that they cannot push collectives out of that.
     point_to_point: History<4>,
@@ -55,6 +58,7 @@ impl TeamState {
             error: OnceLock::new(),
             has_announced_error: AtomicBool::new(false),
             history: History::default(),
+            latest_init: AtomicU64::new(NO_INIT),
             sites: Sites::default(),
             point_to_point: History::default(),
             is_latest_point_to_point: AtomicBool::new(false),
@@ -111,6 +115,9 @@ impl TeamState {
     #[inline]
     pub(super) fn record(&self, record: Record, serial: u64) {
         self.history.push(record);
+        if !record.is_own_post() {
+            self.latest_init.store(record.id, Release);
+        }
         self.is_latest_point_to_point.store(false, Release);
         self.latest_call.store(serial, Relaxed);
     }
@@ -121,6 +128,10 @@ impl TeamState {
         self.point_to_point.push(record);
         self.is_latest_point_to_point.store(true, Release);
         self.latest_call.store(serial, Relaxed);
+    }
+
+    pub(super) fn latest_init(&self) -> Option<u64> {
+        Some(self.latest_init.load(Acquire)).filter(|id| *id != NO_INIT)
     }
 
     pub(super) fn latest_record(&self) -> Option<Record> {
