@@ -348,7 +348,7 @@ const FAKE_CASES: &[Case] = &[
     case("nccl_without_exports", "2", || Rank::run_on(|rank| rank, plain_routes::nccl_follows_a_failed_mapping))
         .with(&[("FAKE_CUDA_NO_EXPORT", "{rank}")]),
     case("nccl_not_everywhere", "3", || Rank::run_on(|rank| rank, plain_routes::kernels_serve_if_a_rank_lacks_nccl))
-        .with(&[("UCC_TL_NCCL_TUNE", "inf"), ("FAKE_NCCL_TOO_OLD", "{rank}")]),
+        .with(&[("UCC_TL_NCCL_TUNE", "inf"), ("FAKE_NCCL_VERSION", "2{rank}900")]),
     case("route_no_ipc_or_nccl", "2", || Rank::run(routes::fall_back::<STAGED>)).with(&[("FAKE_CUDA_NO_IPC", "1")]),
     case("route_old_card", "2", || Rank::run(stream_faults::old_card)).with(&[("FAKE_CUDA_MAJOR", "6")]),
     case("route_pinned_gone", "1+1", || Rank::run(memory::pinned_gone_on_a_stream))

@@ -227,7 +227,7 @@ pub fn overlap_groups(rank: &Rank, len: usize) {
     }
 }
 
-/// Only rank 0 has an NCCL that is new enough, and prefers it.
+/// The NCCL of rank 0 is too old, and the other ranks prefer theirs.
 pub fn kernels_serve_if_a_rank_lacks_nccl(rank: &Rank) {
     (0..2).for_each(|seed| rank.check_sum(&rank.team, 9, seed));
     assert_eq!(rank.routes(), [2, 0, 0]);

@@ -135,7 +135,7 @@ static bool is_fit_thread() {
 
 extern "C" {
 
-int ncclGetVersion(int *version) { return *version = setting("FAKE_NCCL_TOO_OLD", 0) ? 20900 : 21400, 0; }
+int ncclGetVersion(int *version) { return *version = setting("FAKE_NCCL_VERSION", 21400), 0; }
 const char *ncclGetErrorString(int) { return "invalid usage"; }
 int ncclCommAbort(Comm *comm) { return comm->is_aborted = true, 0; }
 
