@@ -46,7 +46,7 @@ impl Link {
             }
             Medium::Shared if self.oversubscription > 1.0 => Streaming { chunk: 64 << 10, window: 8 },
             Medium::Shared => {
-                let largest = if bytes >= 1 << 20 { 128 << 10 } else { 64 << 10 };
+                let largest = if bytes >= 1 << 20 { MAX_MESSAGE_BYTES } else { 64 << 10 };
                 Streaming { chunk: ((1 << 20) / ranks.next_power_of_two()).clamp(8 << 10, largest), window: 4 }
             }
             Medium::Network => Streaming { chunk: MAX_MESSAGE_BYTES, window: 8 },

@@ -17,7 +17,14 @@ pub(crate) struct Fold<'a> {
     pub divisor: Option<u32>,
 }
 
-impl Fold<'_> {
+impl<'a> Fold<'a> {
+    /// Two inputs and one cached sink.
+    #[inline(always)]
+    fn of_pair(left: *const u8, right: &'a [*const u8; 1], at: *mut u8) -> Self {
+        let sinks = Sinks { first: Sink { at, store: Store::Cached }, second: None };
+        Self { leftmost: left, others: right, sinks, divisor: None }
+    }
+
     /// The `N` results at `offset`, where every input must have as many elements. All inputs are read before anything
     /// is written, which is why a sink may be one of them.
     #[inline(always)]
@@ -56,13 +63,33 @@ impl<E: Element, C: Combine<E::Wide>, const N: usize> Loop for Blocks<E, C, N> {
     type Operands<'a> = Fold<'a>;
 
     #[inline(always)]
-    unsafe fn run<const WIDTH: usize>(fold: &Fold<'_>, mut offset: usize, end: usize) {
+    unsafe fn run<const WIDTH: usize>(fold: &Fold<'_>, start: usize, end: usize) {
+        // SAFETY: each is the caller's fold, and the fence follows.
+        unsafe {
+            match *fold {
+                // A fold waits for the lines of another core, and the shorter its loop, the more of those waits overlap.
+                // So the commonest one is compiled without any question in it.
+                Fold { leftmost, others: &[right], sinks: Sinks { first, second: None }, divisor: None }
+                    if first.store != Store::Streaming =>
+                {
+                    Self::each::<WIDTH>(Fold::of_pair(leftmost, &[right], first.at), start, end)
+                }
+                fold => Self::each::<WIDTH>(fold, start, end),
+            }
+        }
+        fold.sinks.fence();
+    }
+}
+
+impl<E: Element, C: Combine<E::Wide>, const N: usize> Blocks<E, C, N> {
+    /// A fence must follow.
+    #[inline(always)]
+    unsafe fn each<const WIDTH: usize>(fold: Fold<'_>, mut offset: usize, end: usize) {
         while offset < end {
-            // SAFETY: the block lies in the range, and the fence follows.
+            // SAFETY: the block lies in the range.
             unsafe { fold.sinks.write_block::<WIDTH, _>(offset, fold.lanes::<E, C, WIDTH, N>(offset)) };
             offset += size_of::<[E; N]>();
         }
-        fold.sinks.fence();
     }
 }
 
@@ -92,7 +119,6 @@ pub(crate) unsafe fn pair<E: Element, C: Combine<E::Wide>, const N: usize>(
     at: *mut u8,
     bytes: usize,
 ) {
-    let sinks = Sinks { first: Sink { at, store: Store::Cached }, second: None };
     // SAFETY: the caller guarantees that each buffer has `bytes` bytes.
-    unsafe { edge::<E, C, N>(&Fold { leftmost: left, others: &[right], sinks, divisor: None }, 0, bytes) }
+    unsafe { edge::<E, C, N>(&Fold::of_pair(left, &[right], at), 0, bytes) }
 }

@@ -31,7 +31,9 @@ pub fn knomial_cost(p: &Problem) -> f64 {
     let rounds = core.depth(p.radix);
     let peers = tree::fan_out(&core);
     let sent = p.size() * rounds * p.copies(peers / rounds.max(1.0));
-    p.time(Load { rounds, messages: 2.0 * peers, sent, received: p.size() * peers, ..Load::NONE })
+    // Each round reads the rank's vector twice, to send and to fold it. Within one chunk it is still in the cache.
+    let kept = if p.bytes > p.link.streaming(p.ranks, p.bytes).chunk { p.size() * rounds } else { 0.0 };
+    p.time(Load { rounds, messages: 2.0 * peers, sent, received: p.size() * peers, kept, ..Load::NONE })
         + extras_cost(p, core.ranks)
 }
 

@@ -13,7 +13,7 @@ fn the_table_has_a_row_for_each_level() {
     let lines: Vec<_> = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     assert!(lines[0].starts_with("rab in 4 fragments, depth 4, ordered: correct, modelled time"), "{text}");
     assert_eq!(lines[2], "node 2 1 (1) 1048576 (1048576) 1048576 (1048576) 8 (2)");
-    assert_eq!(lines[3], "rank 4 3 (2) 2097152 (1572864) 2097152 (1572864) 40 (6)");
+    assert_eq!(lines[3], "rank 4 3 (2) 2097152 (1572864) 2097152 (1572864) 24 (6)");
 }
 
 #[test]
