@@ -172,6 +172,10 @@ const CASES: &[Case] = &[
     case("window_many_calls", "3", || Rank::run(plain_windows::serve_many_calls_at_once)).with(&NONE_MAPPED),
     case("window_bystander", "3", || Rank::run_on(|rank| rank, plain_windows::hold_up_no_other_call))
         .with(&[NONE_MAPPED[0], NO_THREAD]),
+    case("window_budget", "2", || Rank::run(plain_windows::shrink_for_many_calls))
+        .with(&[NONE_MAPPED[0], ("ALLHANDS_CUDA_WINDOW", "2m")]),
+    case("window_without_stream_windows", "2", || Rank::run(plain_windows::are_used_again))
+        .with(&[NONE_MAPPED[0], ("ALLHANDS_CUDA_WINDOW", "0")]),
     case("window_reuse", "2", || Rank::run(plain_windows::are_used_again)).with(&[NONE_MAPPED[0]]),
     case("window_hierarchy", "2+2", || Rank::run(plain_windows::hierarchy)).with(&NONE_MAPPED),
     case("window_hierarchy_of_one", "3+3", || Rank::run_on(|rank| rank % 3 / 2, plain_windows::hierarchy))
@@ -344,6 +348,8 @@ const FAKE_CASES: &[Case] = &[
     case("route_no_ipc", "2", || Rank::run_on(|rank| rank, routes::fall_back::<NCCL>))
         .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
     case("nccl_without_ipc", "2", || Rank::run_on(|rank| rank, plain_routes::nccl_follows_a_failed_mapping))
+        .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
+    case("nccl_stale_offer", "2", || Rank::run_on(|rank| rank, plain_routes::nccl_survives_a_stale_offer))
         .with(&[("FAKE_CUDA_NO_IPC", "{rank}")]),
     case("nccl_without_exports", "2", || Rank::run_on(|rank| rank, plain_routes::nccl_follows_a_failed_mapping))
         .with(&[("FAKE_CUDA_NO_EXPORT", "{rank}")]),

@@ -123,6 +123,16 @@ pub fn nccl_follows_a_failed_mapping(rank: &Rank) {
     assert_eq!(rank.routes(), [0, 3, 0]);
 }
 
+/// The same where rank 0 has offered both calls to our kernels, and rank 1 posts the second after the verdict.
+pub fn nccl_survives_a_stale_offer(rank: &Rank) {
+    let mut requests = [0, 1].map(|seed| sum_on(rank, &rank.team, 9, seed));
+    for request in &mut requests {
+        if rank.me == 0 { request.start() } else { request.run() }.unwrap();
+    }
+    requests.iter_mut().for_each(|request| request.wait().unwrap());
+    assert_eq!(rank.routes(), [0, 2, 0]);
+}
+
 /// A rule about another collective changes nothing.
 pub fn nccl_comes_before_the_hierarchy(rank: &Rank) {
     rank.check_sum(&rank.team, LARGE, 0);

@@ -77,6 +77,18 @@ pub fn are_used_again(rank: &Rank) {
     assert_eq!(rank.context.device_usage().window_bytes, (512 << 10) + (2 << 20));
 }
 
+/// The largest window has 2 MiB. Four calls get one of those, and the others the smallest.
+pub fn shrink_for_many_calls(rank: &Rank) {
+    const LEN: usize = 1 << 20;
+    let mut requests = Vec::from_iter((0..12).map(|seed| plain_routes::sum_on(rank, &rank.team, LEN, seed)));
+    requests.iter_mut().for_each(|request| request.start().unwrap());
+    for (request, seed) in requests.iter_mut().zip(0..) {
+        assert!(request.dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, seed));
+    }
+    assert_eq!(rank.routes(), [12, 0, 0]);
+    assert!(rank.context.device_usage().window_bytes <= 4 * (2 << 20) + 8 * (512 << 10));
+}
+
 pub fn serve_many_calls_at_once(rank: &Rank) {
     plain_routes::overlap_groups(rank, 100_000);
     assert_eq!(rank.routes(), [20 * rank.size as u64, 0, 0]);
@@ -126,6 +138,8 @@ pub fn pass_on_after_a_failure(rank: &Rank) {
         let _ = requests[0].wait();
         assert!(requests[1].dst().unwrap().to_vec().unwrap() == sums(rank.size, LEN, turns), "after {turns} turns");
     }
+    // A failed call gives its window back once its peers have left it.
+    assert!(rank.context.device_usage().window_bytes <= 4 * (512 << 10));
 }
 
 /// The window does not fit either, so the call is staged.

@@ -1,6 +1,6 @@
 //! Stands in for `device` in a build without CUDA. Its types have no values, so the code that uses them is left out.
 
-use allhands_schedule::{Executor, Fault, Progress, Rank};
+use allhands_schedule::{Executor, Fault, Progress, Rank, Transport};
 
 use crate::plan::{Post, Prepared, Steps};
 use crate::trace::coll_trace::OnDevice;
@@ -32,7 +32,7 @@ impl DeviceRun {
         match *self {}
     }
 
-    pub fn drain(&mut self) -> bool {
+    pub fn drain(&mut self, _: &mut dyn Transport) -> bool {
         match *self {}
     }
 }

@@ -19,33 +19,30 @@ pub type Handle = [u8; 64];
 /// unmap it. So their total has a limit.
 pub struct Exports {
     known: HashMap<u64, (Allocation, Handle)>,
-    room: usize,
+    bytes: usize,
+    limit: usize,
     epoch: u64,
 }
 
 impl Exports {
     /// For allocations of at most `limit` bytes in all.
     pub fn new(limit: usize) -> Self {
-        Self { known: HashMap::default(), room: limit, epoch: 0 }
+        Self { known: HashMap::default(), bytes: 0, limit, epoch: 0 }
     }
 
-    /// The handles of all these allocations. `None` if one is of a kind that has none, or if they would exceed the limit.
-    pub fn handles(&mut self, context: &Context, allocations: &[Allocation]) -> Result<Option<Vec<Handle>>> {
-        if !allocations.iter().all(|allocation| allocation.is_exportable) {
-            return Ok(None);
+    /// The handles of all these allocations. `None` if one has none, or if they would exceed the limit.
+    pub fn handles(&mut self, context: &Context, allocations: &[Allocation]) -> Option<Vec<Handle>> {
+        let bytes: usize = allocations.iter().map(|allocation| allocation.len).sum();
+        if bytes > self.limit || !allocations.iter().all(|allocation| allocation.is_exportable) {
+            return None;
         }
-        let new = Vec::from_iter(allocations.iter().filter(|allocation| !self.known.contains_key(&allocation.id)));
-        if !new.is_empty() {
+        if self.new_bytes(allocations) > 0 {
             self.notice_frees();
         }
-        if new.iter().map(|allocation| allocation.len).sum::<usize>() > self.room {
-            return Ok(None);
+        if self.new_bytes(allocations) > self.limit - self.bytes {
+            return None;
         }
-        for allocation in new {
-            self.known.insert(allocation.id, (*allocation, export(context, allocation.base)?));
-            self.room -= allocation.len;
-        }
-        Ok(Some(allocations.iter().map(|allocation| self.known[&allocation.id].1).collect()))
+        allocations.iter().map(|allocation| self.handle(context, allocation)).collect()
     }
 
     /// Grows when exported memory has been freed.
@@ -58,11 +55,25 @@ impl Exports {
         self.epoch += 1;
     }
 
+    fn new_bytes(&self, allocations: &[Allocation]) -> usize {
+        allocations.iter().filter(|allocation| !self.known.contains_key(&allocation.id)).map(|new| new.len).sum()
+    }
+
+    fn handle(&mut self, context: &Context, allocation: &Allocation) -> Option<Handle> {
+        if let Some((_, handle)) = self.known.get(&allocation.id) {
+            return Some(*handle);
+        }
+        let handle = export(context, allocation.base).ok()?;
+        self.known.insert(allocation.id, (*allocation, handle));
+        self.bytes += allocation.len;
+        Some(handle)
+    }
+
     fn notice_frees(&mut self) {
         let is_freed = |old: &Allocation| !matches!(Allocation::at(old.base), Ok(Some(now)) if now.id == old.id);
         let freed: usize = self.known.extract_if(|_, (old, _)| is_freed(old)).map(|(_, (old, _))| old.len).sum();
         if freed > 0 {
-            self.room += freed;
+            self.bytes -= freed;
             self.end_epoch();
         }
     }

@@ -38,7 +38,7 @@ impl DeviceMemory {
         stream.synchronize().map(|()| memory)
     }
 
-    /// Memory with any contents, and what another process needs to map it. This waits for no stream.
+    /// Memory with any contents, and what another process needs to map it. Unless it fails, this waits for no stream.
     pub fn exported(context: &Arc<Context>, len: usize) -> Result<(Self, Allocation, Handle)> {
         let memory = Self::uncleared(context, len)?;
         let address = memory.address as usize;

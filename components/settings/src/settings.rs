@@ -68,7 +68,7 @@ with_blank! {
         pub cuda_staging: usize,
         /// The GPU memory that each rank of a team takes for calls on streams, and the most for the window of a plain post.
         pub cuda_window: usize,
-        /// The most GPU memory of a rank that its peers may map.
+        /// The most GPU memory of a rank that a peer may map.
         pub cuda_mapped: usize,
         /// Whether plain posts that run beside calls on streams get a CUDA context of the library's own.
         pub cuda_private_context: bool,

@@ -194,3 +194,26 @@ impl Peer {
 fn header(piece: u32) -> Header {
     Header { tag: Tag { team: STREAM, call: STREAM, fragment: 0, lane: 0, chunk: piece }, signature: 0 }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::message::Offer;
+    use super::*;
+
+    #[test]
+    fn a_withdrawn_offer_is_gone_whether_or_not_its_call_has_been_posted() {
+        for is_open in [false, true] {
+            let mut channel = Channel::new(0);
+            if is_open {
+                channel.open(7);
+            }
+            let early = || Message::EarlyOffer(Offer::default());
+            for (from, message) in [(1, early()), (2, early()), (1, Message::Withdraw)] {
+                channel.deliver(7, Envelope { from, signature: 0, message });
+            }
+            assert_eq!(Vec::from_iter(std::iter::from_fn(|| channel.take(7)).map(|envelope| envelope.from)), [2]);
+            channel.deliver(7, Envelope { from: 2, signature: 0, message: Message::Withdraw });
+            assert_eq!(channel.inboxes.len(), usize::from(is_open));
+        }
+    }
+}

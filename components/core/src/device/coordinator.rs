@@ -203,11 +203,12 @@ impl Coordinator {
 
     fn assign_work(&mut self, cx: &mut CallContext) {
         let offers: Arc<[Offer]> = std::mem::take(&mut self.offers).into();
-        if let Some(reason) = reason_against_nccl(&offers) {
-            cx.rule_out(PlainRoute::Nccl, reason);
-        }
         let is_ruled_out = |route| cx.state.verdicts.reason_against(&cx.prepared.layout, route).is_some();
+        // An offer that was made before a verdict says nothing about NCCL.
         if offers.iter().any(|offer| offer.route.is_some_and(is_ruled_out)) {
+            self.ask_again(cx);
+        } else if let Some(reason) = reason_against_nccl(&offers) {
+            cx.rule_out(PlainRoute::Nccl, reason);
             self.ask_again(cx);
         } else if offers.iter().all(|offer| offer.wants_route) {
             self.assignment = Some(Assignment::SetUpRoute);

@@ -32,7 +32,6 @@ use super::coordinator::{Coordinator, Ranks};
 use super::error::PostError;
 use super::message::Message;
 use super::participant::Participant;
-use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};
 use crate::plan::Steps;
 
@@ -87,7 +86,7 @@ impl Negotiation {
         transport: &mut dyn Transport,
         mut has_moved: bool,
     ) -> Result<Outcome, PostError> {
-        let peers = if self.coordinator.is_some() { &cx.members()[1..] } else { &cx.members()[..1] };
+        let peers = Self::peers(cx);
         // The answers come first: all that a peer said before it left is then in the channel.
         let answers = self.status_query.answers();
         if !answers.is_empty() {
@@ -138,12 +137,22 @@ impl Negotiation {
         self.coordinator.as_ref().map_or(members[..1].to_vec(), |coordinator| coordinator.pending(members))
     }
 
-    /// On return, no kernel that this rank has launched is still running.
-    pub fn abandon(self, state: &mut DeviceState) {
-        if let Some(coordinator) = self.coordinator {
-            coordinator.abandon(state);
+    /// On return, no kernel that this rank has launched is still running, and a coordinator that has yet to post the
+    /// call will find no offer.
+    pub fn abandon(self, cx: &mut CallContext, transport: &mut dyn Transport) {
+        if self.has_offered_early {
+            cx.send(cx.coordinator(), Message::Withdraw);
+            let _ = cx.state.channel.flush(transport, Self::peers(cx));
         }
-        self.participant.abandon(state);
+        if let Some(coordinator) = self.coordinator {
+            coordinator.abandon(cx.state);
+        }
+        self.participant.abandon(cx.state);
+    }
+
+    /// The other ranks that this one exchanges messages with.
+    fn peers<'a>(cx: &CallContext<'a>) -> &'a [Rank] {
+        if cx.prepared.layout.me == 0 { &cx.members()[1..] } else { &cx.members()[..1] }
     }
 
     fn awaited(&self, cx: &CallContext) -> Ranks {

@@ -45,6 +45,7 @@ impl NodeWork {
     pub fn longest_slice(&self, slots: impl Fn(&Offer) -> usize) -> Option<usize> {
         let longest_for = |(member, offer): (usize, &Offer)| {
             let slot_len = slot_len(&self.window_of(member)?, slots(offer));
+            // A window that holds whole blocks sets no limit.
             Some(if offer.blocks.longest() > slot_len { slot_len } else { usize::MAX })
         };
         self.offers.iter().enumerate().filter_map(longest_for).min()

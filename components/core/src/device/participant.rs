@@ -18,8 +18,8 @@ use super::work::PreparedWork;
 
 #[derive(Default)]
 pub(super) enum Participant {
-    #[default]
     /// For Hello.
+    #[default]
     Waiting,
     /// On an agreed route, where the coordinator may have yet to post the call.
     OfferedEarly,
@@ -64,9 +64,7 @@ impl Participant {
             (Self::Committed, Message::Go { .. }) => Self::Agreed,
             (Self::Offered, Message::Join(ticket)) => Self::Joining(Ticket(ticket)),
             (Self::Offered, Message::Prepare(item)) => Self::prepare(cx, item, Self::Preparing)?,
-            (Self::Offered, Message::Run(offers)) => {
-                Self::prepare(cx, WorkItem::Fused(offers), |work| Self::go(work, 0))?
-            }
+            (Self::Offered, Message::Run(node)) => Self::prepare(cx, WorkItem::Fused(node), |work| Self::go(work, 0))?,
             (Self::Ready(work) | Self::Finished(work), Message::Go { time }) if !work.is_done() => Self::go(work, time),
             (Self::Offered | Self::Finished(_), Message::Done(route)) => {
                 cx.state.verdicts.confirm(&cx.prepared.layout, route);

@@ -6,21 +6,25 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use allhands_cuda::{Context, DeviceMemory, Error};
+use allhands_cuda::{Context, DeviceMemory};
 
 use super::blocks::Blocks;
-use super::message::Export;
+use super::message::{Access, Export};
+use super::plain_routes::is_lasting;
 use super::rail::GRAIN;
 
 /// Enough for slots of 4 KiB in the largest alltoall.
 const SMALLEST_WINDOW: usize = 512 << 10;
+const USUAL_WINDOW: usize = 32 << 20;
+/// Once the windows take as much as this many of the largest, further calls get the smallest.
+const LARGEST_WINDOWS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
     Idle,
     /// By the call with this name.
     Taken(u64),
-    /// Its call has failed, and a peer's kernel may yet write to it.
+    /// Its call has failed, and a peer that has not answered may yet write to it.
     Retired,
 }
 
@@ -32,31 +36,38 @@ struct Window {
 }
 
 /// They are kept, since a free waits for all streams, and a peer maps each only once.
-#[derive(Default)]
-pub(super) struct PlainWindows(Vec<Window>);
+pub(super) struct PlainWindows {
+    windows: Vec<Window>,
+    largest: usize,
+    /// Set once the driver has refused to export one.
+    is_refused: bool,
+}
 
 impl PlainWindows {
-    /// The smallest idle window of at least `len` bytes, which may be the one that the call has offered before.
-    pub fn take(&mut self, context: &Context, call: u64, len: usize) -> Option<Export> {
-        self.give_back(call);
-        let suits = |window: &&mut Window| {
-            window.in_use == Use::Idle && window.context == context.id() && window.export.addresses.len() >= len
-        };
-        let window = self.0.iter_mut().filter(suits).min_by_key(|window| window.export.addresses.len())?;
-        window.in_use = Use::Taken(call);
-        Some(window.export.clone())
+    /// `setting` is `ALLHANDS_CUDA_WINDOW`, whose zero concerns only the calls on streams.
+    pub fn new(setting: usize) -> Self {
+        let largest = if setting == 0 { USUAL_WINDOW } else { setting.max(SMALLEST_WINDOW) };
+        Self { windows: Vec::new(), largest, is_refused: false }
     }
 
-    pub fn make(&mut self, context: &Arc<Context>, call: u64, len: usize) -> Result<Export, Error> {
-        let (memory, allocation, handle) = DeviceMemory::exported(context, len)?;
-        let export = Export::new(&allocation, handle);
-        self.0.push(Window {
-            context: context.id(),
-            export: export.clone(),
-            in_use: Use::Taken(call),
-            _memory: memory,
-        });
-        Ok(export)
+    /// A window for a call's blocks, in place of any that it has.
+    pub fn take(&mut self, context: &Arc<Context>, call: u64, blocks: &Blocks, may_allocate: bool) -> Access {
+        self.give_back(call);
+        // Powers of two let later calls use a window again.
+        let whole = blocks.longest().next_multiple_of(GRAIN).saturating_mul(blocks.count());
+        let mut len = whole.checked_next_power_of_two().unwrap_or(usize::MAX).clamp(SMALLEST_WINDOW, self.largest);
+        let is_affordable = self.bytes().saturating_add(len) <= self.largest.saturating_mul(LARGEST_WINDOWS);
+        if !is_affordable && self.idle(context, len).is_none() {
+            len = SMALLEST_WINDOW;
+        }
+        if may_allocate && !self.is_refused && self.idle(context, len).is_none() {
+            self.make(context, len);
+        }
+        let Some(window) = self.idle(context, len) else {
+            return if self.is_refused { Access::Never } else { Access::None };
+        };
+        window.in_use = Use::Taken(call);
+        Access::Window(window.export.clone())
     }
 
     pub fn give_back(&mut self, call: u64) {
@@ -68,25 +79,37 @@ impl PlainWindows {
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(|window| window.export.addresses.len()).sum()
+        self.windows.iter().map(|window| window.export.addresses.len()).sum()
     }
 
     /// Frees them, and says whether there were any. No call may be running.
     pub fn trim(&mut self) -> bool {
-        !std::mem::take(&mut self.0).is_empty()
+        !std::mem::take(&mut self.windows).is_empty()
+    }
+
+    /// The smallest of at least `len` bytes.
+    fn idle(&mut self, context: &Context, len: usize) -> Option<&mut Window> {
+        let suits = |window: &&mut Window| {
+            window.in_use == Use::Idle && window.context == context.id() && window.export.addresses.len() >= len
+        };
+        self.windows.iter_mut().filter(suits).min_by_key(|window| window.export.addresses.len())
+    }
+
+    fn make(&mut self, context: &Arc<Context>, len: usize) {
+        match DeviceMemory::exported(context, len) {
+            Ok((memory, allocation, handle)) => {
+                let export = Export::new(&allocation, handle);
+                self.windows.push(Window { context: context.id(), export, in_use: Use::Idle, _memory: memory });
+            }
+            Err(error) => self.is_refused = is_lasting(&error),
+        }
     }
 
     fn end_use(&mut self, call: u64, next: Use) {
-        if let Some(window) = self.0.iter_mut().find(|window| window.in_use == Use::Taken(call)) {
+        if let Some(window) = self.windows.iter_mut().find(|window| window.in_use == Use::Taken(call)) {
             window.in_use = next;
         }
     }
-}
-
-/// The size of the window for these blocks. Powers of two let later calls use it again.
-pub(super) fn len_for(blocks: &Blocks, limit: usize) -> usize {
-    let whole = blocks.longest().next_multiple_of(GRAIN).saturating_mul(blocks.count());
-    whole.checked_next_power_of_two().unwrap_or(limit).min(limit).max(SMALLEST_WINDOW)
 }
 
 /// The length of each slot, if a window has this many.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use allhands_control::{Participation, Record};
 use allhands_cuda::{self as cuda, Context, Fence, Ticket};
-use allhands_schedule::{Executor, Fault, PointToPoint, Progress, Rank};
+use allhands_schedule::{Executor, Fault, PointToPoint, Progress, Rank, Transport};
 
 use super::ability::has_route_dependent_bits;
 use super::call::{DeviceCall, memory_of};
@@ -240,7 +240,7 @@ impl DeviceRun {
     }
 
     /// Ends a post that has failed, once the transport is done with it. Says whether its buffers are free.
-    pub fn drain(&mut self) -> bool {
+    pub fn drain(&mut self, transport: &mut dyn Transport) -> bool {
         let shared = self.state.clone();
         let state = &mut shared.lock();
         let Some(current) = &mut self.current else { return true };
@@ -263,8 +263,7 @@ impl DeviceRun {
             (Phase::Negotiation(negotiation), Some(prepared)) => {
                 let may_be_in_use =
                     current.may_be_fast && self.call.routes.kernel.is_some() && negotiation.has_offered();
-                negotiation.abandon(state);
-                state.plain_windows.retire(current.post.id.name);
+                negotiation.abandon(&mut current.call_context(state, &self.team, &self.call), transport);
                 let may_use = |rank: &Rank| may_be_in_use && *rank != state.job.rank && !state.job.is_remote(*rank);
                 let peers = prepared.layout.members().iter().copied().filter(may_use);
                 Phase::Leaving(Box::new(Departures::new((self.team.key, current.post.record.id), peers.collect())))
@@ -279,6 +278,9 @@ impl DeviceRun {
             _ => true,
         };
         if is_drained {
+            if matches!(&self.phase, Phase::Leaving(departures) if !departures.have_all_left()) {
+                state.plain_windows.retire(current.post.id.name);
+            }
             self.end(state);
         }
         is_drained

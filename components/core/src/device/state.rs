@@ -238,7 +238,7 @@ impl SharedDeviceState {
             workers: Vec::new(),
             pending_workers: HashMap::default(),
             exports: Exports::new(job.settings.cuda_mapped),
-            plain_windows: PlainWindows::default(),
+            plain_windows: PlainWindows::new(job.settings.cuda_window),
             routes: Routes::default(),
             pools: Pools::default(),
             stream_posts: PostCount::default(),

@@ -184,6 +184,10 @@ impl Departures {
             self.pending.retain(|rank| *rank != peer || matches!(status, PeerStatus::Negotiating | PeerStatus::Silent));
         }
         self.query.ask_if_due(control, self.call, &self.pending, true);
-        self.pending.is_empty() || self.started.elapsed() > DEPARTURE_TIMEOUT
+        self.have_all_left() || self.started.elapsed() > DEPARTURE_TIMEOUT
+    }
+
+    pub fn have_all_left(&self) -> bool {
+        self.pending.is_empty()
     }
 }

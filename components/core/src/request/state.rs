@@ -257,7 +257,7 @@ impl RequestState {
             Work::Collective(collective) => collective.schedule.is_drained(router),
             Work::Transfer(state) => state.transfer.is_drained(router),
         };
-        if !is_drained || self.device.as_mut().is_some_and(|device| !device.drain()) {
+        if !is_drained || self.device.as_mut().is_some_and(|device| !device.drain(router)) {
             return false;
         }
         self.is_cancelled = false;
