@@ -5,6 +5,7 @@ use allhands_schedule::{Builder, Input, Span};
 use super::tree::{self, Tree};
 use super::{allgather, circulant, reduce_scatter};
 use crate::Group;
+use crate::Medium;
 use crate::blocks::Args;
 use crate::cost::{Load, Problem};
 use crate::planner::Planner;
@@ -114,7 +115,10 @@ pub fn tree(p: &mut Planner, group: Group, args: Args) {
 }
 
 pub fn tree_cost(p: &Problem) -> f64 {
-    super::reduce::knomial_cost(p) + super::bcast::knomial_cost(p)
+    // The leaves' copies overlap the root's work only if they have cores of their own.
+    let shares_cores = p.link.medium == Medium::Shared && p.link.oversubscription > 1.0;
+    let leaves = if shares_cores { p.time(Load { sent: p.size(), received: p.size(), ..Load::NONE }) } else { 0.0 };
+    super::reduce::knomial_cost(p) + super::bcast::knomial_cost(p) + leaves
 }
 
 pub fn linear(p: &mut Planner, group: Group, args: Args) {
