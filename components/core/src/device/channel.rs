@@ -197,7 +197,7 @@ fn header(piece: u32) -> Header {
 
 #[cfg(test)]
 mod tests {
-    use super::super::message::Offer;
+    use super::super::offer::Offer;
     use super::*;
 
     #[test]

@@ -12,8 +12,9 @@ use smallvec::SmallVec;
 
 use super::call_context::CallContext;
 use super::communicators::{CommunicatorKey, Reservation};
-use super::message::{Access, Message, Offer, WorkItem};
+use super::message::{Message, WorkItem};
 use super::node_work::NodeWork;
+use super::offer::{Access, Offer};
 use super::plain_routes::PlainRoute;
 use super::rail::node_of;
 use super::state::DeviceState;

@@ -11,8 +11,8 @@ use super::blocks::Blocks;
 use super::call_context::CallContext;
 use super::error::PostError;
 use super::marker::Marker;
-use super::message::{Access, Offer};
 use super::node_work::NodeWork;
+use super::offer::{Access, Offer};
 use super::state::DeviceState;
 use super::{moves, plain_window};
 

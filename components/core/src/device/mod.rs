@@ -11,7 +11,7 @@
 //! | The context | [`state`], which holds the [`routes`] with their [`monitor`], the verdicts on the [`plain_routes`], the [`channel`], the [`communicators`] with their [`launch_order`], each [`plain_window`], and the [`launcher`] choices |
 //! | A request | [`run`], the entry point, and its [`call`] |
 //! | A post on a stream | [`stream_post`], [`handoff`], [`enqueued`], [`host_steps`], [`image`] |
-//! | A plain post | [`placement`] and [`private_context`]; [`negotiation`], with its [`coordinator`], [`participant`], [`offer`], [`node_work`] and [`work`], which is [`fused`] launches and a [`shard_exchange`]; [`staging`] |
+//! | A plain post | [`placement`] and [`private_context`]; [`negotiation`], with its [`coordinator`], [`participant`], [`offering`] of an [`offer`], [`node_work`] and [`work`], which is [`fused`] launches and a [`shard_exchange`]; [`staging`] |
 
 mod ability;
 mod blocks;
@@ -37,6 +37,7 @@ mod moves;
 mod negotiation;
 mod node_work;
 mod offer;
+mod offering;
 mod participant;
 mod placement;
 mod plain_routes;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::message::{Access, Offer};
+use super::offer::{Access, Offer};
 use super::plain_window::slot_len;
 
 /// Its members are numbered by their places among the offers.

@@ -10,7 +10,7 @@ use super::call_context::CallContext;
 use super::error::PostError;
 use super::handoff::Agreement;
 use super::message::{Message, WorkItem};
-use super::offer::offer;
+use super::offering::offer;
 use super::plain_routes::is_lasting;
 use super::state::DeviceState;
 use super::status_query::{PeerStatus, StatusQuery};

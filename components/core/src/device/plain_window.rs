@@ -9,7 +9,7 @@ use std::sync::Arc;
 use allhands_cuda::{Context, DeviceMemory};
 
 use super::blocks::Blocks;
-use super::message::{Access, Export};
+use super::offer::{Access, Export};
 use super::plain_routes::is_lasting;
 use super::rail::GRAIN;
 
