@@ -19,11 +19,11 @@ const INITIAL_WINDOW: u32 = 10;
 /// A non-blocking socket with which to connect to a TCP or unix address, or to listen at one.
 pub fn socket_for(address: &SockAddr) -> io::Result<Socket> {
     let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
-    // BBR paces a connection by the rate that it has seen, which for bursts with pauses between them is far too low.
-    // Once it has started, the pacing outlasts a change of algorithm.
-    if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
-        // Any user may pick Reno. If even that fails, the connection is only slower.
-        let _ = socket.set_tcp_congestion(b"cubic").or_else(|_| socket.set_tcp_congestion(b"reno"));
+    // Both judge a link by its delay, which our bursts mislead: BBR paces them far too slowly, and CUBIC ends its slow start
+    // with too small a window for data in both directions. BBR's pacing would outlast a later change.
+    if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr") || name.starts_with(b"cubic")) {
+        // Any user may pick Reno. If that fails, the connection is only slower.
+        let _ = socket.set_tcp_congestion(b"reno");
     }
     Ok(socket)
 }
@@ -124,6 +124,13 @@ mod tests {
     use socket2::Domain;
 
     use super::*;
+
+    #[test]
+    fn no_connection_is_left_with_bbr_or_cubic() {
+        let address = std::net::SocketAddr::from(([127, 0, 0, 1], 0));
+        let name = listen_at(&address.into()).unwrap().tcp_congestion().unwrap();
+        assert!(!name.starts_with(b"bbr") && !name.starts_with(b"cubic"), "{}", name.escape_ascii());
+    }
 
     #[test]
     fn a_descriptor_arrives_through_a_profilers_signals() {
