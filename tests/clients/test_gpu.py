@@ -4,6 +4,7 @@ import re
 
 import pytest
 from harness import BENCH, LIBRARY, ROOT, UCX_FOLDERS, compile_c, compile_for_ompi, document, mpirun, run
+from mpis import OMPI5
 
 ALLHANDS = LIBRARY.with_name("allhands")
 ROUTES = re.compile(r"on the GPU: (\d+) fused, (\d+) by NCCL, (\d+) staged")
@@ -11,6 +12,8 @@ FUSED = (
     "allgather,allgatherv,allreduce,alltoall,alltoallv,barrier,bcast,fanin,fanout,"
     "gather,gatherv,reduce,reduce_scatter,reduce_scatterv,scatter,scatterv"
 )
+CHECK_ON_GPU = {"COLLBENCH_CUDA": "1", "COLLBENCH_CHECK_ONLY": "1"}
+MAPPED_OR_WINDOWS = pytest.mark.parametrize("mapped", ["512m", "0"])
 
 
 def perftest(*flags, env):
@@ -23,12 +26,25 @@ def routes_used(outcome):
     return [{name for name, calls in zip(names, row, strict=True) if int(calls)} for row in ROUTES.findall(outcome.output)]
 
 
-def test_open_mpi_passes_device_pointers_from_a_driver_loaded_after_mpi_init(fake_gpu, tmp_path):
-    collbench = compile_for_ompi(tmp_path / "collbench", BENCH / "collbench.c", "-w", "-lmpi", "-ldl", "-lm")
-    env = {**fake_gpu, "COLLBENCH_CUDA": "1", "COLLBENCH_CHECK_ONLY": "1", "UCC_COLL_TRACE": "info"}
+@pytest.fixture
+def collbench(tmp_path):
+    return compile_for_ompi(tmp_path / "collbench", BENCH / "collbench.c", "-w", "-lmpi", "-ldl", "-lm")
+
+
+@MAPPED_OR_WINDOWS
+def test_open_mpi_passes_device_pointers_from_a_driver_loaded_after_mpi_init(fake_gpu, collbench, mapped):
+    env = {**fake_gpu, **CHECK_ON_GPU, "ALLHANDS_CUDA_MAPPED": mapped, "UCC_COLL_TRACE": "info"}
     outcome = mpirun(2, collbench, "allreduce,bcast,alltoall", "4096", **env).served(2, allreduce=1, bcast=1, alltoall=1)
     assert routes_used(outcome) == [{"fused"}] * 2
     assert re.search(r"Allreduce sum: src=\{\w+, 1024, float32, Cuda\}.*\{TL_CUDA\}", outcome.output)
+
+
+@MAPPED_OR_WINDOWS
+def test_a_hierarchy_negotiates_over_a_preloaded_mpis_transport(fake_gpu, collbench, mapped):
+    env = {**fake_gpu, **CHECK_ON_GPU, "ALLHANDS_CUDA_MAPPED": mapped, "UCC_TLS": "^nccl", "UCC_COLL_TRACE": "info"}
+    outcome = OMPI5.run("2,2", collbench, "allreduce", "1048576", **env).served(4, allreduce=4)
+    assert "TL_MPI" in outcome.output
+    assert re.search(r"\{TL_CUDA\}.*split_rail", outcome.output) and "coll fallback" not in outcome.output
 
 
 def test_open_mpi_sums_what_a_memset_has_yet_to_write(fake_gpu, tmp_path):

@@ -104,6 +104,12 @@ impl Stream {
         address as *mut i32
     }
 
+    pub fn allocate_managed(&self, len: usize) -> *mut i32 {
+        let mut address = 0;
+        cu!(cuMemAllocManaged(&mut address, 4 * len, sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32));
+        address as *mut i32
+    }
+
     pub fn free(&self, memory: *mut i32) {
         // The driver does not wait for the work on pool memory.
         self.synchronize();

@@ -186,6 +186,10 @@ const CASES: &[Case] = &[
         .over_tcp(),
     case("window_limit", "2", || Rank::run(plain_windows::spare_what_is_past_the_limit))
         .with(&[("ALLHANDS_CUDA_MAPPED", "4m")]),
+    case("unmapped_by_known_buffers", "2", || memory::unmapped_by_later_calls(&Rank::join_on(|rank| rank), 1 << 20))
+        .with(&[("ALLHANDS_CUDA_MAPPED", "16m")]),
+    case("unmapped_by_windows", "2", || memory::unmapped_by_later_calls(&Rank::join_on(|rank| rank), 5 << 20))
+        .with(&[("ALLHANDS_CUDA_MAPPED", "16m")]),
     case("window_free_by_default", "2", || plain_windows::leave_memory_free_at_once(&Rank::join(), 600 << 20)),
     case("window_free_by_setting", "2", || plain_windows::leave_memory_free_at_once(&Rank::join(), 8 << 20))
         .with(&NONE_MAPPED),
@@ -197,6 +201,10 @@ const CASES: &[Case] = &[
         SMALL_WINDOW,
         NO_THREAD,
     ]),
+    case("window_silent_peer", "2", || plain_windows::outlast_a_silent_peer(&Rank::join()))
+        .with(&[NONE_MAPPED[0], NO_THREAD]),
+    case("window_managed_memory", "3", || Rank::run(plain_windows::take_managed_memory)).with(&[SMALL_WINDOW]),
+    case("window_paired", "2+1", || paired::mix_with_any_post(&Rank::join())).with(&NONE_MAPPED).over_tcp(),
     case("window_uneven_mismatch", "2", || Rank::run(faults::uneven_mismatch)).with(&NONE_MAPPED),
     case("window_dead_rank", "2+2", || plain_routes::hierarchy_loses_a_rank(3)).with(&NONE_MAPPED).over_tcp(),
     case("window_illegal_address", "3", faults::illegal_address).with(&NONE_MAPPED),

@@ -40,6 +40,19 @@ pub fn reused_address(rank: &Rank) {
     assert_eq!(rank.routes(), [6, 0, 0]);
 }
 
+/// Each rank has a GPU of its own, so each maps the other's buffers. The limit is 16 MiB, which `later_len` may exceed.
+pub fn unmapped_by_later_calls(rank: &Rank, later_len: usize) {
+    let mut later = rank.gpu.zeros::<i32>(later_len).unwrap();
+    let mut mapped_after_sums = |calls| {
+        (0..calls).for_each(|_| rank.team.run(Call::allreduce(InPlace, &mut later, Op::Sum)).unwrap());
+        rank.context.device_usage().mapped_allocations
+    };
+    assert_eq!(mapped_after_sums(1), 1);
+    rank.check_sum(&rank.team, 1 << 20, 0);
+    assert_eq!(rank.context.device_usage().mapped_allocations, 3);
+    assert_eq!(mapped_after_sums(16), 1);
+}
+
 pub fn pool_memory(rank: &Rank) {
     const LEN: usize = 300_000;
     let (stream, plain) = (Stream::new(0), rank.gpu.zeros(LEN).unwrap());

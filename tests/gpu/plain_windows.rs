@@ -152,3 +152,37 @@ pub fn are_done_without_on_a_full_card(rank: &Rank) {
     assert_eq!(rank.routes(), [0, 0, 1]);
     rank.control.barrier().unwrap();
 }
+
+/// Rank 0 stops polling in a call, so it cannot say that it has left. But it cannot have launched on rank 1's window.
+pub fn outlast_a_silent_peer(rank: &Rank) {
+    let doomed = rank.team.duplicate().unwrap();
+    let mut request = plain_routes::sum_on(rank, &doomed, 9, 0);
+    request.run().unwrap();
+    std::thread::sleep(Duration::from_millis(300 * rank.me as u64));
+    request.start().unwrap();
+    if rank.me == 1 {
+        (0..10).for_each(|_| drop(request.test()));
+        doomed.abort("the test says so");
+    } else {
+        std::thread::sleep(Duration::from_secs(3));
+    }
+    request.wait().unwrap_err();
+    rank.check_sum(&rank.team, 9, 1);
+    assert_eq!(rank.context.device_usage().window_bytes, 512 << 10);
+}
+
+pub fn take_managed_memory(rank: &Rank) {
+    const LEN: usize = 300_000;
+    let stream = Stream::new(0);
+    let buffer = rank.gpu.upload(&terms(rank.me, LEN, 0)).unwrap();
+    let managed = stream.allocate_managed(LEN);
+    stream.copy_buffer(&buffer, managed);
+    stream.synchronize();
+    // SAFETY: it has this length, and nothing else uses it until the call has ended.
+    rank.team.run(Call::allreduce(InPlace, unsafe { ForeignBuffer::new(managed, LEN) }, Op::Sum)).unwrap();
+    stream.copy(managed, buffer.as_ptr(), LEN);
+    stream.free(managed);
+    assert!(buffer.to_vec().unwrap() == sums(rank.size, LEN, 0));
+    assert_eq!(rank.routes(), [1, 0, 0]);
+    assert!(rank.context.device_usage().window_bytes > 0);
+}

@@ -15,31 +15,33 @@ use crate::{Allocation, Context, api};
 /// Lets another process map an allocation.
 pub type Handle = [u8; 64];
 
+/// Looking for frees takes a query for each allocation, so most calls on known allocations do without.
+const CALLS_PER_CHECK: u64 = 16;
+
 /// The allocations that peers may have mapped. CUDA gives no notice of a free, and the memory stays taken until they
 /// unmap it. So their total has a limit.
 pub struct Exports {
     known: HashMap<u64, (Allocation, Handle)>,
-    bytes: usize,
     limit: usize,
+    calls: u64,
     epoch: u64,
 }
 
 impl Exports {
     /// For allocations of at most `limit` bytes in all.
     pub fn new(limit: usize) -> Self {
-        Self { known: HashMap::default(), bytes: 0, limit, epoch: 0 }
+        Self { known: HashMap::default(), limit, calls: 0, epoch: 0 }
     }
 
     /// The handles of all these allocations. `None` if one has none, or if they would exceed the limit.
     pub fn handles(&mut self, context: &Context, allocations: &[Allocation]) -> Option<Vec<Handle>> {
-        let bytes: usize = allocations.iter().map(|allocation| allocation.len).sum();
-        if bytes > self.limit || !allocations.iter().all(|allocation| allocation.is_exportable) {
-            return None;
-        }
-        if self.new_bytes(allocations) > 0 {
+        self.calls += 1;
+        let has_new = self.new_bytes(allocations) > 0;
+        if has_new || self.calls.is_multiple_of(CALLS_PER_CHECK) {
             self.notice_frees();
         }
-        if self.new_bytes(allocations) > self.limit - self.bytes {
+        let exceeds_limit = || self.known_bytes() + self.new_bytes(allocations) > self.limit;
+        if has_new && (exceeds_limit() || !allocations.iter().all(|allocation| allocation.is_exportable)) {
             return None;
         }
         allocations.iter().map(|allocation| self.handle(context, allocation)).collect()
@@ -55,6 +57,10 @@ impl Exports {
         self.epoch += 1;
     }
 
+    fn known_bytes(&self) -> usize {
+        self.known.values().map(|(allocation, _)| allocation.len).sum()
+    }
+
     fn new_bytes(&self, allocations: &[Allocation]) -> usize {
         allocations.iter().filter(|allocation| !self.known.contains_key(&allocation.id)).map(|new| new.len).sum()
     }
@@ -65,15 +71,12 @@ impl Exports {
         }
         let handle = export(context, allocation.base).ok()?;
         self.known.insert(allocation.id, (*allocation, handle));
-        self.bytes += allocation.len;
         Some(handle)
     }
 
     fn notice_frees(&mut self) {
         let is_freed = |old: &Allocation| !matches!(Allocation::at(old.base), Ok(Some(now)) if now.id == old.id);
-        let freed: usize = self.known.extract_if(|_, (old, _)| is_freed(old)).map(|(_, (old, _))| old.len).sum();
-        if freed > 0 {
-            self.bytes -= freed;
+        if self.known.extract_if(|_, (old, _)| is_freed(old)).count() > 0 {
             self.end_epoch();
         }
     }

@@ -110,6 +110,7 @@ Code cuCtxEnablePeerAccess(Context *, unsigned) { return OK; }
 Code cuMemGetInfo_v2(size_t *free, size_t *total) { HEALTHY; return *free = TOTAL - used, *total = TOTAL, OK; }
 Code cuMemAlloc_v2(uintptr_t *address, size_t len) { OUTSIDE_CAPTURE; return add(address, PLAIN, len); }
 Code cuMemAllocAsync(uintptr_t *address, size_t len, Stream *) { HEALTHY; return add(address, POOLED, len); }
+Code cuMemAllocManaged(uintptr_t *address, size_t len, unsigned) { OUTSIDE_CAPTURE; return add(address, MANAGED, len); }
 Code cuMemHostAlloc(uintptr_t *address, size_t len, unsigned) { OUTSIDE_CAPTURE; return add(address, PINNED, len); }
 Code cuMemHostRegister_v2(char *start, size_t len, unsigned) {
     OUTSIDE_CAPTURE;
@@ -162,6 +163,7 @@ Code cuPointerGetAttributes(unsigned count, int *names, void **values, uintptr_t
         case 1: *(Context **)values[index] = it.kind == POOLED ? nullptr : it.context; break;
         case 2: *(int *)values[index] = it.kind == PINNED ? 1 : 2; break;
         case 7: *(uint64_t *)values[index] = it.id; break;
+        case 8: *(int *)values[index] = it.kind == MANAGED; break;
         case 9: *(int *)values[index] = it.context->device; break;
         case 10: *(int *)values[index] = it.kind == PLAIN; break;
         case 11: *(uintptr_t *)values[index] = found->first; break;

@@ -36,7 +36,7 @@ struct Context {
     Stream *legacy; // the default stream, once it has been used
 };
 
-enum Kind { PLAIN, POOLED, MAPPED, PINNED };
+enum Kind { PLAIN, POOLED, MANAGED, MAPPED, PINNED };
 
 struct Allocation {
     Kind kind;

@@ -63,9 +63,7 @@ pub(super) fn copies(
             copies_in.push(copy(&own.inputs[id.number], &slots.inputs[id.number]));
         }
         for id in outputs.iter().filter(|id| id.member == member && !output(blocks, **id).is_empty()) {
-            let is_copy_onto_itself =
-                matches!(inputs[..], [only] if only.member == member && input(blocks, only) == output(blocks, *id));
-            if !is_copy_onto_itself {
+            if !is_copy_onto_itself(blocks, &inputs, *id) {
                 copies_out.push(copy(&slots.outputs[id.number], &own.outputs[id.number]));
             }
         }
@@ -76,6 +74,10 @@ pub(super) fn copies(
 fn steps(collective: Collective, root: usize, blocks: &[Blocks]) -> Vec<FusedStep> {
     let is_in_place = |id| !input(blocks, id).is_empty() && input(blocks, id) == output(blocks, id);
     plan_fused(collective, root, blocks.len(), is_in_place)
+}
+
+fn is_copy_onto_itself(blocks: &[Blocks], inputs: &[BlockId], to: BlockId) -> bool {
+    matches!(inputs, [only] if only.member == to.member && input(blocks, *only) == output(blocks, to))
 }
 
 fn input(blocks: &[Blocks], id: BlockId) -> Range<usize> {
@@ -115,14 +117,13 @@ impl List<'_> {
             Ok(addresses.start)
         };
         let mut new = Move { bytes, ..Move::default() };
-        for id in inputs {
-            new.inputs.push(start_of(id, input(self.blocks, id))?);
+        for id in &inputs {
+            new.inputs.push(start_of(*id, input(self.blocks, *id))?);
         }
         let mut destinations = SmallVec::<[u64; 16]>::new();
         for id in outputs {
             let start = start_of(id, output(self.blocks, id))?;
-            let is_copy_onto_itself = new.inputs[..] == [start];
-            if !is_copy_onto_itself {
+            if !is_copy_onto_itself(self.blocks, &inputs, id) {
                 new.outputs.push(start);
                 destinations.push(self.gpus[id.member]);
             }

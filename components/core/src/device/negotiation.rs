@@ -132,6 +132,10 @@ impl Negotiation {
         self.participant.has_offered()
     }
 
+    pub fn has_said_ready(&self) -> bool {
+        self.participant.has_said_ready()
+    }
+
     /// The ranks that it waits for, for reports.
     pub fn pending(&self, members: &[Rank]) -> Vec<Rank> {
         self.coordinator.as_ref().map_or(members[..1].to_vec(), |coordinator| coordinator.pending(members))

@@ -145,6 +145,11 @@ impl Participant {
         !matches!(self, Self::Waiting | Self::Done | Self::Committed | Self::Agreed | Self::Joining(_) | Self::Left(_))
     }
 
+    /// Whether a launcher may be using its window, which none does before this rank has said Ready.
+    pub fn has_said_ready(&self) -> bool {
+        matches!(self, Self::Ready(_) | Self::Working(_) | Self::Finished(_))
+    }
+
     pub fn abandon(self, state: &mut DeviceState) {
         if let Self::Working(work) = self {
             work.abandon(state);

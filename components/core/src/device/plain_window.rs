@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use allhands_cuda::{Context, DeviceMemory};
+use allhands_settings::Settings;
 
 use super::blocks::Blocks;
 use super::offer::{Access, Export};
@@ -15,7 +16,6 @@ use super::rail::GRAIN;
 
 /// Enough for slots of 4 KiB in the largest alltoall.
 const SMALLEST_WINDOW: usize = 512 << 10;
-const USUAL_WINDOW: usize = 32 << 20;
 /// Once the windows take as much as this many of the largest, further calls get the smallest.
 const LARGEST_WINDOWS: usize = 4;
 
@@ -46,7 +46,7 @@ pub(super) struct PlainWindows {
 impl PlainWindows {
     /// `setting` is `ALLHANDS_CUDA_WINDOW`, whose zero concerns only the calls on streams.
     pub fn new(setting: usize) -> Self {
-        let largest = if setting == 0 { USUAL_WINDOW } else { setting.max(SMALLEST_WINDOW) };
+        let largest = if setting == 0 { Settings::default().cuda_window } else { setting.max(SMALLEST_WINDOW) };
         Self { windows: Vec::new(), largest, is_refused: false }
     }
 

@@ -263,6 +263,9 @@ impl DeviceRun {
             (Phase::Negotiation(negotiation), Some(prepared)) => {
                 let may_be_in_use =
                     current.may_be_fast && self.call.routes.kernel.is_some() && negotiation.has_offered();
+                if !negotiation.has_said_ready() {
+                    state.plain_windows.give_back(current.post.id.name);
+                }
                 negotiation.abandon(&mut current.call_context(state, &self.team, &self.call), transport);
                 let may_use = |rank: &Rank| may_be_in_use && *rank != state.job.rank && !state.job.is_remote(*rank);
                 let peers = prepared.layout.members().iter().copied().filter(may_use);
