@@ -145,6 +145,8 @@ pub struct Operation<'a> {
     pub is_persistent: bool,
     /// Whether the caller will do nothing but wait, so that the post may poll for a moment.
     pub will_wait: bool,
+    /// Whether the context's only thread has said that it polls until the call is done, so that a poll may sleep.
+    pub blocks_caller: bool,
     /// Replaces `ALLHANDS_TIMEOUT`.
     pub timeout: Option<Duration>,
     /// See [`Callback`].
@@ -174,6 +176,7 @@ impl Operation<'_> {
             subset: None,
             is_persistent: false,
             will_wait: false,
+            blocks_caller: false,
             timeout: None,
             callback: None,
             site: None,

@@ -1,6 +1,6 @@
 //! Decides whether a waiting rank spins or gives its core away. Spinning on a shared core costs a whole time slice.
 //!
-//! A caller that polls can only yield. One that waits may also sleep, which takes some microseconds more. But a thread that
+//! A caller that polls yields. One that waits may also sleep, which takes some microseconds more. But a thread that
 //! yields to a busy process loses its core for a time slice, where one that sleeps gets it back when it is woken.
 
 use std::cell::Cell;
@@ -93,6 +93,12 @@ impl Pacer {
             self.give_way();
         }
         should_yield
+    }
+
+    /// Whether polls on a shared core have been fruitless for long: with a network, some hundred microseconds.
+    #[inline]
+    pub fn has_yielded_for_long(&self) -> bool {
+        self.idle_polls.load(Relaxed) >= POLLS_BEFORE_YIELD && self.shares_core()
     }
 
     /// For a wait in which nothing has moved for `idle`. Spins or yields once, unless it says that it is time to sleep.

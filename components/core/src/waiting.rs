@@ -16,6 +16,28 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(20);
 /// The same, where only a poll shows that something can move.
 const SHORTEST_POLLING_SLEEP: Duration = Duration::from_micros(20);
 const LONGEST_POLLING_SLEEP: Duration = Duration::from_millis(2);
+/// The caller's loop has other work too, such as an MPI's own messages.
+const LONGEST_SLEEP_IN_POLL: Duration = Duration::from_micros(250);
+
+/// One call of progress by a caller that has a loop of its own.
+#[inline]
+pub(crate) fn poll(engine: &Engine) {
+    if engine.is_busy() {
+        engine.progress();
+        if engine.pacer.has_yielded_for_long() && engine.has_network() {
+            sleep_in_poll(engine);
+        }
+    }
+}
+
+/// Ranks that only yield keep their share of the cores, which the kernel then lacks for its work on the network.
+#[cold]
+fn sleep_in_poll(engine: &Engine) {
+    let may_sleep = engine.with(|Parts { queue, requests, .. }| queue.lets_polls_sleep(requests)).unwrap_or(false);
+    if may_sleep && sleep(engine, Driver::Caller, Duration::ZERO, LONGEST_SLEEP_IN_POLL, &|| false) {
+        engine.pacer.note_progress();
+    }
+}
 
 pub(crate) fn drive_until(engine: &Engine, driver: Driver, is_done: impl Fn() -> bool) {
     let mut idle_since = None;
@@ -28,7 +50,7 @@ pub(crate) fn drive_until(engine: &Engine, driver: Driver, is_done: impl Fn() ->
         let idle = now - *idle_since.get_or_insert(now);
         // The progress thread shares its core with a caller that computes, so it never yields.
         let should_sleep = if driver == Driver::Caller { engine.pacer.should_sleep(now, idle) } else { idle >= SPIN };
-        if should_sleep && sleep(engine, driver, idle, &is_done) {
+        if should_sleep && sleep(engine, driver, idle, LONGEST_SLEEP, &is_done) {
             idle_since = None;
         }
     }
@@ -36,7 +58,7 @@ pub(crate) fn drive_until(engine: &Engine, driver: Driver, is_done: impl Fn() ->
 
 /// Says whether anything has moved instead.
 #[cold]
-fn sleep(engine: &Engine, driver: Driver, idle: Duration, is_done: &dyn Fn() -> bool) -> bool {
+fn sleep(engine: &Engine, driver: Driver, idle: Duration, longest: Duration, is_done: &dyn Fn() -> bool) -> bool {
     let enter = |Parts { sleepers, requests, queue, .. }: &mut Parts| {
         sleepers.enter().then(|| requests.announce_sleep() && queue.allows_long_sleep(requests))
     };
@@ -47,10 +69,11 @@ fn sleep(engine: &Engine, driver: Driver, idle: Duration, is_done: &dyn Fn() -> 
     let mut pass = Pass::default();
     let has_moved = poll_through_grace(engine, driver, &mut pass);
     if !has_moved && !is_done() {
-        engine.doorbell.wait(match may_sleep_long {
+        let time = match may_sleep_long {
             true => (idle / 8).clamp(SHORTEST_SLEEP, LONGEST_SLEEP),
             false => (idle / 8).clamp(SHORTEST_POLLING_SLEEP, LONGEST_POLLING_SLEEP),
-        });
+        };
+        engine.doorbell.wait(time.min(longest));
     }
     let _ = engine.with(|parts| match parts.sleepers.leave() {
         Leaving::Last => parts.requests.announce_waking(),

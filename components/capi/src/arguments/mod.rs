@@ -68,8 +68,10 @@ impl Arguments {
                 .then(|| (*args).cb)
                 .filter(|cb| cb[0] != 0)
                 .map(|data| Callback { function: call_back, data });
-            operation.will_wait =
-                operation.callback.is_none() && (self.flags.contains(CollFlags::OPTIMIZE_LATENCY) || !is_threaded);
+            // Open MPI gives this hint with its blocking calls.
+            let is_urgent = self.flags.contains(CollFlags::OPTIMIZE_LATENCY);
+            operation.will_wait = operation.callback.is_none() && (is_urgent || !is_threaded);
+            operation.blocks_caller = operation.callback.is_none() && is_urgent && !is_threaded;
             if self.flags.contains(CollFlags::TIMEOUT) {
                 operation.timeout =
                     Duration::try_from_secs_f64((*args).timeout).ok().filter(|timeout| !timeout.is_zero());

@@ -152,6 +152,10 @@ impl Engine {
         self.is_busy.load(Relaxed)
     }
 
+    pub fn has_network(&self) -> bool {
+        self.poll_weight == NETWORK_POLL_WEIGHT
+    }
+
     pub fn caller_polls(&self) -> u32 {
         self.caller_polls.load(Relaxed)
     }

@@ -22,6 +22,7 @@ use crate::request::{Driver, PendingCallback};
 use crate::tally::Tally;
 use crate::team::{TeamId, TeamOptions};
 use crate::trace::coll_trace;
+use crate::waiting;
 
 /// The longest that a closing context stays to answer peers that are not done yet.
 const CLOSING_BARRIER_TIMEOUT: Duration = Duration::from_millis(500);
@@ -115,10 +116,11 @@ impl Context {
         Team::new(&self.engine, members, options, false)
     }
 
-    /// Moves the posted requests along, and runs the callbacks of those that finish. It never blocks.
+    /// Moves the posted requests along, and runs the callbacks of those that finish. It never waits, but may sleep
+    /// for a moment during a call that [`blocks_caller`](crate::Operation::blocks_caller).
     #[inline]
     pub fn progress(&self) {
-        self.engine.progress();
+        waiting::poll(&self.engine);
     }
 
     /// Whether any request is running.

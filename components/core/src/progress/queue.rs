@@ -82,6 +82,11 @@ impl Queue {
         self.running.len() <= FRONT && !self.running.iter().any(|watched| requests.state(watched.index).is_on_device())
     }
 
+    /// Whether the newest request lets a poll sleep. One that blocks its caller is the newest.
+    pub fn lets_polls_sleep<Owner>(&self, requests: &Requests<Owner>) -> bool {
+        self.running.back().is_some_and(|newest| requests.state(newest.index).lets_polls_sleep)
+    }
+
     /// Takes a request that has just been started. Its first turn may poll `patience` times in vain.
     #[inline(always)]
     pub fn submit<Owner>(&mut self, index: usize, patience: u32, requests: &mut Requests<Owner>) -> Turn {

@@ -16,12 +16,17 @@ use crate::operation::{Callback, CustomType, Hooks, Operation};
 use crate::team::{Layout, TeamState};
 use crate::trace::Observation;
 
+/// A smaller call may be waiting for a peer that is blocked in the MPI's own send, which a sleep would slow down.
+const LONG_CALL_BYTES: usize = 1 << 20;
+
 pub(crate) struct RequestState {
     pub team: Arc<TeamState>,
     /// The team's place in the engine's table.
     pub(super) team_index: usize,
     pub(super) work: Work,
     pub will_wait: bool,
+    /// Whether a poll may sleep while it runs.
+    pub lets_polls_sleep: bool,
     pub timeout: Option<Duration>,
     pub(super) callback: Option<Callback>,
     pub(super) hooks: Option<Box<dyn Hooks>>,
@@ -101,6 +106,7 @@ impl RequestState {
             record: Record { id: 0, description: Self::description_of(&work) },
             work,
             will_wait: false,
+            lets_polls_sleep: false,
             timeout: None,
             callback: None,
             hooks: None,
@@ -125,6 +131,7 @@ impl RequestState {
     #[inline(always)]
     pub(super) fn set_options(&mut self, operation: &Operation) {
         self.will_wait = operation.will_wait;
+        self.lets_polls_sleep = operation.blocks_caller && operation.bytes >= LONG_CALL_BYTES;
         self.timeout = operation.timeout;
         self.callback = operation.callback;
     }

@@ -140,7 +140,8 @@ void ucc_context_config_release(ucc_context_config_h config);
 ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_params_t *params, ucc_context_config_h config,
                                 ucc_context_h *context);
 ucc_status_t ucc_context_get_attr(ucc_context_h context, ucc_context_attr_t *attr);
-/* Advances every posted collective of the context, and never blocks. */
+/* Advances every posted collective of the context, and never waits for a peer. On a shared core it may yield, or sleep
+ * for a moment during a large call with UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY. */
 ucc_status_t ucc_context_progress(ucc_context_h context);
 ucc_status_t ucc_context_destroy(ucc_context_h context);
 
