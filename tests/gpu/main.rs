@@ -201,7 +201,9 @@ const CASES: &[Case] = &[
         SMALL_WINDOW,
         NO_THREAD,
     ]),
-    case("window_silent_peer", "2", || plain_windows::outlast_a_silent_peer(&Rank::join()))
+    case("window_silent_peer", "2", || plain_windows::outlast_a_silent_peer(&Rank::join(), 1))
+        .with(&[NONE_MAPPED[0], NO_THREAD]),
+    case("window_silent_launcher", "2", || plain_windows::outlast_a_silent_peer(&Rank::join(), 0))
         .with(&[NONE_MAPPED[0], NO_THREAD]),
     case("window_managed_memory", "3", || Rank::run(plain_windows::take_managed_memory)).with(&[SMALL_WINDOW]),
     case("window_paired", "2+1", || paired::mix_with_any_post(&Rank::join())).with(&NONE_MAPPED).over_tcp(),

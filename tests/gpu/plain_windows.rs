@@ -153,22 +153,29 @@ pub fn are_done_without_on_a_full_card(rank: &Rank) {
     rank.control.barrier().unwrap();
 }
 
-/// Rank 0 stops polling in a call, so it cannot say that it has left. But it cannot have launched on rank 1's window.
-pub fn outlast_a_silent_peer(rank: &Rank) {
+/// Rank 0 stops polling in a call, so it cannot say that it has left. If it posts last, it first hands out the work, and
+/// may then launch on rank 1's window at any time.
+pub fn outlast_a_silent_peer(rank: &Rank, last_to_post: usize) {
     let doomed = rank.team.duplicate().unwrap();
     let mut request = plain_routes::sum_on(rank, &doomed, 9, 0);
     request.run().unwrap();
-    std::thread::sleep(Duration::from_millis(300 * rank.me as u64));
+    if rank.me == last_to_post {
+        std::thread::sleep(Duration::from_millis(300));
+    }
     request.start().unwrap();
-    if rank.me == 1 {
-        (0..10).for_each(|_| drop(request.test()));
-        doomed.abort("the test says so");
-    } else {
-        std::thread::sleep(Duration::from_secs(3));
+    let poll_for = if rank.me == 1 { 600 } else { 0 };
+    for _ in 0..poll_for {
+        request.test().unwrap();
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    match rank.me {
+        0 => std::thread::sleep(Duration::from_secs(4)),
+        _ => doomed.abort("the test says so"),
     }
     request.wait().unwrap_err();
     rank.check_sum(&rank.team, 9, 1);
-    assert_eq!(rank.context.device_usage().window_bytes, 512 << 10);
+    let windows = if rank.me == 1 && last_to_post == 0 { 2 } else { 1 };
+    assert_eq!(rank.context.device_usage().window_bytes, windows * (512 << 10));
 }
 
 pub fn take_managed_memory(rank: &Rank) {

@@ -24,7 +24,7 @@ const LONGEST_SLEEP_IN_POLL: Duration = Duration::from_micros(250);
 pub(crate) fn poll(engine: &Engine) {
     if engine.is_busy() {
         engine.progress();
-        if engine.pacer.has_yielded_for_long() && engine.has_network() {
+        if engine.pacer.has_yielded_for_long() {
             sleep_in_poll(engine);
         }
     }
@@ -33,8 +33,7 @@ pub(crate) fn poll(engine: &Engine) {
 /// Ranks that only yield keep their share of the cores, which the kernel then lacks for its work on the network.
 #[cold]
 fn sleep_in_poll(engine: &Engine) {
-    let may_sleep = engine.with(|Parts { queue, requests, .. }| queue.lets_polls_sleep(requests)).unwrap_or(false);
-    if may_sleep && sleep(engine, Driver::Caller, Duration::ZERO, LONGEST_SLEEP_IN_POLL, &|| false) {
+    if engine.lets_polls_sleep() && sleep(engine, Driver::Caller, Duration::ZERO, LONGEST_SLEEP_IN_POLL, &|| false) {
         engine.pacer.note_progress();
     }
 }

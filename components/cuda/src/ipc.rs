@@ -36,12 +36,12 @@ impl Exports {
     /// The handles of all these allocations. `None` if one has none, or if they would exceed the limit.
     pub fn handles(&mut self, context: &Context, allocations: &[Allocation]) -> Option<Vec<Handle>> {
         self.calls += 1;
-        let has_new = self.new_bytes(allocations) > 0;
+        let are_exportable = allocations.iter().all(|allocation| allocation.is_exportable);
+        let has_new = are_exportable && self.new_bytes(allocations) > 0;
         if has_new || self.calls.is_multiple_of(CALLS_PER_CHECK) {
             self.notice_frees();
         }
-        let exceeds_limit = || self.known_bytes() + self.new_bytes(allocations) > self.limit;
-        if has_new && (exceeds_limit() || !allocations.iter().all(|allocation| allocation.is_exportable)) {
+        if !are_exportable || has_new && self.known_bytes() + self.new_bytes(allocations) > self.limit {
             return None;
         }
         allocations.iter().map(|allocation| self.handle(context, allocation)).collect()

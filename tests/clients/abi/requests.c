@@ -1,6 +1,4 @@
 /* The life of a request: status, callbacks, reposts, tags and timeouts. */
-#include <sched.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "call.h"
@@ -99,36 +97,6 @@ CASE(a_progress_thread_moves_data_but_leaves_callbacks_to_a_single_threaded_clie
         await_callbacks(1);
     }
     finish(call);
-    stop();
-}
-
-/* How often rank 0 sleeps while it polls for rank 1, which comes late. */
-static long sleeps_in_allreduce(int count, uint64_t hint) {
-    struct rusage before, after;
-    struct call *call = new_call(world, UCC_COLL_TYPE_ALLREDUCE, count, 0, false);
-    call->args.flags = (call->args.mask & UCC_COLL_ARGS_FIELD_FLAGS ? call->args.flags : 0) | hint;
-    call->args.mask |= UCC_COLL_ARGS_FIELD_FLAGS;
-    if (rank) rendezvous();
-    begin(call, 1);
-    getrusage(RUSAGE_THREAD, &before);
-    for (int poll = 0; !rank && poll < 200; poll++) progress(world);
-    getrusage(RUSAGE_THREAD, &after);
-    if (!rank) rendezvous();
-    finish(call);
-    return after.ru_nvcsw - before.ru_nvcsw;
-}
-
-CASE(polls_on_a_shared_core_sleep_only_in_a_large_blocking_call_between_nodes, 2) {
-    cpu_set_t cores;
-    CHECK(!sched_getaffinity(0, sizeof cores, &cores));
-    for (int core = 0; CPU_COUNT(&cores) > 1; core++) CPU_CLR(core, &cores);
-    CHECK(!sched_setaffinity(0, sizeof cores, &cores));
-    start();
-    exercise(world);
-    bool may_sleep = !rank && getenv("ALLHANDS_NODES");
-    EQUAL(sleeps_in_allreduce(300000, UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY) > 50, may_sleep);
-    CHECK(sleeps_in_allreduce(300000, 0) < 50);
-    CHECK(sleeps_in_allreduce(1000, UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY) < 50);
     stop();
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
+use allhands_settings::TransportName;
 use allhands_tl::{Doorbell, Router};
 
 use crate::control::Control;
@@ -32,6 +33,8 @@ pub(crate) struct Engine {
     pub progress_thread: OnceLock<Thread>,
     /// What a fruitless pass costs, in looks at shared memory.
     poll_weight: u32,
+    /// Whether our own TCP connects the nodes, whose news ends a sleep.
+    uses_tcp: bool,
     /// Gone once the context is closed.
     parts: Lock<Option<Parts>>,
 }
@@ -81,6 +84,7 @@ impl Engine {
             progress_thread: OnceLock::new(),
             pacer: Pacer::new(job.oversubscription > 1.0),
             poll_weight: if job.network.is_some() { NETWORK_POLL_WEIGHT } else { 1 },
+            uses_tcp: job.network == Some(TransportName::Tcp),
             // SAFETY: the caller's promise is the one that the lock needs.
             parts: unsafe { Lock::new(Some(parts), is_threaded) },
         }
@@ -152,8 +156,10 @@ impl Engine {
         self.is_busy.load(Relaxed)
     }
 
-    pub fn has_network(&self) -> bool {
-        self.poll_weight == NETWORK_POLL_WEIGHT
+    /// It never waits for the lock, since a poll may come from a call that is made under it.
+    pub fn lets_polls_sleep(&self) -> bool {
+        let asks_for_it = |parts: &Parts| parts.queue.lets_polls_sleep(&parts.requests);
+        self.uses_tcp && self.parts.try_lock().is_some_and(|guard| guard.as_ref().is_some_and(asks_for_it))
     }
 
     pub fn caller_polls(&self) -> u32 {

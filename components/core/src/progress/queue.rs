@@ -82,9 +82,10 @@ impl Queue {
         self.running.len() <= FRONT && !self.running.iter().any(|watched| requests.state(watched.index).is_on_device())
     }
 
-    /// Whether the newest request lets a poll sleep. One that blocks its caller is the newest.
+    /// Whether the newest request lets a poll sleep. A call that blocks its caller is the newest.
     pub fn lets_polls_sleep<Owner>(&self, requests: &Requests<Owner>) -> bool {
         self.running.back().is_some_and(|newest| requests.state(newest.index).lets_polls_sleep)
+            && self.allows_long_sleep(requests)
     }
 
     /// Takes a request that has just been started. Its first turn may poll `patience` times in vain.

@@ -101,7 +101,6 @@ impl<Owner> Requests<Owner> {
         let state = &mut self.pool[index].state;
         // Nothing can finish before the thread has gone on to enqueue it.
         state.will_wait = false;
-        state.lets_polls_sleep = false;
         let (prepared, channel) = match &state.work {
             Work::Collective(collective) => (Some(&*collective.prepared), collective.identity.channel()),
             Work::Transfer(_) => (None, 0),
