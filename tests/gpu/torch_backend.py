@@ -373,6 +373,26 @@ def another_thread_captures_meanwhile():
 
 
 @case
+def memory_is_there_for_torchs_retry():
+    """The second tensor fits only once torch has run out, and has freed the first one's cached block."""
+    dist.all_reduce(torch.ones(MIB, device=GPU))
+    for owner in range(SIZE):
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        meet()
+        tenth = torch.cuda.mem_get_info()[0] // 10 if RANK == owner else MIB
+        meet()
+        first = torch.empty(6 * tenth, dtype=torch.uint8, device=GPU)
+        dist.all_reduce(first[:MIB])
+        del first
+        second = torch.ones(7 * tenth, dtype=torch.uint8, device=GPU)
+        dist.all_reduce(second[:MIB])
+        assert_equal(second[:MIB], torch.full([MIB], SIZE, dtype=torch.uint8))
+        del second
+    torch.cuda.empty_cache()
+
+
+@case
 def memory_is_free_at_once():
     def free_bytes():
         torch.cuda.synchronize()
