@@ -186,10 +186,6 @@ const CASES: &[Case] = &[
         .over_tcp(),
     case("window_limit", "2", || Rank::run(plain_windows::spare_what_is_past_the_limit))
         .with(&[("ALLHANDS_CUDA_MAPPED", "4m")]),
-    case("unmapped_by_known_buffers", "2", || memory::unmapped_by_later_calls(&Rank::join_on(|rank| rank), 1 << 20))
-        .with(&[("ALLHANDS_CUDA_MAPPED", "16m")]),
-    case("unmapped_by_windows", "2", || memory::unmapped_by_later_calls(&Rank::join_on(|rank| rank), 5 << 20))
-        .with(&[("ALLHANDS_CUDA_MAPPED", "16m")]),
     case("window_free_by_default", "2", || plain_windows::leave_memory_free_at_once(&Rank::join(), 600 << 20)),
     case("window_free_by_setting", "2", || plain_windows::leave_memory_free_at_once(&Rank::join(), 8 << 20))
         .with(&NONE_MAPPED),
@@ -205,7 +201,7 @@ const CASES: &[Case] = &[
         .with(&[NONE_MAPPED[0], NO_THREAD]),
     case("window_silent_launcher", "2", || plain_windows::outlast_a_silent_peer(&Rank::join(), 0))
         .with(&[NONE_MAPPED[0], NO_THREAD]),
-    case("window_managed_memory", "3", || Rank::run(plain_windows::take_managed_memory)).with(&[SMALL_WINDOW]),
+    case("window_managed_memory", "3", || plain_windows::take_managed_memory(&Rank::join())).with(&[SMALL_WINDOW]),
     case("window_paired", "2+1", || paired::mix_with_any_post(&Rank::join())).with(&NONE_MAPPED).over_tcp(),
     case("window_uneven_mismatch", "2", || Rank::run(faults::uneven_mismatch)).with(&NONE_MAPPED),
     case("window_dead_rank", "2+2", || plain_routes::hierarchy_loses_a_rank(3)).with(&NONE_MAPPED).over_tcp(),
@@ -345,8 +341,12 @@ const REAL_CASES: &[Case] = &[
     case("direct_stream", "1+1", || streams::survives_a_free(&Rank::join())).with_gpu_memory_in_ucx(),
 ];
 
-/// These need settings that only the fake has.
+/// These need settings that only the fake has, or its several GPUs.
 const FAKE_CASES: &[Case] = &[
+    case("unmapped_by_known_buffers", "2", || memory::unmapped_by_later_calls(&Rank::join_on(|rank| rank), 1 << 20))
+        .with(&[("ALLHANDS_CUDA_MAPPED", "16m")]),
+    case("unmapped_by_windows", "2", || memory::unmapped_by_later_calls(&Rank::join_on(|rank| rank), 5 << 20))
+        .with(&[("ALLHANDS_CUDA_MAPPED", "16m")]),
     case("pinned_short", "1+1", || Rank::run(memory::pinned_short)).with(&[("FAKE_CUDA_PINNABLE", "600000")]),
     case("pinned_gone", "1+1", || Rank::run(memory::pinned_gone)).with(&[("FAKE_CUDA_PINNABLE", "1000")]),
     case("slow_driver", "3", || Rank::run(collectives::slow_driver)).with(&[("FAKE_CUDA_DELAY", "{rank}0000")]),

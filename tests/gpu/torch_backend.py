@@ -43,7 +43,8 @@ CASES = {}
 ALLOCATORS = {
     "": "",
     "expandable_segments:True": "^(collectives|tensors_outlive|crossing|graph$|memory|fsdp2)",
-    "backend:cudaMallocAsync": "^(collectives|tensors_outlive|crossing|memory|ddp$)",
+    # It has no retry: with or without us, it runs out while a free waits in a busy stream.
+    "backend:cudaMallocAsync": "^(collectives|tensors_outlive|crossing|memory_is_free|ddp$)",
 }
 raises = TestCase().assertRaisesRegex
 
