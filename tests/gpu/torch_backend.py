@@ -381,7 +381,7 @@ def memory_is_there_for_torchs_retry():
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
         meet()
-        tenth = torch.cuda.mem_get_info()[0] // 10 if RANK == owner else MIB
+        tenth = torch.cuda.mem_get_info()[0] // 10 if owner == RANK else MIB
         meet()
         first = torch.empty(6 * tenth, dtype=torch.uint8, device=GPU)
         dist.all_reduce(first[:MIB])

@@ -6,12 +6,12 @@
 
 enum { LARGE = 300000, POLLS = 200, MANY_SLEEPS = 50 };
 
-static void start_on_one_core(void) {
+static void start_on_one_core(ucc_thread_mode_t mode) {
     cpu_set_t cores;
     CHECK(!sched_getaffinity(0, sizeof cores, &cores));
     for (int core = 0; CPU_COUNT(&cores) > 1; core++) CPU_CLR(core, &cores);
     CHECK(!sched_setaffinity(0, sizeof cores, &cores));
-    start();
+    start_with(mode);
     exercise(world);
 }
 
@@ -46,13 +46,19 @@ static bool sleeps_in(struct call *call) {
 }
 
 CASE(polls_sleep_only_in_a_large_blocking_call_of_a_job_over_tcp, 2) {
-    start_on_one_core();
+    start_on_one_core(UCC_THREAD_SINGLE);
     bool should_sleep = !rank && getenv("ALLHANDS_NODES");
     EQUAL(sleeps_in(with_hint(allreduce(LARGE))), should_sleep);
     EQUAL(sleeps_in(with_hint(new_call(world, UCC_COLL_TYPE_ALLTOALLV, LARGE, 0, false))), should_sleep);
     CHECK(!sleeps_in(allreduce(LARGE)));
     CHECK(!sleeps_in(with_hint(allreduce(1000))));
     CHECK(!sleeps_in(with_callback(with_hint(allreduce(LARGE)))));
+    stop();
+}
+
+CASE(polls_never_sleep_where_another_thread_may_be_the_one_that_waits, 2) {
+    start_on_one_core(UCC_THREAD_MULTIPLE);
+    CHECK(!sleeps_in(with_hint(allreduce(LARGE))));
     stop();
 }
 
@@ -70,7 +76,7 @@ CASE(polls_from_within_a_reduction_return, 2) {
     ucc_datatype_t datatype;
     ucc_generic_dt_ops_t ops = {.mask = UCC_GENERIC_DT_OPS_FIELD_FLAGS, .contig_size = sizeof one, .reduce.cb = poll_and_add};
     ops.flags = UCC_GENERIC_DT_OPS_FLAG_CONTIG | UCC_GENERIC_DT_OPS_FLAG_REDUCE;
-    start_on_one_core();
+    start_on_one_core(UCC_THREAD_SINGLE);
     OK(ucc_dt_create_generic(&ops, NULL, &datatype));
     if (rank) rendezvous();
     ucc_coll_req_h request;

@@ -6,8 +6,10 @@ ucc_lib_h lib;
 struct team world;
 struct oob world_oob;
 
-void start(void) {
-    lib = open_lib(UCC_THREAD_SINGLE);
+void start(void) { start_with(UCC_THREAD_SINGLE); }
+
+void start_with(ucc_thread_mode_t mode) {
+    lib = open_lib(mode);
     world_oob = (struct oob){.rank = rank, .size = ranks};
     ucc_ep_map_t everyone = {.type = UCC_EP_MAP_FULL, .ep_num = ranks};
     world = open_team(open_context(&world_oob), mapped_team_params(rank, everyone, 0), ranks);

@@ -16,6 +16,7 @@ extern struct team world;
 extern struct oob world_oob;
 
 void start(void);
+void start_with(ucc_thread_mode_t mode);
 void stop(void);
 
 ucc_lib_h open_lib(ucc_thread_mode_t mode);
