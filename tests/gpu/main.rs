@@ -345,6 +345,8 @@ const REAL_CASES: &[Case] = &[
 const FAKE_CASES: &[Case] = &[
     case("unmapped_by_known_buffers", "2", || memory::unmapped_by_later_calls(&Rank::join_on(|rank| rank), 1 << 20))
         .with(&[("ALLHANDS_CUDA_MAPPED", "16m")]),
+    case("unmapped_after_streams", "2", || memory::unmapped_only_after_calls_on_streams(&Rank::join_on(|rank| rank)))
+        .with(&[("ALLHANDS_CUDA_PRIVATE_CONTEXT", "n")]),
     case("unmapped_by_windows", "2", || memory::unmapped_by_later_calls(&Rank::join_on(|rank| rank), 5 << 20))
         .with(&[("ALLHANDS_CUDA_MAPPED", "16m")]),
     case("pinned_short", "1+1", || Rank::run(memory::pinned_short)).with(&[("FAKE_CUDA_PINNABLE", "600000")]),

@@ -53,6 +53,28 @@ pub fn unmapped_by_later_calls(rank: &Rank, later_len: usize) {
     assert_eq!(mapped_after_sums(16), 1);
 }
 
+/// Rank 0 learns of rank 1's free while its stream waits for a call that rank 1 makes only after the plain posts.
+pub fn unmapped_only_after_calls_on_streams(rank: &Rank) {
+    let (stream, other_team) = (rank.stream_with_route(), rank.team.duplicate().unwrap());
+    let [mut plain, mut on_stream] = [&other_team, &rank.team].map(|team| {
+        team.persistent(Call::allreduce(InPlace, rank.gpu.zeros::<i32>(1 << 20).unwrap(), Op::Sum)).unwrap()
+    });
+    let mapped = || rank.context.device_usage().mapped_allocations;
+    plain.run().unwrap();
+    rank.check_sum(&other_team, 1 << 20, 0);
+    if rank.me == 0 {
+        on_stream.start_on(stream.raw()).unwrap();
+    }
+    (0..16).for_each(|_| plain.run().unwrap());
+    if rank.me == 0 {
+        assert_eq!(mapped(), 3);
+    } else {
+        on_stream.start_on(stream.raw()).unwrap();
+    }
+    on_stream.wait().and_then(|()| plain.run()).unwrap();
+    assert_eq!(mapped(), 1);
+}
+
 pub fn pool_memory(rank: &Rank) {
     const LEN: usize = 300_000;
     let (stream, plain) = (Stream::new(0), rank.gpu.zeros(LEN).unwrap());

@@ -116,6 +116,8 @@ impl<'a> Node<'a> {
     fn map(&mut self, cx: &mut CallContext) -> Result<(), PostError> {
         let placement = cx.offered()?;
         let avoids_callers_context = cx.avoids_callers_context();
+        // Unmapping waits for all streams.
+        let may_unmap = cx.state.stream_posts.is_zero() && !placement.is_beside_streams();
         let own = &self.offers[self.me];
         // CUDA lets only one context map another process's memory, and that is the caller's.
         let mapper = &mut cx.state.workers[placement.caller_worker];
@@ -127,8 +129,7 @@ impl<'a> Node<'a> {
             return Err(Error::Invalid("a call on a stream may be blocking the caller's context".into()).into());
         }
         for (member, (rank, offer)) in self.ranks.iter().zip(self.offers).enumerate() {
-            // Unmapping waits for all streams.
-            if !placement.is_beside_streams() && offer.process != own.process {
+            if may_unmap && offer.process != own.process {
                 mapper.mappings.note_epoch(*rank, offer.epoch);
             }
             let map = |addresses| map_range(mapper, own, (*rank, offer), addresses, &mut self.mappings);
