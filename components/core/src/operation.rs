@@ -183,6 +183,16 @@ impl Operation<'_> {
         }
     }
 
+    /// The bytes of the input or the output, whichever has more, without the gaps between blocks.
+    #[inline]
+    pub(crate) fn larger_side_bytes(&self) -> usize {
+        let bytes = |buffer: Region, blocks: &[Span]| match blocks {
+            [] => buffer.len(),
+            _ => blocks.iter().map(|block| block.len).sum(),
+        };
+        bytes(self.src, self.src_blocks).max(bytes(self.dst, self.dst_blocks))
+    }
+
     #[inline]
     pub(crate) fn counts(&self) -> Counts<'_> {
         Counts {

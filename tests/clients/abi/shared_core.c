@@ -32,6 +32,13 @@ static struct call *with_callback(struct call *call) {
     return call;
 }
 
+/* It gathers one element from each rank, at the two ends of a large buffer. */
+static struct call *sparse_allgatherv(void) {
+    struct call *call = new_call(world, UCC_COLL_TYPE_ALLGATHERV, LARGE, 0, false);
+    call->args.src.info.count = call->counts[0] = call->counts[1] = 1;
+    return call;
+}
+
 /* Whether rank 0 sleeps while it polls for rank 1, which comes late. */
 static bool sleeps_in(struct call *call) {
     struct rusage before, after;
@@ -52,6 +59,7 @@ CASE(polls_sleep_only_in_a_large_blocking_call_of_a_job_over_tcp, 2) {
     EQUAL(sleeps_in(with_hint(new_call(world, UCC_COLL_TYPE_ALLTOALLV, LARGE, 0, false))), should_sleep);
     CHECK(!sleeps_in(allreduce(LARGE)));
     CHECK(!sleeps_in(with_hint(allreduce(1000))));
+    CHECK(!sleeps_in(with_hint(sparse_allgatherv())));
     CHECK(!sleeps_in(with_callback(with_hint(allreduce(LARGE)))));
     stop();
 }

@@ -131,8 +131,7 @@ impl RequestState {
     #[inline(always)]
     pub(super) fn set_options(&mut self, operation: &Operation) {
         self.will_wait = operation.will_wait;
-        self.lets_polls_sleep =
-            operation.blocks_caller && operation.src.len().max(operation.dst.len()) >= LONG_CALL_BYTES;
+        self.lets_polls_sleep = operation.blocks_caller && operation.larger_side_bytes() >= LONG_CALL_BYTES;
         self.timeout = operation.timeout;
         self.callback = operation.callback;
     }
