@@ -67,7 +67,7 @@ pub use error::{Error, ErrorKind};
 pub use handles::{Context, KeptRequest, MAX_KEPT_BYTES, RecentCalls, RepeatedCall, Request, Team};
 pub use job::Options;
 pub use log::{report, report_notes};
-pub use operation::{Callback, CustomType, Element, Hooks, Operation, Subset};
+pub use operation::{Callback, CustomType, Element, Hooks, Operation, Subset, data_bytes};
 pub use packing::{Packing, stand_in};
 pub use plan::{MAX_ELEMENT_BYTES, precision};
 pub use request::Status;

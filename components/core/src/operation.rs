@@ -183,14 +183,10 @@ impl Operation<'_> {
         }
     }
 
-    /// The bytes of the input or the output, whichever has more, without the gaps between blocks.
+    /// The bytes of the input or the output, whichever has more.
     #[inline]
     pub(crate) fn larger_side_bytes(&self) -> usize {
-        let bytes = |buffer: Region, blocks: &[Span]| match blocks {
-            [] => buffer.len(),
-            _ => blocks.iter().map(|block| block.len).sum(),
-        };
-        bytes(self.src, self.src_blocks).max(bytes(self.dst, self.dst_blocks))
+        data_bytes(self.src.len(), self.src_blocks).max(data_bytes(self.dst.len(), self.dst_blocks))
     }
 
     #[inline]
@@ -202,4 +198,10 @@ impl Operation<'_> {
             neighbors: *self.neighbors,
         }
     }
+}
+
+/// The bytes of a buffer, without the gaps between its blocks if it lists any.
+#[inline]
+pub fn data_bytes(buffer_len: usize, blocks: &[Span]) -> usize {
+    if blocks.is_empty() { buffer_len } else { blocks.iter().map(|block| block.len).sum() }
 }

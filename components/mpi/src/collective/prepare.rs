@@ -1,7 +1,9 @@
 //! Turns a call's arguments into a request of the engine's.
 
 use allhands_core::Collective::*;
-use allhands_core::{Aliasing, CallSite, ErrorKind, Extent, Neighbors, Operation, RankBuffers, Slot, Span, cuda};
+use allhands_core::{
+    Aliasing, CallSite, ErrorKind, Extent, Neighbors, Operation, RankBuffers, Slot, Span, cuda, data_bytes,
+};
 
 use super::Refusal;
 use super::arguments::{Arguments, Mode};
@@ -91,10 +93,7 @@ pub fn prepare(
     };
 
     let Data { src, dst, bytes, mut src_blocks, mut dst_blocks } = data;
-    let size = |buffer: &Buffer, blocks: &[Span]| {
-        if blocks.is_empty() { buffer.len() } else { blocks.iter().map(|block| block.len).sum() }
-    };
-    let counted_bytes = size(&src, &src_blocks).max(size(&dst, &dst_blocks));
+    let counted_bytes = data_bytes(src.len(), &src_blocks).max(data_bytes(dst.len(), &dst_blocks));
     let need = match &reduction {
         Some(Reduction::Located(pair, _)) => Need::Located(*pair),
         Some(Reduction::User(..)) => Need::HostMemory,
