@@ -159,12 +159,16 @@ fn a_denied_read_is_not_tried_again_and_nothing_is_said() {
             exchange_until(&world, || READS.load(Relaxed) > 0)?;
         }
         deny(libc::SYS_process_vm_readv);
+        if argument::<String>() == "overtaken" {
+            // The sender has then copied the payload by the time that the read fails.
+            PAUSE_MILLIS.store(100, Relaxed);
+        }
         exchange_until(&world, || FAILED_READS.load(Relaxed) > 0)?;
         run_all(&world, Collective::ALL)?;
         assert_eq!(FAILED_READS.load(Relaxed), 1);
         Ok(())
     });
-    for when in ["at once", "later"] {
+    for when in ["at once", "later", "overtaken"] {
         assert_eq!(still(&job).with(when).pass().lines().count(), 2);
     }
 }
@@ -175,13 +179,17 @@ fn a_denied_read_is_not_tried_again_and_nothing_is_said() {
 fn a_process_id_of_another_namespace_is_found_out() {
     let job = job(|context| {
         let world = context.world();
+        PAUSE_MILLIS.store(argument(), Relaxed);
         exchange_until(&world, || READS.load(Relaxed) + FAILED_READS.load(Relaxed) > 0)?;
         run_all(&world, Collective::ALL)?;
         say(format_args!("{} reads of a stranger", READS.load(Relaxed)));
         Ok(())
     });
-    let text = still(&job).under(&["unshare", "--pid", "--kill-child", "setarch", "-R"]).pass();
-    assert_eq!(text.matches("1 reads of a stranger").count(), 2, "{text}");
+    // During a pause, the sender copies the payload after all.
+    for pause_millis in [0, 100] {
+        let text = still(&job).with(pause_millis).under(&["unshare", "--pid", "--kill-child", "setarch", "-R"]).pass();
+        assert_eq!(text.matches("1 reads of a stranger").count(), 2, "{text}");
+    }
 }
 
 #[test]

@@ -4,7 +4,6 @@
 //! it, the sender copies it to a chunk after all, and points the slot at that. It may also revoke the slot. Either gives
 //! the buffer back to its owner, so the receiver looks at the slot again after it has read.
 
-use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -28,13 +27,25 @@ pub(super) struct Remote {
     pub cookie: u64,
 }
 
+/// What a read could not get at.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unreadable {
+    /// The call was denied, or the cookie was wrong.
+    Sender,
+    Payload,
+}
+
 impl Remote {
     /// After an error the buffer may hold anything.
-    pub fn read(self, buffer: &mut [u8]) -> io::Result<()> {
-        let mut cookie = [0; 8];
+    pub fn read(self, buffer: &mut [u8]) -> Result<(), Unreadable> {
+        let mut cookie = (!self.cookie).to_ne_bytes();
+        // The kernel goes through the parts in order, so the cookie arrives even if the payload does not.
         let parts = [(self.cookie_address as usize, &mut cookie[..]), (self.address as usize, buffer)];
-        os::read_process(self.pid as u32, parts)?;
-        if u64::from_ne_bytes(cookie) == self.cookie { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+        let outcome = os::read_process(self.pid as u32, parts);
+        if u64::from_ne_bytes(cookie) != self.cookie {
+            return Err(Unreadable::Sender);
+        }
+        outcome.map_err(|_| Unreadable::Payload)
     }
 }
 

@@ -8,7 +8,7 @@ use allhands_schedule::{Destination, Fault, OperationId, Rank};
 use super::{Copied, Inbox, Ring};
 use crate::buffer::destination_bytes;
 use crate::shm::copies::cost;
-use crate::shm::single_copy::Probe;
+use crate::shm::single_copy::{Probe, Unreadable};
 use crate::shm::slot::INLINE;
 
 /// A fetch whose payload could not be read. Its sender will copy or revoke that, unless it has died.
@@ -144,8 +144,8 @@ impl Ring {
         let slot = &self.slots[self.consumer.slot_of(position)];
         let started = Instant::now();
         let outcome = slot.remote().read(buffer);
-        // The sender's buffer may have changed or gone since, which says nothing about later reads.
-        if !slot.is_exposed() || slot.is_revoked() {
+        // The sender's buffer may have changed or gone since, which says nothing about later reads. Its cookie has not.
+        if outcome != Err(Unreadable::Sender) && (!slot.is_exposed() || slot.is_revoked()) {
             return false;
         }
         match outcome {
