@@ -28,6 +28,8 @@ fn large_calls_give_right_results() {
     let Some(job) = over_ucx(job) else { return };
     job.pass_on(&["2+2", "1+1+1"]);
     job.env("ALLHANDS_UNEXPECTED_LIMIT", 0).pass_on(&["3+2"]);
+    // The fragments that RDMA gets.
+    job.env("UCC_CL_HIER_ALLREDUCE_SPLIT_RAIL_PIPELINE", "thresh=0:fragsize=1M:pdepth=4:ordered").pass_on(&["2+2"]);
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use allhands_schedule::Collective::{Allreduce, Bcast, Exscan, Reduce, ReduceScatter};
 use allhands_schedule::{Order, Pipeline};
-use allhands_settings::{AlgorithmId, Pipelining};
+use allhands_settings::{AlgorithmId, Pipelining, TransportName};
 
 use crate::cost::{MAX_DEFAULT_FRAGMENT_BYTES, default_fragment_bytes};
-use crate::{Choice, Group, Layer, Medium, Policy, Precision, Shape};
+use crate::{Choice, Fabric, Group, Layer, Medium, Policy, Precision, Shape};
 
 const DEFAULT_DEPTH: usize = 4;
 /// A link of an exscan's chain takes in a whole fragment before it passes that on, so fragments stand for chunks.
@@ -43,7 +43,7 @@ pub(crate) fn for_call(policy: &Policy, team: Group, shape: Shape, choice: Choic
             let parts = team.split().map_or(team.size, |split| split.parts());
             let blocks = if shape.collective == ReduceScatter { team.size } else { 1 };
             let mut fragment_bytes = default_fragment_bytes(parts);
-            if policy.prefers_large_messages() && team.link().medium == Medium::Network {
+            if prefers_large_fragments(policy) && team.link().medium == Medium::Network {
                 fragment_bytes = enlarged(fragment_bytes, shape.bytes * blocks);
             }
             (fragment_bytes / blocks, DEFAULT_DEPTH, Order::Ordered)
@@ -56,6 +56,12 @@ pub(crate) fn for_call(policy: &Policy, team: Group, shape: Shape, choice: Choic
     };
     let element = shape.element as usize;
     Pipeline { fragment_bytes: (fragment_bytes - fragment_bytes % element).max(element), depth, order }
+}
+
+/// UCX's TCP sends the messages of an ordinary fragment eagerly, so there is no rendezvous to save.
+fn prefers_large_fragments(policy: &Policy) -> bool {
+    let is_tcp_of_ucx = policy.network == TransportName::Ucp && matches!(policy.fabric, Fabric::Tcp { .. });
+    policy.prefers_large_messages() && !is_tcp_of_ucx
 }
 
 /// Up to four times the fragment, for as long as a call of `bytes` has enough of them to fill the pipeline.

@@ -82,6 +82,8 @@ pub enum Link {
     TcpTinyBuffers,
     /// The size of a message decides between eager and rendezvous.
     Ucx,
+    /// The same at the size that holds over RDMA.
+    UcxMixed,
     UcxEager,
     UcxRendezvous,
     /// With the most bytes that the MPI sends before their receive is posted.
@@ -122,6 +124,7 @@ pub const RIGS: &[Rig] = &[
     rig("tcp", Link::Tcp, Memory::Host),
     rig("tcp_tiny_buffers", Link::TcpTinyBuffers, Memory::Host),
     rig("ucx", Link::Ucx, Memory::Host),
+    rig("ucx_mixed", Link::UcxMixed, Memory::Host),
     rig("ucx_eager", Link::UcxEager, Memory::Host),
     rig("ucx_rendezvous", Link::UcxRendezvous, Memory::Host),
     rig("mpi", Link::Mpi(4096), Memory::Host),
@@ -139,7 +142,7 @@ impl Rig {
     }
 
     pub fn needs_ucx(&self) -> bool {
-        matches!(self.link, Link::Ucx | Link::UcxEager | Link::UcxRendezvous)
+        matches!(self.link, Link::Ucx | Link::UcxMixed | Link::UcxEager | Link::UcxRendezvous)
     }
 
     pub fn is_mpi(&self) -> bool {
@@ -175,10 +178,10 @@ impl Rig {
 
     /// The variables of its process.
     pub fn settings(&self) -> Vec<(&'static str, &'static str)> {
+        let ucx = || Network::UcxEager.settings().into_iter().filter(|(name, _)| *name != "UCX_RNDV_THRESH");
         match self.link {
-            Link::Ucx => {
-                Network::UcxEager.settings().into_iter().filter(|(name, _)| *name != "UCX_RNDV_THRESH").collect()
-            }
+            Link::Ucx => ucx().collect(),
+            Link::UcxMixed => ucx().chain([("UCX_RNDV_THRESH", "128k")]).collect(),
             Link::UcxEager => Network::UcxEager.settings(),
             Link::UcxRendezvous => Network::UcxRendezvous.settings(),
             _ => Vec::new(),
@@ -203,7 +206,7 @@ impl Setup {
             Link::Shm => return shm::start(self, ranks).0,
             Link::Tcp => tcp::networks(ranks, share, false),
             Link::TcpTinyBuffers => tcp::networks(ranks, share, true),
-            Link::Ucx | Link::UcxEager | Link::UcxRendezvous => ucx::networks(ranks, share),
+            Link::Ucx | Link::UcxMixed | Link::UcxEager | Link::UcxRendezvous => ucx::networks(ranks, share),
             Link::Mpi(eager_limit) => mpi::networks(ranks, share, eager_limit, self.seed),
         };
         let links = (0..).zip(networks).map(|(rank, network)| Links::new(rank, Shm::default(), Some(network)));

@@ -1,6 +1,6 @@
 //! Seeded random cases, and the means to force an algorithm.
 
-use allhands_cl::{ALGORITHMS, Algorithm, Aliasing, Layer, Precision};
+use allhands_cl::{ALGORITHMS, Algorithm, Aliasing, Fabric, Layer, Precision};
 use allhands_schedule::{Collective, Order};
 use allhands_settings::{Pipelining, TransportName, Tuning};
 use allhands_sim::{Job, Layout, Operation, Outcome, Simulation, Spacing};
@@ -64,7 +64,8 @@ pub fn random_layout(rng: &mut Rng, ranks: usize, has_parts: bool) -> Layout {
         layout = layout.with_levels(pick(rng, &[&[2][..], &[2, 3], &[2, 2, 2]]));
     }
     let network = pick(rng, &[TransportName::Tcp, TransportName::Ucp]);
-    Layout { oversubscription: pick(rng, &[1.0, 1.0, 1.0, 3.0]), network, ..layout }
+    let fabric = pick(rng, &[Fabric::default(), Fabric::default(), Fabric::Rdma { mbits: 25_000 }]);
+    Layout { oversubscription: pick(rng, &[1.0, 1.0, 1.0, 3.0]), network, ..layout }.with_fabric(fabric)
 }
 
 /// Any root, aliasing and spacing, with blocks of about `count` elements.

@@ -222,6 +222,18 @@ fn the_choice_follows_the_kind_and_the_speed_of_the_network() {
 }
 
 #[test]
+fn fragments_are_enlarged_only_where_that_saves_rendezvous() {
+    let fragments = |network, fabric| {
+        let layout = Layout { network, fabric, ..Layout::even(4, 2) };
+        Job::on_all(&layout, Operation::new(Allreduce, MIB, 4), &Tuning::default()).unwrap().plans[0].fragments()
+    };
+    assert_eq!(fragments(TransportName::Tcp, Fabric::default()), 16);
+    assert_eq!(fragments(TransportName::Ucp, Fabric::default()), 16);
+    assert_eq!(fragments(TransportName::Mpi, Fabric::default()), 4);
+    assert_eq!(fragments(TransportName::Ucp, Fabric::Rdma { mbits: 25_000 }), 4);
+}
+
+#[test]
 fn large_messages_load_each_link_little_on_any_network() {
     for fabric in [Fabric::Tcp { mbits: Some(1000) }, Fabric::Rdma { mbits: 25_000 }, Fabric::Rdma { mbits: 400_000 }] {
         for collective in [Allreduce, Bcast, Allgather, ReduceScatter] {

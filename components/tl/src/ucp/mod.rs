@@ -14,6 +14,7 @@ mod head;
 mod inbox;
 mod library;
 mod progress_thread;
+mod protocol;
 mod receiver;
 mod request;
 mod state;

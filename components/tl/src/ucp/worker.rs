@@ -15,12 +15,11 @@ use super::completions::{Completions, ON_FETCHED, ON_SENT, Record};
 use super::context::{Context, Findings};
 use super::ffi::*;
 use super::head::Head;
+use super::protocol;
 use super::receiver::{Arrival, Descriptor, Receiver};
 use super::request::Request;
 
 const HANDLER_ID: u32 = 0;
-/// From this size on a message goes by rendezvous, which alone reaches a destination without a copy.
-const RENDEZVOUS_BYTES: usize = 128 << 10;
 
 /// This rank's UCX worker, with its context.
 pub struct Worker {
@@ -142,9 +141,11 @@ impl Worker {
     pub(super) unsafe fn send(&mut self, to: &Endpoint, head: Head, data: Buffer, key: usize) -> Start {
         let record = self.completions.record(key, Some(head));
         let mut params = transfer_params(data, ON_SENT as *const c_void, record);
-        if let Some(protocol) = self.protocol_for(data) {
+        if !self.has_own_threshold
+            && let Some(flag) = protocol::for_message(self.findings(), data.region.len(), data.is_on_device)
+        {
             params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-            params.flags = protocol;
+            params.flags = flag;
         }
         let start = data.region.start().cast();
         // SAFETY: the endpoint is open, the record keeps the head, and the caller vouches for the data.
@@ -154,19 +155,6 @@ impl Worker {
             let answer = send(to.handle, HANDLER_ID, head.cast(), size_of::<Head>(), start, data.region.len(), &params);
             self.note_start(answer, record)
         }
-    }
-
-    /// `None` leaves the choice to UCX.
-    fn protocol_for(&self, data: Buffer) -> Option<u32> {
-        if self.has_own_threshold || data.region.len() < RENDEZVOUS_BYTES {
-            return None;
-        }
-        if data.is_on_device || !self.findings().has_cuda {
-            return Some(UCP_AM_SEND_FLAG_RNDV);
-        }
-        // With its CUDA support, a rendezvous of host memory can wait for a free that waits for a stream that we hold.
-        // Only RDMA gains enough to risk that.
-        (!self.findings().has_rdma()).then_some(UCP_AM_SEND_FLAG_EAGER)
     }
 
     /// Brings a rendezvous message here.
