@@ -69,16 +69,19 @@ def test_a_fast_sender_is_held_back(cluster, version, budget):
 
 @pytest.mark.alone
 @each_version
-def test_a_stopped_peer_does_not_hold_a_failed_call(cluster, version):
-    env = {"LD_LIBRARY_PATH": str(UCX_FOLDERS[version]), "ALLHANDS_ON_ERROR": "return", **FORCED}
+@each_protocol
+def test_a_stopped_peer_does_not_hold_a_failed_call(cluster, version, protocol):
+    env = {"LD_LIBRARY_PATH": str(UCX_FOLDERS[version]), "ALLHANDS_ON_ERROR": "return", **FORCED, **protocol}
     run_on_hosts("1,1", cluster, "a_stopped_peer_does_not_hold_a_failed_call", **env).succeeded().carried_by("ucp")
 
 
 @pytest.mark.alone
 @each_version
-def test_a_call_that_was_given_up_leaves_other_teams_working(cluster, version):
+@each_protocol
+def test_a_call_that_was_given_up_leaves_other_teams_working(cluster, version, protocol):
     slow = "tc qdisc add dev host2 root tbf rate 40mbit burst 32kb latency 100ms"
-    without_mpi(version, cluster, "a_call_that_was_given_up_leaves_other_teams_working", "1,1", setup=slow, ALLHANDS_ON_ERROR="return")
+    case = "a_call_that_was_given_up_leaves_other_teams_working"
+    without_mpi(version, cluster, case, "1,1", setup=slow, ALLHANDS_ON_ERROR="return", **protocol)
 
 
 @each_version

@@ -1,6 +1,6 @@
 //! Plain posts whose buffers go through the ranks' windows.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allhands::cuda::{ForeignBuffer, Gpu};
 use allhands::{Call, InPlace, Op};
@@ -163,16 +163,20 @@ pub fn outlast_a_silent_peer(rank: &Rank, last_to_post: usize) {
         std::thread::sleep(Duration::from_millis(300));
     }
     request.start().unwrap();
-    let poll_for = if rank.me == 1 { 600 } else { 0 };
-    for _ in 0..poll_for {
-        request.test().unwrap();
-        std::thread::sleep(Duration::from_millis(1));
+    if rank.me == 0 {
+        // That team is on another context, so this one stays silent.
+        rank.control.barrier().unwrap();
+        request.wait().unwrap_err();
+    } else {
+        let started = Instant::now();
+        while started.elapsed() < Duration::from_secs(1) {
+            request.test().unwrap();
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        doomed.abort("the test says so");
+        request.wait().unwrap_err();
+        rank.control.barrier().unwrap();
     }
-    match rank.me {
-        0 => std::thread::sleep(Duration::from_secs(4)),
-        _ => doomed.abort("the test says so"),
-    }
-    request.wait().unwrap_err();
     rank.check_sum(&rank.team, 9, 1);
     let windows = if rank.me == 1 && last_to_post == 0 { 2 } else { 1 };
     assert_eq!(rank.context.device_usage().window_bytes, windows * (512 << 10));

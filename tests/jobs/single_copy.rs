@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allhands::{Call, ErrorKind, Result, Team};
 use allhands_core::Collective::{self, *};
@@ -18,6 +18,8 @@ const MESSAGE_BYTES: usize = 128 << 10;
 
 static READS: AtomicUsize = AtomicUsize::new(0);
 static FAILED_READS: AtomicUsize = AtomicUsize::new(0);
+/// Those of `READS` that fetched only the cookie.
+static INCOMPLETE_READS: AtomicUsize = AtomicUsize::new(0);
 /// How long the next read stops before it begins, as if its rank had lost its core.
 static PAUSE_MILLIS: AtomicU64 = AtomicU64::new(0);
 
@@ -36,6 +38,10 @@ unsafe extern "C" fn process_vm_readv(
     let read =
         unsafe { libc::syscall(libc::SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags) };
     if read < 0 { &FAILED_READS } else { &READS }.fetch_add(1, Relaxed);
+    // SAFETY: the library passes the cookie and the payload.
+    if read == 8 && unsafe { (*local.add(1)).iov_len } > 0 {
+        INCOMPLETE_READS.fetch_add(1, Relaxed);
+    }
     read as isize
 }
 
@@ -50,7 +56,8 @@ fn still(job: &Job) -> Job {
 
 /// Repeats an exchange until all ranks have got as far. A receiver that is late gets copies, so one round may not do.
 fn exchange_until(team: &Team, is_far_enough: impl Fn() -> bool) -> Result<()> {
-    for round in 0..2000 {
+    let started = Instant::now();
+    for round in (0..).take_while(|_| started.elapsed() < Duration::from_secs(30)) {
         Case::new(Alltoall, 100_000).on(team).run(round)?;
         if team.allgather_one(u8::from(is_far_enough()))?.iter().all(|is_far| *is_far == 1) {
             return Ok(());
@@ -159,7 +166,7 @@ fn a_denied_read_is_not_tried_again_and_nothing_is_said() {
             exchange_until(&world, || READS.load(Relaxed) > 0)?;
         }
         deny(libc::SYS_process_vm_readv);
-        if argument::<String>() == "overtaken" {
+        if argument::<String>() == "overtaken" && world.rank() == 1 {
             // The sender has then copied the payload by the time that the read fails.
             PAUSE_MILLIS.store(100, Relaxed);
         }
@@ -179,7 +186,9 @@ fn a_denied_read_is_not_tried_again_and_nothing_is_said() {
 fn a_process_id_of_another_namespace_is_found_out() {
     let job = job(|context| {
         let world = context.world();
-        PAUSE_MILLIS.store(argument(), Relaxed);
+        if world.rank() == 1 {
+            PAUSE_MILLIS.store(argument(), Relaxed);
+        }
         exchange_until(&world, || READS.load(Relaxed) + FAILED_READS.load(Relaxed) > 0)?;
         run_all(&world, Collective::ALL)?;
         say(format_args!("{} reads of a stranger", READS.load(Relaxed)));
@@ -243,9 +252,11 @@ fn a_read_that_its_sender_has_overtaken_gives_the_right_data_or_an_error() {
         }
         PAUSE_MILLIS.store(1500, Relaxed);
         let outcome = world.bcast(&mut message, 0);
-        say(format_args!("{} reads", READS.load(Relaxed) + FAILED_READS.load(Relaxed)));
+        if READS.load(Relaxed) + FAILED_READS.load(Relaxed) == 1 && outcome.is_ok() == (ending == "finishes") {
+            say(format_args!("the read was too slow"));
+        }
         match outcome {
-            Ok(()) => assert!(ending == "finishes" && message.iter().all(|byte| *byte == 7)),
+            Ok(()) => assert!(message.iter().all(|byte| *byte == 7)),
             Err(error) => {
                 let kind = if ending == "dies" { ErrorKind::PeerLost } else { ErrorKind::Aborted };
                 assert!(ending != "finishes" && (error.kind(), error.rank()) == (kind, Some(0)), "{error}");
@@ -254,8 +265,32 @@ fn a_read_that_its_sender_has_overtaken_gives_the_right_data_or_an_error() {
         if ending == "dies" { Ok(()) } else { side.barrier() }
     });
     crate::side_by_side(&[("finishes", 2), ("cancels", 2), ("dies", 1)], 3, |(ending, survivors)| {
-        // A sender that loses its core within its post copies the payload before the read begins.
-        let has_read = |_| still(&job).with(ending).tolerant().run().expect_done(*survivors).contains("1 reads");
-        assert!((0..5).any(has_read), "nothing was read before the sender {ending}");
+        // A sender that loses its core within its post copies the payload, which completes the call.
+        let is_overtaken =
+            |_| still(&job).with(ending).tolerant().run().expect_done(*survivors).contains("the read was too slow");
+        assert!((0..5).any(is_overtaken), "no read was under way when the sender {ending}");
     });
+}
+
+/// The buffer is large enough for the allocator to unmap it.
+#[test]
+fn a_read_that_fails_on_a_buffer_that_was_given_back_does_not_end_single_copies() {
+    let job = job(|context| {
+        let (world, doomed) = (context.world(), context.world().duplicate()?);
+        let mut message = vec![7u8; 64 << 20];
+        world.barrier()?;
+        if world.rank() == 0 {
+            let bcast = doomed.submit(Call::bcast(message, 0))?;
+            sleep(Duration::from_millis(300));
+            doomed.abort("the test says so");
+            drop(bcast.wait());
+        } else {
+            PAUSE_MILLIS.store(1000, Relaxed);
+            doomed.bcast(&mut message, 0).unwrap_err();
+            say(format_args!("{} incomplete reads", INCOMPLETE_READS.load(Relaxed)));
+        }
+        let earlier = READS.load(Relaxed);
+        exchange_until(&world, || READS.load(Relaxed) > earlier)
+    });
+    assert!((0..5).any(|_| !still(&job).pass().contains("0 incomplete reads")), "no read met an unmapped buffer");
 }

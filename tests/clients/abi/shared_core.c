@@ -4,7 +4,7 @@
 
 #include "call.h"
 
-enum { LARGE = 300000, POLLS = 200, MANY_SLEEPS = 50 };
+enum { LARGE = 300000, POLLS = 1000, MANY_SLEEPS = 50 };
 
 static void start_on_one_core(ucc_thread_mode_t mode) {
     cpu_set_t cores;

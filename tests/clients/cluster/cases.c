@@ -18,19 +18,27 @@ CASE(a_fast_sender_is_held_back, 3) {
     stop();
 }
 
-/* The data of the call that is given up is unmapped while the peer has not even begun to read it. */
+/* The large broadcast waits for a receive that never comes. The others are small enough to reach the transport. */
+static void give_broadcasts_up(void) {
+    enum { CALLS = 7 };
+    struct call *calls[CALLS];
+    for (int i = 0; i < CALLS; i++) calls[i] = new_call(world, UCC_COLL_TYPE_BCAST, i ? 1 << 16 : 1 << 22, 0, false);
+    calls[0]->args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT, calls[0]->args.timeout = 0.1;
+    for (int i = 0; i < CALLS; i++) begin(calls[i], 0);
+    EQUAL(wait_for(world, calls[0]->request), UCC_ERR_TIMED_OUT);
+    for (int i = 0; i < CALLS; i++) {
+        wait_for(world, calls[i]->request);
+        OK(ucc_collective_finalize(calls[i]->request));
+        free_call(calls[i]);
+    }
+}
+
+/* The data of the calls that are given up is unmapped while the peer has not even begun to read it. */
 CASE(a_call_that_was_given_up_leaves_other_teams_working, 2) {
     start();
     struct team other = open_team(world.context, mapped_team_params(rank, strided(0, 1, ranks), 1), ranks);
     exercise(other);
-    if (rank == 0) {
-        struct call *call = new_call(world, UCC_COLL_TYPE_BCAST, 1 << 22, 0, false);
-        call->args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT, call->args.timeout = 0.05;
-        begin(call, 0);
-        EQUAL(wait_for(world, call->request), UCC_ERR_TIMED_OUT);
-        OK(ucc_collective_finalize(call->request));
-        free_call(call);
-    }
+    if (rank == 0) give_broadcasts_up();
     rendezvous();
     exercise(other);
     close_team(other), stop();
@@ -43,14 +51,9 @@ CASE(a_stopped_peer_does_not_hold_a_failed_call, 2) {
     if (rank == 1) OK(system("kill -STOP $PPID; sleep 6; kill -CONT $PPID"));
     if (rank == 0) {
         usleep(300000);
-        struct call *call = new_call(world, UCC_COLL_TYPE_BCAST, 1 << 22, 0, false);
-        call->args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT, call->args.timeout = 0.05;
         double started = seconds();
-        begin(call, 0);
-        EQUAL(wait_for(world, call->request), UCC_ERR_TIMED_OUT);
+        give_broadcasts_up();
         CHECK(seconds() - started < 5.5); /* The peer is still stopped. */
-        OK(ucc_collective_finalize(call->request));
-        free_call(call);
     }
     rendezvous();
     stop();

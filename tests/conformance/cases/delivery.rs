@@ -4,7 +4,7 @@ use allhands_schedule::{Fault, Header, MAX_MESSAGE_BYTES, MAX_NETWORK_MESSAGE_BY
 
 use super::{FEW_SIZES, SIZES};
 use crate::job::{Id, Job, Message, Outcome, Post, Success};
-use crate::rigs::{SMALL_BUDGET, Setup};
+use crate::rigs::{Link, SMALL_BUDGET, Setup};
 
 /// Posts both ends, the second only when the first has got as far as it can.
 fn post_both(job: &mut Job, is_send_first: bool, sent: Message, expected: Message, receive: Post) -> [Id; 2] {
@@ -173,8 +173,10 @@ pub fn a_mismatch_writes_nothing(setup: Setup) {
 
 pub fn a_large_message_goes_straight_to_its_destination(setup: Setup) {
     let mut job = setup.start(2);
+    // Over UCX's TCP, only a message of several segments goes by rendezvous.
+    let len = if setup.rig.link == Link::Ucx { MAX_MESSAGE_BYTES + 1 } else { MAX_MESSAGE_BYTES };
     for is_send_first in [false, true] {
-        let message = job.message(0, 1, MAX_MESSAGE_BYTES);
+        let message = job.message(0, 1, len);
         let [send, receive] = post_both(&mut job, is_send_first, message, message, Job::receive);
         assert_eq!(job.wait(receive), Ok(Success::InDestination));
         job.complete([send]);

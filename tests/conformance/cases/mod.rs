@@ -60,7 +60,7 @@ pub const CASES: &[Case] = &[
     case!(delivery::a_mismatch_writes_nothing),
     case!(delivery::a_large_message_goes_straight_to_its_destination, |setup| {
         setup.rig.is_rendezvous()
-            || matches!(setup.rig.link, Link::Tcp | Link::TcpTinyBuffers | Link::Ucx | Link::Mpi(_))
+            || matches!(setup.rig.link, Link::Tcp | Link::TcpTinyBuffers | Link::Ucx | Link::UcxMixed | Link::Mpi(_))
     }),
     case!(delivery::the_largest_messages_between_nodes_wait_for_their_receives, is_between_nodes),
     case!(delivery::two_thousand_ranks, |setup| setup.rig.is_mpi() && setup.seed == 0 && setup.budget == LARGE_BUDGET),
