@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use allhands::{Call, ErrorKind, InPlace, Op, Request, Result};
+use allhands::{Call, ErrorKind, InPlace, Op, Result};
 
 use crate::harness::{argument, job};
 
@@ -33,10 +33,19 @@ fn a_large_call_finishes_while_its_callers_sleep() {
     let job = job(|context| {
         let world = context.world();
         let mut request = world.persistent(Call::allreduce(InPlace, vec![1u32; 4 << 20], Op::Sum))?;
-        world.barrier()?;
-        request.start()?;
-        sleep(SECOND);
-        assert_eq!(request.test()?, argument::<bool>());
+        // Ranks that poll at the same time could finish it in one post or test. So they take turns, on another context.
+        let other_context = crate::context_with(&[])?;
+        for turn in 0..world.size() {
+            if turn == world.rank() {
+                request.start()?;
+            }
+            other_context.world().barrier()?;
+        }
+        if world.rank() == 0 {
+            let has_thread = argument::<bool>();
+            assert_eq!(test_seldom(|| request.test(), if has_thread { 80 } else { 4 })?, has_thread);
+        }
+        other_context.world().barrier()?;
         assert!(request.dst()?.iter().all(|sum| *sum as usize == world.size()));
         Ok(())
     });
@@ -120,10 +129,10 @@ fn threads_sleep_side_by_side() {
 }
 
 /// Tests so seldom that the progress thread makes nearly all passes. Says whether the call has ended in time.
-fn test_seldom<S: Send, D: Send>(request: &Request<S, D>, times: u32) -> Result<bool> {
+fn test_seldom(mut test: impl FnMut() -> Result<bool>, times: u32) -> Result<bool> {
     for _ in 0..times {
         sleep(SECOND / 4);
-        if request.test()? {
+        if test()? {
             return Ok(true);
         }
     }
@@ -134,7 +143,8 @@ fn test_seldom<S: Send, D: Send>(request: &Request<S, D>, times: u32) -> Result<
 fn a_call_that_is_tested_seldom_is_reported_when_it_stalls() {
     let job = job(|context| {
         sleep(4 * SECOND * context.rank() as u32);
-        assert!(test_seldom(&context.world().submit(Call::barrier())?, 100)?);
+        let request = context.world().submit(Call::barrier())?;
+        assert!(test_seldom(|| request.test(), 100)?);
         Ok(())
     });
     let text = job.env("ALLHANDS_STALL_REPORT", "0.5").on("2").pass();
@@ -147,9 +157,10 @@ fn a_call_that_is_tested_seldom_fails_on_a_mismatch_or_a_peer_that_has_left() {
         let world = context.world();
         // Each waits for the other, and neither sends anything.
         let request = world.duplicate()?.submit(Call::bcast(vec![1], 1 - world.rank()))?;
-        assert_eq!(test_seldom(&request, 40).unwrap_err().kind(), ErrorKind::Mismatch);
+        assert_eq!(test_seldom(|| request.test(), 40).unwrap_err().kind(), ErrorKind::Mismatch);
         if world.rank() == 0 {
-            assert_eq!(test_seldom(&world.submit(Call::barrier())?, 40).unwrap_err().kind(), ErrorKind::PeerLost);
+            let request = world.submit(Call::barrier())?;
+            assert_eq!(test_seldom(|| request.test(), 40).unwrap_err().kind(), ErrorKind::PeerLost);
         }
         Ok(())
     })
